@@ -1,0 +1,55 @@
+"""Output files that appear whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trtscatter.errors import UsageError
+
+PathLike = str | os.PathLike[str]
+
+
+def user_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse, before any long step, an output that cannot be written or would replace an input."""
+    sources = [path for path in inputs if path.exists()]
+    seen: set[Path] = set()
+    for output in outputs:
+        if output.resolve() in seen:
+            raise UsageError(f"{output} is named for two outputs")
+        seen.add(output.resolve())
+        if os.path.isdir(output):  # noqa: PTH112  Path.is_dir raises for a folder that cannot be entered
+            raise UsageError(f"{output} is a folder; name the file to write")
+        with _scratch_beside(output):
+            if output.exists() and not output.is_file():
+                raise UsageError(f"{output} is not a regular file; name a file to write")
+            if output.exists() and any(output.samefile(source) for source in sources):
+                raise UsageError(f"{output} is an input, and inputs are never changed; choose another name")
+
+
+@contextmanager
+def staged(output: Path) -> Iterator[Path]:
+    """A path of the same name in a scratch folder. `publish` moves it into place; else it is removed."""
+    with _scratch_beside(output) as folder:
+        yield folder / output.name
+
+
+def publish(draft: Path, output: Path) -> list[Path]:
+    """Move a staged file and its side files into place, the file itself last."""
+    side_files = sorted(path for path in draft.parent.iterdir() if path != draft)
+    return [path.replace(output.parent / path.name) for path in [*side_files, draft]]
+
+
+@contextmanager
+def _scratch_beside(output: Path) -> Iterator[Path]:
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.parent, prefix=".trtscatter-") as folder:
+            yield Path(folder).absolute()
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror or error}") from error

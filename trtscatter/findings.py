@@ -1,0 +1,99 @@
+"""What a command found and which of its stages ran."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import onnx
+
+Severity = Literal["error", "warning", "note"]
+Status = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceLine:
+    """The line of PyTorch code that made a node."""
+
+    file: str
+    line: int
+    code: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One thing that is wrong, may go wrong, or is assumed."""
+
+    code: str
+    severity: Severity
+    message: str
+    node: str | None = None
+    details: tuple[str, ...] = ()
+    help: str = ""
+    source: SourceLine | None = None
+    scope: str = ""
+    repaired: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One check. A skipped stage that is `required` makes the report not ok."""
+
+    name: str
+    status: Status
+    reason: str = ""
+    required: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrite:
+    """How one node was replaced."""
+
+    node: str
+    lowering: str
+    summary: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """An engine that TensorRT built."""
+
+    runtime: str
+    version: str
+    compute_capabilities: tuple[int, ...]
+    size_bytes: int
+    scratch_bytes: int | None
+    build_seconds: float
+
+
+@dataclass(kw_only=True)
+class Report:
+    """The result of `check`, `fix`, `convert`, `validate` or `export`."""
+
+    model: str
+    target: str
+    stages: list[Stage] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+    engine: Engine | None = None
+    fixed_model: onnx.ModelProto | None = field(default=None, repr=False)
+
+    @property
+    def exit_code(self) -> int:
+        """0: nothing wrong in what ran. 1: an error or a failed stage. 3: a required stage did not run."""
+        if any(finding.severity == "error" and not finding.repaired for finding in self.findings):
+            return 1
+        if any(stage.status == "failed" for stage in self.stages):
+            return 1
+        return 3 if any(stage.required and stage.status == "skipped" for stage in self.stages) else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def stage(self, name: str) -> Stage:
+        """The stage of that name. Raises KeyError if the command has none."""
+        return {stage.name: stage for stage in self.stages}[name]

@@ -1,0 +1,1 @@
+"""Rewrites of a site into what TensorRT takes and computes rightly."""

@@ -1,0 +1,115 @@
+"""Shape profiles and value ranges, as users type them."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from trtscatter.errors import UsageError
+
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Sequence[int]]
+T = TypeVar("T")
+
+# A name may hold colons, so the value decides where the name ends.
+_ITEM = re.compile(r"(?P<name>.*?):\s*(?P<value>\[[^\]]*\]|\([^)]*\)|\d+(?:[xX]\d+)*|scalar)(?:[,\s]+|$)")
+
+
+@dataclass(frozen=True)
+class ShapeRange:
+    min: Shape
+    opt: Shape
+    max: Shape
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the user promised about the inputs. An input that is absent is unbounded."""
+
+    shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
+    # Inputs whose values, not shapes, the profile gives: TensorRT's shape tensors.
+    shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
+    value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def parse_shapes(words: Iterable[str]) -> dict[str, Shape]:
+    """Polygraphy's `a:[1,3] b:[4]` or trtexec's `a:1x3,b:4`."""
+    return _parse_items(" ".join(words), _shape, "name:[1,3] or name:1x3")
+
+
+def parse_value_ranges(words: Iterable[str]) -> dict[str, tuple[float, float]]:
+    """`name:[low,high]`, both ends included. A range with no name holds for every other input."""
+    text = re.sub(r"(^|(?<=\])\s+)\[", r"\1:[", " ".join(words).strip())
+    return _parse_items(text, _value_range, "name:[low,high]")
+
+
+def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRange]:
+    """Join the three settings. As in Polygraphy, one that is missing takes its neighbour's value."""
+    ranges = {}
+    for name in {**low, **usual, **high}:
+        given = [_checked(name, shapes[name]) if name in shapes else None for shapes in (low, usual, high)]
+        middle = next(shape for shape in (given[1], given[2], given[0]) if shape is not None)
+        least, most = (middle if shape is None else shape for shape in (given[0], given[2]))
+        if not len(least) == len(middle) == len(most):
+            raise UsageError(f"the min, opt and max shapes of input {name!r} differ in rank")
+        for below, above, words in (
+            (least, most, "min shape {} is above its max shape {}"),
+            (least, middle, "min shape {} is above its opt shape {}"),
+            (middle, most, "opt shape {} is above its max shape {}"),
+        ):
+            if any(a > b for a, b in zip(below, above, strict=True)):
+                raise UsageError(f"input {name!r}: its {words.format(list(below), list(above))}")
+        ranges[name] = ShapeRange(least, middle, most)
+    return ranges
+
+
+def checked_value_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
+    try:
+        low, high = bounds
+        ordered = math.isfinite(low) and math.isfinite(high) and low <= high
+    except (TypeError, ValueError):
+        ordered = False
+    if not ordered:
+        raise UsageError(f"the value range of {name!r} must be [low,high] with low <= high, not {bounds}")
+    return low, high
+
+
+def _checked(name: str, shape: Sequence[int]) -> Shape:
+    try:
+        if all(size == int(size) for size in shape):
+            return tuple(int(size) for size in shape)
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"the shape of input {name!r} must be whole numbers, not {shape!r}")
+
+
+def _parse_items(text: str, parse: Callable[[str], T], example: str) -> dict[str, T]:
+    items: dict[str, T] = {}
+    rest = text.strip()
+    while rest:
+        match = _ITEM.match(rest)
+        try:
+            if not match:
+                raise ValueError(rest)
+            name, value = match["name"].strip("'\""), parse(match["value"])
+        except ValueError:
+            raise UsageError(f"cannot read {rest!r}: write {example}") from None
+        if items.setdefault(name, value) != value:
+            raise UsageError(f"input {name!r} is given twice, with different values")
+        rest = rest[match.end() :]
+    return items
+
+
+def _numbers(text: str) -> list[str]:
+    inner = text.strip("[]() ").removesuffix(",")
+    return re.split(r"\s*[,xX]\s*|\s+", inner) if inner else []
+
+
+def _shape(text: str) -> Shape:
+    return () if text == "scalar" else tuple(int(number) for number in _numbers(text))
+
+
+def _value_range(text: str) -> tuple[float, float]:
+    low, high = (int(n) if re.fullmatch(r"[-+]?\d+", n) else float(n) for n in _numbers(text))
+    return low, high

@@ -1,0 +1,14 @@
+"""Long steps announce themselves through logging, so the library prints nothing."""
+
+import logging
+
+logger = logging.getLogger("trtscatter.progress")
+
+
+def step(description: str) -> None:
+    logger.info(description)
+
+
+def detail(description: str) -> None:
+    """A quickly changing state within a step, shown only on a terminal."""
+    logger.debug(description)

@@ -1,0 +1,1 @@
+"""A report as text or as a machine-readable format."""

@@ -1,0 +1,1 @@
+"""What runs a model: onnxruntime, TensorRT and the plugin library."""

@@ -1,0 +1,1 @@
+"""The public functions. They return a report and print nothing."""
