@@ -1,0 +1,99 @@
+"""Small integer tensors, element by element: the arithmetic that exporters do on shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import dims, folding
+from trtscatter.graph.dims import Dim
+from trtscatter.graph.fact import Fact, type_limits
+from trtscatter.graph.nodes import attribute, operator
+from trtscatter.graph.shapes import Inputs
+
+
+def _less(a: Dim, b: Dim) -> int | None:
+    return 1 if dims.at_most(a + 1, b) else 0 if dims.at_most(b, a) else None
+
+
+def _equal(a: Dim, b: Dim) -> int | None:
+    return 1 if a == b else 0 if _less(a, b) or _less(b, a) else None
+
+
+def _choose(condition: Dim, a: Dim, b: Dim) -> Dim | None:
+    return a if condition == 1 or a == b else b if condition == 0 else None
+
+
+_ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {
+    "Abs": lambda a: a if dims.at_most(0, a) else None,
+    "Add": lambda a, b: a + b,
+    "Div": dims.quotient,
+    "Equal": _equal,
+    "Greater": lambda a, b: _less(b, a),
+    "GreaterOrEqual": lambda a, b: _less(b, a + 1),
+    "Less": _less,
+    "LessOrEqual": lambda a, b: _less(a, b + 1),
+    "Max": dims.maximum,
+    "Min": dims.minimum,
+    "Mul": lambda a, b: a * b,
+    "Neg": lambda a: -a,
+    "Not": lambda a: 1 - a,
+    "Sub": lambda a, b: a - b,
+    "Where": _choose,
+}
+
+
+def as_objects(values: Any) -> np.ndarray:
+    return np.array(values, dtype=object)
+
+
+def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
+    """The output's elements, with None for each that is unknown."""
+    op_type = operator(node)
+    if op_type in ("Shape", "Size"):
+        shape = inputs[0].shape
+        if shape is None:
+            return None
+        part = shape[attribute(node, "start") : attribute(node, "end")]
+        return as_objects(part if op_type == "Shape" else dims.product(shape))
+    if op_type in folding.MOVES:
+        return _move(node, inputs)
+    if not inputs or inputs[0].elements is None:
+        return None
+    if op_type == "ReduceProd" and output.shape is not None and dims.product(output.shape) == 1:
+        return _fitting(
+            as_objects(dims.product(inputs[0].elements.flat)).reshape([1] * len(output.shape)), output
+        )
+    if op_type in ("Cast", "CastLike"):
+        return _fitting(inputs[0].elements, output)
+    operands = [fact.elements for fact in inputs if fact.elements is not None]
+    if op_type in _ELEMENTWISE and len(operands) == len(inputs):
+        return _fitting(as_objects(np.frompyfunc(_ELEMENTWISE[op_type], len(operands), 1)(*operands)), output)
+    return None
+
+
+def _move(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
+    moved = len(inputs) if node.op_type == "Concat" else 1
+    operands = [fact.elements if i < moved else fact.constant() for i, fact in enumerate(inputs)]
+    if any(found is None and value is not None for found, value in zip(operands, node.inputs, strict=True)):
+        return None
+    result = folding.fold(node.op_type, folding.plain_attributes(node), operands)
+    return None if result is None else result.astype(object)
+
+
+def _fitting(elements: np.ndarray, output: Fact) -> np.ndarray:
+    """Forget each element that may overflow the output's type."""
+    assert output.dtype is not None
+    least, most = type_limits(output.dtype)
+    is_wide = output.dtype == ir.DataType.INT64
+
+    def keep(element: Dim | None) -> Dim | None:
+        if element is None or not dims.is_simple(element):
+            return None
+        low, high = dims.bounds(element)
+        # Sizes describe tensors that exist, so their products fit in 64 bits whatever their bounds say.
+        is_size = is_wide and isinstance(element, dims.Expr) and all(s.low >= 0 for s in element.symbols)
+        return element if is_size or (least <= low and high <= most) else None
+
+    return as_objects(np.frompyfunc(keep, 1, 1)(elements))

@@ -1,0 +1,276 @@
+"""One pass over a model that learns a `Fact` for each of its tensors.
+
+Declared shapes of inner tensors are often stale or wrong, so they only fill in a missing type or
+rank. Everything else follows from the inputs and the operators.
+"""
+
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import dims, distinctness, elements, folding, intervals, onnx_inference, shapes
+from trtscatter.graph.dims import Dim, Symbol
+from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
+from trtscatter.graph.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.graph.shapes import Inputs, PartialShape
+from trtscatter.graph.signature import input_shapes
+from trtscatter.profiles import Profile, Shapes
+
+Outline = tuple[ir.DataType | None, PartialShape | None]
+
+# A malformed node makes a rule fail in one of these ways. Nothing is then known of its output.
+_MALFORMED = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
+# Each try at a loop's shapes visits its body again, which doubles with each level.
+_MAX_OPTIMISTIC_DEPTH = 4
+
+
+class Facts:
+    """`facts[value]` for every value of the main graph and its subgraphs."""
+
+    def __init__(
+        self, model: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None
+    ) -> None:
+        """`samples` names further sets of input shapes, which become corners of the sizes."""
+        self._facts: dict[ir.Value, Fact] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self._counter = itertools.count()
+        self._opset = opset(model)
+        self._depth = 0
+        known, self._named = input_shapes(model, profile, samples or {})
+        for name, value in fed_inputs(model).items():
+            fact = self._outline(value, value.dtype, known[name])
+            if fact.is_integer and name in profile.value_ranges:
+                low, high = profile.value_ranges[name]
+                fact.interval = Interval(int(np.ceil(low)), int(np.floor(high)))
+            self._finish(value, fact)
+        self._visit_graph(model.graph)
+
+    def __getitem__(self, value: ir.Value | None) -> Fact:
+        return self._facts.get(value) or Fact()  # type: ignore[arg-type]
+
+    def _visit_graph(self, graph: ir.Graph) -> None:
+        self._depth += 1
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                self._set_constant(value, value.const_value)
+        for node in graph:
+            self._visit(node)
+        self._depth -= 1
+
+    def _visit(self, node: ir.Node) -> None:
+        if operator(node) == "Constant" and (tensor := _constant_of(node)) is not None:
+            self._set_constant(node.outputs[0], tensor)
+            return
+        inputs = [self[value] for value in node.inputs]
+        try:
+            outlines = self._outlines(node, inputs)
+        except _MALFORMED:
+            outlines = []
+        for position, value in enumerate(node.outputs):
+            fact = self._outline(value, *(outlines[position] if position < len(outlines) else (None, None)))
+            if (folded := _folded(node, inputs, fact)) is not None:
+                self._set_constant(value, ir.tensor(folded))
+                continue
+            try:
+                _learn_values(node, inputs, position, fact)
+            except _MALFORMED:
+                fact = Fact(fact.dtype, fact.shape)
+            if fact.is_integer and operator(node) in folding.FOLDABLE:
+                operands = tuple(other.number for other in inputs)
+                fact.number = self._number((node.op_type, repr(folding.plain_attributes(node)), operands))
+            self._finish(value, fact)
+
+    def _outlines(self, node: ir.Node, inputs: Inputs) -> Sequence[Outline]:
+        op_type = operator(node)
+        if op_type == "If":
+            return self._visit_if(node)
+        if op_type == "Loop":
+            return self._visit_loop(node, inputs)
+        if bodies := list(subgraphs(node)):
+            for body in bodies:
+                self._visit_body(body, [(None, None)] * len(body.inputs))
+            return []
+        if op_type in shapes.RULES:
+            types = [fact.dtype for fact in inputs]
+            dtype = shapes.result_type(op_type, folding.plain_attributes(node), types)
+            return [(dtype, shapes.RULES[op_type](node, inputs))]
+        return onnx_inference.infer(node, inputs, self._opset) if op_type else []
+
+    def _visit_body(self, body: ir.Graph, outlines: Sequence[Outline]) -> list[Fact]:
+        for value, outline in zip(body.inputs, outlines, strict=True):
+            self._finish(value, self._outline(value, *outline))
+        self._visit_graph(body)
+        return [self[value] for value in body.outputs]
+
+    def _visit_if(self, node: ir.Node) -> list[Outline]:
+        branches = [self._visit_body(body, []) for body in subgraphs(node)]
+        return [(a.dtype, _common(a.shape, b.shape)) for a, b in zip(*branches, strict=True)]
+
+    def _visit_loop(self, node: ir.Node, inputs: Inputs) -> list[Outline]:
+        body = attribute(node, "body")
+        counters: list[Outline] = [(ir.DataType.INT64, None), (ir.DataType.BOOL, None)]
+        carried: list[Outline] = [(fact.dtype, fact.shape) for fact in inputs[2:]]
+        is_stable = False
+        if self._depth <= _MAX_OPTIMISTIC_DEPTH:
+            results = self._visit_body(body, counters + carried)[1:]
+            is_stable = all(
+                after.shape == before.shape for before, after in zip(inputs[2:], results, strict=False)
+            )
+        if not is_stable:
+            carried = [(dtype, None if shape is None else [None] * len(shape)) for dtype, shape in carried]
+            results = self._visit_body(body, counters + carried)[1:]
+        stacked = [
+            (
+                fact.dtype,
+                None
+                if fact.shape is None
+                else [None, *(s if isinstance(s, int) else None for s in fact.shape)],
+            )
+            for fact in results[len(carried) :]
+        ]
+        return [*carried, *stacked]
+
+    def _outline(self, value: ir.Value, dtype: ir.DataType | None, shape: PartialShape | None) -> Fact:
+        if not isinstance(value.type, ir.TensorType | None):
+            return Fact()
+        if shape is None and value.shape is not None:
+            shape = [None] * len(value.shape)
+        if shape is None:
+            return Fact(dtype or value.dtype)
+        sizes = tuple(
+            size if size is not None and dims.is_simple(size) else self._new_size(value, axis, len(shape))
+            for axis, size in enumerate(shape)
+        )
+        return Fact(dtype or value.dtype, sizes)
+
+    def _new_size(self, value: ir.Value, axis: int, rank: int) -> Dim:
+        declared = value.shape[axis] if value.shape is not None and len(value.shape) == rank else None
+        hint = declared if isinstance(declared, int) else self._named.get(str(declared))
+        corners = (
+            {} if hint is None else {name: size for name, (size,) in dims.corners(hint).items() if size >= 0}
+        )
+        return Symbol(("dim", value, axis), f"{value.name}.shape[{axis}]", corners=corners).dim
+
+    def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        fact = Fact(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
+        array = fact.constant(MAX_CONSTANT if tensor.dtype in _INDEX_TYPES else MAX_ELEMENTS)
+        if array is not None and array.size:
+            fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
+            if fact.is_integer:
+                fact.interval = Interval(int(array.min()), int(array.max()))
+        if array is not None and _is_followed(fact):
+            fact.elements = array.astype(np.int64 if array.dtype == bool else array.dtype).astype(object)
+        self._finish(value, fact)
+
+    def _finish(self, value: ir.Value, fact: Fact) -> None:
+        if _is_followed(fact):
+            self._name_elements(value, fact)
+        if fact.number is None:
+            fact.number = next(self._counter)
+        if fact.all_distinct and fact.shape is not None:
+            fact.distinct_axes = frozenset(range(len(fact.shape)))
+        self._facts[value] = fact
+
+    def _name_elements(self, value: ir.Value, fact: Fact) -> None:
+        """Give each unknown element a symbol, so that two shapes made from it are known to be equal."""
+        assert fact.dtype is not None and fact.shape is not None
+        shape = tuple(map(dims.largest, fact.shape))
+        is_known = fact.elements is not None and fact.elements.shape == shape
+        found = (
+            list(fact.elements.flat)
+            if is_known and fact.elements is not None
+            else [None] * int(np.prod(shape))
+        )
+        if found and None not in found and fact.interval is None and fact.is_integer:
+            fact.interval = (
+                intervals.hull([Interval(element, element) for element in found[:8]])
+                if len(found) <= 8
+                else None
+            )
+        low, high = type_limits(fact.dtype)
+        if fact.interval is not None:
+            low, high = dims.bounds(fact.interval.low)[0], dims.bounds(fact.interval.high)[1]
+        found = [
+            Symbol(("element", value, i), f"{value.name}[{i}]", low, high).dim if element is None else element
+            for i, element in enumerate(found)
+        ]
+        fact.elements = elements.as_objects(found).reshape(shape)
+        if fact.tensor is None and dims.is_static(found):
+            self._set_static(fact)
+        fact.number = self._number((fact.dtype, shape, tuple(found)))
+
+    @staticmethod
+    def _set_static(fact: Fact) -> None:
+        assert fact.elements is not None and fact.dtype is not None
+        fact.tensor = ir.tensor(fact.elements.astype(fact.dtype.numpy()))
+        if len(set(fact.elements.flat)) == 1:
+            fact.uniform = fact.tensor.numpy().flat[0]
+
+    def _number(self, key: Hashable) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = next(self._counter)
+        return self._numbers[key]
+
+
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+
+
+def _is_followed(fact: Fact) -> bool:
+    if fact.shape is None or not (fact.is_integer or fact.dtype == ir.DataType.BOOL):
+        return False
+    return _count(fact.shape) <= MAX_ELEMENTS
+
+
+def _count(shape: dims.Shape) -> float:
+    count = dims.product(shape)
+    return count if isinstance(count, int) and dims.is_static(shape) and count >= 0 else np.inf
+
+
+def _common(a: dims.Shape | None, b: dims.Shape | None) -> PartialShape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return [x if x == y else None for x, y in zip(a, b, strict=True)]
+
+
+def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
+    if "sparse_value" in node.attributes or len(node.attributes) != 1 or len(node.outputs) != 1:
+        return None
+    return ir.convenience.get_const_tensor(node.outputs[0])
+
+
+def _folded(node: ir.Node, inputs: Inputs, fact: Fact) -> np.ndarray | None:
+    if operator(node) not in folding.FOLDABLE or fact.shape is None:
+        return None
+    limit = MAX_CONSTANT if fact.dtype in _INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
+    given = [found for found, value in zip(inputs, node.inputs, strict=True) if value is not None]
+    if _count(fact.shape) > limit or any(
+        found.tensor is None or found.tensor.size > limit for found in given
+    ):
+        return None
+    result = folding.fold(
+        node.op_type, folding.plain_attributes(node), [found.constant() for found in inputs]
+    )
+    return result if result is not None and fact.dtype and result.dtype == fact.dtype.numpy() else None
+
+
+def _learn_values(node: ir.Node, inputs: Inputs, position: int, fact: Fact) -> None:
+    fact.uniform = _uniform(node, inputs, fact)
+    if fact.is_integer:
+        known = None if fact.uniform is None else Interval(int(fact.uniform), int(fact.uniform))
+        fact.interval = known or intervals.infer(node, inputs, position, fact)
+        fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
+    if _is_followed(fact):
+        fact.elements = elements.infer(node, inputs, fact)
+
+
+def _uniform(node: ir.Node, inputs: Inputs, fact: Fact) -> Any:
+    op_type = operator(node)
+    if op_type == "ConstantOfShape":
+        return attribute(node, "value").numpy().flat[0] if "value" in node.attributes else np.float32(0)
+    if op_type in ("Cast", "CastLike") and inputs[0].uniform is not None and fact.dtype is not None:
+        cast = folding.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
+        return None if cast is None else cast[()]
+    return inputs[0].uniform if op_type in intervals.SELECTIONS else None

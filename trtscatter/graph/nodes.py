@@ -1,0 +1,66 @@
+"""Small questions about nodes and graphs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+# In the name of each node that a rewrite adds.
+OWN_MARK = "/trtscatter/"
+PLUGIN_DOMAIN = "trt.plugins"
+
+# Operators whose output holds the first input's elements in the same order.
+RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+
+
+def operator(node: ir.Node | None) -> str:
+    """The name of a standard operator; "" for any other node and for none."""
+    return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None or found.value is None else found.value
+
+
+def operand(node: ir.Node, position: int) -> ir.Value:
+    """An input that the operator requires."""
+    value = node.inputs[position]
+    assert value is not None
+    return value
+
+
+def optional_operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def producer_of(value: ir.Value, *operators: str) -> ir.Node | None:
+    """The node that makes the value, if it is one of these operators."""
+    node = value.producer()
+    return node if operator(node) in operators else None
+
+
+def label(node: ir.Node) -> str:
+    """What reports call the node."""
+    return node.name or f"{node.op_type}({node.outputs[0].name if node.outputs else ''})"
+
+
+def is_own(node: ir.Node) -> bool:
+    return OWN_MARK in (node.name or "")
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.type == ir.AttributeType.GRAPH and not found.is_ref():
+            yield found.as_graph()
+        elif found.type == ir.AttributeType.GRAPHS and not found.is_ref():
+            yield from found.as_graphs()
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
+
+
+def fed_inputs(model: ir.Model) -> dict[str, ir.Value]:
+    """The inputs that a caller feeds. TensorRT makes a constant of one that has an initializer."""
+    return {value.name or "": value for value in model.graph.inputs if value.const_value is None}
