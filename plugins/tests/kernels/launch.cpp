@@ -1,0 +1,2 @@
+// The kernels' source, given to the C++ compiler.
+#include "launch.cu"
