@@ -1,0 +1,63 @@
+import os
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from tests.plugin import tools
+from tests.plugin.driver import Driver
+from trtscatter.runtime.plugin_build import build_plugin
+
+
+def has_gpu():
+    return shutil.which("nvidia-smi") is not None and tools.run("nvidia-smi", "-L").stdout.startswith("GPU")
+
+
+@pytest.fixture(scope="session")
+def builds(tmp_path_factory):
+    """A folder of this test run that all of xdist's processes share."""
+    for program in ("cmake", "nvcc"):
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not on PATH")
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session")
+def headers(builds):
+    return Path(os.environ["TENSORRT_ROOT"]) if os.environ.get("TENSORRT_ROOT") else tools.fetch_headers()
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(builds, headers):
+    """The libraries as `trtscatter plugin build` makes them."""
+
+    def build(folder):
+        with mock.patch.dict(os.environ, TRTSCATTER_PLUGIN_DIR=str(folder)):
+            build_plugin(["native" if has_gpu() else "86"], str(headers), os.cpu_count())
+
+    return tools.once(builds / "plugin libraries", build)
+
+
+@pytest.fixture(scope="session")
+def host_driver(builds, headers):
+    folder = tools.once(
+        builds / "host driver", lambda folder: tools.build_driver(folder, headers, on_host=True)
+    )
+    return Driver(folder / "life_cycle", folder / "lib" / "libtrtscatter.so")
+
+
+@pytest.fixture(scope="session")
+def gpu_driver(request, builds, headers):
+    if not has_gpu():
+        pytest.skip("there is no GPU")
+    folder = tools.once(
+        builds / "gpu driver", lambda folder: tools.build_driver(folder, headers, on_host=False)
+    )
+    return Driver(folder / "life_cycle", request.getfixturevalue("plugin_folder") / "libtrtscatter.so")
+
+
+@pytest.fixture(params=["host", "gpu"])
+def driver(request):
+    return request.getfixturevalue(f"{request.param}_driver")
