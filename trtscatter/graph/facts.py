@@ -25,6 +25,7 @@ Outline = tuple[ir.DataType | None, PartialShape | None]
 _MALFORMED = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
 # Each try at a loop's shapes visits its body again, which doubles with each level.
 _MAX_OPTIMISTIC_DEPTH = 4
+_MAX_RANK = 8
 
 
 class Facts:
@@ -64,6 +65,8 @@ class Facts:
         if operator(node) == "Constant" and (tensor := _constant_of(node)) is not None:
             self._set_constant(node.outputs[0], tensor)
             return
+        if operator(node) in ("Scatter", "ScatterElements", "GatherElements"):
+            self._share_rank(node)
         inputs = [self[value] for value in node.inputs]
         try:
             outlines = self._outlines(node, inputs)
@@ -80,13 +83,24 @@ class Facts:
                 fact = Fact(fact.dtype, fact.shape)
             if fact.is_integer and operator(node) in folding.FOLDABLE:
                 operands = tuple(other.number for other in inputs)
-                fact.number = self._number((node.op_type, repr(folding.plain_attributes(node)), operands))
+                settings = (repr(folding.plain_attributes(node)), fact.uniform)
+                fact.number = self._number((node.op_type, settings, operands))
             self._finish(value, fact)
+
+    def _share_rank(self, node: ir.Node) -> None:
+        """These operands have one rank, which tells that of one made by a custom operator."""
+        known = [self[value] for value in node.inputs]
+        rank = next((fact.rank for fact in known if fact.rank is not None), None)
+        dtype = next((fact.dtype for fact in known[::2] if fact.dtype is not None), None)
+        for position, (value, fact) in enumerate(zip(node.inputs, known, strict=True)):
+            if value is not None and rank is not None and fact.rank is None:
+                shared = fact.dtype or (None if position == 1 else dtype)
+                self._finish(value, self._outline(value, shared, [None] * rank))
 
     def _outlines(self, node: ir.Node, inputs: Inputs) -> Sequence[Outline]:
         op_type = operator(node)
         if op_type == "If":
-            return self._visit_if(node)
+            return self._visit_if(node, inputs[0])
         if op_type == "Loop":
             return self._visit_loop(node, inputs)
         if bodies := list(subgraphs(node)):
@@ -105,9 +119,12 @@ class Facts:
         self._visit_graph(body)
         return [self[value] for value in body.outputs]
 
-    def _visit_if(self, node: ir.Node) -> list[Outline]:
-        branches = [self._visit_body(body, []) for body in subgraphs(node)]
-        return [(a.dtype, _common(a.shape, b.shape)) for a, b in zip(*branches, strict=True)]
+    def _visit_if(self, node: ir.Node, condition: Fact) -> list[Outline]:
+        results = {body: self._visit_body(body, []) for body in subgraphs(node)}
+        if (taken := taken_branch(node, condition)) is None:
+            return [(a.dtype, _common(a.shape, b.shape)) for a, b in zip(*results.values(), strict=True)]
+        only_renames = all(operator(inner) == "Identity" for inner in taken)
+        return [(fact.dtype, fact.shape if only_renames else _outside(fact.shape)) for fact in results[taken]]
 
     def _visit_loop(self, node: ir.Node, inputs: Inputs) -> list[Outline]:
         body = attribute(node, "body")
@@ -122,16 +139,8 @@ class Facts:
         if not is_stable:
             carried = [(dtype, None if shape is None else [None] * len(shape)) for dtype, shape in carried]
             results = self._visit_body(body, counters + carried)[1:]
-        stacked = [
-            (
-                fact.dtype,
-                None
-                if fact.shape is None
-                else [None, *(s if isinstance(s, int) else None for s in fact.shape)],
-            )
-            for fact in results[len(carried) :]
-        ]
-        return [*carried, *stacked]
+        stacked = [(fact.dtype, _outside(fact.shape)) for fact in results[len(carried) :]]
+        return [*carried, *((dtype, None if shape is None else [None, *shape]) for dtype, shape in stacked)]
 
     def _outline(self, value: ir.Value, dtype: ir.DataType | None, shape: PartialShape | None) -> Fact:
         if not isinstance(value.type, ir.TensorType | None):
@@ -184,12 +193,8 @@ class Facts:
             if is_known and fact.elements is not None
             else [None] * int(np.prod(shape))
         )
-        if found and None not in found and fact.interval is None and fact.is_integer:
-            fact.interval = (
-                intervals.hull([Interval(element, element) for element in found[:8]])
-                if len(found) <= 8
-                else None
-            )
+        if 0 < len(found) <= _MAX_RANK and None not in found and fact.interval is None and fact.is_integer:
+            fact.interval = intervals.hull([Interval(element, element) for element in found])
         low, high = type_limits(fact.dtype)
         if fact.interval is not None:
             low, high = dims.bounds(fact.interval.low)[0], dims.bounds(fact.interval.high)[1]
@@ -227,6 +232,17 @@ def _is_followed(fact: Fact) -> bool:
 def _count(shape: dims.Shape) -> float:
     count = dims.product(shape)
     return count if isinstance(count, int) and dims.is_static(shape) and count >= 0 else np.inf
+
+
+def taken_branch(node: ir.Node, condition: Fact) -> ir.Graph | None:
+    """The branch of an If whose condition is constant."""
+    known = condition.ints()
+    return None if not known else attribute(node, "then_branch" if known[0] else "else_branch")
+
+
+def _outside(shape: dims.Shape | None) -> PartialShape | None:
+    """A body's symbols mean nothing outside it."""
+    return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
 def _common(a: dims.Shape | None, b: dims.Shape | None) -> PartialShape | None:

@@ -1,0 +1,69 @@
+"""A working copy of a model, with its facts and sites."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from trtscatter.errors import UsageError
+from trtscatter.graph.facts import Facts
+from trtscatter.graph.nodes import PLUGIN_DOMAIN, operator
+from trtscatter.graph.site_search import find_sites
+from trtscatter.graph.sites import FORMS, Site
+from trtscatter.graph.wrappers import remove_wrappers
+from trtscatter.profiles import Profile, Shapes
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`model` computes what the original means. Its facts hold until it is edited."""
+
+    model: ir.Model
+    profile: Profile
+    facts: Facts
+    sites: list[Site]
+    # If nodes that the original has around its scatters, and `model` has not.
+    wrappers: list[ir.Node]
+
+
+def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None) -> Analysis:
+    model = original.clone()
+    indexing = _indexing_functions(model)
+    _inline(model, lambda function: function.identifier() in indexing)
+    wrappers = remove_wrappers(model)
+    facts = Facts(model, profile, samples)
+    sites = find_sites(model, facts)
+    # Another function may hide the type or rank of a site's operand.
+    if not all(site.is_outlined for site in sites) and _inline(model, lambda _: True):
+        facts = Facts(model, profile, samples)
+        sites = find_sites(model, facts)
+    return Analysis(model, profile, facts, sites, wrappers)
+
+
+def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
+    found: set[ir.OperatorIdentifier] = set()
+    while True:
+        more = {
+            name
+            for name, function in model.functions.items()
+            if name[0] != PLUGIN_DOMAIN
+            and any(operator(node) in FORMS or node.op_identifier() in found for node in function.all_nodes())
+        }
+        if more == found:
+            return found
+        found = more
+
+
+def _inline(model: ir.Model, is_wanted: Callable[[ir.Function], bool]) -> bool:
+    """A plugin node's function only stands in for the plugin, so it stays."""
+    wanted = {
+        name for name, found in model.functions.items() if name[0] != PLUGIN_DOMAIN and is_wanted(found)
+    }
+    if not wanted:
+        return False
+    try:
+        InlinePass(lambda function: function.identifier() in wanted)(model)
+    except (ir.passes.PassError, ir.passes.InvariantError, ValueError) as error:
+        raise UsageError(f"the model's local functions are not valid: {error.__cause__ or error}") from error
+    return True

@@ -1,0 +1,158 @@
+"""Reading a model, with weights left on disk."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from trtscatter.errors import UsageError
+from trtscatter.files import PathLike, user_path
+from trtscatter.graph.nodes import subgraphs
+
+if TYPE_CHECKING:
+    import onnx_graphsurgeon as gs
+
+ModelLike: TypeAlias = "PathLike | onnx.ModelProto | ir.Model | gs.Graph"
+
+MAX_NESTING = 24
+
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz; export the module to ONNX first",
+    b"\x80": "a pickle, such as a PyTorch checkpoint; export the module to ONNX first",
+    b"ftrt": "a TensorRT engine; give the ONNX model that it was built from",
+    b"ptrt": "a TensorRT engine; give the ONNX model that it was built from",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as the user gave it. Nothing may change `model`: work on a clone."""
+
+    model: ir.Model
+    name: str
+    # The model's file and its weight files.
+    files: tuple[Path, ...] = ()
+
+
+def load(given: ModelLike) -> Source:
+    if isinstance(given, str | os.PathLike):
+        path = user_path(given)
+        model = _from_proto(_read(path), str(path))
+        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
+        return Source(model, str(path), (path, *_weight_files(model)))
+    if type(given).__module__.startswith("onnx_graphsurgeon"):
+        import onnx_graphsurgeon as gs
+
+        given = gs.export_onnx(given)
+    if isinstance(given, onnx.ModelProto):
+        model = _from_proto(given, "the model")
+        if next(external_tensors(model), None) is not None:
+            raise UsageError("the model's external weights are not loaded; pass its path instead")
+    elif isinstance(given, ir.Model):
+        model = _in_order(given.clone(), "the model")
+    else:
+        raise UsageError(f"expected a path or an ONNX model, not {type(given).__name__}")
+    return Source(model, model.graph.name or "model", _weight_files(model))
+
+
+def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
+    stored = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    inline = [found.value for node in model.graph.all_nodes() for found in node.attributes.values()]
+    return (tensor for tensor in [*stored, *inline] if isinstance(tensor, ir.ExternalTensor))
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+        if not head:
+            raise UsageError(f"{path} is empty")
+        for magic, what in _OTHER_FILES.items():
+            if head.startswith(magic):
+                raise UsageError(f"{path} is not an ONNX model: it is {what}")
+        if head[8:10] == b'{"':
+            raise UsageError(
+                f"{path} is not an ONNX model: it is a safetensors checkpoint; export the module"
+            )
+        return onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise UsageError(
+            f"{path} is not a whole ONNX model: it is cut short, is another kind of file, "
+            f"or nests subgraphs more than {MAX_NESTING} deep"
+        ) from error
+
+
+def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
+    if not proto.graph.output or not proto.opset_import:
+        raise UsageError(f"{name} is not a whole ONNX model: it has no outputs or names no opset")
+    level = [proto.graph]
+    for _ in range(MAX_NESTING + 1):
+        # onnx-ir would drop them without a word.
+        if any(graph.sparse_initializer for graph in level):
+            raise UsageError(
+                f"{name} has sparse initializers, which TensorRT does not read; store them dense"
+            )
+        level = [a.g for graph in level for node in graph.node for a in node.attribute if a.HasField("g")]
+    if level:
+        raise UsageError(f"{name} nests subgraphs more than {MAX_NESTING} deep")
+    try:
+        return _in_order(ir.from_proto(proto), name)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise UsageError(f"{name} is not a valid ONNX model: {cause}") from error
+
+
+def _in_order(model: ir.Model, name: str) -> ir.Model:
+    """Tools that edit graphs leave nodes out of order, and TensorRT takes that."""
+    if _undefined_value(model.graph, set()) is None:
+        return model
+    try:
+        model.graph.sort()
+    except ValueError as error:
+        raise UsageError(f"{name} is not a valid ONNX model: its graph has a cycle") from error
+    if (missing := _undefined_value(model.graph, set())) is not None:
+        raise UsageError(f"{name} is not a valid ONNX model: nothing produces the tensor {missing.name!r}")
+    return model
+
+
+def _undefined_value(graph: ir.Graph, defined: set[ir.Value | None]) -> ir.Value | None:
+    defined.update([None, *graph.inputs, *graph.initializers.values()])
+    for node in graph:
+        for value in [*node.inputs, *(_undefined_value(body, defined) for body in subgraphs(node))]:
+            if value not in defined:
+                return value
+        defined.update(node.outputs)
+    return next((value for value in graph.outputs if value not in defined), None)
+
+
+def _weight_files(model: ir.Model) -> tuple[Path, ...]:
+    needed: dict[Path, int] = {}
+    for tensor in external_tensors(model):
+        location = Path(tensor.location)
+        if location.is_absolute() or ".." in location.parts:
+            raise UsageError(
+                f"the weights {tensor.name!r} are stored at {str(location)!r}, outside the model's folder; "
+                "such a path is never read"
+            )
+        path = Path(tensor.base_dir) / location
+        needed[path] = max(needed.get(path, 0), (tensor.offset or 0) + tensor.nbytes)
+    for path, size in needed.items():
+        if not path.is_file():
+            raise UsageError(f"the model's external weights are missing: expected {path}")
+        if path.stat().st_size < size:
+            raise UsageError(
+                f"the weights file {path} is cut short: it has {path.stat().st_size} of {size} bytes"
+            )
+    return tuple(needed)

@@ -1,0 +1,97 @@
+"""Finding a model's sites, and what PyTorch meant by them."""
+
+import re
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph.fact import type_limits
+from trtscatter.graph.facts import Facts
+from trtscatter.graph.nodes import is_own, operator, optional_operand
+from trtscatter.graph.site_defects import find_defect
+from trtscatter.graph.sites import FORMS, Site
+
+_MEAN_CALL = re.compile(
+    r"aten\.scatter_reduce_?\.two\]\(args = \(.*, mean\), kwargs = \{(?P<keywords>.*)\}\)"
+)
+
+
+def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
+    """In the order of the nodes, a subgraph's right after the node that holds it."""
+    sites: dict[ir.Node | None, Site] = {}
+    for node in model.graph.all_nodes():
+        if operator(node) in FORMS and (data := optional_operand(node, 0)) is not None and node.outputs:
+            sites[node] = site = _site(node, data, facts)
+            if site.is_sound and site.is_scatter and site.form == "elements" and not is_own(node):
+                _restore_mean(site)
+                _absorb_fill(site, sites.get(data.producer()))
+    return [site for site in sites.values() if not _only_fills(site, sites)]
+
+
+def identity_of(reduction: str, dtype: ir.DataType) -> Any:
+    """The value that leaves another unchanged."""
+    if reduction in ("max", "min"):
+        least, most = (-np.inf, np.inf) if dtype.is_floating_point() else type_limits(dtype)
+        return least if reduction == "max" else most
+    return 1 if reduction == "mul" else 0
+
+
+def _site(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
+    index, updates = optional_operand(node, 1), optional_operand(node, 2)
+    if node.op_type == "TensorScatter":
+        index, updates = updates, index
+    site = Site(node, facts, data, index, updates, "none")
+    site.reduction = site.written_reduction
+    site.defect = find_defect(site)
+    return site
+
+
+def _restore_mean(site: Site) -> None:
+    """PyTorch's exporter writes a mean as an overwrite, but its metadata still tells."""
+    call = _MEAN_CALL.search(site.node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
+    if call is None or site.reduction != "none":
+        return
+    include_self = "include_self: False" not in call["keywords"]
+    is_the_fill = not include_self and site.facts[site.updates].uniform == 0 and _feeds_its_twin(site.node)
+    if not is_the_fill:
+        site.reduction, site.include_self = "mean", include_self
+
+
+def _feeds_its_twin(node: ir.Node) -> bool:
+    return any(
+        operator(user) == "ScatterElements" and position == 0 for user, position in node.outputs[0].uses()
+    )
+
+
+def _absorb_fill(site: Site, before: Site | None) -> None:
+    """`include_self=False` is exported as a scatter that clears the targets, then the real one."""
+    if before is None or not before.is_sound or before.form != "elements" or not before.is_scatter:
+        return
+    if site.reduction == "none" or before.fill is not None or is_own(before.node) or before.axis != site.axis:
+        return
+    value = site.facts[before.updates].uniform
+    if value is None or site.facts[before.index].number != site.facts[site.index].number:
+        return
+    if before.reduction == "none":
+        clears = value == identity_of(site.reduction, site.dtype)
+    else:
+        is_opposite = {before.reduction, site.reduction} == {"max", "min"}
+        clears = is_opposite and _is_extreme(value, site.reduction, site.dtype)
+    # A mean that counts the data's own value would count the fill.
+    if clears and (site.reduction != "mean" or not site.include_self):
+        site.data, site.fill, site.include_self = before.data, before.node, False
+
+
+def _is_extreme(value: Any, reduction: str, dtype: ir.DataType) -> bool:
+    least, most = (dtype.min, dtype.max) if dtype.is_floating_point() else type_limits(dtype)
+    return bool(value <= least if reduction == "max" else value >= most)
+
+
+def _only_fills(site: Site, sites: dict[ir.Node | None, Site]) -> bool:
+    result = site.node.outputs[0]
+    if not result.uses() or result.is_graph_output():
+        return False
+    return all(
+        position == 0 and user in sites and sites[user].fill is site.node for user, position in result.uses()
+    )

@@ -1,0 +1,28 @@
+"""Where in the user's PyTorch code a node came from."""
+
+import re
+
+import onnx_ir as ir
+
+from trtscatter.findings import SourceLine
+
+_DYNAMO_FRAME = re.compile(
+    r'File "(?P<file>[^"]+)", line (?P<line>\d+), in [^\n]*(?:\n +(?!File ")(?P<code>[^\n]*))?'
+)
+_TORCHSCRIPT_FRAME = re.compile(r"^(?P<file>[^\n]+?)\((?P<line>\d+)\): \S+$", re.MULTILINE)
+
+
+def source_line(node: ir.Node) -> SourceLine | None:
+    """The innermost frame outside PyTorch itself."""
+    frames = list(_DYNAMO_FRAME.finditer(node.metadata_props.get("pkg.torch.onnx.stack_trace", "")))[::-1]
+    frames = frames or list(_TORCHSCRIPT_FRAME.finditer(node.doc_string or ""))
+    if not frames:
+        return None
+    frame = next((frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame["file"])), frames[0])
+    code = frame.groupdict().get("code") or ""
+    return SourceLine(file=frame["file"], line=int(frame["line"]), code=code.strip())
+
+
+def scope(node: ir.Node) -> str:
+    """The path of modules that the node ran in."""
+    return node.metadata_props.get("namespace") or (node.name or "").rpartition("/")[0]
