@@ -16,3 +16,8 @@ target_compile_features(trtscatter_kernels_host PUBLIC cxx_std_17)
 target_compile_options(trtscatter_kernels_host PRIVATE -fno-strict-aliasing -Wall -Wextra)
 target_link_libraries(trtscatter_kernels_host PUBLIC Threads::Threads)
 set_target_properties(trtscatter_kernels_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(driver driver.cpp)
+  target_link_libraries(driver PRIVATE trtscatter_kernels_host)
+endif()

@@ -1,0 +1,113 @@
+"""The kernels' C interface, called on PyTorch tensors."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+REDUCTIONS = ("overwrite", "add", "mul", "max", "min", "mean")
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+
+_Shape = ctypes.c_int64 * 8
+
+
+class Problem(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int32) for name in ("rank", "axis")),
+        *((name, _Shape) for name in ("data_shape", "index_shape", "updates_shape")),
+        *((name, ctypes.c_int32) for name in ("value_type", "index_type", "reduction")),
+        *((name, ctypes.c_int32) for name in ("include_self", "deterministic")),
+    )
+
+
+class Tuning(ctypes.Structure):
+    _fields_ = (
+        ("longest_run", ctypes.c_int64),
+        ("busy_threads", ctypes.c_int64),
+        ("serial_length", ctypes.c_int64),
+        ("bin_blocks", ctypes.c_int64),
+        ("bin_block_updates", ctypes.c_int64),
+        ("sort_min_width", ctypes.c_int64),
+        ("sort_min_updates", ctypes.c_int64),
+    )
+
+
+class _Buffers(ctypes.Structure):
+    _fields_ = (
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("data", "index", "updates", "output", "bad_count", "workspace")
+        ),
+        ("workspace_bytes", ctypes.c_size_t),
+    )
+
+
+def make_problem(
+    data: Sequence[int],
+    index: Sequence[int],
+    updates: Sequence[int],
+    axis: int = 0,
+    reduction: str = "add",
+    dtype: torch.dtype = torch.float32,
+    index_dtype: torch.dtype = torch.int64,
+    include_self: bool = True,
+    deterministic: bool = False,
+) -> Problem:
+    shapes = (_Shape(*shape) for shape in (data, index, updates))
+    codes = DTYPES.index(dtype), DTYPES.index(index_dtype), REDUCTIONS.index(reduction)
+    return Problem(len(data), axis, *shapes, *codes, include_self, deterministic)
+
+
+class Kernels:
+    def __init__(self, library: Path) -> None:
+        self._library = ctypes.CDLL(str(library))
+        self._library.probe_workspace_size.restype = ctypes.c_size_t
+        self.last_kernel = ""
+
+    def workspace_size(self, problem: Problem, tuning: Tuning | None = None) -> int:
+        return self._library.probe_workspace_size(ctypes.byref(problem), tuning and ctypes.byref(tuning))
+
+    def launch(
+        self,
+        problem: Problem,
+        tensors: Sequence[torch.Tensor | None],
+        workspace: torch.Tensor,
+        tuning: Tuning | None = None,
+    ) -> None:
+        """`tensors` are data, index, updates, output and the count of bad indices."""
+        pointers = (None if tensor is None else tensor.data_ptr() for tensor in (*tensors, workspace))
+        buffers = _Buffers(*pointers, workspace.numel())
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        kernel = ctypes.c_char_p()
+        status = self._library.probe_launch(
+            ctypes.byref(problem),
+            tuning and ctypes.byref(tuning),
+            ctypes.byref(buffers),
+            stream,
+            ctypes.byref(kernel),
+        )
+        if status:
+            raise RuntimeError(f"trtscatter_launch returned status {status}")
+        self.last_kernel = (kernel.value or b"").decode()
+
+    def scatter(
+        self,
+        data: torch.Tensor,
+        index: torch.Tensor,
+        updates: torch.Tensor,
+        reduction: str = "add",
+        *,
+        axis: int = 0,
+        include_self: bool = True,
+        deterministic: bool = False,
+        bad_count: torch.Tensor | None = None,
+        tuning: Tuning | None = None,
+    ) -> torch.Tensor:
+        """Out of place, with the output and the workspace from PyTorch's allocator."""
+        shapes = data.shape, index.shape, updates.shape
+        problem = make_problem(*shapes, axis, reduction, data.dtype, index.dtype, include_self, deterministic)
+        workspace = torch.empty(self.workspace_size(problem, tuning), dtype=torch.uint8, device=data.device)
+        output = torch.empty_like(data)
+        self.launch(problem, (data, index, updates, output, bad_count), workspace, tuning)
+        return output

@@ -1,0 +1,179 @@
+"""The kernels against PyTorch. `python -m plugins.bench.check LIBRARY` runs the part that compute-sanitizer watches."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .binding import REDUCTIONS, Kernels
+from .cases import KERNELS, Case, listed_cases, random_cases
+from .reference import expected_scatter
+
+DEVICE = "cuda"
+
+
+def _assert_equal(actual: torch.Tensor, expected: torch.Tensor, what: object) -> None:
+    torch.testing.assert_close(
+        actual, expected, rtol=0, atol=0, equal_nan=True, msg=lambda text: f"{what}: {text}"
+    )
+
+
+def _on_device(tensor: torch.Tensor, unaligned: bool = False) -> torch.Tensor:
+    memory = torch.empty(tensor.numel() + unaligned, dtype=tensor.dtype, device=DEVICE)
+    return memory[int(unaligned) :].view(tensor.shape).copy_(tensor)
+
+
+def _run_cases(kernels: Kernels, cases: Iterable[Case], spoil_workspace: bool = True) -> dict[str, int]:
+    ran: Counter[str] = Counter()
+    for case in cases:
+        tensors = case.tensors()
+        data, index, updates = (_on_device(tensor, case.unaligned) for tensor in tensors)
+        output = data if case.in_place else _on_device(torch.full_like(tensors[0], 77), case.unaligned)
+        bad_count = _on_device(torch.tensor([77], dtype=torch.int32))
+        problem, tuning = case.problem(), case.geometry.tuning
+        size = kernels.workspace_size(problem, tuning)
+        workspace = torch.empty(size + case.unaligned, dtype=torch.uint8, device=DEVICE)[
+            int(case.unaligned) :
+        ]
+        if spoil_workspace:
+            workspace.fill_(0x7B)
+        kernels.launch(problem, (data, index, updates, output, bad_count), workspace, tuning)
+        expected, bad = expected_scatter(*tensors, case.reduction, case.geometry.axis, case.include_self)
+        _assert_equal(output.cpu(), expected, case)
+        assert bad_count.item() == bad, f"{case}: {bad_count.item()} bad indices counted, not {bad}"
+        ran[kernels.last_kernel] += 1
+    assert set(ran) == KERNELS, f"no case ran {KERNELS - set(ran)}"
+    return dict(ran)
+
+
+def small_cases(kernels: Kernels) -> dict[str, int]:
+    """Every reduction and type, with NaN, negative and bad indices, unaligned pointers and in place."""
+    return _run_cases(kernels, itertools.chain(*map(listed_cases, range(3)), random_cases(1500)))
+
+
+# (bins, updates, width, updates that go to the first 3 bins): enough blocks to contend, and every default threshold.
+_FULL_SIZE = ((20, 1 << 21, 1, 0), (3000, 1 << 21, 1, 0), (50_000, 1 << 20, 1, 0), (50_000, 1 << 18, 16, 4000),
+              (100, 1 << 16, 70, 0), (50_000, 1 << 19, 128, 400_000))  # fmt: skip
+
+
+def _inputs(bins: int, length: int, width: int, hot: int) -> tuple[torch.Tensor, ...]:
+    index = torch.randint(-bins, bins, (length, 1), device=DEVICE)
+    index[torch.randperm(length, device=DEVICE)[:hot]] %= 3
+    return torch.randn(bins, width, device=DEVICE), index, torch.randn(length, width, device=DEVICE)
+
+
+def _expected_rows(
+    data: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, reduction: str
+) -> torch.Tensor:
+    """Mostly from the CPU: on the GPU PyTorch's overwrite has no order, and its compare-and-swap loops crawl."""
+    if reduction == "overwrite":
+        positions = torch.arange(len(index))[:, None]
+        last = expected_scatter(torch.full((len(data), 1), -1), index.cpu(), positions, reduction)[0].to(
+            DEVICE
+        )
+        return torch.where(last < 0, data, updates[last[:, 0]])
+    if reduction in ("add", "mean"):
+        return expected_scatter(data, index, updates, reduction)[0]
+    return expected_scatter(data.cpu(), index.cpu(), updates.cpu(), reduction)[0].to(DEVICE)
+
+
+def graph_replays(kernels: Kernels) -> dict[str, int]:
+    """A captured launch, replayed twice on inputs other than those it was captured with."""
+    ran: Counter[str] = Counter()
+    for sizes, reduction in itertools.product(_FULL_SIZE, REDUCTIONS):
+        data, index, updates = _inputs(*sizes)
+        index[::1000] = len(data)
+        if reduction in ("add", "mean"):
+            data, updates = data.round(), updates.round()
+        elif reduction == "mul":
+            updates = torch.where(updates < 0, -1.0, 1.0)
+        expected = _expected_rows(data, index, updates, reduction)
+        for deterministic in (False, True):
+            captured = [torch.zeros_like(tensor) for tensor in (data, index, updates)]
+            bad_count = torch.ones(1, dtype=torch.int32, device=DEVICE)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                output = kernels.scatter(
+                    *captured, reduction, deterministic=deterministic, bad_count=bad_count
+                )
+            for target, source in zip(captured, (data, index, updates), strict=True):
+                target.copy_(source)
+            graph.replay()
+            graph.replay()
+            _assert_equal(output, expected, (sizes, reduction, deterministic))
+            assert bad_count.item() == len(index[::1000]), f"{sizes}: {bad_count.item()} bad indices counted"
+            ran[kernels.last_kernel] += 1
+    return dict(ran)
+
+
+def equal_bits(kernels: Kernels) -> dict[str, int]:
+    """Sums that round give the same bits in every run, wherever the tensors lie."""
+    ran: Counter[str] = Counter()
+    for sizes, reduction in itertools.product((*_FULL_SIZE, (5, 32, 4096, 0)), ("add", "mean")):
+        tensors = _inputs(*sizes)
+        first = kernels.scatter(*tensors, reduction, deterministic=True)
+        torch.testing.assert_close(first, expected_scatter(*tensors, reduction)[0], rtol=1e-4, atol=1e-3)
+        for unaligned in (False, True) * 3:
+            moved = [_on_device(tensor, unaligned) for tensor in tensors]
+            again = kernels.scatter(*moved, reduction, deterministic=True)
+            _assert_equal(again.view(torch.int32), first.view(torch.int32), (sizes, reduction))
+            ran[kernels.last_kernel] += 1
+    return dict(ran)
+
+
+HUGE_BYTES = 64 << 30
+
+
+def huge_tensors(kernels: Kernels) -> dict[str, int]:
+    """More than 2^31 elements: of the data, of rows of updates, and along the axis."""
+    ran: Counter[str] = Counter()
+    size = (1 << 31) + (1 << 20)
+
+    def compare(expected: torch.Tensor, *arguments: Any, **options: Any) -> None:
+        assert torch.equal(kernels.scatter(*arguments, **options), expected), (
+            f"{kernels.last_kernel}, {options}"
+        )
+        ran[kernels.last_kernel] += 1
+        torch.cuda.empty_cache()
+
+    def small_integers(*shape: int) -> torch.Tensor:
+        return torch.randint(-3, 4, shape, dtype=torch.float16, device=DEVICE)
+
+    for width in (1, 128):
+        data, updates = small_integers(size // width, width), small_integers(4096, width)
+        index = len(data) - 1 - torch.randperm(4096, device=DEVICE)[:, None] * (len(data) // 4096)
+        compare(data.index_copy(0, index[:, 0], updates), data, index, updates, "overwrite")
+        summed = data.index_add(0, index[:, 0], updates)
+        for deterministic in (False, True):
+            compare(summed, data, index, updates, deterministic=deterministic)
+    del data, summed
+
+    for bins, width in ((20, 1), (1 << 20, 1), (1 << 20, 8), (1 << 20, 128)):
+        data, updates = small_integers(bins, width), small_integers(size // width, width)
+        index = torch.randint(bins, (len(updates), 1), dtype=torch.int32, device=DEVICE)
+        # In slices, so that PyTorch's side needs no large offsets; spread out, so that it need not contend.
+        spread = (1 << 20) // bins
+        total = torch.zeros(bins * spread, width, device=DEVICE)
+        for rows, values in zip(index.split(1 << 22), updates.split(1 << 22), strict=True):
+            copy = torch.arange(len(rows), device=DEVICE) % spread
+            total.index_add_(0, rows[:, 0] * spread + copy, values.float())
+        summed = (data + total.view(bins, spread, width).sum(1)).half()
+        compare(summed, data, index, updates)
+        if width == 1:
+            compare(summed, data, index, updates, deterministic=True)
+            index[-bins:, 0] = torch.arange(bins, device=DEVICE)
+            compare(updates[-bins:], data, index, updates, "overwrite")
+            bad_count = torch.zeros(1, dtype=torch.int32, device=DEVICE)
+            compare(data, data, index.fill_(bins), updates, bad_count=bad_count)
+            assert bad_count.item() == (1 << 31) - 1, f"the count of bad indices is {bad_count.item()}"
+        del index, updates
+    return dict(ran)
+
+
+if __name__ == "__main__":
+    # The workspace stays unwritten, for initcheck.
+    print(_run_cases(Kernels(Path(sys.argv[1])), listed_cases(), spoil_workspace=False))

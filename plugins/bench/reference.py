@@ -1,0 +1,34 @@
+"""What PyTorch says a scatter gives."""
+
+import torch
+
+TORCH_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+
+
+def expected_scatter(
+    data: torch.Tensor,
+    index: torch.Tensor,
+    updates: torch.Tensor,
+    reduction: str,
+    axis: int = 0,
+    include_self: bool = True,
+) -> tuple[torch.Tensor, int]:
+    """The output and the number of bad indices. Floats are reduced in float64; overwrite needs the CPU's order."""
+    bins = data.shape[axis]
+    index = index.long()
+    bad = (index < -bins) | (index >= bins)
+    # PyTorch takes neither negative nor bad indices: wrap the first, and send the others to a spare bin.
+    index = torch.where(bad, bins, torch.where(index < 0, index + bins, index))
+    # Not a view: PyTorch's CPU shortcut for an expanded index misplaces rows that are narrower than the data's.
+    index = index.expand(updates.shape).contiguous()
+    wide = torch.float64 if data.is_floating_point() else data.dtype
+    spare = data.new_zeros((*data.shape[:axis], 1, *data.shape[axis + 1 :]))
+    padded = torch.cat([data, spare], axis).to(wide)
+    if reduction == "overwrite":
+        padded.scatter_(axis, index, updates.to(wide))
+    else:
+        padded.scatter_reduce_(
+            axis, index, updates.to(wide), TORCH_REDUCTIONS[reduction], include_self=include_self
+        )
+    output = padded.narrow(axis, 0, bins)
+    return (output.float().to(data.dtype) if data.is_floating_point() else output), int(bad.sum())

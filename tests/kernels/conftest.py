@@ -1,0 +1,22 @@
+import shutil
+
+import pytest
+
+from tests.kernels.driver import Driver
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    for tool in ("cmake", "nvcc"):
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not on PATH")
+
+
+@pytest.fixture(scope="session")
+def asan(toolchain, tmp_path_factory):
+    return Driver(tmp_path_factory.mktemp("asan"), "address,undefined")
+
+
+@pytest.fixture(scope="session")
+def tsan(toolchain, tmp_path_factory):
+    return Driver(tmp_path_factory.mktemp("tsan"), "thread")
