@@ -25,6 +25,7 @@ class Target:
     gather_types: frozenset[str]
     has_tensor_scatter: bool
     has_fast_integer_cumsum: bool
+    has_integer_reduce: bool
     has_int64: bool
     takes_nonzero: bool
     takes_our_plugin: bool
@@ -52,6 +53,7 @@ RTX = Target(
     gather_types=_TYPES_10 | {"bool"},
     has_tensor_scatter=True,
     has_fast_integer_cumsum=True,
+    has_integer_reduce=True,
     has_int64=True,
     takes_nonzero=False,
     takes_our_plugin=False,
@@ -67,6 +69,7 @@ _V8_5 = Target(
     gather_types=_TYPES_8 | {"bool"},
     has_tensor_scatter=False,
     has_fast_integer_cumsum=False,
+    has_integer_reduce=False,
     has_int64=False,
     takes_nonzero=True,
     takes_our_plugin=False,
@@ -80,6 +83,7 @@ _V10_0 = replace(
     takes_spelled_none=False,
     scatter_types=_TYPES_10,
     gather_types=_TYPES_10 | {"bool"},
+    has_integer_reduce=True,
     has_int64=True,
     highest_opset=20,
 )

@@ -41,6 +41,7 @@ class Builder:
         nodes = list(model.graph.all_nodes())
         self._names = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
         self._serial = itertools.count()
+        self._ordinals: dict[Hashable, int] = {}
 
     def before(self, node: ir.Node) -> None:
         """Put the next nodes before this one, and name them after it. Go through a graph in order."""
@@ -69,6 +70,10 @@ class Builder:
             take_over(old, new)
             new.type = new.type or dtype
         remove_unused([*replaced, *self._made.values()])
+
+    def ordinal(self, key: Hashable) -> int:
+        """0 for the first key asked about, 1 for the next, and so on."""
+        return self._ordinals.setdefault(key, len(self._ordinals))
 
     def dtype(self, value: ir.Value) -> ir.DataType:
         # Only an index can be of unknown type here, and exporters write int64.

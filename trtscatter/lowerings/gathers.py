@@ -1,0 +1,29 @@
+"""A gather with its index checked: negatives wrap, and a bad index reads zero, as in TensorRT."""
+
+import onnx_ir as ir
+
+from trtscatter.graph.builder import Builder
+from trtscatter.graph.nodes import attribute
+from trtscatter.graph.sites import Site
+from trtscatter.lowerings import guard
+from trtscatter.lowerings.element_types import widen
+
+
+def emit_gather(b: Builder, site: Site) -> ir.Value:
+    """The result, in the work type."""
+    assert site.index is not None
+    data, rank = widen(b, site.data), len(site.data_shape)
+    if site.form == "nd":
+        columns, valid = guard.checked_columns(b, site.index, site)
+        index = b.op("Concat", *columns, axis=-1)
+        attributes = {"batch_dims": attribute(site.node, "batch_dims", 0)}
+    else:
+        index, valid = guard.checked(b, site.index, site.coordinates[0])
+        attributes = {"axis": site.axis}
+    if valid is None:
+        return b.op(site.node.op_type, data, index, **attributes)
+    result = b.op(site.node.op_type, data, b.op("Where", valid, index, 0), **attributes)
+    if site.form != "elements":
+        points = site.index_shape[:-1] if site.form == "nd" else site.index_shape
+        valid = b.reshape(valid, (*points, *[1] * (rank - site.axis - len(site.coordinates))))
+    return b.op("Where", valid, result, 0)

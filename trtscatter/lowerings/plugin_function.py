@@ -1,0 +1,189 @@
+"""The plugin's node as an ONNX local function, which lets onnxruntime run a model that holds it.
+
+One body serves every node, whatever its attributes, type and rank: TensorRT ignores overloads and gives
+each caller the first body. That body reads `reduction` as a string tensor, which TensorRT lacks, so a
+TensorRT without the plugin refuses the model. A runtime that folds the string away and passes the rest
+to TensorRT is safe too: each scatter is 1-D with offsets in range, which NVIDIA's plugin computes rightly.
+"""
+
+import onnx
+from onnx import TensorProto
+
+from trtscatter.graph.nodes import PLUGIN_DOMAIN
+from trtscatter.runtime.plugin_library import PLUGIN_NAME
+
+# ScatterElements has max and min from here on.
+LOWEST_OPSET = 18
+
+REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+_ATTRIBUTES = (
+    "format_version, axis, reduction, include_self, deterministic, count_bad_indices, "
+    "plugin_version, plugin_namespace"
+)
+# TensorRT names the node that it cannot parse, so the name is the remedy.
+_REFUSED_NODE = "load_the_trtscatter_plugin_library_into_TensorRT_10_7_or_later"
+
+_REDUCTION_NUMBER = f"""
+    reduction_text = Constant <value_string: string = @reduction> ()
+    known_number = ai.onnx.ml.LabelEncoder <
+        keys_strings = [{", ".join(f'"{name}"' for name in REDUCTIONS)}],
+        values_int64s = {list(range(len(REDUCTIONS)))},
+        default_int64 = {len(REDUCTIONS)}> (reduction_text)
+    numbers = Constant <value_ints = {list(range(len(REDUCTIONS)))}> ()
+    reduction_number = Gather (numbers, known_number)  # fails for an unknown reduction
+"""
+
+# The axis gets one more slice. Bad indices write there, and it is cut off at the end.
+_OFFSETS = """
+    zero = Constant <value_int = 0> ()
+    one = Constant <value_int = 1> ()
+    flat = Constant <value_ints = [-1]> ()
+    given_axis = Constant <value_int: int = @axis> ()
+    own_weight = Constant <value_int: int = @include_self> ()
+    shape = Shape (data)
+    updates_shape = Shape (updates)
+    rank = Size (shape)
+    axes = Range (zero, rank, one)
+    axis_number = Gather (axes, given_axis)
+    size = Gather (shape, axis_number)
+    is_axis = Equal (axes, axis_number)
+    origin = Mul (axes, zero)
+    growth = Cast <to = 7> (is_axis)
+    pads = Concat <axis = 0> (origin, growth)
+    padded_shape = Add (shape, growth)
+    is_inner = Greater (axes, axis_number)
+    inner_sizes = Where (is_inner, shape, one)
+    stride = ReduceProd <keepdims = 0> (inner_sizes)
+
+    wide_indices = Cast <to = 7> (indices)
+    is_negative = Less (wide_indices, zero)
+    shift = Where (is_negative, size, zero)
+    wrapped = Add (wide_indices, shift)
+    is_below = Less (wrapped, zero)
+    is_above = GreaterOrEqual (wrapped, size)
+    is_bad = Or (is_below, is_above)
+    bad_flags = Cast <to = 7> (is_bad)
+    bad_list = Reshape (bad_flags, flat)
+    bad_total = ReduceSum (bad_list)
+    bad_count = Cast <to = 6> (bad_total)
+    targets = Where (is_bad, size, wrapped)
+
+    cell_count = ReduceProd <keepdims = 0> (padded_shape)
+    cells = Range (zero, cell_count, one)
+    grid = Reshape <allowzero = 1> (cells, padded_shape)
+    first_slice_ends = Where (is_axis, one, updates_shape)
+    first_slice = Slice (grid, origin, first_slice_ends)
+    steps = Mul (targets, stride)
+    offset_grid = Add (first_slice, steps)
+    expanded_offsets = Expand (offset_grid, updates_shape)
+    offsets = Reshape (expanded_offsets, flat)
+
+    update_count = Size (updates)
+    update_numbers = Range (zero, update_count, one)
+    cells_shape = Shape (cells)
+    no_update = Expand (flat, cells_shape)
+    last_update = ScatterElements <reduction = "max"> (no_update, offsets, update_numbers)
+    is_written = GreaterOrEqual (last_update, zero)
+    forgets_own = Equal (own_weight, zero)
+    is_reset = And (is_written, forgets_own)
+"""
+
+_MEAN_DIVISOR = """
+    ones = Expand (one, offsets_shape)
+    own_weights = Expand (own_weight, cells_shape)
+    weights = ScatterElements <reduction = "add"> (own_weights, offsets, ones)
+    whole_divisor = Where (is_written, weights, one)
+    divisor = CastLike (whole_divisor, values)
+"""
+_FLOOR_DIVIDE = "rest = Mod (sums, divisor) even = Sub (sums, rest) mean_result = Div (even, divisor)"
+_DIVIDE = "mean_result = Div (sums, divisor)"
+
+
+def definition(opset: int, *, counts: bool) -> onnx.FunctionProto:
+    """The function for a model of this opset, which must be LOWEST_OPSET or later.
+
+    onnxruntime wants each node to have all of its function's outputs, so all nodes count or none does.
+    """
+    outputs = "output, bad_count" if counts else "output"
+    function = onnx.parser.parse_function(f"""
+        <domain: "{PLUGIN_DOMAIN}", opset_import: ["": {opset}, "ai.onnx.ml": 2]>
+        {PLUGIN_NAME} <{_ATTRIBUTES}> (data, indices, updates) => ({outputs}) {{
+            {_REDUCTION_NUMBER}
+            {_OFFSETS}
+            half = Constant <value_float = 0.5> ()
+            typed_half = CastLike (half, data)
+            is_float = Cast <to = 9> (typed_half)
+            result = If (is_float) <
+                then_branch = floats () => (converted) {{ {_computed_in(TensorProto.FLOAT)} }},
+                else_branch = integers () => (converted) {{ {_computed_in(TensorProto.INT64)} }}>
+            output = Reshape <allowzero = 1> (result, shape)
+        }}""")
+    function.node[0].name = _REFUSED_NODE
+    return function
+
+
+def _computed_in(wide_type: int) -> str:
+    is_float = wide_type == TensorProto.FLOAT
+    branches = {
+        "none": "none_result = Where (is_written, last_value, own)",
+        "add": _scatter("add_result", "add", "nought"),
+        "mul": _scatter("mul_result", "mul", "unit"),
+        "max": _extreme("max", is_float),
+        "min": _extreme("min", is_float),
+        "mean": f"""{_scatter("sums", "add", "nought")} offsets_shape = Shape (offsets)
+            {_MEAN_DIVISOR} {_DIVIDE if is_float else _FLOOR_DIVIDE}""",
+    }
+    return f"""
+        wide_data = Cast <to = {wide_type}> (data)
+        padded = Pad (wide_data, pads)
+        own = Reshape (padded, flat)
+        wide_updates = Cast <to = {wide_type}> (updates)
+        values = Reshape (wide_updates, flat)
+        nought = CastLike (zero, values)
+        unit = CastLike (one, values)
+        filler = CastLike (flat, values)
+        candidates = Concat <axis = 0> (values, filler)
+        last_value = Gather (candidates, last_update)
+        {_switch("reduced", branches)}
+        reduced_grid = Reshape <allowzero = 1> (reduced, padded_shape)
+        trimmed = Slice (reduced_grid, origin, shape)
+        converted = CastLike (trimmed, data)
+    """
+
+
+def _scatter(result: str, reduction: str, start: str) -> str:
+    """`start` replaces the data's own value where include_self is 0."""
+    return f"""
+        starts = Where (is_reset, {start}, own)
+        {result} = ScatterElements <reduction = "{reduction}"> (starts, offsets, values)
+    """
+
+
+def _extreme(reduction: str, is_float: bool) -> str:
+    if not is_float:
+        return _scatter(f"{reduction}_result", reduction, "last_value")
+    # onnxruntime's max and min lose a NaN; its sum does not.
+    return f"""
+        {_scatter("extremes", reduction, "last_value")}
+        start_is_nan = IsNaN (starts)
+        value_is_nan = IsNaN (values)
+        start_nans = Where (start_is_nan, starts, nought)
+        value_nans = Where (value_is_nan, values, nought)
+        nans = ScatterElements <reduction = "add"> (start_nans, offsets, value_nans)
+        has_nan = IsNaN (nans)
+        {reduction}_result = Where (has_nan, nans, extremes)
+    """
+
+
+def _switch(result: str, branches: dict[str, str]) -> str:
+    """Nested Ifs on the reduction. Branch NAME computes NAME_result."""
+    (name, body), *others = branches.items()
+    if not others:
+        return f"{body} {result} = Identity ({name}_result)"
+    return f"""
+        {name}_number = Constant <value_int = {REDUCTIONS.index(name)}> ()
+        is_{name} = Equal (reduction_number, {name}_number)
+        {result} = If (is_{name}) <
+            then_branch = {name} () => ({name}_result) {{ {body} }},
+            else_branch = not_{name} () => (after_{name}) {{ {_switch(f"after_{name}", dict(others))} }}>
+    """

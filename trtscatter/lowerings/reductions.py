@@ -1,0 +1,39 @@
+"""The arithmetic of each reduction, as PyTorch does it."""
+
+import onnx_ir as ir
+
+from trtscatter.graph.builder import Builder, Operand
+from trtscatter.lowerings.element_types import wrapped
+from trtscatter.lowerings.normal_form import Scatter
+
+
+def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
+    if reduction == "none":
+        return later
+    if reduction in ("max", "min") and b.dtype(later).is_floating_point():
+        # Max and Min may drop a NaN. A comparison with one is false, which keeps `later`.
+        wins = b.op("Greater" if reduction == "max" else "Less", earlier, later)
+        return b.op("Where", b.op("Or", wins, b.op("IsNaN", earlier)), earlier, later)
+    return b.op(
+        {"add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}[reduction], earlier, later
+    )
+
+
+def finished(b: Builder, scatter: Scatter, data: ir.Value, reduced: ir.Value, count: Operand) -> ir.Value:
+    """The new value of an element that `count` updates reached, which together gave `reduced`."""
+    total = combine(b, scatter.reduction, data, reduced) if scatter.include_self else reduced
+    if scatter.reduction in ("add", "mul", "mean"):
+        total = wrapped(b, total, scatter.site.dtype)
+    if scatter.reduction != "mean":
+        return total
+    divisor = b.op("Add", count, 1) if scatter.include_self else b.op("Max", count, 1)
+    return divide(b, total, b.cast(divisor, b.dtype(total)))
+
+
+def divide(b: Builder, total: ir.Value, count: ir.Value) -> ir.Value:
+    """Integers round down in PyTorch and toward zero in Div."""
+    quotient = b.op("Div", total, count)
+    if b.dtype(total).is_floating_point():
+        return quotient
+    rounded_up = b.op("Greater", b.op("Mul", quotient, count), total)
+    return b.op("Sub", quotient, b.cast(rounded_up, b.dtype(total)))

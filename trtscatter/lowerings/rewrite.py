@@ -1,0 +1,81 @@
+"""Replacing sites, each by the cheapest lowering that is right for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter.findings import Rewrite
+from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.builder import Builder
+from trtscatter.graph.sites import Site
+from trtscatter.lowerings import element_types
+from trtscatter.lowerings.compare import COMPARE
+from trtscatter.lowerings.constant import CONSTANT
+from trtscatter.lowerings.direct import DIRECT
+from trtscatter.lowerings.gathers import emit_gather
+from trtscatter.lowerings.lowering import Job, Lowering
+from trtscatter.lowerings.normal_form import normal_form
+from trtscatter.lowerings.sort import SORT
+from trtscatter.options import Settings
+
+LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT)
+
+
+def obstacle(site: Site) -> str | None:
+    """Why no lowering can replace the site."""
+    if site.defect is not None:
+        return "the node is invalid"
+    if not site.is_outlined:
+        return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
+    if not element_types.is_supported(site.dtype) or (site.reduction, site.dtype) == (
+        "mean",
+        ir.DataType.BOOL,
+    ):
+        return "no TensorRT layer computes this in its element type"
+    return None
+
+
+def rewrite(
+    analysis: Analysis,
+    wanted: Mapping[Site, bool],
+    settings: Settings,
+    lowerings: Sequence[Lowering] = LOWERINGS,
+) -> list[Rewrite]:
+    """Edit `analysis.model`. `wanted` says of each site to replace whether its duplicates must be resolved."""
+    b = Builder(analysis.model, analysis.facts)
+    rewrites = []
+    for site in analysis.sites:
+        if site not in wanted:
+            continue
+        b.before(site.node)
+        if site.is_scatter:
+            lowering, result = _lower(b, site, wanted[site], settings, lowerings)
+            rewrites.append(Rewrite(node=site.label, lowering=lowering.name, summary=lowering.summary))
+        else:
+            result = emit_gather(b, site)
+            rewrites.append(
+                Rewrite(node=site.label, lowering="gather", summary="a gather with a checked index")
+            )
+        element_types.deliver(b, site.node.outputs[0], result)
+    b.finish()
+    return rewrites
+
+
+def _lower(
+    b: Builder, site: Site, resolves_duplicates: bool, settings: Settings, lowerings: Sequence[Lowering]
+) -> tuple[Lowering, ir.Value]:
+    assert site.updates is not None
+    assumes_distinct = site.reduction == "none" and not resolves_duplicates
+    job = Job(b, normal_form(b, site, site.data, site.updates), settings, assumes_distinct)
+    offers = [
+        (cost, lowering)
+        for lowering in lowerings
+        if settings.strategy in lowering.strategies and (cost := lowering.cost(job)) is not None
+    ]
+    _, chosen = min(offers, key=lambda offer: offer[0])
+    if chosen.widens(job):
+        data, updates = element_types.widen(b, site.data), element_types.widen(b, site.updates)
+        job = replace(job, scatter=normal_form(b, site, data, updates))
+    result = chosen.emit(job)
+    return chosen, result if job.scatter.data_shape == site.data_shape else b.reshape(result, site.data_shape)

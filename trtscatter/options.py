@@ -1,0 +1,110 @@
+"""The keyword arguments of the public functions, and their checked form."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
+
+from trtscatter.errors import UsageError
+from trtscatter.files import PathLike
+from trtscatter.profiles import ShapeRange, Shapes, checked_value_range, shape_ranges
+from trtscatter.target import Target, parse_target
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Strategy: TypeAlias = Literal["auto", "native"]
+# One set of named arrays, or a file that holds some.
+Data: TypeAlias = "PathLike | Mapping[str, ArrayLike]"
+
+
+class CommonOptions(TypedDict, total=False):
+    target: str | None
+    min_shapes: Shapes | None
+    opt_shapes: Shapes | None
+    max_shapes: Shapes | None
+    val_range: Mapping[str, Sequence[float]] | None
+    inputs: Data | Sequence[Data] | None
+    harden: bool
+
+
+class CheckOptions(CommonOptions, total=False):
+    build: bool
+
+
+class FixOptions(CommonOptions, total=False):
+    strategy: Strategy
+    deterministic: bool
+    verify: bool
+    require_verify: bool
+
+
+class ConvertOptions(FixOptions, total=False):
+    save_onnx: PathLike | None
+    fp16: bool
+    compute_capabilities: Sequence[int | str] | None
+    require_gpu: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    target: Target
+    shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
+    value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    inputs: Sequence[Data] = ()
+    harden: bool = False
+    build: bool = True
+    strategy: Strategy = "auto"
+    deterministic: bool = False
+    verify: bool = True
+    require_verify: bool = False
+    save_onnx: PathLike | None = None
+    fp16: bool = False
+    compute_capabilities: tuple[int, ...] = ()
+    require_gpu: bool = False
+
+
+def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
+    """Check the keyword arguments against one of the option types. None means the default."""
+    for name in options.keys() - allowed.__annotations__.keys():
+        close = difflib.get_close_matches(name, allowed.__annotations__, 1)
+        raise UsageError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = Settings(
+        target=parse_target(given.pop("target", None)),
+        shapes=shape_ranges(*(given.pop(f"{corner}_shapes", {}) for corner in ("min", "opt", "max"))),
+        value_ranges={
+            name: checked_value_range(name, ends) for name, ends in given.pop("val_range", {}).items()
+        },
+        inputs=data_list(given.pop("inputs", ())),
+        compute_capabilities=_capabilities(given.pop("compute_capabilities", ())),
+        **given,
+    )
+    if settings.strategy not in get_args(Strategy):
+        raise UsageError(
+            f"unknown strategy {settings.strategy!r}: use one of {', '.join(get_args(Strategy))}"
+        )
+    if settings.require_verify and not settings.verify:
+        raise UsageError("verification cannot be both required and turned off")
+    return settings
+
+
+def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:
+    return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
+
+
+def _capabilities(given: Sequence[int | str] | int | str) -> tuple[int, ...]:
+    """89, 8.9, sm89 and sm_89 are the same."""
+    words = (
+        " ".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
+    )
+    found = []
+    for word in words:
+        if not (match := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", word.lower())):
+            raise UsageError(f"cannot read the compute capability {word!r}: write 8.9 or 89")
+        found.append(int(match[1] + match[2]))
+    return tuple(dict.fromkeys(found))
