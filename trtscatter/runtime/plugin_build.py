@@ -55,7 +55,7 @@ def _cmake_architectures(given: Sequence[str]) -> str:
         match = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)(?:\+ptx)?", word)
         if not match or int(match[1] + match[2]) < 75:
             raise UsageError(
-                f"--arch {word!r}: give compute capabilities from 7.5 on, such as 86,90 or 8.6, or native alone"
+                f"--arch {word!r}: give compute capabilities from 7.5 on, such as 86,90, or native alone"
             )
         numbers.append(match[1] + match[2])
     return ";".join(dict.fromkeys(numbers))
