@@ -1,6 +1,6 @@
 """Builds the kernels for this GPU, checks them against PyTorch and compute-sanitizer, and times them.
 
-Exit codes: 0 nothing wrong in what ran, 1 a check failed, 3 nothing could run. A missed speed target is no failure.
+Exit codes: 0 nothing wrong in what ran, 1 a check failed, 3 nothing could run. Speed never fails it.
 """
 
 import argparse

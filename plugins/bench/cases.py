@@ -1,6 +1,6 @@
 """Small seeded problems, shared by the GPU check and the host tests.
 
-Their values make every sum and product exact in float32 whatever the order, so results must be equal, not close.
+Every sum and product of their values is exact in float32, in any order: results must be equal, not close.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""The kernels against PyTorch. `python -m plugins.bench.check LIBRARY` runs the part that compute-sanitizer watches."""
+"""The kernels against PyTorch. As a program, given the library, it is what compute-sanitizer watches."""
 
 import itertools
 import sys
@@ -55,9 +55,15 @@ def small_cases(kernels: Kernels) -> dict[str, int]:
     return _run_cases(kernels, itertools.chain(*map(listed_cases, range(3)), random_cases(1500)))
 
 
-# (bins, updates, width, updates that go to the first 3 bins): enough blocks to contend, and every default threshold.
-_FULL_SIZE = ((20, 1 << 21, 1, 0), (3000, 1 << 21, 1, 0), (50_000, 1 << 20, 1, 0), (50_000, 1 << 18, 16, 4000),
-              (100, 1 << 16, 70, 0), (50_000, 1 << 19, 128, 400_000))  # fmt: skip
+# (bins, length, width, updates sent to 3 hot bins): many blocks contend, under the default thresholds.
+_FULL_SIZE = (
+    (20, 1 << 21, 1, 0),
+    (3000, 1 << 21, 1, 0),
+    (50_000, 1 << 20, 1, 0),
+    (50_000, 1 << 18, 16, 4000),
+    (100, 1 << 16, 70, 0),
+    (50_000, 1 << 20, 64, 900_000),
+)
 
 
 def _inputs(bins: int, length: int, width: int, hot: int) -> tuple[torch.Tensor, ...]:
@@ -69,7 +75,7 @@ def _inputs(bins: int, length: int, width: int, hot: int) -> tuple[torch.Tensor,
 def _expected_rows(
     data: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, reduction: str
 ) -> torch.Tensor:
-    """Mostly from the CPU: on the GPU PyTorch's overwrite has no order, and its compare-and-swap loops crawl."""
+    """Mostly from the CPU: on a GPU, PyTorch's overwrite has no order and its max crawls on hot bins."""
     if reduction == "overwrite":
         positions = torch.arange(len(index))[:, None]
         last = expected_scatter(torch.full((len(data), 1), -1), index.cpu(), positions, reduction)[0].to(

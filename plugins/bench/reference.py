@@ -13,13 +13,13 @@ def expected_scatter(
     axis: int = 0,
     include_self: bool = True,
 ) -> tuple[torch.Tensor, int]:
-    """The output and the number of bad indices. Floats are reduced in float64; overwrite needs the CPU's order."""
+    """The output and the count of bad indices. Floats reduce in float64. Overwrite needs the CPU's order."""
     bins = data.shape[axis]
     index = index.long()
     bad = (index < -bins) | (index >= bins)
     # PyTorch takes neither negative nor bad indices: wrap the first, and send the others to a spare bin.
     index = torch.where(bad, bins, torch.where(index < 0, index + bins, index))
-    # Not a view: PyTorch's CPU shortcut for an expanded index misplaces rows that are narrower than the data's.
+    # Not a view: PyTorch's CPU shortcut for an expanded index misplaces rows narrower than the data's.
     index = index.expand(updates.shape).contiguous()
     wide = torch.float64 if data.is_floating_point() else data.dtype
     spare = data.new_zeros((*data.shape[:axis], 1, *data.shape[axis + 1 :]))

@@ -18,7 +18,7 @@ TRTSCATTER_KERNEL void scatter_runs(const Task task) {
   int64_t step;
   if (!locate<V>(task.layout, thread_number(), task.plan.runs, lane, step)) return;
   auto* first_bin = static_cast<Accumulator<T>*>(task.values) + lane.data;
-  reduce_runs<T, V, 4>(task, lane, step * run, 1, smaller(length, (step + 1) * run),
+  reduce_runs<T, V, 4>(task, lane, step * run, 1, smaller(run, length - step * run),
                        [&](auto op, int64_t bin, const auto& total) {
                          auto* target = first_bin + bin * task.layout.bin_stride;
                          if constexpr (V == 1) {

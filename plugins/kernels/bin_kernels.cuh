@@ -51,7 +51,8 @@ TRTSCATTER_KERNEL void scatter_bins(const Task task) {
   if (active) {
     A* mine = shared + row % copies * columns + column;
     const int64_t first = chunk * tiling.chunk_length;
-    reduce_runs<T, 1, 8>(task, lane, first + row, rows, smaller(layout.length, first + tiling.chunk_length),
+    const int64_t count = (smaller(tiling.chunk_length, layout.length - first) - row + rows - 1) / rows;
+    reduce_runs<T, 1, 8>(task, lane, first + row, rows, count,
                          [&](auto op, int64_t bin, const auto& total) {
                            A* target = mine + static_cast<int>(bin) * bin_size;
                            if (copies == rows) {

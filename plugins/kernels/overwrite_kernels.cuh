@@ -13,8 +13,8 @@ TRTSCATTER_KERNEL void store_in_order(const Task task) {
   Bits* first_bin = static_cast<Bits*>(task.output) + lane.data;
   TRTSCATTER_NO_UNROLL
   for (int64_t position = 0; position < task.layout.length; ++position) {
-    const Pack<Bits, V> update = load_update<Bits, V>(task, lane, position);
-    load_bins(task, lane.group, position, 1, position + 1, bin);
+    const Pack<Bits, V> update = Updates<Bits, V>(task, lane)[position];
+    load_bins(task, lane.group, position, 1, 1, bin);
     if (bin[0] != kNoBin) store(first_bin + bin[0] * task.layout.bin_stride, update);
   }
 }
@@ -26,7 +26,7 @@ TRTSCATTER_KERNEL void gather_last(const Task task) {
   if (!locate<V>(task.layout, thread_number(), task.layout.bins, lane, bin)) return;
   const int64_t offset = lane.data + bin * task.layout.bin_stride, last = cell_value(task, lane, bin);
   store(static_cast<Bits*>(task.output) + offset,
-        last < 0 ? load<V>(static_cast<const Bits*>(task.data) + offset) : load_update<Bits, V>(task, lane, last));
+        last < 0 ? load<V>(static_cast<const Bits*>(task.data) + offset) : Updates<Bits, V>(task, lane)[last]);
 }
 
 template <class Bits, int V>

@@ -35,7 +35,7 @@ static TRTSCATTER_KERNEL void write_keys(const Task task) {
   Position group;
   int64_t position, bin[1];
   if (!locate_group(task.layout, task.layout.length, group, position)) return;
-  load_bins(task, group, position, 1, position + 1, bin);
+  load_bins(task, group, position, 1, 1, bin);
   task.keys[thread_number()] = make_key(task, group, bin[0] == kNoBin ? task.layout.bins : bin[0], position);
 }
 
@@ -69,6 +69,7 @@ struct Span {
 template <class T, int V>
 TRTSCATTER_DEVICE void absorb_updates(const Task& task, const Lane& lane, const Span& span, Pack<float, V>& total) {
   const uint64_t* keys = keys_of(task, lane.group);
+  const Updates<T, V> updates(task, lane);
   const uint64_t mask = (uint64_t{1} << task.plan.sort.position_bits) - 1;
   TRTSCATTER_NO_UNROLL
   for (int i = 0; i < span.count; i += kGatherBatch) {
@@ -80,7 +81,7 @@ TRTSCATTER_DEVICE void absorb_updates(const Task& task, const Lane& lane, const 
     }
     TRTSCATTER_UNROLL
     for (int k = 0; k < kGatherBatch; ++k) {
-      if (i + k < span.count) values[k] = load_update<T, V>(task, lane, positions[k]);
+      if (i + k < span.count) values[k] = updates[positions[k]];
     }
     with_op(task.reduction, [&](auto op) {
       TRTSCATTER_UNROLL

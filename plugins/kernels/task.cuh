@@ -94,19 +94,45 @@ TRTSCATTER_DEVICE void store(T* target, const Pack<T, V>& pack) {
   *reinterpret_cast<Pack<T, V>*>(target) = pack;
 }
 
+// Reads the updates of one lane.
 template <class T, int V>
-TRTSCATTER_DEVICE Pack<T, V> load_update(const Task& task, const Lane& lane, int64_t position) {
-  if constexpr (std::is_same_v<T, int64_t> && V == 1) {
-    if (task.source != Source::kUpdates) return {{task.source == Source::kOne ? 1 : position}};
+class Updates {
+ public:
+  TRTSCATTER_DEVICE Updates(const Task& task, const Lane& lane)
+      : task_(task), start_(lane.updates.offset(0, task.layout.length, task.layout.inner)) {}
+
+  TRTSCATTER_DEVICE Pack<T, V> operator[](int64_t position) const {
+    Pack<T, V> value[1];
+    read(position, 0, 1, value);
+    return value[0];
   }
-  const T* source =
-      static_cast<const T*>(task.updates) + lane.updates.offset(position, task.layout.length, task.layout.inner);
-  if constexpr (V > 1 && sizeof(T) * V <= 16) {
-    return load_once(reinterpret_cast<const Pack<T, V>*>(source));
-  } else {
-    return load<V>(source);
+
+  // The first `count` of N, from `first` in steps of `stride`.
+  template <int N>
+  TRTSCATTER_DEVICE void read(int64_t first, int stride, int count, Pack<T, V> (&values)[N]) const {
+    if constexpr (std::is_same_v<T, int64_t> && V == 1) {
+      if (task_.source != Source::kUpdates) {
+        TRTSCATTER_UNROLL
+        for (int k = 0; k < N; ++k) values[k].at[0] = task_.source == Source::kOne ? 1 : first + k * stride;
+        return;
+      }
+    }
+    const T* source = static_cast<const T*>(task_.updates) + start_ + first * task_.layout.inner;
+    const int64_t step = stride * task_.layout.inner;
+    TRTSCATTER_UNROLL
+    for (int k = 0; k < N; ++k, source += step) {
+      if constexpr (V > 1 && sizeof(T) * V <= 16) {
+        if (k < count) values[k] = load_once(reinterpret_cast<const Pack<T, V>*>(source));
+      } else {
+        if (k < count) values[k] = load<V>(source);
+      }
+    }
   }
-}
+
+ private:
+  const Task& task_;
+  int64_t start_;
+};
 
 constexpr int64_t kNoBin = -1;
 
@@ -115,38 +141,37 @@ TRTSCATTER_DEVICE int64_t to_bin(int64_t index, int64_t bins) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(bins) ? index : kNoBin;
 }
 
-// The bins of updates first, first + stride, ...; kNoBin for a bad index and from `end` on.
+// The bins of `count` updates, from `first` in steps of `stride`; kNoBin for a bad index and for the rest of N.
 template <int N>
-TRTSCATTER_DEVICE void load_bins(const Task& task, const Position& group, int64_t first, int64_t stride, int64_t end,
+TRTSCATTER_DEVICE void load_bins(const Task& task, const Position& group, int64_t first, int stride, int count,
                                  int64_t (&bins)[N]) {
   const Layout& layout = task.layout;
-  const int64_t step = layout.index_length == 1 ? 0 : layout.index_inner;
-  const int64_t start = group.offset(0, layout.index_length, layout.index_inner) + first * step;
+  const int64_t unit = layout.index_length == 1 ? 0 : layout.index_inner, step = stride * unit;
   const auto read = [&](const auto* index) {
+    index += group.offset(0, layout.index_length, layout.index_inner) + first * unit;
     TRTSCATTER_UNROLL
-    for (int k = 0; k < N; ++k) bins[k] = k * stride < end - first ? index[start + k * stride * step] : layout.bins;
+    for (int k = 0; k < N; ++k, index += step) bins[k] = k < count ? *index : layout.bins;
   };
   task.wide_index ? read(static_cast<const int64_t*>(task.index)) : read(static_cast<const int32_t*>(task.index));
   TRTSCATTER_UNROLL
   for (int k = 0; k < N; ++k) bins[k] = to_bin(bins[k], layout.bins);
 }
 
-// Reduces updates first, first + stride, ... below `end`, N loads at a time. Neighbours with one bin are combined
-// in registers, and emit(op, bin, total) is called once for them.
+// Reduces `count` updates, from `first` in steps of `stride`, N loads at a time. Neighbours with one bin are
+// combined in registers, and emit(op, bin, total) is called once for them.
 template <class T, int V, int N, class Emit>
-TRTSCATTER_DEVICE void reduce_runs(const Task& task, const Lane& lane, int64_t first, int64_t stride, int64_t end,
+TRTSCATTER_DEVICE void reduce_runs(const Task& task, const Lane& lane, int64_t first, int stride, int64_t count,
                                    Emit emit) {
+  const Updates<T, V> updates(task, lane);
   int64_t open = kNoBin;
   Pack<Accumulator<T>, V> total{};
   TRTSCATTER_NO_UNROLL
-  for (; first < end; first += N * stride) {
+  for (; count > 0; count -= N, first += N * stride) {
+    const int batch = static_cast<int>(smaller<int64_t>(count, N));
     Pack<T, V> values[N] = {};
-    TRTSCATTER_UNROLL
-    for (int k = 0; k < N; ++k) {
-      if (k * stride < end - first) values[k] = load_update<T, V>(task, lane, first + k * stride);
-    }
     int64_t bins[N];
-    load_bins(task, lane.group, first, stride, end, bins);
+    updates.read(first, stride, batch, values);
+    load_bins(task, lane.group, first, stride, batch, bins);
     with_op(task.reduction, [&](auto op) {
       TRTSCATTER_UNROLL
       for (int k = 0; k < N; ++k) {
