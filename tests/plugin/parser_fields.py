@@ -1,4 +1,4 @@
-"""parser_fields.py MODEL: prints, as JSON, the fields that TensorRT's ONNX parser gives the first plugin node.
+"""parser_fields.py MODEL: prints, as JSON, the fields that the ONNX parser gives the first plugin node.
 
 TensorRT-RTX has the only parser that runs without a GPU. It aborts when a user's plugin is created, so
 this creator declares the fields named on stdin, records what arrives, and creates nothing.
