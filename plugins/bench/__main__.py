@@ -109,4 +109,5 @@ def main() -> int:
     return 0 if report["ok"] else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

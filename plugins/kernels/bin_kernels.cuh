@@ -52,15 +52,14 @@ TRTSCATTER_KERNEL void scatter_bins(const Task task) {
     A* mine = shared + row % copies * columns + column;
     const int64_t first = chunk * tiling.chunk_length;
     const int64_t count = (smaller(tiling.chunk_length, layout.length - first) - row + rows - 1) / rows;
-    reduce_runs<T, 1, 8>(task, lane, first + row, rows, count,
-                         [&](auto op, int64_t bin, const auto& total) {
-                           A* target = mine + static_cast<int>(bin) * bin_size;
-                           if (copies == rows) {
-                             *target = op.combine(*target, total.at[0]);
-                           } else {
-                             op.atomic(target, total.at[0]);
-                           }
-                         });
+    reduce_runs<T, 1, 8>(task, lane, first + row, rows, count, [&](auto op, int64_t bin, const auto& total) {
+      A* target = mine + static_cast<int>(bin) * bin_size;
+      if (copies == rows) {
+        *target = op.combine(*target, total.at[0]);
+      } else {
+        op.atomic(target, total.at[0]);
+      }
+    });
   }
   __syncthreads();
 

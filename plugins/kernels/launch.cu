@@ -1,9 +1,8 @@
 // Checks the arguments, and carries out the plan.
-#include "launch.h"
-
 #include "atomic_kernels.cuh"
 #include "bad_index_kernel.cuh"
 #include "bin_kernels.cuh"
+#include "launch.h"
 #include "overwrite_kernels.cuh"
 #include "sorted_kernels.cuh"
 #include "workspace.h"
@@ -113,12 +112,13 @@ trtscatter_status launch(const trtscatter_problem& problem, const Buffers& given
   }
   Buffers buffers = given;
   const uintptr_t address = reinterpret_cast<uintptr_t>(given.workspace);
-  buffers.workspace = reinterpret_cast<void*>((address + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment);
+  buffers.workspace =
+      reinterpret_cast<void*>((address + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment);
 
   Queue queue(stream);
   if (given.bad_count) {
-    (problem.index_type == TRTSCATTER_INT64 ? count_bad_indices<int64_t> : count_bad_indices<int32_t>)(
-        queue, layout, given.index, given.bad_count);
+    (problem.index_type == TRTSCATTER_INT64 ? count_bad_indices<int64_t>
+                                            : count_bad_indices<int32_t>)(queue, layout, given.index, given.bad_count);
   }
   const size_t vector = each * kVector;
   const Conditions conditions{

@@ -28,13 +28,13 @@ const char* name(Kernel kernel);
 
 // Thresholds. Only tests and the benchmark pass other values.
 struct Tuning {
-  int64_t longest_run = 16;             // updates per thread of the atomic kernels
-  int64_t busy_threads = 1 << 18;       // runs shrink until there are this many threads
-  int64_t serial_length = 32;           // lanes up to this long may go to a single thread
-  int64_t bin_blocks = 1024;            // a lane is split until there are this many blocks
-  int64_t bin_block_updates = 4096;     // and while each block keeps this many updates
-  int64_t sort_min_width = 32;          // sorting pays from this many lanes per index
-  int64_t sort_min_updates = 1 << 25;   // and this many updates
+  int64_t longest_run = 16;            // updates per thread of the atomic kernels
+  int64_t busy_threads = 1 << 18;      // runs shrink until there are this many threads
+  int64_t serial_length = 32;          // lanes up to this long may go to a single thread
+  int64_t bin_blocks = 1024;           // a lane is split until there are this many blocks
+  int64_t bin_block_updates = 4096;    // and while each block keeps this many updates
+  int64_t sort_min_width = 32;         // sorting pays from this many lanes per index
+  int64_t sort_min_updates = 1 << 25;  // and this many updates
 };
 
 // What is known only at launch. It never changes the bits of a deterministic result.
@@ -60,11 +60,11 @@ struct SortShape {
 struct Plan {
   Kernel kernel;
   bool vectorised;
-  bool in_output;    // kAtomic, kRows: no separate accumulator
-  bool needs_cells;  // the cell problem runs first
-  int64_t run, runs; // kAtomic, kRows: updates per thread, threads per lane
-  BinTiling tiling;  // kBins
-  SortShape sort;    // kSorted
+  bool in_output;     // kAtomic, kRows: no separate accumulator
+  bool needs_cells;   // the cell problem runs first
+  int64_t run, runs;  // kAtomic, kRows: updates per thread, threads per lane
+  BinTiling tiling;   // kBins
+  SortShape sort;     // kSorted
 };
 
 Plan choose(const trtscatter_problem& problem, const Conditions& conditions, const Tuning& tuning);

@@ -61,18 +61,20 @@ size_t workspace_bound(const trtscatter_problem& problem, const Tuning& tuning) 
   const bool has_cells = overwrite || needs_counts(problem);
   const size_t cells = has_cells ? bytes(layout.groups() * layout.bins, 8) : 0;
   const size_t accumulator = overwrite || accumulates_in_output(problem) ? 0 : bytes(layout.data_size, each);
-  const int64_t block_bins = std::min<int64_t>(layout.bins * std::min<int64_t>(layout.inner, kBinColumns), kSharedBytes);
+  const int64_t block_bins =
+      std::min<int64_t>(layout.bins * std::min<int64_t>(layout.inner, kBinColumns), kSharedBytes);
   const size_t bin_bytes = has_cells ? 8 : each;
-  const size_t partial_bins = std::min({bytes(updates / kBinReuse, bin_bytes),
-                                        bytes(tuning.bin_blocks * block_bins, bin_bytes),
-                                        bytes(tuning.bin_blocks, kSharedBytes)});
+  const size_t partial_bins =
+      std::min({bytes(updates / kBinReuse, bin_bytes), bytes(tuning.bin_blocks * block_bins, bin_bytes),
+                bytes(tuning.bin_blocks, kSharedBytes)});
   const size_t unsorted = cells + std::max(accumulator, partial_bins);
 
   const bool must_sort = needs_fixed_order(problem);
   const bool may_sort = !overwrite && is_float(problem.value_type) && updates >= tuning.sort_min_updates &&
                         layout.lanes() >= tuning.sort_min_width;
   if (short_lanes || !(must_sort || may_sort)) return with_slack(unsorted);
-  const int64_t groups = must_sort ? layout.groups() : std::min(layout.groups(), layout.lanes() / tuning.sort_min_width);
+  const int64_t groups =
+      must_sort ? layout.groups() : std::min(layout.groups(), layout.lanes() / tuning.sort_min_width);
   const int64_t keys = groups * layout.length;
   const size_t sorted = bytes(groups * (layout.bins + 1), 8) + bytes(layout.lanes() * sort_shape(layout).tiles, each) +
                         2 * bytes(keys, 8) + sort_storage_bytes(keys);

@@ -48,16 +48,22 @@ void run(const Request& request, const trtscatter_problem& problem, const Tuning
   const auto tensor = [&](int64_t elements, int32_t type) {
     return Memory(static_cast<size_t>(elements) * value_bytes(type), request.unaligned ? value_bytes(type) : 0);
   };
-  const Memory data = tensor(layout.data_size, problem.value_type), output = tensor(layout.data_size, problem.value_type);
+  const Memory data = tensor(layout.data_size, problem.value_type),
+               output = tensor(layout.data_size, problem.value_type);
   const Memory index = tensor(layout.index_size(), problem.index_type);
   const Memory updates = tensor(layout.updates_size(), problem.value_type);
   for (const Memory* input : {&data, &index, &updates}) receive(input->get(), input->size);
   // Only what this plan uses, though the launch is told of the whole bound: an overrun then meets the sanitizer.
   const Memory workspace(answer.workspace_used, request.unaligned);
-  const Buffers b{data.get(),        index.get(),     updates.get(), (request.in_place ? data : output).get(),
-                  &answer.bad_count, workspace.get(), answer.workspace_bound - request.missing_workspace};
-  answer.status = request.default_tuning ? trtscatter_launch(&problem, b.data, b.index, b.updates, b.output, b.bad_count,
-                                                             b.workspace, b.workspace_bytes, nullptr)
+  const Buffers b{data.get(),
+                  index.get(),
+                  updates.get(),
+                  (request.in_place ? data : output).get(),
+                  &answer.bad_count,
+                  workspace.get(),
+                  answer.workspace_bound - request.missing_workspace};
+  answer.status = request.default_tuning ? trtscatter_launch(&problem, b.data, b.index, b.updates, b.output,
+                                                             b.bad_count, b.workspace, b.workspace_bytes, nullptr)
                                          : launch(problem, b, nullptr, tuning);
   std::fwrite(&answer, sizeof answer, 1, stdout);
   std::fwrite(b.output, 1, data.size, stdout);
