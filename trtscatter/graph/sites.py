@@ -171,6 +171,16 @@ class Site:
             return True
         return None
 
+    @property
+    def has_larger_updates(self) -> bool:
+        """Whether it is a ScatterElements whose updates exceed its index, as PyTorch allows and ONNX does not."""
+        if not self.is_scatter or self.form != "elements":
+            return False
+        return any(
+            dims.at_most(span + 1, size) or any(a < b for a, b in dims.corners(span, size).values())
+            for span, size in zip(self.index_shape, self.updates_shape, strict=True)
+        )
+
     def by_coordinate(self, index: np.ndarray) -> np.ndarray:
         """Index values with the coordinates on a last axis."""
         return index if self.form == "nd" else index[..., None]

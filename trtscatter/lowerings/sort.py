@@ -40,7 +40,8 @@ def _emit(job: Job) -> ir.Value:
 def _segments(b: Builder, keys: ir.Value, layout: Layout, target: Target) -> Segments:
     """The last key of each group must be `layout.bins`."""
     groups, bins, length = layout.groups, layout.bins, layout.writes
-    keys = _refusing_more_than(b, keys, groups, length, 1 << _bits(length - 1))
+    steps = _bits(length - 2)
+    keys = _refusing_more_than(b, keys, groups, length, (1 << steps) + 1)
     positions = b.expand(b.arange(length), (groups, length))
     keys, order = _sorted(b, keys, positions, layout, target)
     changes = b.op("Not", b.op("Equal", b.slice(keys, 1, 1), b.slice(keys, 1, 0, length - 1)))
@@ -58,7 +59,7 @@ def _segments(b: Builder, keys: ir.Value, layout: Layout, target: Target) -> Seg
     counts = _refusing_more_than(
         b, b.op("Sub", ends, b.slice(starts, 1, 0, bins)), groups, bins, (1 << _bits(bins)) - 1
     )
-    return Segments(order, ranks, ends, counts, _bits(length - 2))
+    return Segments(order, ranks, ends, counts, steps)
 
 
 def _sorted(
@@ -68,7 +69,7 @@ def _sorted(
     order, length = positions, layout.writes
     for shift in range(_bits(layout.bins)):
         bit = b.op("Mod", b.op("Div", keys, 1 << shift) if shift else keys, 2)
-        ones = prefix_sum(b, bit, length, _bits(length - 1), target)
+        ones = prefix_sum(b, bit, length, min(_bits(length - 2) + 1, _ALL_BITS), target)
         before_ones = b.op("Sub", length - 1, b.slice(ones, 1, length - 1))
         moves = b.op(
             "Where", b.op("Equal", bit, 0), b.op("Sub", positions, ones), b.op("Add", before_ones, ones)
@@ -79,7 +80,7 @@ def _sorted(
 
 def _refusing_more_than(b: Builder, value: ir.Value, groups: Dim, size: Dim, capacity: int) -> ir.Value:
     """The number of passes comes from the profile. Past it this Reshape fails, where the sort would be wrong."""
-    if isinstance(size, int) or capacity >= (1 << _ALL_BITS) - 1:
+    if isinstance(size, int) or capacity >= dims.MAX_SIZE:
         return value
     limited = b.unsqueeze(b.op("Min", size, capacity), 0)
     return b.op("Reshape", value, b.op("Concat", b.sizes([groups]), limited, axis=0), allowzero=1)

@@ -1,0 +1,5 @@
+import sys
+
+from trtscatter.cli.main import main
+
+sys.exit(main())

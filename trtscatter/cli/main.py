@@ -1,0 +1,70 @@
+"""The `trtscatter` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import trtscatter
+from trtscatter.cli import check, convert, fix, plugin
+from trtscatter.cli.output import print_error
+from trtscatter.errors import TrtscatterError, UsageError
+
+COMMANDS = (check, fix, convert, plugin)
+
+_EXIT_CODES = (
+    "Exit codes: 0 nothing wrong in what ran; 1 an error, a mismatch or a failed build; "
+    "2 wrong usage or unreadable input; 3 a required stage could not run."
+)
+_LIST_FLAG_ENDINGS = ("shapes", "-range", "-inputs", "-outputs", "-capabilities", "-capability")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    summary = "Get models that scatter and gather into TensorRT with the right values."
+    parser = _Parser(prog="trtscatter", description=summary, epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=f"trtscatter {trtscatter.__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        command.add_parser(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Unwinding removes drafts and stops the child process.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        args = make_parser().parse_args(_with_model_first(list(sys.argv[1:] if argv is None else argv)))
+        return int(args.run(args))
+    except TrtscatterError as error:
+        print_error(str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        print_error("interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _with_model_first(words: list[str]) -> list[str]:
+    """A flag that takes a list would swallow a model that is named after it."""
+    flag = ""
+    for position, word in enumerate(words):
+        if word.startswith("-"):
+            flag = word.lower()
+        elif (
+            word.lower().endswith(".onnx")
+            and flag.endswith(_LIST_FLAG_ENDINGS)
+            and words[position - 1].lower() != flag
+        ):
+            return [words[0], word, *words[1:position], *words[position + 1 :]]
+    return words

@@ -1,0 +1,64 @@
+"""The report on stdout; progress and errors on stderr."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from trtscatter import progress
+from trtscatter.report.plain import printable
+
+if TYPE_CHECKING:
+    from trtscatter.findings import Report
+
+FORMATS = ("text", "json")
+
+
+def print_report(report: Report, format_name: str) -> int:
+    """Returns the exit code."""
+    from rich.console import Console
+
+    from trtscatter.report.json_report import render_json
+    from trtscatter.report.text import render_text
+
+    if format_name == "text":
+        Console().print(render_text(report), soft_wrap=True)
+    else:
+        print({"json": render_json}[format_name](report))
+    return report.exit_code
+
+
+def print_error(message: str) -> None:
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A spinner with the time taken on a terminal; one line for each step in a log."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    display = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task = display.add_task("Starting")
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            display.update(task, description=printable(record.getMessage()))
+            if not console.is_terminal and record.levelno >= logging.INFO:
+                print(printable(record.getMessage()), file=sys.stderr)
+
+    progress.logger.setLevel(logging.DEBUG)
+    progress.logger.addHandler(handler := Handler())
+    if console.is_terminal:
+        display.start()
+    try:
+        yield
+    finally:
+        if console.is_terminal:
+            display.stop()
+        progress.logger.removeHandler(handler)

@@ -1,0 +1,70 @@
+"""A report for people, laid out like a compiler's."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from trtscatter.findings import Engine, Finding, Report
+from trtscatter.report.plain import printable
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "repaired": "green"}
+_STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
+
+
+def render_text(report: Report) -> Text:
+    lines = [Text(printable(f"{report.model} for target {report.target}"), "bold"), Text()]
+    for finding in report.findings:
+        lines += [*_finding(finding), Text()]
+    for summary, count in Counter(rewrite.summary for rewrite in report.rewrites).items():
+        lines.append(Text(f"rewrote {count} node{'s' * (count > 1)}: {summary}"))
+    for stage in report.stages:
+        status = (f"{stage.status:8}", _STATUS_COLOURS[stage.status])
+        lines.append(Text.assemble(f"{stage.name:9}", status, printable(stage.reason)))
+    lines += [Text(printable(f"wrote {path}")) for path in report.written]
+    if report.engine is not None:
+        lines.append(Text(_engine(report.engine)))
+    for line in lines:
+        line.rstrip()
+    return Text("\n").join([*lines, _verdict(report)])
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    kind = "repaired" if finding.repaired else finding.severity
+    yield Text.assemble(
+        (f"{kind}[{finding.code}]", f"bold {_COLOURS[kind]}"), (f": {printable(finding.message)}", "bold")
+    )
+    places = []
+    if finding.source is not None:
+        places.append(f"{finding.source.file}:{finding.source.line}  {finding.source.code}")
+    if finding.node is not None:
+        places.append(
+            f"node {finding.node}" + (f" in {finding.scope}" if finding.scope and not finding.source else "")
+        )
+    for place in places:
+        yield Text.assemble(("  --> ", "blue"), printable(place))
+    if not finding.repaired:
+        yield from (Text(f"  {printable(detail)}") for detail in finding.details)
+        if finding.help:
+            yield Text.assemble(("  help: ", "cyan"), printable(finding.help))
+
+
+def _engine(engine: Engine) -> str:
+    if engine.compute_capabilities:
+        cards = "SM " + ", ".join(map(str, engine.compute_capabilities))
+    else:
+        cards = (
+            "RTX cards from Ampere on" if engine.runtime == "TensorRT-RTX" else "this machine's kind of GPU"
+        )
+    scratch = (
+        ""
+        if engine.scratch_bytes is None
+        else f"; it needs {engine.scratch_bytes / 1e6:.1f} MB of scratch memory"
+    )
+    return f"the engine loads only in the {engine.runtime} {engine.version} runtime, on {cards}{scratch}"
+
+
+def _verdict(report: Report) -> Text:
+    word, colour = {0: ("ok", "green"), 1: ("failed", "red"), 3: ("incomplete", "yellow")}[report.exit_code]
+    skipped = [stage.name for stage in report.stages if stage.status == "skipped"]
+    return Text.assemble((word, f"bold {colour}"), f"; did not run: {', '.join(skipped)}" if skipped else "")

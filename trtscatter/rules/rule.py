@@ -1,0 +1,96 @@
+"""What a rule is. Rules only read."""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from trtscatter.findings import Finding, Severity
+from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.nodes import label
+from trtscatter.graph.observation import Observation
+from trtscatter.graph.sites import Site
+from trtscatter.graph.source_lines import scope, source_line
+from trtscatter.options import Settings
+from trtscatter.target import Target
+
+RUN_FIX = "`trtscatter fix` rewrites it"
+
+
+class Repair(enum.Enum):
+    """What `fix` does about a problem."""
+
+    # The analysis has done it already, in its working copy.
+    DONE = enum.auto()
+    # Replace the site.
+    SITE = enum.auto()
+    # Replace the site, so that the last of several writes to an element wins.
+    DUPLICATES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Context:
+    analysis: Analysis
+    settings: Settings
+    observations: Mapping[Site, Sequence[Observation]]
+
+    @property
+    def target(self) -> Target:
+        return self.settings.target
+
+    def seen(self, site: Site) -> Sequence[Observation]:
+        return self.observations.get(site, ())
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Severity
+    message: str
+    details: tuple[str, ...] = ()
+    repair: Repair | None = None
+    # In place of the rule's own.
+    help: str = ""
+    node: ir.Node | None = None
+    site: Site | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    code: str
+    title: str
+    explanation: str
+    help: str
+    # A rule without one names a finding that a later stage makes.
+    check: Callable[[Context], Iterable[Problem]] = lambda _: ()
+
+    def finding(self, problem: Problem) -> Finding:
+        node = problem.node
+        return Finding(
+            code=self.code,
+            severity=problem.severity,
+            message=problem.message,
+            node=None if node is None else label(node),
+            details=problem.details,
+            help=problem.help or self.help,
+            source=None if node is None else source_line(node),
+            scope="" if node is None else scope(node),
+        )
+
+
+def each_site(check: Callable[[Site, Context], Problem | None]) -> Callable[[Context], Iterator[Problem]]:
+    """Apply a check to each valid site whose ranks are known."""
+
+    def check_all(context: Context) -> Iterator[Problem]:
+        for site in context.analysis.sites:
+            if site.is_sound and (problem := check(site, context)) is not None:
+                yield replace(problem, node=site.node, site=site)
+
+    return check_all
+
+
+def reduction_handling(site: Site, target: Target) -> str | None:
+    """What the target does with the node's `reduction`; None if it has none."""
+    if site.written_reduction == "none":
+        return None
+    return target.nd_reduction if site.form == "nd" else target.elements_reduction

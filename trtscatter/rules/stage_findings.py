@@ -1,0 +1,42 @@
+"""Findings that come from running something, not from reading the graph."""
+
+from trtscatter.rules.rule import Rule
+
+PARSER_REFUSAL = Rule(
+    code="TS401",
+    title="TensorRT's parser refused the model",
+    explanation="""
+    The installed TensorRT could not import a node. The message is TensorRT's own.
+    """,
+    help="replace the operation in the model, or give TensorRT a plugin for it",
+)
+
+BUILD_FAILURE = Rule(
+    code="TS402",
+    title="TensorRT's builder failed",
+    explanation="""
+    TensorRT parsed the model and then failed or crashed while building. The message is TensorRT's
+    own. A profile whose shapes the model cannot take is a common cause.
+    """,
+    help="check that the model runs at the min, opt and max shapes",
+)
+
+GUESSED_PROFILE = Rule(
+    code="TS403",
+    title="shapes were guessed",
+    explanation="""
+    An engine takes only the shapes of its profile. For a dynamic input that was given none, the
+    build uses the shapes of --load-inputs, else a small range. The rewrites never rely on a guess.
+    """,
+    help="give the real range with --trt-min-shapes, --trt-opt-shapes and --trt-max-shapes",
+)
+
+FIXED_DIFFERS = Rule(
+    code="TS501",
+    title="the fixed model differs from the original",
+    explanation="""
+    On the same inputs the two models gave different outputs on the CPU, or the fixed one did not
+    run. `fix` and `convert` write nothing then.
+    """,
+    help="if `trtscatter fix` made this model, please report it with the original",
+)

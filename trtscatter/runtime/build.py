@@ -1,0 +1,162 @@
+"""TensorRT's parser and builder. `build_engine` runs in a child process."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trtscatter import progress
+from trtscatter.errors import UnavailableError, UsageError
+from trtscatter.findings import Engine
+from trtscatter.profiles import ShapeRange
+from trtscatter.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    target: Target
+    model: Path
+    # None builds and keeps nothing.
+    engine: Path | None = None
+    # The shapes of the dynamic inputs. Each is tried in turn until one builds.
+    profiles: Sequence[Mapping[str, ShapeRange]] = ({},)
+    # For each input that may turn out to be a shape tensor.
+    shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
+    compute_capabilities: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """One of TensorRT's error messages, with the node's name or position where it gives them."""
+
+    message: str
+    node_name: str = ""
+    node_position: int = -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult:
+    engine: Engine | None = None
+    parser_errors: Sequence[Complaint] = ()
+    builder_errors: Sequence[Complaint] = ()
+    # What the last try used.
+    profile: Mapping[str, ShapeRange] = field(default_factory=dict)
+    shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
+
+
+def import_tensorrt(target: Target) -> ModuleType:
+    try:
+        return import_module("tensorrt_rtx" if target.is_rtx else "tensorrt")
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"{target.title} does not load: {error}") from None
+
+
+def recording_logger(trt: ModuleType) -> Any:
+    """A TensorRT logger that keeps `errors` and `infos`."""
+
+    class Recorder(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+            self.infos: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                self.errors.append(message)
+            elif int(severity) <= int(trt.ILogger.INFO):
+                self.infos.append(message)
+
+    return Recorder()
+
+
+def build_engine(request: BuildRequest) -> BuildResult:
+    trt = import_tensorrt(request.target)
+    log = recording_logger(trt)
+    builder = _builder(trt, log, request.target)
+    # Strong typing keeps each float32 accumulation in float32. TensorRT 8 has only explicit batch.
+    flags = trt.NetworkDefinitionCreationFlag
+    network = builder.create_network(1 << int(getattr(flags, "STRONGLY_TYPED", None) or flags.EXPLICIT_BATCH))
+    parser = trt.OnnxParser(network, log)
+    progress.step(f"Parsing with {request.target.title}")
+    if not parser.parse_from_file(str(request.model)):
+        errors = [_complaint(parser.get_error(i)) for i in range(parser.num_errors)]
+        return BuildResult(parser_errors=errors or [Complaint(message) for message in log.errors[-1:]])
+
+    inputs = [network.get_input(i) for i in range(network.num_inputs)]
+    values = {
+        t.name: request.shape_values[t.name]
+        for t in inputs
+        if t.is_shape_tensor and t.name in request.shape_values
+    }
+    progress.step(f"Building with {request.target.title}")
+    for shapes in request.profiles:
+        log.errors.clear()
+        config = _config(trt, builder, request, shapes, values)
+        started = time.perf_counter()
+        if (plan := builder.build_serialized_network(network, config)) is not None:
+            break
+    else:
+        errors = [Complaint(message) for message in log.errors or ["the builder gave no reason"]]
+        return BuildResult(builder_errors=errors, profile=shapes, shape_values=values)
+
+    scratch = re.findall(r"Total Activation Memory: (\d+)", "\n".join(log.infos))
+    engine = Engine(
+        runtime="TensorRT-RTX" if request.target.is_rtx else "TensorRT",
+        version=trt.__version__,
+        compute_capabilities=request.compute_capabilities,
+        size_bytes=plan.nbytes,
+        scratch_bytes=max(map(int, scratch), default=None),
+        build_seconds=time.perf_counter() - started,
+    )
+    if request.engine is not None:
+        try:
+            request.engine.write_bytes(plan)
+        except OSError as error:
+            raise UsageError(f"cannot write {request.engine.name}: {error.strerror}") from None
+    return BuildResult(engine=engine, profile=shapes, shape_values=values)
+
+
+def _builder(trt: ModuleType, log: Any, target: Target) -> Any:
+    try:
+        builder = trt.Builder(log)
+    except (TypeError, RuntimeError):
+        raise UnavailableError(f"{target.title} needs a GPU to build: {' '.join(log.errors[-1:])}") from None
+    if not target.is_rtx:
+        trt.init_libnvinfer_plugins(log, "")
+    return builder
+
+
+def _complaint(error: Any) -> Complaint:
+    name = error.node_name() if hasattr(error, "node_name") else ""
+    return Complaint(error.desc(), name, error.node())
+
+
+def _config(
+    trt: ModuleType,
+    builder: Any,
+    request: BuildRequest,
+    shapes: Mapping[str, ShapeRange],
+    values: Mapping[str, ShapeRange],
+) -> Any:
+    config = builder.create_builder_config()
+    if shapes or values:
+        profile = builder.create_optimization_profile()
+        for name, given in shapes.items():
+            profile.set_shape(name, given.min, given.opt, given.max)
+        for name, given in values.items():
+            profile.set_shape_input(name, given.min, given.opt, given.max)
+        config.add_optimization_profile(profile)
+    if request.compute_capabilities:
+        known = {
+            int(name[2:]): v for name, v in trt.ComputeCapability.__members__.items() if name.startswith("SM")
+        }
+        config.num_compute_capabilities = len(request.compute_capabilities)
+        for position, capability in enumerate(request.compute_capabilities):
+            if capability not in known or not config.set_compute_capability(known[capability], position):
+                choices = ", ".join(map(str, sorted(known)))
+                raise UsageError(f"{request.target.title} builds for SM {choices}, not for SM {capability}")
+    return config

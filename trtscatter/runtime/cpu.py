@@ -1,0 +1,118 @@
+"""Running a model on the CPU: onnxruntime, else ONNX's reference evaluator."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import saving
+from trtscatter.graph.nodes import fed_inputs
+
+Arrays: TypeAlias = Mapping[str, np.ndarray]
+
+
+class RunError(Exception):
+    """The model did not load, or did not run on these inputs."""
+
+
+class Runner(Protocol):
+    """Maps named arrays to named arrays."""
+
+    name: str
+
+    def __call__(self, inputs: Arrays) -> Arrays: ...
+
+
+class OnnxRuntime:
+    def __init__(self, model: ir.Model) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # Its optimiser hides faults, and its threads reorder duplicate writes.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        self._types = {value.name or "": value.dtype for value in model.graph.outputs}
+        with tempfile.TemporaryDirectory(prefix="trtscatter-", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "model.onnx")
+            saving.save(_with_numpy_types(model), path)
+            try:
+                self._session = onnxruntime.InferenceSession(
+                    path, options, providers=["CPUExecutionProvider"]
+                )
+            except Exception as error:  # Its errors share no base class.
+                raise RunError(_summary(error).replace(str(path), "the model")) from error
+        self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        feeds = {
+            name: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for name, x in inputs.items()
+        }
+        try:
+            outputs = self._session.run(None, feeds)
+        except Exception as error:
+            raise RunError(_summary(error)) from error
+        return {
+            name: found.astype(dtype.numpy()) if dtype == ir.DataType.BFLOAT16 else found
+            for (name, dtype), found in zip(self._types.items(), outputs, strict=True)
+        }
+
+
+class ReferenceEvaluator:
+    name = "ONNX's reference evaluator"
+
+    def __init__(self, model: ir.Model) -> None:
+        import onnx.reference
+
+        try:
+            self._evaluator = onnx.reference.ReferenceEvaluator(saving.to_proto(model))
+        except Exception as error:  # It raises whatever the operator's Python does.
+            raise RunError(_summary(error)) from error
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        try:
+            with np.errstate(all="ignore"):
+                outputs: Any = self._evaluator.run(None, dict(inputs))
+        except Exception as error:
+            raise RunError(_summary(error)) from error
+        return dict(zip(self._evaluator.output_names, outputs, strict=True))
+
+
+def cpu_runner(model: ir.Model) -> Runner:
+    try:
+        return OnnxRuntime(model)
+    except RunError as refusal:
+        try:
+            return ReferenceEvaluator(model)
+        except RunError:
+            raise refusal from None
+
+
+def _with_numpy_types(model: ir.Model) -> ir.Model:
+    """onnxruntime passes no bfloat16 to or from NumPy, so those tensors travel as float32."""
+    if ir.DataType.BFLOAT16 not in {value.dtype for value in [*model.graph.inputs, *model.graph.outputs]}:
+        return model
+    model = model.clone()
+    graph = model.graph
+    for position, value in enumerate(graph.outputs):
+        if value.dtype == ir.DataType.BFLOAT16:
+            cast = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)})
+            cast.outputs[0].name, cast.outputs[0].dtype = f"{value.name}/float32", ir.DataType.FLOAT
+            graph.append(cast)
+            graph.outputs[position] = cast.outputs[0]
+    for value in fed_inputs(model).values():
+        if value.dtype == ir.DataType.BFLOAT16:
+            cast = ir.node("Cast", [None], {"to": int(ir.DataType.BFLOAT16)})
+            cast.outputs[0].name, value.type = f"{value.name}/bfloat16", ir.TensorType(ir.DataType.FLOAT)
+            value.replace_all_uses_with(cast.outputs[0])
+            cast.replace_input_with(0, value)
+            graph.insert_before(graph[0], cast)
+    return model
+
+
+def _summary(error: Exception) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text.removeprefix("[ONNXRuntimeError] : ")[:600]

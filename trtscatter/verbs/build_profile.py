@@ -1,0 +1,85 @@
+"""The profile that an engine is built with: the user's, and guesses for the rest."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.signature import size_key, size_ranges, static_size
+from trtscatter.profiles import ShapeRange
+from trtscatter.validation.generation import index_limits
+from trtscatter.verbs.subject import Subject
+
+# Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
+_GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))
+# TensorRT keeps shape tensors on the host and takes none that is large.
+_MAX_SHAPE_TENSOR = 1 << 16
+
+
+def candidate_profiles(subject: Subject) -> list[Mapping[str, ShapeRange]]:
+    """Shapes for every dynamic input, the most useful first."""
+    model = subject.source.model
+    known = size_ranges(model, subject.profile)
+    profiles: list[Mapping[str, ShapeRange]] = []
+    for guess in _GUESSES:
+        profile = {}
+        for name, value in fed_inputs(model).items():
+            if value.shape is not None and any(static_size(size) is None for size in value.shape):
+                axes = [_size_range(subject, value, axis, known) or guess for axis in range(len(value.shape))]
+                profile[name] = ShapeRange(*zip(*axes, strict=True))
+        if profile not in profiles:
+            profiles.append(profile)
+    return profiles
+
+
+def guessed_inputs(subject: Subject) -> list[str]:
+    model = subject.source.model
+    known = size_ranges(model, subject.profile)
+    return [
+        name
+        for name, value in fed_inputs(model).items()
+        if any(
+            static_size(s) is None and size_key(value, axis) not in known
+            for axis, s in enumerate(value.shape or ())
+        )
+    ]
+
+
+def shape_values(subject: Subject, analysis: Analysis) -> dict[str, ShapeRange]:
+    """Values for each input that TensorRT may treat as a shape tensor."""
+    indices, found = index_limits(analysis), {}
+    for name, value in fed_inputs(subject.source.model).items():
+        sizes = [static_size(size) for size in value.shape or ()]
+        if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64) or None in sizes:
+            continue
+        if 0 < (count := int(np.prod([size or 0 for size in sizes]))) <= _MAX_SHAPE_TENSOR:
+            found[name] = subject.profile.shape_values.get(name) or _values(
+                subject, name, count, name in indices
+            )
+    return found
+
+
+def _size_range(
+    subject: Subject, value: ir.Value, axis: int, known: Mapping[Hashable, tuple[int, int, int]]
+) -> tuple[int, int, int] | None:
+    assert value.shape is not None and value.name is not None
+    if (static := static_size(value.shape[axis])) is not None:
+        return static, static, static
+    seen = [sample.shapes[value.name][axis] for sample in subject.samples]
+    return known.get(size_key(value, axis)) or ((min(seen), seen[0], max(seen)) if seen else None)
+
+
+def _values(subject: Subject, name: str, count: int, is_index: bool) -> ShapeRange:
+    seen = np.array([sample.arrays[name].ravel() for sample in subject.samples])
+    if name in subject.profile.value_ranges:
+        low, high = subject.profile.value_ranges[name]
+        ends = (np.ceil(low), np.floor(high), np.floor(high))
+    elif seen.size:
+        # Any element of an index may take any of its values; each element of a shape has its own range.
+        axis = None if is_index else 0
+        ends = (seen.min(axis), seen[0], seen.max(axis))
+    else:
+        ends = (0, count - 1, count - 1) if is_index else _GUESSES[0]
+    return ShapeRange(*(tuple(int(n) for n in np.broadcast_to(end, count)) for end in ends))

@@ -1,0 +1,95 @@
+"""The `build` stage: asking the installed TensorRT."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtscatter.errors import UsageError
+from trtscatter.findings import Finding, Report, Stage
+from trtscatter.graph import saving
+from trtscatter.rules.rule import Problem, Rule
+from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
+from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
+from trtscatter.runtime.child import ChildCrash, call_in_child
+from trtscatter.target import Target, installed_standard, is_installed
+from trtscatter.verbs.build_profile import candidate_profiles, guessed_inputs, shape_values
+from trtscatter.verbs.subject import Subject
+
+
+def missing_tensorrt(target: Target) -> str | None:
+    """Why the target cannot be asked here."""
+    if is_installed(target):
+        return None
+    if target.is_rtx:
+        return "TensorRT-RTX is not installed (pip install tensorrt-rtx)"
+    other = installed_standard()
+    return f"{target.title} is not installed" + (f"; this environment has {other.title}" if other else "")
+
+
+def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None = None) -> None:
+    """Build the model, and write the engine to `engine` if that is given."""
+    settings = subject.settings
+    result = _ask_tensorrt(subject, model, engine)
+    report.engine = result.engine
+    report.findings += _findings(PARSER_REFUSAL, result.parser_errors, model)
+    report.findings += _findings(BUILD_FAILURE, result.builder_errors, model)
+    if guesses := _guesses(subject, result):
+        problem = Problem(
+            "warning" if engine else "note", "the build used shapes that were not given", guesses
+        )
+        report.findings.append(GUESSED_PROFILE.finding(problem))
+    if result.engine is None:
+        stage = Stage(name="build", status="failed", reason=f"{settings.target.title} refused the model")
+    else:
+        stage = Stage(
+            name="build", status="passed", reason=f"{result.engine.runtime} {result.engine.version}"
+        )
+    report.stages.append(stage)
+
+
+def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
+    target = subject.settings.target
+    try:
+        with tempfile.TemporaryDirectory(prefix="trtscatter-") as folder:
+            saving.save(model, path := Path(folder, "model.onnx"))
+            request = BuildRequest(
+                target=target,
+                model=path,
+                engine=engine,
+                profiles=candidate_profiles(subject),
+                shape_values=shape_values(subject, subject.analyse(subject.source.model)),
+                compute_capabilities=subject.settings.compute_capabilities,
+            )
+            return call_in_child(build_engine, request)
+    except ChildCrash as crash:
+        return BuildResult(builder_errors=[Complaint(f"{target.title} {crash}")])
+    except OSError as error:
+        raise UsageError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}") from error
+
+
+def _findings(rule: Rule, complaints: Sequence[Complaint], model: ir.Model) -> list[Finding]:
+    nodes = {node.name: node for node in model.graph.all_nodes() if node.name}
+    return [
+        rule.finding(
+            Problem("error", " ".join(complaint.message.split()), node=nodes.get(complaint.node_name))
+        )
+        for complaint in complaints
+    ]
+
+
+def _guesses(subject: Subject, result: BuildResult) -> tuple[str, ...]:
+    shapes = [
+        (name, "shapes", result.profile[name]) for name in guessed_inputs(subject) if name in result.profile
+    ]
+    given = {*subject.profile.shape_values, *subject.profile.value_ranges}
+    values = [(name, "values", found) for name, found in result.shape_values.items() if name not in given]
+    return tuple(
+        f"input {name!r} takes only {what} from {_short(found.min)} to {_short(found.max)}"
+        for name, what, found in shapes + values
+    )
+
+
+def _short(numbers: tuple[int, ...]) -> str:
+    return str(list(numbers)) if len(numbers) <= 8 else f"[{numbers[0]}, {numbers[1]}, ...]"

@@ -1,0 +1,35 @@
+"""`trtscatter.check`."""
+
+from typing import Unpack
+
+from trtscatter.errors import UnavailableError
+from trtscatter.findings import Report, Stage
+from trtscatter.graph.loading import ModelLike
+from trtscatter.options import CheckOptions, settings_from
+from trtscatter.verbs.building import build, missing_tensorrt
+from trtscatter.verbs.inspection import inspect, rules_stage
+from trtscatter.verbs.subject import open_subject
+
+
+def check(model: ModelLike, **options: Unpack[CheckOptions]) -> Report:
+    """Report what the target refuses or gets wrong in the model. Nothing is written.
+
+    Where the target is installed its parser and builder are asked too, unless `build=False`.
+    """
+    subject = open_subject(model, settings_from(options, CheckOptions))
+    report = subject.new_report()
+    inspection = inspect(subject, subject.source.model)
+    report.findings += inspection.findings()
+    report.stages += [rules_stage(report.findings), inspection.indices]
+    reason = (
+        missing_tensorrt(subject.settings.target) if subject.settings.build else "turned off (--no-build)"
+    )
+    if reason is None:
+        try:
+            build(subject, subject.source.model, report)
+        except UnavailableError as error:
+            reason = str(error)
+    if reason is not None:
+        report.stages.append(Stage(name="build", status="skipped", reason=reason))
+    report.engine = None
+    return report

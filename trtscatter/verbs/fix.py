@@ -1,0 +1,56 @@
+"""`trtscatter.fix`."""
+
+from pathlib import Path
+from typing import Unpack
+
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.findings import Report
+from trtscatter.graph import saving
+from trtscatter.graph.loading import ModelLike
+from trtscatter.options import FixOptions, settings_from
+from trtscatter.verbs.repair import repair
+from trtscatter.verbs.subject import Subject, open_subject
+from trtscatter.verbs.verification import verify
+
+
+def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpack[FixOptions]) -> Report:
+    """Rewrite what the target refuses or gets wrong, and compare the result with the original on the CPU.
+
+    The fixed model goes to `output`, or without one to the report's `fixed_model`. If it differs from
+    the original it goes nowhere. TensorRT is never started.
+    """
+    subject = open_subject(model, settings_from(options, FixOptions))
+    path = None if output is None else files.user_path(output)
+    files.check_outputs(model_files(subject, path), subject.files)
+    report = subject.new_report()
+    fixed = fix_and_verify(subject, report)
+    if fixed is not None and path is not None:
+        write_model(fixed, path, report)
+    elif fixed is not None:
+        report.fixed_model = saving.to_proto(fixed)
+    return report
+
+
+def fix_and_verify(subject: Subject, report: Report) -> ir.Model | None:
+    """The fixed model, or None if it differs from the original or a required comparison did not run."""
+    fixed = repair(subject, report)
+    verify(subject, fixed, report)
+    stage = report.stage("fixed")
+    return fixed if stage.status == "passed" or (stage.status == "skipped" and not stage.required) else None
+
+
+def model_files(subject: Subject, path: Path | None) -> list[Path]:
+    """The files that writing the fixed model to `path` makes."""
+    if path is None:
+        return []
+    has_weights_file = path.name and saving.needs_weights_file(subject.source.model)
+    return [path, saving.weights_path(path)] if has_weights_file else [path]
+
+
+def write_model(model: ir.Model, path: Path, report: Report) -> None:
+    progress.step(f"Writing {path}")
+    with files.staged(path) as draft:
+        saving.save(model, draft)
+        report.written += files.publish(draft, path)

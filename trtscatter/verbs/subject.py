@@ -1,0 +1,42 @@
+"""What every command starts from: the model, the settings, and the user's inputs, checked against each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtscatter import progress
+from trtscatter.findings import Report
+from trtscatter.graph.analysis import Analysis, analyse
+from trtscatter.graph.loading import ModelLike, Source, load
+from trtscatter.graph.signature import bind_profile
+from trtscatter.options import Settings
+from trtscatter.profiles import Profile
+from trtscatter.validation.samples import Sample, data_files, load_samples
+
+
+@dataclass(frozen=True)
+class Subject:
+    source: Source
+    settings: Settings
+    profile: Profile
+    samples: list[Sample]
+
+    @property
+    def files(self) -> list[Path]:
+        """All that was read, and so may not be written."""
+        return [*self.source.files, *data_files(self.settings.inputs)]
+
+    def analyse(self, model: ir.Model) -> Analysis:
+        """A fresh working copy of the model, or of one with the same inputs."""
+        return analyse(model, self.profile, {sample.name: sample.shapes for sample in self.samples})
+
+    def new_report(self) -> Report:
+        return Report(model=self.source.name, target=self.settings.target.name)
+
+
+def open_subject(model: ModelLike, settings: Settings) -> Subject:
+    progress.step("Reading the model")
+    source = load(model)
+    profile = bind_profile(source.model, settings.shapes, settings.value_ranges)
+    return Subject(source, settings, profile, load_samples(settings.inputs, source.model))
