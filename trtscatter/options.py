@@ -17,7 +17,7 @@ from trtscatter.target import Target, parse_target
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Strategy: TypeAlias = Literal["auto", "native"]
+Strategy: TypeAlias = Literal["auto", "native", "plugin"]
 # One set of named arrays, or a file that holds some.
 Data: TypeAlias = "PathLike | Mapping[str, ArrayLike]"
 
@@ -87,6 +87,11 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
     if settings.strategy not in get_args(Strategy):
         raise UsageError(
             f"unknown strategy {settings.strategy!r}: use one of {', '.join(get_args(Strategy))}"
+        )
+    if settings.strategy == "plugin" and not settings.target.takes_our_plugin:
+        raise UsageError(
+            f"the plugin needs standard TensorRT 10.1 or later, and the target is {settings.target.title}: "
+            "name such a --target, or use --strategy native"
         )
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")

@@ -8,6 +8,8 @@ from typing import Literal
 
 from trtscatter.errors import UsageError
 
+PLUGIN_NAME = "TrtScatter"
+
 _FLOATS = frozenset({"float32", "float16", "float64"})
 _TYPES_8 = _FLOATS | {"int32", "int64", "int8"}
 _TYPES_10 = _TYPES_8 | {"bfloat16"}
@@ -29,6 +31,7 @@ class Target:
     has_int64: bool
     takes_nonzero: bool
     takes_our_plugin: bool
+    prefers_plugin_to_function: bool
     highest_opset: int
 
     @property
@@ -57,6 +60,7 @@ RTX = Target(
     has_int64=True,
     takes_nonzero=False,
     takes_our_plugin=False,
+    prefers_plugin_to_function=True,
     highest_opset=29,
 )
 
@@ -73,6 +77,7 @@ _V8_5 = Target(
     has_int64=False,
     takes_nonzero=True,
     takes_our_plugin=False,
+    prefers_plugin_to_function=False,
     highest_opset=17,
 )
 _V10_0 = replace(
@@ -88,12 +93,13 @@ _V10_0 = replace(
     highest_opset=20,
 )
 _V10_1 = replace(_V10_0, version=(10, 1), takes_our_plugin=True)
-_V10_8 = replace(_V10_1, version=(10, 8), has_fast_integer_cumsum=True)
+_V10_7 = replace(_V10_1, version=(10, 7), prefers_plugin_to_function=True)
+_V10_8 = replace(_V10_7, version=(10, 8), has_fast_integer_cumsum=True)
 _V10_9 = replace(_V10_8, version=(10, 9), takes_spelled_none=True)
 _V11_1 = replace(_V10_9, version=(11, 1), highest_opset=24)
 
 # Each row holds until the next one.
-RELEASES = (_V8_5, _V10_0, _V10_1, _V10_8, _V10_9, _V11_1)
+RELEASES = (_V8_5, _V10_0, _V10_1, _V10_7, _V10_8, _V10_9, _V11_1)
 
 
 def parse_target(text: str | float | None) -> Target:

@@ -4,6 +4,8 @@ import argparse
 import os
 from typing import Any
 
+from trtscatter.cli.output import showing_progress
+
 
 def add_parser(subparsers: Any) -> None:
     summary = "build, find and test the TensorRT plugin"
@@ -54,7 +56,9 @@ def _positive(text: str) -> int:
 def _build(args: argparse.Namespace) -> int:
     from trtscatter.runtime.plugin_build import build_plugin
 
-    print(build_plugin(args.arch, args.tensorrt_root, args.jobs))
+    with showing_progress():
+        library = build_plugin(args.arch, args.tensorrt_root, args.jobs)
+    print(library)
     return 0
 
 

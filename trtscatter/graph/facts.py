@@ -14,7 +14,7 @@ import onnx_ir as ir
 from trtscatter.graph import dims, distinctness, elements, folding, intervals, onnx_inference, shapes
 from trtscatter.graph.dims import Dim, Symbol
 from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
-from trtscatter.graph.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.graph.nodes import PLUGIN_ID, attribute, fed_inputs, operator, opset, subgraphs
 from trtscatter.graph.shapes import Inputs, PartialShape
 from trtscatter.graph.signature import input_shapes
 from trtscatter.profiles import Profile, Shapes
@@ -103,6 +103,8 @@ class Facts:
             return self._visit_if(node, inputs[0])
         if op_type == "Loop":
             return self._visit_loop(node, inputs)
+        if node.op_identifier() == PLUGIN_ID:
+            return [(inputs[0].dtype, inputs[0].shape), (ir.DataType.INT32, (1,))]
         if bodies := list(subgraphs(node)):
             for body in bodies:
                 self._visit_body(body, [(None, None)] * len(body.inputs))

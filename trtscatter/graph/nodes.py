@@ -5,9 +5,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trtscatter.target import PLUGIN_NAME
+
 # In the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
 PLUGIN_DOMAIN = "trt.plugins"
+PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 
 # Operators whose output holds the first input's elements in the same order.
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
@@ -47,6 +50,10 @@ def label(node: ir.Node) -> str:
 
 def is_own(node: ir.Node) -> bool:
     return OWN_MARK in (node.name or "")
+
+
+def plugin_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if node.op_identifier() == PLUGIN_ID]
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

@@ -13,15 +13,15 @@ from trtscatter.graph.nodes import opset
 OLDEST_OPSET = 14
 
 
-def upgraded(model: ir.Model) -> ir.Model:
-    """A copy in `OLDEST_OPSET`. ONNX's converter forgets names and metadata, so they are put back."""
+def upgraded(model: ir.Model, version: int = OLDEST_OPSET) -> ir.Model:
+    """A copy in that opset. ONNX's converter forgets names and metadata, so they are put back."""
     old = model.clone()
     InlinePass()(old)
     try:
-        new = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(old), OLDEST_OPSET))
+        new = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(old), version))
     except (RuntimeError, onnx.shape_inference.InferenceError, onnx.version_converter.ConvertError) as error:
         raise TrtscatterError(
-            f"the rewrites need opset {OLDEST_OPSET}, and ONNX cannot convert this model from opset "
+            f"the rewrites need opset {version}, and ONNX cannot convert this model from opset "
             f"{opset(model)}; export it again with a later one ({str(error).strip()})"
         ) from error
     if (tensor := next(external_tensors(old), None)) is not None:

@@ -7,15 +7,16 @@ to TensorRT is safe too: each scatter is 1-D with offsets in range, which NVIDIA
 """
 
 import onnx
+import onnx_ir as ir
 from onnx import TensorProto
 
-from trtscatter.graph.nodes import PLUGIN_DOMAIN
-from trtscatter.runtime.plugin_library import PLUGIN_NAME
+from trtscatter.graph.nodes import PLUGIN_DOMAIN, PLUGIN_ID, opset, plugin_nodes
+from trtscatter.graph.sites import REDUCTIONS
+from trtscatter.target import PLUGIN_NAME, Target
 
 # ScatterElements has max and min from here on.
 LOWEST_OPSET = 18
 
-REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 _ATTRIBUTES = (
     "format_version, axis, reduction, include_self, deterministic, count_bad_indices, "
     "plugin_version, plugin_namespace"
@@ -99,14 +100,45 @@ _FLOOR_DIVIDE = "rest = Mod (sums, divisor) even = Sub (sums, rest) mean_result 
 _DIVIDE = "mean_result = Div (sums, divisor)"
 
 
-def definition(opset: int, *, counts: bool) -> onnx.FunctionProto:
-    """The function for a model of this opset, which must be LOWEST_OPSET or later.
+def declare_plugin(model: ir.Model, target: Target) -> None:
+    """Import the plugin nodes' domain, and give them their function only if the target ignores it."""
+    if not target.takes_our_plugin or not plugin_nodes(model):
+        return
+    model.opset_imports.setdefault(PLUGIN_DOMAIN, 1)
+    model.functions.pop(PLUGIN_ID, None)
+    if target.prefers_plugin_to_function:
+        _add_function(model)
 
-    onnxruntime wants each node to have all of its function's outputs, so all nodes count or none does.
-    """
+
+def runnable(model: ir.Model) -> ir.Model:
+    """The model, or a copy that has the function which its plugin nodes lack."""
+    if PLUGIN_ID in model.functions or not plugin_nodes(model):
+        return model
+    model = model.clone()
+    _add_function(model)
+    return model
+
+
+def _add_function(model: ir.Model) -> None:
+    if opset(model) < LOWEST_OPSET:
+        return
+    nodes = plugin_nodes(model)
+    counts = any(len(node.outputs) > 1 for node in nodes)
+    # onnxruntime wants each node to have all of its function's outputs.
+    for node in nodes:
+        if counts and len(node.outputs) == 1:
+            node.resize_outputs(2)
+            node.outputs[1].name = f"{node.outputs[0].name}/bad_count"
+            node.attributes["count_bad_indices"] = ir.AttrInt64("count_bad_indices", 1)
+    model.functions[PLUGIN_ID] = ir.serde.deserialize_function(definition(opset(model), counts=counts))
+    model.ir_version = max(model.ir_version, 8)  # the first with local functions
+
+
+def definition(version: int, *, counts: bool) -> onnx.FunctionProto:
+    """The function for a model of this opset, which must be LOWEST_OPSET or later."""
     outputs = "output, bad_count" if counts else "output"
     function = onnx.parser.parse_function(f"""
-        <domain: "{PLUGIN_DOMAIN}", opset_import: ["": {opset}, "ai.onnx.ml": 2]>
+        <domain: "{PLUGIN_DOMAIN}", opset_import: ["": {version}, "ai.onnx.ml": 2]>
         {PLUGIN_NAME} <{_ATTRIBUTES}> (data, indices, updates) => ({outputs}) {{
             {_REDUCTION_NUMBER}
             {_OFFSETS}

@@ -16,10 +16,11 @@ from trtscatter.lowerings.direct import DIRECT
 from trtscatter.lowerings.gathers import emit_gather
 from trtscatter.lowerings.lowering import Job, Lowering
 from trtscatter.lowerings.normal_form import normal_form
+from trtscatter.lowerings.plugin import PLUGIN
 from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
 
-LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT)
+LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT, PLUGIN)
 
 
 def obstacle(site: Site) -> str | None:

@@ -18,6 +18,7 @@ from trtscatter.rules import (
     spelled_none,
     stage_findings,
     unchecked_site,
+    unusable_plugin_node,
 )
 
 RULES = (
@@ -29,6 +30,7 @@ RULES = (
     larger_updates.RULE,
     invalid_node.RULE,
     if_wrapper.RULE,
+    unusable_plugin_node.RULE,
     out_of_range.RULE,
     duplicate_writes.RULE,
     negative_index.RULE,

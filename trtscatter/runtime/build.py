@@ -13,6 +13,7 @@ from trtscatter import progress
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Engine
 from trtscatter.profiles import ShapeRange
+from trtscatter.runtime.plugin_library import load_plugins
 from trtscatter.target import Target
 
 
@@ -27,6 +28,8 @@ class BuildRequest:
     # For each input that may turn out to be a shape tensor.
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     compute_capabilities: tuple[int, ...] = ()
+    # For a model that holds this project's plugin nodes.
+    plugin_library: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def recording_logger(trt: ModuleType) -> Any:
 def build_engine(request: BuildRequest) -> BuildResult:
     trt = import_tensorrt(request.target)
     log = recording_logger(trt)
+    if request.plugin_library is not None:
+        load_plugins(request.plugin_library)
     builder = _builder(trt, log, request.target)
     # Strong typing keeps each float32 accumulation in float32. TensorRT 8 has only explicit batch.
     flags = trt.NetworkDefinitionCreationFlag

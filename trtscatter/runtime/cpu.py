@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtscatter.graph import saving
 from trtscatter.graph.nodes import fed_inputs
+from trtscatter.lowerings.plugin_function import runnable
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
@@ -82,6 +83,7 @@ class ReferenceEvaluator:
 
 
 def cpu_runner(model: ir.Model) -> Runner:
+    model = runnable(model)
     try:
         return OnnxRuntime(model)
     except RunError as refusal:

@@ -11,8 +11,8 @@ from types import ModuleType
 
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.files import PathLike, user_path
+from trtscatter.target import PLUGIN_NAME
 
-PLUGIN_NAME = "TrtScatter"
 LIBRARY = "libtrtscatter.so"
 SELF_REGISTERING_LIBRARY = "libtrtscatter_register.so"
 

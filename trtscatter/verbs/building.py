@@ -9,10 +9,12 @@ import onnx_ir as ir
 from trtscatter.errors import UsageError
 from trtscatter.findings import Finding, Report, Stage
 from trtscatter.graph import saving
+from trtscatter.graph.nodes import plugin_nodes
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
+from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import Target, installed_standard, is_installed
 from trtscatter.verbs.build_profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.verbs.subject import Subject
@@ -26,6 +28,11 @@ def missing_tensorrt(target: Target) -> str | None:
         return "TensorRT-RTX is not installed (pip install tensorrt-rtx)"
     other = installed_standard()
     return f"{target.title} is not installed" + (f"; this environment has {other.title}" if other else "")
+
+
+def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
+    """The library that the target needs for this model. Raises `UnavailableError` if it is not built."""
+    return built_library() if target.takes_our_plugin and plugin_nodes(model) else None
 
 
 def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None = None) -> None:
@@ -61,6 +68,7 @@ def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> Bui
                 profiles=candidate_profiles(subject),
                 shape_values=shape_values(subject, subject.analyse(subject.source.model)),
                 compute_capabilities=subject.settings.compute_capabilities,
+                plugin_library=plugin_library_for(model, target),
             )
             return call_in_child(build_engine, request)
     except ChildCrash as crash:

@@ -6,10 +6,13 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph.nodes import label, opset
+from trtscatter.graph.nodes import PLUGIN_ID, label, opset
 from trtscatter.graph.sites import Site
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
+from trtscatter.lowerings.plugin import fits_plugin
+from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.lowerings.rewrite import obstacle, rewrite
+from trtscatter.options import Settings
 from trtscatter.rules.rule import Problem, Repair, Rule
 from trtscatter.verbs.inspection import Inspection, inspect, rules_stage
 from trtscatter.verbs.subject import Subject
@@ -17,10 +20,10 @@ from trtscatter.verbs.subject import Subject
 
 def repair(subject: Subject, report: Report) -> ir.Model:
     """The fixed model; the original itself if nothing needed a rewrite."""
-    original = subject.source.model
+    original, settings = subject.source.model, subject.settings
     inspection = inspect(subject, original)
-    if _sites_to_replace(inspection) and opset(original) < OLDEST_OPSET:
-        inspection = inspect(subject, upgraded(original))
+    if opset(original) < (needed := _needed_opset(inspection, settings)):
+        inspection = inspect(subject, upgraded(original, needed))
     findings = [_finding(rule, problem) for rule, problem in inspection.problems]
     report.findings += findings
     report.stages += [rules_stage(findings), inspection.indices]
@@ -30,12 +33,26 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     report.rewrites += [
         Rewrite(node=label(node), lowering="unwrap", summary="removed") for node in analysis.wrappers
     ]
-    report.rewrites += rewrite(analysis, _sites_to_replace(inspection), subject.settings)
+    report.rewrites += rewrite(analysis, _sites_to_replace(inspection, settings), settings)
+    declare_plugin(analysis.model, settings.target)
+    if PLUGIN_ID in original.functions and PLUGIN_ID not in analysis.model.functions:
+        report.rewrites.append(
+            Rewrite(node=PLUGIN_ID[1], lowering="plugin", summary="local function removed")
+        )
     return analysis.model if report.rewrites else original
 
 
-def _sites_to_replace(inspection: Inspection) -> dict[Site, bool]:
+def _needed_opset(inspection: Inspection, settings: Settings) -> int:
+    sites = _sites_to_replace(inspection, settings)
+    if settings.strategy == "plugin" and any(map(fits_plugin, sites)):
+        return LOWEST_OPSET
+    return OLDEST_OPSET if sites else 0
+
+
+def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, bool]:
     wanted: dict[Site, bool] = {}
+    if settings.strategy == "plugin":  # for its speed, also where NVIDIA's plugin would be right
+        wanted = {s: False for s in inspection.analysis.sites if fits_plugin(s) and s.reduction != "none"}
     for _, problem in inspection.problems:
         if problem.repair is not None and problem.site is not None and obstacle(problem.site) is None:
             wanted[problem.site] = wanted.get(problem.site, False) or problem.repair is Repair.DUPLICATES
