@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def run_checks(library: Path) -> list[dict[str, object]]:
     return [*stages, run_check(check.huge_tensors, kernels)]
 
 
-def run_check(function: Any, kernels: Kernels) -> dict[str, object]:
+def run_check(function: Callable[[Kernels], object], kernels: Kernels) -> dict[str, object]:
     try:
         return stage(function.__name__, "passed", function(kernels))
     except (AssertionError, RuntimeError) as error:
