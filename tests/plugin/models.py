@@ -5,11 +5,17 @@ from onnx import TensorProto, helper
 from trtscatter.lowerings.plugin_function import definition
 
 
-def plugin_model(inputs, *layers, opset=20, with_function=True):
-    """One node for each dict of attributes, all fed the same three inputs, whose sizes are dynamic."""
+def plugin_model(inputs, *layers, opset=20, with_function=True, dynamic=None):
+    """One node for each dict of attributes, all fed the same inputs. `dynamic` lists axes; None is all."""
+
+    def declared_shape(array):
+        return [None if dynamic is None or axis in dynamic else size for axis, size in enumerate(array.shape)]
+
     names = ["data", "indices", "updates"]
     declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(array.dtype), declared_shape(array)
+        )
         for name, array in zip(names, inputs, strict=True)
     ]
     defaults = {"format_version": 1, "include_self": 1, "deterministic": 0, "count_bad_indices": 0}

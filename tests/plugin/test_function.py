@@ -25,9 +25,9 @@ def session(model, level=LEVELS.ORT_DISABLE_ALL):
     )
 
 
-def check(runs, axis, make_runner=session, opset=20):
+def check(runs, axis, make_runner=session, **options):
     layers = [{"axis": axis, **layer} for layer in EVERY_LAYER]
-    model = plugin_model(runs[0], *[{"count_bad_indices": 1, **layer} for layer in layers], opset=opset)
+    model = plugin_model(runs[0], *[{"count_bad_indices": 1, **layer} for layer in layers], **options)
     onnx.checker.check_model(model, full_check=True)
     runner = make_runner(model)
     for inputs in runs:
@@ -51,7 +51,18 @@ def test_nodes_that_share_the_function_each_equal_pytorch(value_type, rank, axis
         runs.append(
             draw(rng, (data, indices, updates), axis, value_type, np.int32 if rank == 3 else np.int64, 1)
         )
-    check(runs, axis, lambda model: session(model, level), opset)
+    check(runs, axis, lambda model: session(model, level), opset=opset)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(
+    "shapes",
+    [((5,), (9,), (9,)), ((1,), (1,), (1,)), ((12, 4), (7, 1), (7, 4)), ((3, 4, 5), (2, 3, 4), (2, 3, 4))],
+)
+def test_the_optimiser_folds_known_shapes_rightly(shapes, axis, dynamic):
+    inputs = draw(np.random.default_rng(0), shapes, axis, np.int64 if axis else np.float32, bad=1)
+    check([inputs], axis, lambda model: session(model, LEVELS.ORT_ENABLE_ALL), dynamic=dynamic)
 
 
 def test_bfloat16_in_the_reference_evaluator():

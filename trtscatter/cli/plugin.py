@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any
 
-from trtscatter.cli.output import showing_progress
+from trtscatter.cli.output import FORMATS, print_report, showing_progress
 
 
 def add_parser(subparsers: Any) -> None:
@@ -46,6 +46,11 @@ def add_parser(subparsers: Any) -> None:
     )
     path.set_defaults(run=_path)
 
+    summary = "build small engines with the plugin, and compare them with NumPy on this machine's GPU"
+    selftest = actions.add_parser("selftest", help=summary, description=summary)
+    selftest.add_argument("--format", choices=FORMATS, default="text", type=str.lower, help="of the report")
+    selftest.set_defaults(run=_selftest)
+
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -67,3 +72,11 @@ def _path(args: argparse.Namespace) -> int:
 
     print(built_library(SELF_REGISTERING_LIBRARY if args.self_registering else LIBRARY))
     return 0
+
+
+def _selftest(args: argparse.Namespace) -> int:
+    from trtscatter.runtime.plugin_selftest import selftest
+
+    with showing_progress():
+        report = selftest()
+    return print_report(report, args.format)

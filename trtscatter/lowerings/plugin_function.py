@@ -43,7 +43,8 @@ _OFFSETS = """
     own_weight = Constant <value_int: int = @include_self> ()
     shape = Shape (data)
     updates_shape = Shape (updates)
-    rank = Size (shape)
+    ranks = Shape (shape)  # onnxruntime's optimiser takes Size (shape) for the product of its elements
+    rank = ReduceSum <keepdims = 0> (ranks)
     axes = Range (zero, rank, one)
     axis_number = Gather (axes, given_axis)
     size = Gather (shape, axis_number)

@@ -1,0 +1,68 @@
+"""`trtscatter plugin selftest`. Without a GPU, its models and its verdict are tested on other runners."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from tests.plugin.driver import as_field
+from trtscatter.cli.main import main
+from trtscatter.graph.nodes import plugin_nodes
+from trtscatter.runtime.cpu import cpu_runner
+from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.plugin_selftest import compare, profile, selftest_model
+from trtscatter.target import installed_standard, parse_target
+
+TARGET = parse_target("10.16")
+
+
+@pytest.mark.parametrize("dtype", [ir.DataType.BFLOAT16, ir.DataType.INT64], ids=str)
+def test_the_plugin_passes_in_the_life_cycle_driver(driver, dtype):
+    model = selftest_model(dtype, TARGET)
+    onnx.checker.check_model(ir.to_proto(model), full_check=True)
+    maxima = [shapes.max for shapes in profile().values()]
+
+    def run(inputs):
+        data, indices, updates = inputs.values()
+        typed = data.astype(dtype.numpy()), indices, updates.astype(dtype.numpy())
+        assert all(np.less_equal(array.shape, most).all() for array, most in zip(typed, maxima, strict=True))
+        outputs = {}
+        for node in plugin_nodes(model):
+            layer = [as_field(name, found.value) for name, found in node.attributes.items()]
+            result, outputs[node.outputs[1].name] = driver(layer, typed, maxima=maxima).outputs
+            outputs[node.outputs[0].name.removesuffix("_typed")] = result.astype(data.dtype)
+        return outputs
+
+    assert compare(model, dtype, run).status == "passed"
+
+
+@pytest.mark.parametrize(
+    "spoilt", [None, "max_include_self_0_deterministic_1", "add_include_self_1_deterministic_0_bad"]
+)
+def test_one_wrong_element_fails_it(spoilt):
+    model = selftest_model(ir.DataType.FLOAT, TARGET)
+    runner = cpu_runner(model)
+
+    def run(inputs):
+        outputs = runner(inputs)
+        if spoilt:
+            outputs[spoilt].flat[-1] += 1
+        return outputs
+
+    stage = compare(model, ir.DataType.FLOAT, run)
+    assert stage.status == ("failed" if spoilt else "passed")
+    assert (spoilt or "").removesuffix("_bad") in stage.reason
+
+
+def test_without_standard_tensorrt_it_does_not_pass(capsys):
+    if installed_standard():
+        pytest.skip("standard TensorRT is installed")
+    assert main(["plugin", "selftest"]) == 3
+    assert "needs standard TensorRT 10.1" in capsys.readouterr().err
+
+
+def test_in_real_engines(request, monkeypatch):
+    if reason := missing_gpu() or (not installed_standard() and "standard TensorRT is not installed"):
+        pytest.skip(reason)
+    monkeypatch.setenv("TRTSCATTER_PLUGIN_DIR", str(request.getfixturevalue("plugin_folder")))
+    assert main(["plugin", "selftest"]) == 0

@@ -1,0 +1,182 @@
+"""Small engines that hold the plugin, compared with NumPy on this machine's GPU."""
+
+import ctypes
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter import progress
+from trtscatter.errors import UnavailableError
+from trtscatter.findings import Report, Stage
+from trtscatter.graph import saving
+from trtscatter.graph.fact import type_name
+from trtscatter.graph.nodes import PLUGIN_DOMAIN
+from trtscatter.graph.sites import REDUCTIONS
+from trtscatter.lowerings.plugin import VALUE_TYPES, plugin_attributes
+from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
+from trtscatter.profiles import ShapeRange
+from trtscatter.runtime.build import BuildRequest, build_engine
+from trtscatter.runtime.child import ChildCrash, call_in_child
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.plugin_library import built_library
+from trtscatter.target import PLUGIN_NAME, Target, installed_standard
+
+_INPUTS = ("data", "indices", "updates")
+# Scatters on axis 0: few bins, rows, an index narrower than the data, and a single write.
+_SHAPES = (
+    ((20, 1), (4096, 1), (4096, 1)),
+    ((500, 32), (900, 1), (900, 32)),
+    ((7, 5), (40, 3), (40, 3)),
+    ((1, 1), (1, 1), (1, 1)),
+)
+# Reduction, include_self and deterministic, by the name of the layer's output.
+_LAYERS = {
+    f"{reduction}_include_self_{include_self:d}_deterministic_{deterministic:d}": (
+        reduction,
+        include_self,
+        deterministic,
+    )
+    for reduction, include_self, deterministic in itertools.product(REDUCTIONS, (True, False), (False, True))
+}
+
+
+def selftest() -> Report:
+    """One stage for each element type. Raises `UnavailableError` if no engine can run here."""
+    target = installed_standard()
+    if target is None or not target.takes_our_plugin:
+        raise UnavailableError("the self-test needs standard TensorRT 10.1 or later: `pip install tensorrt`")
+    library = built_library()
+    if (reason := missing_gpu()) is not None:
+        raise UnavailableError(f"the self-test runs engines, and there is {reason}")
+    report = Report(model=str(library), target=target.name)
+    for dtype in VALUE_TYPES:
+        progress.step(f"Testing {type_name(dtype)}")
+        try:
+            report.stages.append(call_in_child(_test_on_gpu, target, library, dtype))
+        except ChildCrash as crash:
+            report.stages.append(Stage(name=type_name(dtype), status="failed", reason=f"TensorRT {crash}"))
+    return report
+
+
+def selftest_model(dtype: ir.DataType, target: Target) -> ir.Model:
+    """Every kind of layer, fed the same inputs. Values enter and leave as float32 or as integers."""
+    outer = ir.DataType.FLOAT if dtype.is_floating_point() else dtype
+    index_type = ir.DataType.INT32 if dtype.itemsize == 2 else ir.DataType.INT64
+    tape = ir.tape.Tape()
+    data, indices, updates = inputs = [
+        ir.val(name, index_type if name == "indices" else outer, [None, None]) for name in _INPUTS
+    ]
+    data, updates = (tape.op("Cast", [value], {"to": int(dtype)}) for value in (data, updates))
+    outputs = []
+    for name, (reduction, include_self, deterministic) in _LAYERS.items():
+        attributes = plugin_attributes(
+            axis=0, reduction=reduction, include_self=include_self, deterministic=deterministic, counts=True
+        )
+        made = [ir.val(f"{name}_typed", dtype, [None, None]), ir.val(f"{name}_bad", ir.DataType.INT32, [1])]
+        tape.op_multi_out(
+            PLUGIN_NAME, [data, indices, updates], attributes, domain=PLUGIN_DOMAIN, outputs=made
+        )
+        result = tape.op("Cast", made[:1], {"to": int(outer)}, output=ir.val(name, outer, [None, None]))
+        outputs += [result, made[1]]
+    graph = ir.Graph(inputs, outputs, nodes=tape.nodes, opset_imports={"": LOWEST_OPSET}, name="selftest")
+    declare_plugin(model := ir.Model(graph, ir_version=8), target)
+    return model
+
+
+def compare(model: ir.Model, dtype: ir.DataType, run: Callable[[Arrays], Arrays]) -> Stage:
+    """Run `selftest_model` at each shape. Only a mean rounds, since the values are 1 and -1."""
+    rng = np.random.default_rng(0)
+    tolerance = 2 * float(dtype.eps) if dtype.is_floating_point() else 0
+    for shapes in _SHAPES:
+        reach = shapes[0][0] + 1
+        drawn = (
+            rng.integers(-3, 4, shapes[0]),
+            rng.integers(-reach, reach, shapes[1]),
+            rng.choice([-1, 1], shapes[2]),
+        )
+        types = (value.dtype.numpy() for value in model.graph.inputs if value.dtype is not None)
+        data, indices, updates = arrays = [array.astype(to) for array, to in zip(drawn, types, strict=True)]
+        outputs = run(dict(zip(_INPUTS, arrays, strict=True)))
+        bad = np.count_nonzero((indices < -len(data)) | (indices >= len(data)))
+        for name, (reduction, include_self, _) in _LAYERS.items():
+            found, wanted = outputs[name], _scatter(data, indices, updates, reduction, include_self)
+            is_equal = found.shape == wanted.shape and np.allclose(found, wanted, rtol=tolerance, atol=0)
+            if not is_equal or outputs[f"{name}_bad"].tolist() != [bad]:
+                reason = f"{name} differs from NumPy for data, indices and updates of shapes {shapes}"
+                return Stage(name=type_name(dtype), status="failed", reason=reason)
+    reason = f"{len(_LAYERS)} layers equal NumPy at {len(_SHAPES)} shapes"
+    return Stage(name=type_name(dtype), status="passed", reason=reason)
+
+
+def _scatter(
+    data: np.ndarray, indices: np.ndarray, updates: np.ndarray, reduction: str, include_self: bool
+) -> np.ndarray:
+    cells: dict[tuple[int, int], list[Any]] = {}
+    for (row, column), index in np.ndenumerate(np.broadcast_to(indices, updates.shape)):
+        if -len(data) <= index < len(data):
+            cell = (int(index) % len(data), column)
+            cells.setdefault(cell, [data[cell]] if include_self else []).append(updates[row, column])
+    reducers: dict[str, Callable[[list[Any]], Any]] = {
+        "none": lambda values: values[-1],
+        "add": sum,
+        "mul": np.prod,
+        "max": max,
+        "min": min,
+        "mean": lambda values: sum(values) // len(values) if data.dtype.kind == "i" else np.mean(values),
+    }
+    result = data.copy()
+    for cell, values in cells.items():
+        result[cell] = reducers[reduction](values)
+    return result
+
+
+def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
+    """Runs in a child process. The engine goes through a file, as it does in deployment."""
+    if dtype == ir.DataType.BFLOAT16 and _compute_capability_major() < 8:
+        return Stage(name=type_name(dtype), status="skipped", reason="TensorRT has no bfloat16 before Ampere")
+    model = selftest_model(dtype, target)
+    with tempfile.TemporaryDirectory(prefix="trtscatter-") as folder:
+        saving.save(model, path := Path(folder, "model.onnx"))
+        engine = path.with_suffix(".engine")
+        request = BuildRequest(
+            target=target, model=path, engine=engine, profiles=[profile()], plugin_library=library
+        )
+        result = build_engine(request)
+        if result.engine is None:
+            errors = [*result.parser_errors, *result.builder_errors]
+            reason = f"the build failed: {'; '.join(error.message for error in errors)}"
+            return Stage(name=type_name(dtype), status="failed", reason=reason)
+        with _engine_runner(engine) as run:
+            return compare(model, dtype, run)
+
+
+def _compute_capability_major() -> int:
+    driver, major = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    driver.cuInit(0)
+    driver.cuDeviceGetAttribute(ctypes.byref(major), 75, 0)  # COMPUTE_CAPABILITY_MAJOR of device 0
+    return major.value
+
+
+def profile() -> dict[str, ShapeRange]:
+    """The maxima fit together, which the builder may rely on."""
+    largest = [tuple(np.max(shapes, axis=0).tolist()) for shapes in zip(*_SHAPES, strict=True)]
+    largest[1] = largest[2]
+    return {
+        name: ShapeRange((1, 1), usual, most)
+        for name, usual, most in zip(_INPUTS, _SHAPES[1], largest, strict=True)
+    }
+
+
+@contextmanager
+def _engine_runner(engine: Path) -> Iterator[Callable[[Arrays], Arrays]]:
+    from polygraphy.backend.trt import EngineFromBytes, TrtRunner
+
+    with TrtRunner(EngineFromBytes(engine.read_bytes())) as runner:
+        yield runner.infer
