@@ -30,8 +30,9 @@ extern "C" [[gnu::visibility("default")]] nvinfer1::IPluginCreatorInterface* con
   static nvinfer1::IPluginCreatorInterface* const creators[] = {&creator()};
   count = 1;
   // TensorRT-RTX aborts the process when a user's plugin matches a node.
-  if (const int32_t major = caller_major; major != 0 && (major < 10 || major > 11)) {
-    Log("libtrtscatter.so").error("not loaded: it is for standard TensorRT 10.1 to 11.x, and this is version %d", major);
+  const int32_t major = caller_major;
+  if (major != 0 && major != 10 && major != 11 && major != NV_TENSORRT_MAJOR) {
+    Log("libtrtscatter.so").error("not loaded: it is for standard TensorRT 10.1 to 11.x, not version %d", major);
     count = 0;
   }
   return creators;

@@ -7,11 +7,8 @@ import pytest
 
 from tests.plugin import tools
 from tests.plugin.driver import Driver
+from trtscatter.runtime.gpu import missing_gpu
 from trtscatter.runtime.plugin_build import build_plugin
-
-
-def has_gpu():
-    return shutil.which("nvidia-smi") is not None and tools.run("nvidia-smi", "-L").stdout.startswith("GPU")
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +32,7 @@ def plugin_folder(builds, headers):
 
     def build(folder):
         with mock.patch.dict(os.environ, TRTSCATTER_PLUGIN_DIR=str(folder)):
-            build_plugin(["native" if has_gpu() else "86"], str(headers), os.cpu_count())
+            build_plugin(["86" if missing_gpu() else "native"], str(headers), os.cpu_count())
 
     return tools.once(builds / "plugin libraries", build)
 
@@ -50,8 +47,8 @@ def host_driver(builds, headers):
 
 @pytest.fixture(scope="session")
 def gpu_driver(request, builds, headers):
-    if not has_gpu():
-        pytest.skip("there is no GPU")
+    if reason := missing_gpu():
+        pytest.skip(reason)
     folder = tools.once(
         builds / "gpu driver", lambda folder: tools.build_driver(folder, headers, on_host=False)
     )

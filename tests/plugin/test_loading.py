@@ -14,6 +14,7 @@ from tests.plugin import tools
 from tests.plugin.driver import fields
 from tests.plugin.models import plugin_model
 from tests.plugin.oracle import assert_same, draw, expected
+from trtscatter.runtime.gpu import missing_gpu
 
 PRELUDE = """
 import ctypes, json, os, sys
@@ -129,6 +130,27 @@ def test_a_plugin_outlives_the_library_handle(python):
         print(copies(trt), plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_name)
     """
     assert python(code, tools.LEAN_10, as_text(fields())).stdout == "0 TrtScatter\n"
+
+
+def test_a_runtimes_own_registry_loads_it_and_its_logger_gets_the_errors(python, lean_of_the_headers):
+    if reason := missing_gpu():
+        pytest.skip(reason)
+    code = """
+        import tensorrt_lean as trt
+
+        class Printer(trt.ILogger):
+            def log(self, severity, message):
+                if severity == trt.ILogger.ERROR:
+                    print(message)
+
+        logger = Printer()
+        runtime = trt.Runtime(logger)
+        assert runtime.get_plugin_registry().load_library(FOLDER + "/libtrtscatter.so")
+        creator = runtime.get_plugin_registry().get_creator("TrtScatter", "1", "")
+        creator.create_plugin("layer", trt.PluginFieldCollection([]), trt.TensorRTPhase.RUNTIME)
+    """
+    result = python(code, lean_of_the_headers)
+    assert (result.stdout, result.stderr) == ("trtscatter: layer: field 'format_version' is missing\n", "")
 
 
 OPEN_ONLY = """

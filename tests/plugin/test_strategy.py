@@ -114,11 +114,9 @@ def test_a_target_that_takes_no_plugin(target, tmp_path, capsys):
     ("kind", "value_type"), [("int8", np.int8), ("uint8", np.uint8), ("double", np.float64)]
 )
 def test_other_types_fall_back_to_standard_layers(kind, value_type):
-    inputs = {
-        name: array if name == "indices" else np.abs(array).astype(value_type)
-        for name, array in row_inputs().items()
-    }
-    model = fixed(rows(kind=kind), inputs=inputs)
+    inputs = {name: np.abs(array).astype(value_type) for name, array in row_inputs().items()}
+    inputs["indices"] = row_inputs()["indices"] % 5
+    model = fixed(rows(kind=kind), val_range={"indices": [0, 4]})
     assert ({node.domain for node in model.graph.node}, list(model.functions)) == ({""}, [])
     assert not any(attributes_of(node).get("reduction") for node in model.graph.node)
     np.testing.assert_array_equal(

@@ -51,8 +51,8 @@ def _needed_opset(inspection: Inspection, settings: Settings) -> int:
 
 def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, bool]:
     wanted: dict[Site, bool] = {}
-    if settings.strategy == "plugin":  # for its speed, also where NVIDIA's plugin would be right
-        wanted = {s: False for s in inspection.analysis.sites if fits_plugin(s) and s.reduction != "none"}
+    if settings.strategy == "plugin":  # no reduction is left to NVIDIA's plugin, even where that is right
+        wanted = {s: False for s in inspection.analysis.sites if s.reduction != "none" and not obstacle(s)}
     for _, problem in inspection.problems:
         if problem.repair is not None and problem.site is not None and obstacle(problem.site) is None:
             wanted[problem.site] = wanted.get(problem.site, False) or problem.repair is Repair.DUPLICATES
