@@ -101,6 +101,18 @@ def test_a_missing_nvcc_is_named(plugin, builds):
     assert "no-such-nvcc was not found. Install the CUDA toolkit" in result.stderr
 
 
+def test_an_architecture_that_nvcc_lacks_is_named(plugin, headers):
+    result = plugin("build", "--arch", "99", "--tensorrt-root", headers)
+    assert result.returncode == 3
+    assert result.stderr.endswith("'compute_99'. Check --arch, or use a newer CUDA toolkit")
+
+
+def test_native_needs_a_gpu(plugin):
+    result = plugin("build", "--arch", "native", CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 3
+    assert "--arch native found no GPU" in result.stderr
+
+
 def test_a_missing_cmake_is_named(plugin, tmp_path):
     if shutil.which("cmake", path=os.path.dirname(sys.executable)):  # noqa: PTH120
         pytest.skip("cmake is installed beside this Python")

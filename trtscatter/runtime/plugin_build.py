@@ -12,6 +12,7 @@ from pathlib import Path
 from trtscatter import progress
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
 from trtscatter.files import staged, user_path
+from trtscatter.runtime.gpu import missing_gpu
 from trtscatter.runtime.plugin_library import LIBRARY, SELF_REGISTERING_LIBRARY, library_folder, source_folder
 
 _SHOWN_LINES = 40
@@ -49,6 +50,8 @@ def _definitions(architectures: Sequence[str], tensorrt_root: str | None) -> lis
 def _cmake_architectures(given: Sequence[str]) -> str:
     words = re.split(r"[,; ]+", " ".join(given).strip(",; ").lower())
     if words == ["native"]:
+        if reason := missing_gpu():
+            raise UnavailableError(f"--arch native found {reason}. Name compute capabilities, such as 86,90")
         return "native"
     numbers = []
     for word in words:
@@ -78,6 +81,8 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 def _cmake_error(log: str) -> str:
     """The project's own messages are one indented paragraph, which CMake has wrapped."""
+    if refusal := re.search(r"nvcc fatal *: *(Unsupported gpu architecture.*)", log):
+        return f"nvcc says: {refusal[1]}. Check --arch, or use a newer CUDA toolkit"
     match = re.search(r"^CMake Error at .*\n((?:  .*\n)+)(?:Call Stack|\n\n)", log, re.MULTILINE)
     return " ".join(match[1].split()) if match else f"CMake failed:\n{_last_lines(log)}"
 
