@@ -190,7 +190,7 @@ class Facts:
         assert fact.dtype is not None and fact.shape is not None
         shape = tuple(map(dims.largest, fact.shape))
         is_known = fact.elements is not None and fact.elements.shape == shape
-        found = (
+        found: list[Any] = (
             list(fact.elements.flat)
             if is_known and fact.elements is not None
             else [None] * int(np.prod(shape))

@@ -28,11 +28,12 @@ def infer(node: ir.Node, inputs: Inputs, opset: int) -> list[tuple[ir.DataType |
     names: dict[Dim, str] = {}
     types, constants = {}, {}
     for name, fact in given.items():
-        shape = fact.shape and [
-            size if isinstance(size, int) else names.setdefault(size, f"size{len(names)}")
-            for size in fact.shape
+        shape = [
+            s if isinstance(s, int) else names.setdefault(s, f"size{len(names)}") for s in fact.shape or ()
         ]
-        types[name] = helper.make_tensor_type_proto(int(fact.dtype or 0), shape)
+        types[name] = helper.make_tensor_type_proto(
+            int(fact.dtype or 0), None if fact.shape is None else shape
+        )
         if (constant := fact.constant(MAX_ELEMENTS)) is not None:
             constants[name] = onnx.numpy_helper.from_array(constant, name)
     proto = onnx.NodeProto(

@@ -83,6 +83,7 @@ def _slice(node: ir.Node, inputs: Inputs) -> PartialShape | None:
     shape = inputs[0].shape
     if shape is None:
         return None
+    steps: Sequence[int] | None
     if len(inputs) == 1:
         starts, ends = attribute(node, "starts"), attribute(node, "ends")
         axes, steps = attribute(node, "axes", range(len(starts))), [1] * len(starts)

@@ -46,7 +46,7 @@ def _elements_defect(site: Site) -> str | None:
         return f"its index {list(index)} and its data {list(data)} differ in rank"
     for axis, (wanted, size) in enumerate(zip(index, data, strict=True)):
         if axis != site.axis and _exceeds(wanted, size):
-            return f"its index {list(index)} is larger than its data {list(data)} on axis {axis}, which it does not address"
+            return f"its index {list(index)} is larger than its data {list(data)} on axis {axis}"
     if site.is_scatter and len(updates) != len(index):
         return f"its updates {list(updates)} and its index {list(index)} differ in rank"
     if site.is_scatter and any(map(_exceeds, index, updates)):

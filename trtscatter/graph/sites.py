@@ -186,7 +186,7 @@ class Site:
         return index if self.form == "nd" else index[..., None]
 
     def repeats(self, index: np.ndarray, sizes: list[int]) -> np.ndarray:
-        """For a scatter's index values: which of the writes go to an element that an earlier one wrote."""
+        """Given a scatter's index values: which writes go to an element that an earlier one wrote."""
         points = self.by_coordinate(index).astype(np.int64)
         points = np.where(points < 0, points + sizes, points)
         valid = ((points >= 0) & (points < sizes)).all(-1)

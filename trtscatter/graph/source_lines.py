@@ -24,5 +24,7 @@ def source_line(node: ir.Node) -> SourceLine | None:
 
 
 def scope(node: ir.Node) -> str:
-    """The path of modules that the node ran in."""
-    return node.metadata_props.get("namespace") or (node.name or "").rpartition("/")[0]
+    """The module that the node ran in. TorchScript's exporter puts that in the node's name."""
+    # dynamo writes "name: type" for the root, for each module below it, and for the operation.
+    modules = re.findall(r"(?:^|/)([^/:]*): ", node.metadata_props.get("namespace", ""))
+    return modules[-2] if len(modules) > 1 else ""

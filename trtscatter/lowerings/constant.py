@@ -41,10 +41,8 @@ def _segments(b: Builder, rows: Rows) -> Segments:
     counts = _counts(keys, bins)
     ends = np.cumsum(counts, axis=1)
     ranks = np.arange(keys.shape[1]) - np.take_along_axis(ends - counts, np.sort(keys, axis=1), axis=1)
-    order, ranks, ends, per_bin = (
-        b.constant(t, INT32) for t in (order, ranks, ends[:, :bins], counts[:, :bins])
-    )
-    return Segments(order, ranks, ends, per_bin, _steps(counts))
+    tables = [b.constant(table, INT32) for table in (order, ranks, ends[:, :bins], counts[:, :bins])]
+    return Segments(tables[0], tables[1], tables[2], tables[3], _steps(counts))
 
 
 def _counts(keys: np.ndarray, bins: int) -> np.ndarray:

@@ -25,7 +25,7 @@ def work_type(dtype: ir.DataType) -> ir.DataType:
 
 
 def widen(b: Builder, value: ir.Value) -> ir.Value:
-    """The value in its work type. TensorRT has no inner tensors of most small types, so this skips their casts."""
+    """The value in its work type. It skips a cast to a small type, which TensorRT may refuse."""
     dtype = b.dtype(value)
     wide = work_type(dtype)
     if dtype in _SMALL_INTEGERS and (cast := producer_of(b.current(value), "Cast")) is not None:

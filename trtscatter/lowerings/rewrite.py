@@ -43,7 +43,7 @@ def rewrite(
     settings: Settings,
     lowerings: Sequence[Lowering] = LOWERINGS,
 ) -> list[Rewrite]:
-    """Edit `analysis.model`. `wanted` says of each site to replace whether its duplicates must be resolved."""
+    """Edit `analysis.model`. `wanted` maps each site to replace to whether it may have duplicates."""
     b = Builder(analysis.model, analysis.facts)
     rewrites = []
     for site in analysis.sites:

@@ -79,7 +79,7 @@ def _sorted(
 
 
 def _refusing_more_than(b: Builder, value: ir.Value, groups: Dim, size: Dim, capacity: int) -> ir.Value:
-    """The number of passes comes from the profile. Past it this Reshape fails, where the sort would be wrong."""
+    """The profile sets the number of passes. Past it, this Reshape fails before the sort goes wrong."""
     if isinstance(size, int) or capacity >= dims.MAX_SIZE:
         return value
     limited = b.unsqueeze(b.op("Min", size, capacity), 0)

@@ -1,4 +1,7 @@
-"""One finding to a file. Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx build, 5xx runs."""
+"""One finding to a file.
+
+Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the build, 5xx comparisons.
+"""
 
 from trtscatter.rules import (
     assumed_distinct,

@@ -11,7 +11,7 @@ def _check(site: Site, context: Context) -> Problem | None:
     for axis, (span, size) in enumerate(zip(site.index_shape, site.data_shape, strict=True)):
         if axis not in (0, site.axis) and span != size:
             is_certain = isinstance(span, int) and isinstance(size, int)
-            message = f"NVIDIA's plugin misplaces values if the index ({span}) is smaller than the data ({size}) on axis {axis}"
+            message = f"NVIDIA's plugin misplaces values when the index spans {span} of {size} on axis {axis}"
             return Problem("error" if is_certain else "warning", message, repair=Repair.SITE)
     return None
 

@@ -13,7 +13,8 @@ def _check(site: Site, context: Context) -> Problem | None:
             "error",
             f"index {bad.value} is outside [-{bad.size}, {bad.size}) on axis {bad.axis} of {site.label}",
             (
-                f"{seen.bad} of {seen.total} indices are out of range; the first is at {list(bad.position)} of {origin}",
+                f"{seen.bad} of {seen.total} indices are out of range; "
+                f"the first is at {list(bad.position)} of {origin}",
                 f"TensorRT {effect} here without an error. PyTorch on CUDA stops with a device-side assert.",
             ),
         )

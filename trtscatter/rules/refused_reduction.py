@@ -6,7 +6,8 @@ from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, reduc
 def _check(context: Context) -> Iterator[Problem]:
     for site in context.analysis.sites:
         if site.defect is None and reduction_handling(site, context.target) == "refused":
-            message = f'{context.target.title} refuses {site.node.op_type} with reduction="{site.written_reduction}"'
+            what = f'{site.node.op_type} with reduction="{site.written_reduction}"'
+            message = f"{context.target.title} refuses {what}"
             yield Problem("error", message, repair=Repair.SITE, node=site.node, site=site)
 
 

@@ -41,4 +41,5 @@ def _describe(actual: np.ndarray, expected: np.ndarray) -> str | None:
     if not is_wrong.any():
         return None
     first = tuple(int(at) for at in np.unravel_index(is_wrong.argmax(), is_wrong.shape))
-    return f"differs in {is_wrong.sum()} of {is_wrong.size} elements; at {list(first)} it is {actual[first]}, not {expected[first]}"
+    example = f"at {list(first)} it is {actual[first]}, not {expected[first]}"
+    return f"differs in {is_wrong.sum()} of {is_wrong.size} elements; {example}"

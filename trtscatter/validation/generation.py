@@ -102,11 +102,12 @@ def _values(
 ) -> np.ndarray:
     assert value.dtype is not None
     profile, dtype = analysis.profile, value.dtype.numpy()
-    if value.name in profile.shape_values:
+    if value.name and value.name in profile.shape_values:
         return np.array(profile.shape_values[value.name].opt, dtype).reshape(shape)
     given = profile.value_ranges.get(value.name or "")
     if value.dtype.is_floating_point():
-        return np.asarray(random.uniform(*(given or (-1, 1)), shape)).astype(dtype)
+        least, most = given or (-1, 1)
+        return np.asarray(random.uniform(least, most, shape)).astype(dtype)
     low, high = (0, 1) if value.dtype == ir.DataType.BOOL else ends
     if given is not None:
         low, high = (int(np.clip(end, np.ceil(given[0]), np.floor(given[1]))) for end in (low, high))

@@ -1,4 +1,4 @@
-"""What every command starts from: the model, the settings, and the user's inputs, checked against each other."""
+"""What every command starts from: the model, the settings and the user's inputs, checked together."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `fixed` stage: the fixed model against the original, on the CPU."""
 
-import itertools
-
 import onnx_ir as ir
 
 from trtscatter import progress
@@ -31,13 +29,15 @@ def _verify(subject: Subject, fixed: ir.Model, report: Report) -> tuple[Status, 
     if fixed is original:
         return "passed", "nothing was rewritten, so the model is the original"
     progress.step("Comparing with the original on the CPU")
-    samples = iter(subject.samples or generate(subject.analyse(original)))
+    samples = subject.samples or generate(subject.analyse(original))
     try:
         reference = cpu_runner(make_reference(subject.analyse(original)))
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
     refusal, compared, candidate = "no inputs could be made for it", 0, None
-    for sample in itertools.takewhile(lambda _: subject.samples or compared < _GENERATED_SETS, samples):
+    for sample in samples:
+        if compared == _GENERATED_SETS and not subject.samples:
+            break
         try:
             expected = reference(sample.arrays)
         except RunError as error:

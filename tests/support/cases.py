@@ -1,0 +1,52 @@
+"""A corpus of exported models with PyTorch's outputs, used when it lies beside the checkout."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CORPUS = Path(os.environ.get("TRTSCATTER_CASES", ROOT.parent / "shared" / "cases"))
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    @property
+    def model(self):
+        return self.folder / "model.onnx"
+
+    @property
+    def facts(self):
+        return json.loads((self.folder / "case.json").read_text())
+
+    @property
+    def profile(self):
+        """Min, opt and max of each dynamic input."""
+        found = self.facts.get("profile") or {}
+        return {name: [shapes[corner] for corner in ("min", "opt", "max")] for name, shapes in found.items()}
+
+    @property
+    def shape_options(self):
+        corners = enumerate(("min_shapes", "opt_shapes", "max_shapes"))
+        return {corner: {name: shapes[i] for name, shapes in self.profile.items()} for i, corner in corners}
+
+    @property
+    def input_files(self):
+        return sorted(self.folder.glob("inputs*.npz"))
+
+    def runs(self):
+        """The inputs and PyTorch's outputs, at each size."""
+        for path in self.input_files:
+            yield dict(np.load(path)), dict(np.load(path.with_name(path.name.replace("inputs", "expected"))))
+
+
+def cases(*kinds):
+    """Parameters for a test over the cases of these kinds."""
+    found = [Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))]
+    chosen = [pytest.param(case, id=case.folder.name) for case in found if case.facts["kind"] in kinds]
+    return chosen or [pytest.param(None, marks=pytest.mark.skip(reason="the corpus of cases is not here"))]

@@ -1,0 +1,29 @@
+import pytest
+
+import trtscatter
+from tests.support.cases import cases
+from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
+from tests.support.oracle import assert_close
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("with_profile", [False, True], ids=["unbounded", "profile"])
+@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds"))
+def test_builds_and_equals_pytorch_after_fix(case, with_profile):
+    if with_profile and not case.profile:
+        pytest.skip("the model is static")
+    kind = case.facts["kind"]
+    options = case.shape_options if with_profile else {}
+    report = trtscatter.fix(
+        case.model, target="rtx", inputs=case.input_files if kind == "duplicates" else None, **options
+    )
+    assert report.ok, report.findings
+    assert report.stage("fixed").status == "passed", report.stages
+    fixed = report.fixed_model
+    for inputs, expected in case.runs():
+        for run in [run_onnxruntime] if kind == "builds" else [run_onnxruntime, run_strictly]:
+            for actual, wanted in zip(run(fixed, inputs), expected.values(), strict=True):
+                assert_close(actual, wanted, run.__name__)
+    assert rtx_refusal(fixed, case.profile, inputs) is None
+    assert trtscatter.fix(fixed, target="rtx", **options).fixed_model == fixed
