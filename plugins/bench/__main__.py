@@ -64,7 +64,11 @@ def run_benchmark(kernels: Kernels) -> dict[str, Any]:
     print(f"\ncopy: {bandwidth / 1e3:.0f} GB/s")
     print(f"{'work':40} {'kernel':8} {'us':>9} {'PyTorch':>9} {'speed-up':>9} {'of floor':>8}  target")
     for workload in benchmark.WORKLOADS:
-        r = benchmark.measure(kernels, workload, bandwidth)
+        try:
+            r = benchmark.measure(kernels, workload, bandwidth)
+        except torch.OutOfMemoryError:
+            results.append(stage(workload.name, "skipped", "too little GPU memory"))
+            continue
         target = f"{r['target']}x {'met' if r['speedup'] >= r['target'] else 'MISSED'}" if r["target"] else ""
         times = f"{r['us']:9.1f} {min(r['pytorch_us'].values()):9.1f} {r['speedup']:8.2f}x"
         print(f"{r['name']:40} {r['kernel']:8} {times} {r['floor_us'] / r['us']:8.0%}  {target}", flush=True)

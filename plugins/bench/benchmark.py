@@ -1,5 +1,6 @@
 """Times the kernels and PyTorch's calls on the same tensors."""
 
+import contextlib
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
@@ -150,8 +151,15 @@ def measure(kernels: Kernels, workload: Workload, bandwidth: float) -> dict[str,
     our_time = time_us(ours, sets, graph)
     torch.use_deterministic_algorithms(workload.deterministic)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    their_times = {name: time_us(call, sets, graph) for name, call in theirs.items()}
+    their_times = {}
+    for name, call in theirs.items():
+        with contextlib.suppress(
+            torch.OutOfMemoryError
+        ):  # deterministic scatter_add sorts an index per element
+            their_times[name] = time_us(call, sets, graph)
     torch.use_deterministic_algorithms(False)
+    if not their_times:
+        raise torch.OutOfMemoryError
     return {
         **asdict(workload),
         "kernel": kernels.last_kernel,
