@@ -17,7 +17,7 @@ from trtscatter.target import Target, parse_target
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Strategy: TypeAlias = Literal["auto", "native", "plugin"]
+Strategy: TypeAlias = Literal["auto", "native", "builtin", "plugin"]
 # One set of named arrays, or a file that holds some.
 Data: TypeAlias = "PathLike | Mapping[str, ArrayLike]"
 
@@ -92,6 +92,15 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         raise UsageError(
             f"the plugin needs standard TensorRT 10.1 or later, and the target is {settings.target.title}: "
             "name such a --target, or use --strategy native"
+        )
+    if settings.strategy == "builtin" and settings.target.elements_reduction != "nvidia_plugin":
+        raise UsageError(
+            "the builtin strategy needs NVIDIA's reduction plugin, which standard TensorRT has from 10.0, "
+            f"and the target is {settings.target.title}: name such a --target, or use --strategy native"
+        )
+    if settings.strategy == "builtin" and settings.deterministic:
+        raise UsageError(
+            "the builtin strategy sums in no fixed order, so it is not deterministic: use --strategy native"
         )
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")

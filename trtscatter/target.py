@@ -1,23 +1,20 @@
-"""What each TensorRT does. Rules and lowerings read this table and hold no version numbers."""
+"""One TensorRT release. Rules and lowerings ask it what it does, and hold no version numbers."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 from typing import Literal
 
 from trtscatter.errors import UsageError
+from trtscatter.target_table import NEWEST, OLDEST, TABLE
 
 PLUGIN_NAME = "TrtScatter"
-
-_FLOATS = frozenset({"float32", "float16", "float64"})
-_TYPES_8 = _FLOATS | {"int32", "int64", "int8"}
-_TYPES_10 = _TYPES_8 | {"bfloat16"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The behaviour of one TensorRT release."""
+    """One column of `TABLE`, which says what each field means."""
 
     version: tuple[int, int] | None  # None for TensorRT-RTX
     elements_reduction: Literal["ignored", "nvidia_plugin", "refused"]
@@ -33,6 +30,15 @@ class Target:
     takes_our_plugin: bool
     prefers_plugin_to_function: bool
     highest_opset: int
+    asserts_index_size: bool
+    nvidia_plugin_types: frozenset[str]
+    refused_io_types: frozenset[str]
+    reads_reduce_axes_input: bool
+    takes_local_functions: bool
+    takes_varying_loop_shapes: bool | None  # None where it is not known
+    has_max_pool_indices: bool
+    largest_top_k: int
+    missing_operators: frozenset[str]
 
     @property
     def is_rtx(self) -> bool:
@@ -46,60 +52,20 @@ class Target:
     def title(self) -> str:
         return "TensorRT-RTX" if self.is_rtx else f"TensorRT {self.name}"
 
+    @property
+    def is_newer_than_table(self) -> bool:
+        return self.version is not None and self.version > NEWEST
 
-RTX = Target(
-    version=None,
-    elements_reduction="refused",
-    nd_reduction="refused",
-    takes_spelled_none=True,
-    scatter_types=_TYPES_10 | {"bool"},
-    gather_types=_TYPES_10 | {"bool"},
-    has_tensor_scatter=True,
-    has_fast_integer_cumsum=True,
-    has_integer_reduce=True,
-    has_int64=True,
-    takes_nonzero=False,
-    takes_our_plugin=False,
-    prefers_plugin_to_function=True,
-    highest_opset=29,
-)
 
-_V8_5 = Target(
-    version=(8, 5),
-    elements_reduction="ignored",
-    nd_reduction="ignored",
-    takes_spelled_none=True,
-    scatter_types=_TYPES_8,
-    gather_types=_TYPES_8 | {"bool"},
-    has_tensor_scatter=False,
-    has_fast_integer_cumsum=False,
-    has_integer_reduce=False,
-    has_int64=False,
-    takes_nonzero=True,
-    takes_our_plugin=False,
-    prefers_plugin_to_function=False,
-    highest_opset=17,
-)
-_V10_0 = replace(
-    _V8_5,
-    version=(10, 0),
-    elements_reduction="nvidia_plugin",
-    nd_reduction="refused",
-    takes_spelled_none=False,
-    scatter_types=_TYPES_10,
-    gather_types=_TYPES_10 | {"bool"},
-    has_integer_reduce=True,
-    has_int64=True,
-    highest_opset=20,
-)
-_V10_1 = replace(_V10_0, version=(10, 1), takes_our_plugin=True)
-_V10_7 = replace(_V10_1, version=(10, 7), prefers_plugin_to_function=True)
-_V10_8 = replace(_V10_7, version=(10, 8), has_fast_integer_cumsum=True)
-_V10_9 = replace(_V10_8, version=(10, 9), takes_spelled_none=True)
-_V11_1 = replace(_V10_9, version=(11, 1), highest_opset=24)
+RTX = Target(version=None, **{field: behaviour.rtx.value for field, behaviour in TABLE.items()})
 
-# Each row holds until the next one.
-RELEASES = (_V8_5, _V10_0, _V10_1, _V10_7, _V10_8, _V10_9, _V11_1)
+
+def _standard(version: tuple[int, int]) -> Target:
+    entries = {
+        field: behaviour.standard[max(since for since in behaviour.standard if since <= version)]
+        for field, behaviour in TABLE.items()
+    }
+    return Target(version=version, **{field: entry.value for field, entry in entries.items()})
 
 
 def parse_target(text: str | float | None) -> Target:
@@ -115,10 +81,10 @@ def parse_target(text: str | float | None) -> Target:
     if not match:
         raise UsageError(f"unknown target {text!r}: use rtx, or a TensorRT version such as 8.6 or 10.7")
     version = (int(match[1]), int(match[2]))
-    older = [row for row in RELEASES if row.version is not None and row.version <= version]
-    if not older:
-        raise UsageError(f"unknown target {text!r}: the oldest is {RELEASES[0].name}; TensorRT-RTX is rtx")
-    return replace(older[-1], version=version)
+    if version < OLDEST:
+        oldest = _standard(OLDEST).name
+        raise UsageError(f"unknown target {text!r}: the oldest is {oldest}; TensorRT-RTX is rtx")
+    return _standard(version)
 
 
 def installed_standard() -> Target | None:

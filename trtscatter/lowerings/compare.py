@@ -28,11 +28,20 @@ def _cost(job: Job) -> float | None:
     if dims.largest(scatter.bins) > _FEW_BINS and not dims.at_most(updates * scatter.bins, _SMALL_PROBLEM):
         return None
     is_integer = not scatter.site.dtype.is_floating_point()
-    if (is_integer or scatter.reduction == "none") and not job.settings.target.has_integer_reduce:
+    if not _has_reducers(job):
         return None
     if is_integer and scatter.reduction in ("add", "mean", "mul") and not _sums_exactly(scatter):
         return None
     return 3 * KERNEL_LAUNCH + typical(updates) * typical(scatter.bins)
+
+
+def _has_reducers(job: Job) -> bool:
+    scatter, target = job.scatter, job.settings.target
+    counts = scatter.reduction in ("none", "mean") or not scatter.include_self
+    if (counts or not scatter.site.dtype.is_floating_point()) and not target.has_integer_reduce:
+        return False
+    # A parser that does not read the `axes` input reduces over all axes. ReduceSum's is older.
+    return scatter.reduction in ("add", "mean") or job.builder.opset < 18 or target.reads_reduce_axes_input
 
 
 def _sums_exactly(scatter: Scatter) -> bool:

@@ -20,5 +20,20 @@ def prefix_sum(b: Builder, values: ir.Value, length: Dim, bits: int, target: Tar
         distances = np.arange(1 << min(_RADIX_BITS, bits - shift)) << shift
         sources = b.op("Sub", positions, b.constant(distances, INT32))
         earlier = b.op("Gather", values, b.op("Max", sources, 0), axis=1)
-        values = b.reduce("ReduceSum", b.op("Where", b.op("Less", sources, 0), 0, earlier), 2)
+        terms = b.op("Where", b.op("Less", sources, 0), 0, earlier)
+        if target.has_integer_reduce:
+            values = b.reduce("ReduceSum", terms, 2)
+        else:
+            values = _added_in_pairs(b, terms, len(distances), length)
     return values
+
+
+def _added_in_pairs(b: Builder, terms: ir.Value, count: int, length: Dim) -> ir.Value:
+    """Not a float ReduceSum, which a build with the FP16 flag may run in half precision."""
+    while count > 1:
+        count //= 2
+        terms = b.op("Add", b.slice(terms, 2, 0, count), b.slice(terms, 2, count))
+    total = b.op("Squeeze", terms, b.constant([2]))
+    # A scatter that moves nothing keeps the builder from fusing the levels into one huge expression.
+    positions = b.op("Expand", b.arange(length), b.op("Shape", total))
+    return b.op("ScatterElements", total, positions, total, axis=1)

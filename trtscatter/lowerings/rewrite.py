@@ -10,6 +10,7 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings import element_types
+from trtscatter.lowerings.builtin import BUILTIN
 from trtscatter.lowerings.compare import COMPARE
 from trtscatter.lowerings.constant import CONSTANT
 from trtscatter.lowerings.direct import DIRECT
@@ -20,7 +21,7 @@ from trtscatter.lowerings.plugin import PLUGIN
 from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
 
-LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT, PLUGIN)
+LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT, BUILTIN, PLUGIN)
 
 
 def obstacle(site: Site) -> str | None:

@@ -1,0 +1,154 @@
+"""What each TensorRT does, and how that is known. `target.py` reads it, and so does docs/targets.md."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+OLDEST, NEWEST = (8, 5), (11, 1)
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: Any
+    evidence: Literal["ran", "read", "inferred"]
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    question: str
+    # Each release's entry holds until the next one.
+    standard: Mapping[tuple[int, int], Entry]
+    rtx: Entry
+
+
+def _ran(value: Any) -> Entry:
+    """Seen in TensorRT-RTX's parser or builder, or in a lean runtime."""
+    return Entry(value, "ran")
+
+
+def _read(value: Any) -> Entry:
+    """From NVIDIA's source, operator list or changelog."""
+    return Entry(value, "read")
+
+
+def _inferred(value: Any) -> Entry:
+    return Entry(value, "inferred")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TYPES_8 = _names("float16 float32 float64 int8 int32 int64")
+_TYPES_9 = _TYPES_8 | {"bfloat16"}
+_FOREIGN_TYPES = _names("int16 uint16 uint32 uint64 string complex64 complex128 float8_e5m2")
+_NEVER_IMPORTED = _names("""
+    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
+    ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool
+    MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement
+    OptionalHasElement QLinearConv QLinearMatMul RegexFullMatch SequenceAt SequenceConstruct SequenceEmpty
+    SequenceErase SequenceInsert SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence
+    StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
+""")
+
+# Keyed by the field of `Target`.
+TABLE = {
+    "elements_reduction": Behaviour(
+        "ScatterElements with a reduction",
+        {(8, 5): _read("ignored"), (10, 0): _read("nvidia_plugin")},
+        _ran("refused"),
+    ),
+    "nd_reduction": Behaviour(
+        "ScatterND with a reduction", {(8, 5): _read("ignored"), (10, 0): _read("refused")}, _ran("refused")
+    ),
+    "takes_spelled_none": Behaviour(
+        'Takes ScatterND with `reduction="none"`',
+        {(8, 5): _read(True), (10, 0): _read(False), (10, 9): _read(True)},
+        _ran(True),
+    ),
+    "asserts_index_size": Behaviour(
+        "Refuses a plain ScatterElements whose index is longer than its data",
+        {(8, 5): _read(True), (11, 0): _inferred(True)},
+        _ran(True),
+    ),
+    "scatter_types": Behaviour(
+        "Types that it scatters",
+        {(8, 5): _read(_TYPES_8), (9, 0): _read(_TYPES_9), (10, 0): _inferred(_TYPES_9)},
+        _ran(_TYPES_9 | {"bool"}),
+    ),
+    "gather_types": Behaviour(
+        "Types that it gathers",
+        {
+            (8, 5): _read(_TYPES_8 | {"bool"}),
+            (9, 0): _read(_TYPES_9 | {"bool"}),
+            (10, 0): _inferred(_TYPES_9 | {"bool"}),
+        },
+        _ran(_TYPES_9 | {"bool"}),
+    ),
+    "nvidia_plugin_types": Behaviour(
+        "Types that NVIDIA's reduction plugin takes, with an int64 index only",
+        {(8, 5): _read(frozenset()), (10, 0): _read(_TYPES_9 - {"int8"})},
+        _ran(frozenset()),
+    ),
+    "refused_io_types": Behaviour(
+        "Types that no input or output may have",
+        {(8, 5): _read(_FOREIGN_TYPES | {"bfloat16"}), (9, 0): _read(_FOREIGN_TYPES)},
+        _ran(_FOREIGN_TYPES),
+    ),
+    "has_int64": Behaviour(
+        "Keeps int64 values in 64 bits", {(8, 5): _read(False), (9, 0): _read(True)}, _inferred(True)
+    ),
+    "has_tensor_scatter": Behaviour(
+        "Has TensorScatter, for a linear 4-D cache", {(8, 5): _read(False), (10, 15): _read(True)}, _ran(True)
+    ),
+    "has_fast_integer_cumsum": Behaviour(
+        "Has a CumSum layer that takes int32", {(8, 5): _read(False), (10, 8): _inferred(True)}, _ran(True)
+    ),
+    "has_integer_reduce": Behaviour(
+        "Has ReduceSum, ReduceMax and the like for integers",
+        {(8, 5): _read(False), (9, 0): _read(True)},
+        _ran(True),
+    ),
+    "reads_reduce_axes_input": Behaviour(
+        "Reads the `axes` input that ReduceMax and the like have from opset 18",
+        {(8, 5): _read(False), (10, 0): _read(True)},
+        _ran(True),
+    ),
+    "takes_nonzero": Behaviour("Takes NonZero", {(8, 5): _read(True)}, _ran(False)),
+    "takes_local_functions": Behaviour(
+        "Takes local functions", {(8, 5): _read(False), (9, 0): _read(True)}, _ran(True)
+    ),
+    "takes_varying_loop_shapes": Behaviour(
+        "Builds a Loop that computes a shape from its iteration", {(8, 5): _inferred(None)}, _ran(False)
+    ),
+    "has_max_pool_indices": Behaviour("Has MaxPool's second output", {(8, 5): _read(False)}, _ran(False)),
+    "largest_top_k": Behaviour(
+        "Largest K of TopK", {(8, 5): _inferred(3840), (10, 1): _read(3840)}, _ran(3840)
+    ),
+    "takes_our_plugin": Behaviour(
+        "Loads trtscatter's plugin",
+        {(8, 5): _read(False), (10, 1): _read(True), (10, 16): _ran(True)},
+        _ran(False),
+    ),
+    "prefers_plugin_to_function": Behaviour(
+        "Prefers a plugin to a local function of the same name",
+        {(8, 5): _read(False), (10, 7): _read(True)},
+        _inferred(True),
+    ),
+    "highest_opset": Behaviour(
+        "Highest opset that it is known to take",
+        {
+            (8, 5): _read(17),
+            (9, 0): _read(19),
+            (10, 0): _read(20),
+            (10, 2): _inferred(20),
+            (10, 15): _read(24),
+        },
+        _ran(29),
+    ),
+    "missing_operators": Behaviour(
+        "Operators that it has no layer for",
+        {(8, 5): _read(_NEVER_IMPORTED), (10, 16): _inferred(_NEVER_IMPORTED)},
+        _ran(_NEVER_IMPORTED | {"DeformConv"}),
+    ),
+}
