@@ -46,6 +46,17 @@ def publish(draft: Path, output: Path) -> list[Path]:
 
 
 @contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For files that only a library reads. A full disk becomes a message."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="trtscatter-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        cause = error.strerror or error
+        raise UsageError(f"cannot write to {tempfile.gettempdir()}: {cause}; set TMPDIR") from error
+
+
+@contextmanager
 def _scratch_beside(output: Path) -> Iterator[Path]:
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,6 +14,7 @@ from google.protobuf.message import DecodeError
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike, user_path
 from trtscatter.graph.nodes import subgraphs
+from trtscatter.graph.weights import LFS_POINTER, external_tensors, locate_weights, weight_files
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
@@ -24,11 +24,10 @@ ModelLike: TypeAlias = "PathLike | onnx.ModelProto | ir.Model | gs.Graph"
 MAX_NESTING = 24
 
 _OTHER_FILES = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz; export the module to ONNX first",
     b"\x80": "a pickle, such as a PyTorch checkpoint; export the module to ONNX first",
-    b"ftrt": "a TensorRT engine; give the ONNX model that it was built from",
-    b"ptrt": "a TensorRT engine; give the ONNX model that it was built from",
+    **dict.fromkeys([b"ftrt", b"ptrt", b"vtrt"], "a TensorRT engine; give the model that it was built from"),
 }
 
 
@@ -46,8 +45,8 @@ def load(given: ModelLike) -> Source:
     if isinstance(given, str | os.PathLike):
         path = user_path(given)
         model = _from_proto(_read(path), str(path))
-        ir.external_data.set_base_dir(model.graph, path.absolute().parent)
-        return Source(model, str(path), (path, *_weight_files(model)))
+        locate_weights(model, path)
+        return Source(model, str(path), (path, *weight_files(model)))
     if type(given).__module__.startswith("onnx_graphsurgeon"):
         import onnx_graphsurgeon as gs
 
@@ -60,13 +59,7 @@ def load(given: ModelLike) -> Source:
         model = _in_order(given.clone(), "the model")
     else:
         raise UsageError(f"expected a path or an ONNX model, not {type(given).__name__}")
-    return Source(model, model.graph.name or "model", _weight_files(model))
-
-
-def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
-    stored = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    inline = [found.value for node in model.graph.all_nodes() for found in node.attributes.values()]
-    return (tensor for tensor in [*stored, *inline] if isinstance(tensor, ir.ExternalTensor))
+    return Source(model, model.graph.name or "model", weight_files(model))
 
 
 def _read(path: Path) -> onnx.ModelProto:
@@ -135,24 +128,3 @@ def _undefined_value(graph: ir.Graph, defined: set[ir.Value | None]) -> ir.Value
                 return value
         defined.update(node.outputs)
     return next((value for value in graph.outputs if value not in defined), None)
-
-
-def _weight_files(model: ir.Model) -> tuple[Path, ...]:
-    needed: dict[Path, int] = {}
-    for tensor in external_tensors(model):
-        location = Path(tensor.location)
-        if location.is_absolute() or ".." in location.parts:
-            raise UsageError(
-                f"the weights {tensor.name!r} are stored at {str(location)!r}, outside the model's folder; "
-                "such a path is never read"
-            )
-        path = Path(tensor.base_dir) / location
-        needed[path] = max(needed.get(path, 0), (tensor.offset or 0) + tensor.nbytes)
-    for path, size in needed.items():
-        if not path.is_file():
-            raise UsageError(f"the model's external weights are missing: expected {path}")
-        if path.stat().st_size < size:
-            raise UsageError(
-                f"the weights file {path} is cut short: it has {path.stat().st_size} of {size} bytes"
-            )
-    return tuple(needed)

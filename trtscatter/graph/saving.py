@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from trtscatter.graph.loading import external_tensors
+from trtscatter.graph.weights import external_tensors
 
 # Protobuf cannot hold 2 GiB.
 _MAX_INLINE_BYTES = 1800 << 20

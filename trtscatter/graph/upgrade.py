@@ -6,8 +6,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import TrtscatterError
-from trtscatter.graph.loading import external_tensors
 from trtscatter.graph.nodes import opset
+from trtscatter.graph.weights import external_tensors
 
 # The first with Reshape's `allowzero`, which empty tensors need. Every target takes it.
 OLDEST_OPSET = 14

@@ -1,13 +1,12 @@
 """Running a model on the CPU: onnxruntime, else ONNX's reference evaluator."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.files import scratch_folder
 from trtscatter.graph import saving
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.lowerings.plugin_function import runnable
@@ -37,8 +36,8 @@ class OnnxRuntime:
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
         self._types = {value.name or "": value.dtype for value in model.graph.outputs}
-        with tempfile.TemporaryDirectory(prefix="trtscatter-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "model.onnx")
+        with scratch_folder() as folder:
+            path = folder / "model.onnx"
             saving.save(_with_numpy_types(model), path)
             try:
                 self._session = onnxruntime.InferenceSession(

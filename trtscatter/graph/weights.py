@@ -1,0 +1,79 @@
+"""Weights that are stored in files beside the model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtscatter.errors import UsageError
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
+    stored = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    inline = [found.value for node in model.graph.all_nodes() for found in node.attributes.values()]
+    return (tensor for tensor in [*stored, *inline] if isinstance(tensor, ir.ExternalTensor))
+
+
+def locate_weights(model: ir.Model, path: Path) -> None:
+    """Tell the tensors of the model that was read from `path` where their files are."""
+    folder, store = path.absolute().parent, path.resolve().parent
+    ir.external_data.set_base_dir(model.graph, folder)
+    real = {location: (folder / location).resolve() for location in _locations(model)}
+    # A Hugging Face cache holds the model and its weights as links into one folder.
+    if not path.is_symlink() or any(target.parent != store for target in real.values()):
+        return
+
+    def moved(old: ir.ExternalTensor) -> ir.ExternalTensor:
+        name = real[Path(old.location)].name
+        return ir.ExternalTensor(
+            name, old.offset, old.length, old.dtype, shape=old.shape, name=old.name, base_dir=store
+        )
+
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = moved(value.const_value)
+
+
+def weight_files(model: ir.Model) -> tuple[Path, ...]:
+    """Each one is there, whole, and safe to read."""
+    _locations(model)
+    needed: dict[tuple[Path, Path], int] = {}
+    for tensor in external_tensors(model):
+        place = Path(tensor.base_dir), Path(tensor.location)
+        needed[place] = max(needed.get(place, 0), (tensor.offset or 0) + tensor.nbytes)
+    for (folder, location), size in needed.items():
+        _check_file(folder, folder / location, size)
+    return tuple(folder / location for folder, location in needed)
+
+
+def _locations(model: ir.Model) -> set[Path]:
+    locations = {Path(tensor.location) for tensor in external_tensors(model)}
+    for location in locations:
+        if location.is_absolute() or ".." in location.parts or "\0" in str(location):
+            raise UsageError(
+                f"the model's weights are at {str(location)!r}, outside the model's folder; "
+                "such a path is never read"
+            )
+    return locations
+
+
+def _check_file(folder: Path, path: Path, size: int) -> None:
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"{path} is a link to a file outside the model's folder; put a copy in its place")
+    try:
+        status = path.stat()
+        with path.open("rb") as file:
+            head = file.read(32)
+    except FileNotFoundError as error:
+        raise UsageError(f"the model's external weights are missing: expected {path}") from error
+    except OSError as error:
+        raise UsageError(f"cannot read the weights file {path}: {error.strerror}") from error
+    if head.startswith(LFS_POINTER):
+        raise UsageError(f"the weights file {path} is a Git LFS pointer; fetch it with `git lfs pull`")
+    if status.st_size < size:
+        raise UsageError(f"the weights file {path} is cut short: it has {status.st_size} of {size} bytes")
+    if status.st_nlink > 1:
+        raise UsageError(f"{path} is a hard link, which ONNX refuses to read; put a copy in its place")
