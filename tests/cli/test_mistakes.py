@@ -139,7 +139,8 @@ def test_sparse_initializers_and_deep_nesting(refused):
     body = "y0 = Identity(x)"
     for depth in range(28):
         other = f"e{depth} () => (float z{depth}) {{ z{depth} = Identity(x) }}"
-        body = f"y{depth + 1} = If(c) <then_branch = t{depth} () => (float y{depth}) {{ {body} }}, else_branch = {other}>"
+        branch = f"t{depth} () => (float y{depth}) {{ {body} }}"
+        body = f"y{depth + 1} = If(c) <then_branch = {branch}, else_branch = {other}>"
     onnx.save(parse(f"g (float x, bool c) => (float y28) {{ {body} }}"), "model.onnx")
     assert "more than 24 deep" in refused()
 

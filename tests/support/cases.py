@@ -1,5 +1,6 @@
 """A corpus of exported models with PyTorch's outputs, used when it lies beside the checkout."""
 
+import importlib
 import json
 import os
 from dataclasses import dataclass
@@ -50,3 +51,24 @@ def cases(*kinds):
     found = [Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))]
     chosen = [pytest.param(case, id=case.folder.name) for case in found if case.facts["kind"] in kinds]
     return chosen or [pytest.param(None, marks=pytest.mark.skip(reason="the corpus of cases is not here"))]
+
+
+def onnx_node_tests():
+    """ONNX's own tests of the indexing operators."""
+    names = (
+        "scatter",
+        "scatterelements",
+        "scatternd",
+        "tensorscatter",
+        "gather",
+        "gatherelements",
+        "gathernd",
+    )
+    for name in names:
+        importlib.import_module(f"onnx.backend.test.case.node.{name}")
+    found = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
+    return [
+        case
+        for case in found
+        if [node.op_type.lower() for node in case.model.graph.node] in [[n] for n in names]
+    ]

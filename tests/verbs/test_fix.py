@@ -46,8 +46,9 @@ def assert_right(model, inputs, *expected):
 @pytest.mark.parametrize("flag", [True, False])
 def test_a_site_in_each_branch_of_an_if(flag):
     model = parse(f"""g ({SIGNATURE}, bool flag) => (float[100] out) {{
-        out = If(flag) <then_branch = a () => (float[100] x) {{ x = {ADD}(data, index, updates) }},
-                        else_branch = b () => (float[100] y) {{ y = ScatterElements(data, index, updates) }}> }}""")
+        out = If(flag) <
+            then_branch = a () => (float[100] x) {{ x = {ADD}(data, index, updates) }},
+            else_branch = b () => (float[100] y) {{ y = ScatterElements(data, index, updates) }}> }}""")
     assert_right(fixed(model), {**INPUTS, "flag": np.array(flag)}, SUMMED if flag else LAST_WINS)
 
 
@@ -140,8 +141,8 @@ def test_a_bad_index_is_dropped_before_it_is_narrowed():
 
 @pytest.mark.parametrize("bins", [20, 5000])
 def test_half_sums_accumulate_in_float32(bins):
-    model = parse(f"""g (float16[{bins}] data, int64[4096] index, float16[4096] updates) => (float16[{bins}] out)
-        {{ out = {ADD}(data, index, updates) }}""")
+    model = parse(f"""g (float16[{bins}] data, int64[4096] index, float16[4096] updates)
+        => (float16[{bins}] out) {{ out = {ADD}(data, index, updates) }}""")
     inputs = {
         "data": np.zeros(bins, np.float16),
         "index": np.zeros(4096, int),
@@ -219,7 +220,8 @@ def test_a_fill_that_is_no_identity_is_kept():
 
 
 def test_a_chain_of_uint8_sites_has_no_inner_uint8():
-    model = parse(f"""g (uint8[100] data, int64[300] index, uint8[300] updates) => (uint8[300] out, float[100] wide) {{
+    model = parse(f"""g (uint8[100] data, int64[300] index, uint8[300] updates)
+        => (uint8[300] out, float[100] wide) {{
         x = {ADD}(data, index, updates)
         wide = Cast<to=1>(x)
         out = Gather(x, index) }}""")
@@ -249,7 +251,8 @@ def test_gathers_of_small_types(dtype, node, index, expected):
 
 def test_an_invalid_node_is_a_finding():
     model = parse(
-        "g (float[4] data, int64[2,2] index, float[2,2] u) => (float[4] out) { out = ScatterElements(data, index, u) }"
+        "g (float[4] data, int64[2,2] index, float[2,2] u) => (float[4] out)"
+        "{ out = ScatterElements(data, index, u) }"
     )
     report = trtscatter.fix(model, target="rtx")
     assert report.exit_code == 1
@@ -292,6 +295,7 @@ def test_nodes_out_of_order_are_sorted():
 def test_a_deep_graph_does_not_recurse():
     chain = " ".join(f"x{i + 1} = Identity(x{i})" for i in range(3000))
     model = parse(
-        f"g ({SIGNATURE}) => (float[100] out) {{ x0 = Identity(index) {chain} out = {ADD}(data, x3000, updates) }}"
+        f"g ({SIGNATURE}) => (float[100] out) "
+        f"{{ x0 = Identity(index) {chain} out = {ADD}(data, x3000, updates) }}"
     )
     oracle.assert_close(run_onnxruntime(fixed(model), INPUTS)[0], SUMMED)

@@ -1,20 +1,11 @@
-import importlib
-
-import onnx.backend.test.case.node
 import pytest
 
 import trtscatter
+from tests.support.cases import onnx_node_tests
 from tests.support.judges import rtx_refusal, run_strictly
 from tests.support.oracle import assert_close
 
-MODULES = ("scatter", "scatterelements", "scatternd", "tensorscatter", "gather", "gatherelements", "gathernd")
-for module in MODULES:
-    importlib.import_module(f"onnx.backend.test.case.node.{module}")
-NODE_TESTS = [
-    case
-    for case in onnx.backend.test.case.node._NodeTestCases
-    if case.model.graph.node[0].op_type.lower() in MODULES and len(case.model.graph.node) == 1
-]
+NODE_TESTS = onnx_node_tests()
 
 
 def test_all_are_found():
