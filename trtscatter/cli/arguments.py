@@ -39,6 +39,15 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=FORMATS, default="text", type=str.lower, help="of the report on stdout"
     )
+    parser.add_argument("--select", metavar="CODE", help="report only these, such as TS201 or TS2", **MANY)
+    parser.add_argument("--ignore", metavar="CODE", help="do not report these; they are still fixed", **MANY)
+    parser.add_argument(
+        "--no-config",
+        dest="use_config",
+        action="store_false",
+        default=True,
+        help="do not read [tool.trtscatter] in pyproject.toml",
+    )
     group = parser.add_argument_group("shapes and inputs")
     for corner, meaning in (("min", "smallest"), ("opt", "usual"), ("max", "largest")):
         group.add_argument(

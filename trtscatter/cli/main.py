@@ -8,17 +8,27 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import trtscatter
-from trtscatter.cli import check, convert, fix, plugin
+from trtscatter.cli import check, convert, explain, fix, plugin
 from trtscatter.cli.output import print_error
+from trtscatter.cli.project_settings import with_settings
 from trtscatter.errors import TrtscatterError, UsageError
 
-COMMANDS = (check, fix, convert, plugin)
+COMMANDS = (check, fix, convert, plugin, explain)
 
 _EXIT_CODES = (
     "Exit codes: 0 nothing wrong in what ran; 1 an error, a mismatch or a failed build; "
     "2 wrong usage or unreadable input; 3 a required stage could not run."
 )
-_LIST_FLAG_ENDINGS = ("shapes", "-range", "-inputs", "-outputs", "-capabilities", "-capability")
+_LIST_FLAG_ENDINGS = (
+    "shapes",
+    "-range",
+    "-inputs",
+    "-outputs",
+    "-capabilities",
+    "-capability",
+    "-select",
+    "-ignore",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding removes drafts and stops the child process.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        args = make_parser().parse_args(_with_model_first(list(sys.argv[1:] if argv is None else argv)))
+        args = with_settings(make_parser(), _with_model_first(list(sys.argv[1:] if argv is None else argv)))
         return int(args.run(args))
     except TrtscatterError as error:
         print_error(str(error))

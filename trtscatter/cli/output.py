@@ -14,7 +14,7 @@ from trtscatter.report.plain import printable
 if TYPE_CHECKING:
     from trtscatter.findings import Report
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "json", "sarif")
 
 
 def print_report(report: Report, format_name: str) -> int:
@@ -22,12 +22,13 @@ def print_report(report: Report, format_name: str) -> int:
     from rich.console import Console
 
     from trtscatter.report.json_report import render_json
+    from trtscatter.report.sarif import render_sarif
     from trtscatter.report.text import render_text
 
     if format_name == "text":
         Console().print(render_text(report), soft_wrap=True)
     else:
-        print({"json": render_json}[format_name](report))
+        print({"json": render_json, "sarif": render_sarif}[format_name](report))
     return report.exit_code
 
 

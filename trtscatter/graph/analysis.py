@@ -25,6 +25,7 @@ class Analysis:
     sites: list[Site]
     # If nodes that the original has around its scatters, and `model` has not.
     wrappers: list[ir.Node]
+    original: ir.Model
 
 
 def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None) -> Analysis:
@@ -38,7 +39,12 @@ def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] 
     if not all(site.is_outlined for site in sites) and _inline(model, lambda _: True):
         facts = Facts(model, profile, samples)
         sites = find_sites(model, facts)
-    return Analysis(model, profile, facts, sites, wrappers)
+    return Analysis(model, profile, facts, sites, wrappers, original)
+
+
+def inline_functions(model: ir.Model) -> bool:
+    """Whether there were any."""
+    return _inline(model, lambda _: True)
 
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:

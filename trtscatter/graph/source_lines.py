@@ -10,6 +10,8 @@ _DYNAMO_FRAME = re.compile(
     r'File "(?P<file>[^"]+)", line (?P<line>\d+), in [^\n]*(?:\n +(?!File ")(?P<code>[^\n]*))?'
 )
 _TORCHSCRIPT_FRAME = re.compile(r"^(?P<file>[^\n]+?)\((?P<line>\d+)\): \S+$", re.MULTILINE)
+# A user's own folder may be called torch too.
+_IN_TORCH = re.compile(r"-packages[/\\]torch[/\\]|[/\\]torch[/\\](_|nn[/\\]|fx[/\\]|jit[/\\]|functional\.py)")
 
 
 def source_line(node: ir.Node) -> SourceLine | None:
@@ -18,7 +20,7 @@ def source_line(node: ir.Node) -> SourceLine | None:
     frames = frames or list(_TORCHSCRIPT_FRAME.finditer(node.doc_string or ""))
     if not frames:
         return None
-    frame = next((frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame["file"])), frames[0])
+    frame = next((frame for frame in frames if not _IN_TORCH.search(frame["file"])), frames[0])
     code = frame.groupdict().get("code") or ""
     return SourceLine(file=frame["file"], line=int(frame["line"]), code=code.strip())
 

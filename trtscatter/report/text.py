@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from trtscatter.findings import Engine, Finding, Report
+from trtscatter.report.grouping import grouped
 from trtscatter.report.plain import printable
 
+_PLACES_SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "repaired": "green"}
 _STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 
 
 def render_text(report: Report) -> Text:
     lines = [Text(printable(f"{report.model} for target {report.target}"), "bold"), Text()]
-    for finding in report.findings:
-        lines += [*_finding(finding), Text()]
+    for group in grouped(report.findings):
+        lines += [*_finding(group[0]), *_others(group[1:]), Text()]
     for summary, count in Counter(rewrite.summary for rewrite in report.rewrites).items():
         lines.append(Text(f"rewrote {count} node{'s' * (count > 1)}: {summary}"))
     for stage in report.stages:
@@ -36,7 +38,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
     )
     places = []
     if finding.source is not None:
-        places.append(f"{finding.source.file}:{finding.source.line}  {finding.source.code}")
+        places.append(f"{finding.source.file}:{finding.source.line}  {finding.source.code}".rstrip())
     if finding.node is not None:
         places.append(
             f"node {finding.node}" + (f" in {finding.scope}" if finding.scope and not finding.source else "")
@@ -47,6 +49,21 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield from (Text(f"  {printable(detail)}") for detail in finding.details)
         if finding.help:
             yield Text.assemble(("  help: ", "cyan"), printable(finding.help))
+
+
+def _others(findings: list[Finding]) -> Iterator[Text]:
+    """One node for each source line comes first: those are the places to edit."""
+    if not findings:
+        return
+    by_line = {finding.source or finding.node: finding for finding in reversed(findings)}
+    shown = [finding for finding in findings if by_line[finding.source or finding.node] is finding]
+    places = [
+        str(finding.node) + (f" ({finding.source.file}:{finding.source.line})" if finding.source else "")
+        for finding in shown[:_PLACES_SHOWN]
+    ]
+    rest = ", ..." if len(places) < len(findings) else ""
+    count = f"{len(findings)} more node{'s' * (len(findings) > 1)}"
+    yield Text.assemble((f"  the same at {count}: ", "blue"), printable(", ".join(places) + rest))
 
 
 def _engine(engine: Engine) -> str:

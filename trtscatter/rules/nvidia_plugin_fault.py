@@ -1,3 +1,5 @@
+from trtscatter.graph import dims
+from trtscatter.graph.nodes import is_own
 from trtscatter.graph.sites import Site
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
 
@@ -8,12 +10,29 @@ def _check(site: Site, context: Context) -> Problem | None:
         return None
     if site.written_reduction == "mean":
         return Problem("error", 'NVIDIA\'s plugin computes a sum for reduction="mean"', repair=Repair.SITE)
-    for axis, (span, size) in enumerate(zip(site.index_shape, site.data_shape, strict=True)):
-        if axis not in (0, site.axis) and span != size:
-            is_certain = isinstance(span, int) and isinstance(size, int)
-            message = f"NVIDIA's plugin misplaces values when the index spans {span} of {size} on axis {axis}"
-            return Problem("error" if is_certain else "warning", message, repair=Repair.SITE)
-    return None
+    counts = dims.corners(dims.product(site.data_shape)), dims.corners(dims.product(site.updates_shape))
+    if (most := max((count for found in counts for (count,) in found.values()), default=0)) > dims.MAX_SIZE:
+        message = f"NVIDIA's plugin has 32-bit offsets, and a tensor here has {most} elements"
+        return Problem("error", message, repair=Repair.SITE)
+    # A rewrite's index spans its data, even where the analysis cannot see that.
+    problems = (
+        [] if is_own(site.node) else [_narrow_index(site, axis) for axis in range(len(site.data_shape))]
+    )
+    return min(filter(None, problems), key=lambda problem: problem.severity != "error", default=None)
+
+
+def _narrow_index(site: Site, axis: int) -> Problem | None:
+    span, size = site.index_shape[axis], site.data_shape[axis]
+    # The stride of the outermost axis that the index moves along does not depend on that axis's size.
+    is_outermost = axis < site.axis and all(outer == 1 for outer in site.index_shape[:axis])
+    if axis == site.axis or is_outermost or span == size:
+        return None
+    start = "NVIDIA's plugin misplaces values"
+    for corner, (spanned, whole) in dims.corners(span, size).items():
+        if spanned < whole:
+            message = f"{start} when the index spans {spanned} of {whole} on axis {axis}"
+            return Problem("error", message + (corner and f" at {corner}"), repair=Repair.SITE)
+    return Problem("warning", f"{start} unless the index spans the data on axis {axis}", repair=Repair.SITE)
 
 
 RULE = Rule(
@@ -22,7 +41,7 @@ RULE = Rule(
     explanation="""
     From 10.0, TensorRT hands ScatterElements with a reduction to a plugin of NVIDIA's. It takes the
     output's strides from the updates, so values land in the wrong place when the index is smaller
-    than the data, and it computes a sum for "mean".
+    than the data. It also computes a sum for "mean", and its offsets have 32 bits.
     """,
     help=RUN_FIX,
     check=_check,

@@ -36,6 +36,7 @@ RULE = Rule(
     explanation="""
     TensorRT maps TensorScatter to its in-place key-value cache layer, which takes only a linear
     update of a 4-D floating-point cache that is both a model input and a model output.
+    Standard TensorRT has it from 10.15.
     """,
     help=RUN_FIX,
     check=_check,

@@ -1,12 +1,16 @@
+from trtscatter.graph.nodes import attribute
 from trtscatter.graph.sites import Site
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
 
 
 @each_site
 def _check(site: Site, context: Context) -> Problem | None:
-    if not site.is_scatter or site.form != "elements":
+    if not site.is_scatter or site.form != "elements" or not context.target.asserts_index_size:
         return None
-    if reduction_handling(site, context.target) not in (None, "ignored"):
+    # The scatter that clears the data for `include_self=False` is a plain one, and has the same index.
+    has_plain_fill = site.fill is not None and attribute(site.fill, "reduction", "none") == "none"
+    handling = reduction_handling(site, context.target)
+    if handling == "refused" or (handling == "nvidia_plugin" and not has_plain_fill):
         return None
     writes, bins = site.writes, site.bins
     if not (isinstance(writes, int) and isinstance(bins, int) and writes > bins):

@@ -6,7 +6,8 @@ PARSER_REFUSAL = Rule(
     code="TS401",
     title="TensorRT's parser refused the model",
     explanation="""
-    The installed TensorRT could not import a node. The message is TensorRT's own.
+    The installed TensorRT could not import a node. The message is TensorRT's own, without its
+    source locations. A refusal that a rule has reported already is not repeated.
     """,
     help="replace the operation in the model, or give TensorRT a plugin for it",
 )

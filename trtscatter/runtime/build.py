@@ -39,6 +39,7 @@ class Complaint:
     message: str
     node_name: str = ""
     node_position: int = -1
+    operator: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,8 +137,9 @@ def _builder(trt: ModuleType, log: Any, target: Target) -> Any:
 
 
 def _complaint(error: Any) -> Complaint:
-    name = error.node_name() if hasattr(error, "node_name") else ""
-    return Complaint(error.desc(), name, error.node())
+    if not hasattr(error, "node_name"):  # before 9.1
+        return Complaint(error.desc(), node_position=error.node())
+    return Complaint(error.desc(), error.node_name(), error.node(), error.node_operator())
 
 
 def _config(

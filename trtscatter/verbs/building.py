@@ -1,22 +1,22 @@
 """The `build` stage: asking the installed TensorRT."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
-from trtscatter.findings import Finding, Report, Stage
+from trtscatter.findings import Report, Stage
 from trtscatter.graph import saving
 from trtscatter.graph.nodes import plugin_nodes
-from trtscatter.rules.rule import Problem, Rule
+from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import Target, installed_standard, is_installed
 from trtscatter.verbs.build_profile import candidate_profiles, guessed_inputs, shape_values
+from trtscatter.verbs.complaints import read_complaints
 from trtscatter.verbs.subject import Subject
 
 
@@ -40,15 +40,18 @@ def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None
     settings = subject.settings
     result = _ask_tensorrt(subject, model, engine)
     report.engine = result.engine
-    report.findings += _findings(PARSER_REFUSAL, result.parser_errors, model)
-    report.findings += _findings(BUILD_FAILURE, result.builder_errors, model)
+    rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
+    complaints = [*result.parser_errors, *result.builder_errors]
+    refusal = read_complaints(rule, f"{settings.target.title}'s {part}", complaints, model, report.findings)
+    report.findings += refusal.findings
     if guesses := _guesses(subject, result):
         problem = Problem(
             "warning" if engine else "note", "the build used shapes that were not given", guesses
         )
         report.findings.append(GUESSED_PROFILE.finding(problem))
     if result.engine is None:
-        stage = Stage(name="build", status="failed", reason=f"{settings.target.title} refused the model")
+        why = f" ({', '.join(sorted(refusal.foreseen))})" if refusal.foreseen else ""
+        stage = Stage(name="build", status="failed", reason=f"{settings.target.title} refused the model{why}")
     else:
         stage = Stage(
             name="build", status="passed", reason=f"{result.engine.runtime} {result.engine.version}"
@@ -72,19 +75,9 @@ def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> Bui
             )
             return call_in_child(build_engine, request)
     except ChildCrash as crash:
-        return BuildResult(builder_errors=[Complaint(f"{target.title} {crash}")])
+        return BuildResult(builder_errors=[Complaint(f"it {crash}")])
     except OSError as error:
         raise UsageError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}") from error
-
-
-def _findings(rule: Rule, complaints: Sequence[Complaint], model: ir.Model) -> list[Finding]:
-    nodes = {node.name: node for node in model.graph.all_nodes() if node.name}
-    return [
-        rule.finding(
-            Problem("error", " ".join(complaint.message.split()), node=nodes.get(complaint.node_name))
-        )
-        for complaint in complaints
-    ]
 
 
 def _guesses(subject: Subject, result: BuildResult) -> tuple[str, ...]:

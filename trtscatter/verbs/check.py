@@ -7,10 +7,12 @@ from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
 from trtscatter.verbs.building import build, missing_tensorrt
-from trtscatter.verbs.inspection import inspect, rules_stage
+from trtscatter.verbs.inspection import inspect
+from trtscatter.verbs.selection import record_rules, selecting
 from trtscatter.verbs.subject import open_subject
 
 
+@selecting
 def check(model: ModelLike, **options: Unpack[CheckOptions]) -> Report:
     """Report what the target refuses or gets wrong in the model. Nothing is written.
 
@@ -19,8 +21,8 @@ def check(model: ModelLike, **options: Unpack[CheckOptions]) -> Report:
     subject = open_subject(model, settings_from(options, CheckOptions))
     report = subject.new_report()
     inspection = inspect(subject, subject.source.model)
-    report.findings += inspection.findings()
-    report.stages += [rules_stage(report.findings), inspection.indices]
+    record_rules(report, inspection.findings(), subject.settings)
+    report.stages.append(inspection.indices)
     reason = (
         missing_tensorrt(subject.settings.target) if subject.settings.build else "turned off (--no-build)"
     )

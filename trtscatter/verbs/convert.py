@@ -11,9 +11,11 @@ from trtscatter.options import ConvertOptions, settings_from
 from trtscatter.runtime.gpu import missing_gpu
 from trtscatter.verbs.building import build, missing_tensorrt
 from trtscatter.verbs.fix import fix_and_verify, model_files, write_model
+from trtscatter.verbs.selection import selecting
 from trtscatter.verbs.subject import open_subject
 
 
+@selecting
 def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertOptions]) -> Report:
     """Fix the model, compare it with the original, and have TensorRT build it into the engine `output`.
 

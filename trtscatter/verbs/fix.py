@@ -11,10 +11,12 @@ from trtscatter.graph import saving
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import FixOptions, settings_from
 from trtscatter.verbs.repair import repair
+from trtscatter.verbs.selection import selecting
 from trtscatter.verbs.subject import Subject, open_subject
 from trtscatter.verbs.verification import verify
 
 
+@selecting
 def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpack[FixOptions]) -> Report:
     """Rewrite what the target refuses or gets wrong, and compare the result with the original on the CPU.
 

@@ -6,15 +6,19 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
+from trtscatter.graph.analysis import inline_functions
 from trtscatter.graph.nodes import PLUGIN_ID, label, opset
 from trtscatter.graph.sites import Site
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
+from trtscatter.lowerings.builtin import BUILTIN
 from trtscatter.lowerings.plugin import fits_plugin
 from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.lowerings.rewrite import obstacle, rewrite
 from trtscatter.options import Settings
+from trtscatter.rules import nvidia_plugin_use
 from trtscatter.rules.rule import Problem, Repair, Rule
-from trtscatter.verbs.inspection import Inspection, inspect, rules_stage
+from trtscatter.verbs.inspection import Inspection, inspect
+from trtscatter.verbs.selection import record_rules
 from trtscatter.verbs.subject import Subject
 
 
@@ -25,15 +29,26 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     if opset(original) < (needed := _needed_opset(inspection, settings)):
         inspection = inspect(subject, upgraded(original, needed))
     findings = [_finding(rule, problem) for rule, problem in inspection.problems]
-    report.findings += findings
-    report.stages += [rules_stage(findings), inspection.indices]
+    wanted = _sites_to_replace(inspection, settings)
+    builtin_notes = {site.label: nvidia_plugin_use.note_on_rewrite(site) for site in wanted}
 
     analysis = inspection.analysis
     progress.step("Rewriting")
     report.rewrites += [
         Rewrite(node=label(node), lowering="unwrap", summary="removed") for node in analysis.wrappers
     ]
-    report.rewrites += rewrite(analysis, _sites_to_replace(inspection, settings), settings)
+    report.rewrites += rewrite(analysis, wanted, settings)
+    if not settings.target.takes_local_functions and analysis.original.functions:
+        inline_functions(analysis.model)
+        report.rewrites += [
+            Rewrite(node=name, lowering="inline", summary="a local function inlined")
+            for _, name, _ in sorted(analysis.original.functions.keys() - analysis.model.functions.keys())
+        ]
+    # What was said of NVIDIA's plugin no longer holds for a replaced site, unless it is chosen again.
+    findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in builtin_notes)]
+    findings += [builtin_notes[done.node] for done in report.rewrites if done.lowering == BUILTIN.name]
+    record_rules(report, findings, settings)
+    report.stages.append(inspection.indices)
     declare_plugin(analysis.model, settings.target)
     if PLUGIN_ID in original.functions and PLUGIN_ID not in analysis.model.functions:
         report.rewrites.append(

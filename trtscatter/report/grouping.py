@@ -1,0 +1,31 @@
+"""Findings that say the same of different nodes, as each layer of a model gives them."""
+
+import re
+from collections.abc import Hashable, Iterable
+
+from trtscatter.findings import Finding
+
+_ORDER = ("error", "warning", "note")
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """The gravest first, and what was repaired last."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in findings:
+        texts = tuple(
+            _unnamed(text, finding.node) for text in (finding.message, finding.help, *finding.details)
+        )
+        groups.setdefault(
+            (finding.code, finding.severity, finding.repaired, not finding.node, texts), []
+        ).append(finding)
+    # Without a node, equal findings are one.
+    merged = [group if group[0].node else group[:1] for group in groups.values()]
+    return sorted(merged, key=lambda group: (group[0].repaired, _ORDER.index(group[0].severity)))
+
+
+def _unnamed(text: str, node: str | None) -> str:
+    """A name that is a number must not hide the numbers in which two findings differ."""
+    if not node or node not in text:
+        return text
+    before = r"(?<=of )" if node.isdigit() else r"(?<!\w)"
+    return re.sub(rf"{before}{re.escape(node)}(?!\w)", "", text)

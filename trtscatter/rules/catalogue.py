@@ -1,0 +1,27 @@
+"""Finding rules by the codes that a user types."""
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from trtscatter.errors import UsageError
+from trtscatter.rules import RULES
+from trtscatter.rules.rule import Rule
+
+
+def rules_named(given: str | Sequence[str]) -> list[Rule]:
+    """Codes such as TS201, or beginnings such as TS2, in any case and with or without commas."""
+    words = " ".join(map(str, given if isinstance(given, list | tuple | set | frozenset) else [given]))
+    found = {rule.code: rule for word in words.replace(",", " ").split() for rule in _matching(word)}
+    return [found[code] for code in sorted(found)]
+
+
+def _matching(word: str) -> list[Rule]:
+    # As copied from a report, `error[TS201]:`, or without its letters.
+    code = re.sub(r"^(\w*\[)?(TS)?|\]:?$", "", word.upper())
+    start = "TS" if code == "ALL" else f"TS{code}"
+    if found := [rule for rule in RULES if rule.code.startswith(start)]:
+        return found
+    close = difflib.get_close_matches(start, [rule.code for rule in RULES], 1, cutoff=0.85)
+    guess = f"did you mean {close[0]}? " if close else ""
+    raise UsageError(f"unknown code {word!r}; {guess}`trtscatter explain` lists them all")

@@ -1,0 +1,48 @@
+"""`select` and `ignore`. They decide what is reported, never what is repaired, built or compared."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ParamSpec
+
+from trtscatter.findings import Finding, Report
+from trtscatter.options import Settings
+from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import rules_named
+from trtscatter.verbs.inspection import rules_stage
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def record_rules(report: Report, findings: Sequence[Finding], settings: Settings) -> None:
+    """Add the rules' findings and their stage. An error that is left out does not fail the stage."""
+    hidden = _hidden_codes(settings.select, settings.ignore)
+    shown = [finding for finding in findings if finding.code not in hidden]
+    stage = rules_stage(shown)
+    if count := len(findings) - len(shown):
+        stage = replace(stage, reason=", ".join(filter(None, [stage.reason, f"{count} ignored"])))
+    report.findings += shown
+    report.stages.append(stage)
+
+
+def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report]:
+    """Leave the hidden findings of the later stages out of a verb's report, and keep its verdict."""
+
+    @functools.wraps(verb)
+    def run(*args: _Arguments.args, **options: _Arguments.kwargs) -> Report:
+        hidden = _hidden_codes(options.get("select"), options.get("ignore"))
+        report = verb(*args, **options)
+        has_failed_stage = any(stage.status == "failed" for stage in report.stages)
+        report.findings = [
+            finding
+            for finding in report.findings
+            if finding.code not in hidden or (finding.severity == "error" and not has_failed_stage)
+        ]
+        return report
+
+    return run
+
+
+def _hidden_codes(select: Any, ignore: Any) -> set[str]:
+    selected = {rule.code for rule in rules_named(select or ()) or RULES}
+    return {rule.code for rule in RULES} - selected | {rule.code for rule in rules_named(ignore or ())}
