@@ -1,5 +1,6 @@
 """Small integer tensors, element by element: the arithmetic that exporters do on shapes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from trtscatter.graph import dims, folding
 from trtscatter.graph.dims import Dim
 from trtscatter.graph.fact import Fact, type_limits
+from trtscatter.graph.interval_math import is_made_of_sizes
 from trtscatter.graph.nodes import attribute, operator
 from trtscatter.graph.shapes import Inputs
 
@@ -34,8 +36,8 @@ _ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {
     "GreaterOrEqual": lambda a, b: _less(b, a + 1),
     "Less": _less,
     "LessOrEqual": lambda a, b: _less(a, b + 1),
-    "Max": dims.maximum,
-    "Min": dims.minimum,
+    "Max": lambda *operands: functools.reduce(dims.maximum, operands),
+    "Min": lambda *operands: functools.reduce(dims.minimum, operands),
     "Mul": lambda a, b: a * b,
     "Neg": lambda a: -a,
     "Not": lambda a: 1 - a,
@@ -82,6 +84,11 @@ def _move(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
     return None if result is None else result.astype(object)
 
 
+def _is_plain_size(element: dims.Expr) -> bool:
+    is_small = all(abs(factor) <= dims.MAX_SIZE for factor in element.terms.values())
+    return is_small and is_made_of_sizes(element) and all(s.low >= 0 for s in element.symbols)
+
+
 def _fitting(elements: np.ndarray, output: Fact) -> np.ndarray:
     """Forget each element that may overflow the output's type."""
     assert output.dtype is not None
@@ -93,7 +100,7 @@ def _fitting(elements: np.ndarray, output: Fact) -> np.ndarray:
             return None
         low, high = dims.bounds(element)
         # Sizes describe tensors that exist, so their products fit in 64 bits whatever their bounds say.
-        is_size = is_wide and isinstance(element, dims.Expr) and all(s.low >= 0 for s in element.symbols)
+        is_size = is_wide and isinstance(element, dims.Expr) and _is_plain_size(element)
         return element if is_size or (least <= low and high <= most) else None
 
     return as_objects(np.frompyfunc(keep, 1, 1)(elements))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +25,14 @@ class Interval:
     high: Dim
 
 
+class Reals(NamedTuple):
+    """Every element that is a number lies in [low, high]."""
+
+    low: float
+    high: float
+    may_be_nan: bool
+
+
 @dataclass
 class Fact:
     """Each field is proved, or None."""
@@ -37,6 +45,9 @@ class Fact:
     # The one value that all elements have.
     uniform: Any = None
     interval: Interval | None = None
+    reals: Reals | None = None
+    # Some values that it holds, unless it is empty.
+    reached: tuple[Dim, ...] = ()
     # Along each of these axes, the other coordinates being fixed, no value repeats.
     distinct_axes: frozenset[int] = frozenset()
     all_distinct: bool = False
@@ -60,6 +71,9 @@ class Fact:
         if self.elements is None or self.tensor is None:
             return None
         return [int(element) for element in self.elements.flat]
+
+
+Lookup: TypeAlias = Callable[[ir.Value | None], Fact]
 
 
 def type_name(dtype: ir.DataType) -> str:

@@ -5,15 +5,28 @@ rank. Everything else follows from the inputs and the operators.
 """
 
 import itertools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims, distinctness, elements, folding, intervals, onnx_inference, shapes
+from trtscatter.graph import (
+    carried,
+    dims,
+    distinctness,
+    elements,
+    folding,
+    interval_math,
+    intervals,
+    onnx_inference,
+    reached,
+    reals,
+    shapes,
+)
 from trtscatter.graph.dims import Dim, Symbol
-from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
+from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, Lookup, type_limits
 from trtscatter.graph.nodes import PLUGIN_ID, attribute, fed_inputs, operator, opset, subgraphs
 from trtscatter.graph.shapes import Inputs, PartialShape
 from trtscatter.graph.signature import input_shapes
@@ -23,8 +36,8 @@ Outline = tuple[ir.DataType | None, PartialShape | None]
 
 # A malformed node makes a rule fail in one of these ways. Nothing is then known of its output.
 _MALFORMED = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
-# Each try at a loop's shapes visits its body again, which doubles with each level.
-_MAX_OPTIMISTIC_DEPTH = 4
+# Each try at a loop's shapes and bounds visits its body again, which multiplies with each level.
+_MAX_OPTIMISTIC_DEPTH = 3
 _MAX_RANK = 8
 
 
@@ -45,7 +58,10 @@ class Facts:
             fact = self._outline(value, value.dtype, known[name])
             if fact.is_integer and name in profile.value_ranges:
                 low, high = profile.value_ranges[name]
-                fact.interval = Interval(int(np.ceil(low)), int(np.floor(high)))
+                least, most = type_limits(value.dtype or ir.DataType.INT64)
+                fact.interval = Interval(max(least, math.ceil(low)), min(most, math.floor(high)))
+            elif fact.dtype in reals.TYPES and name in profile.value_ranges:
+                fact.reals = reals.promised(*profile.value_ranges[name], fact.dtype)
             self._finish(value, fact)
         self._visit_graph(model.graph)
 
@@ -78,7 +94,7 @@ class Facts:
                 self._set_constant(value, ir.tensor(folded))
                 continue
             try:
-                _learn_values(node, inputs, position, fact)
+                _learn_values(node, self.__getitem__, position, fact)
             except _MALFORMED:
                 fact = Fact(fact.dtype, fact.shape)
             if fact.is_integer and operator(node) in folding.FOLDABLE:
@@ -115,9 +131,13 @@ class Facts:
             return [(dtype, shapes.RULES[op_type](node, inputs))]
         return onnx_inference.infer(node, inputs, self._opset) if op_type else []
 
-    def _visit_body(self, body: ir.Graph, outlines: Sequence[Outline]) -> list[Fact]:
-        for value, outline in zip(body.inputs, outlines, strict=True):
-            self._finish(value, self._outline(value, *outline))
+    def _visit_body(
+        self, body: ir.Graph, outlines: Sequence[Outline], bounds: Sequence[Interval | None] = ()
+    ) -> list[Fact]:
+        for position, (value, outline) in enumerate(zip(body.inputs, outlines, strict=True)):
+            fact = self._outline(value, *outline)
+            fact.interval = bounds[position] if position < len(bounds) else None
+            self._finish(value, fact)
         self._visit_graph(body)
         return [self[value] for value in body.outputs]
 
@@ -129,20 +149,28 @@ class Facts:
         return [(fact.dtype, fact.shape if only_renames else _outside(fact.shape)) for fact in results[taken]]
 
     def _visit_loop(self, node: ir.Node, inputs: Inputs) -> list[Outline]:
-        body = attribute(node, "body")
+        """Assume that each carried value keeps its shape and bounds, and give up what the body disproves."""
+        body, starts = attribute(node, "body"), inputs[2:]
         counters: list[Outline] = [(ir.DataType.INT64, None), (ir.DataType.BOOL, None)]
-        carried: list[Outline] = [(fact.dtype, fact.shape) for fact in inputs[2:]]
-        is_stable = False
-        if self._depth <= _MAX_OPTIMISTIC_DEPTH:
-            results = self._visit_body(body, counters + carried)[1:]
-            is_stable = all(
-                after.shape == before.shape for before, after in zip(inputs[2:], results, strict=False)
-            )
-        if not is_stable:
-            carried = [(dtype, None if shape is None else [None] * len(shape)) for dtype, shape in carried]
-            results = self._visit_body(body, counters + carried)[1:]
-        stacked = [(fact.dtype, _outside(fact.shape)) for fact in results[len(carried) :]]
-        return [*carried, *((dtype, None if shape is None else [None, *shape]) for dtype, shape in stacked)]
+        trips = [carried.counter(node, self.__getitem__), None]
+        loose = [(fact.dtype, None if fact.shape is None else [None] * len(fact.shape)) for fact in starts]
+        kept: list[Outline] = [(fact.dtype, fact.shape) for fact in starts]
+        bounds = [fact.interval for fact in starts]
+        for _ in range(2 if self._depth <= _MAX_OPTIMISTIC_DEPTH else 0):
+            results = self._visit_body(body, counters + kept, trips + bounds)[1:]
+            is_stable = all(shape == after.shape for (_, shape), after in zip(kept, results, strict=False))
+            held = [b if carried.holds(b, after) else None for b, after in zip(bounds, results, strict=False)]
+            if held == bounds and (is_stable or kept == loose):
+                break
+            kept, bounds = kept if is_stable else [*loose], held
+        else:
+            kept, bounds = [*loose], [None] * len(starts)
+            results = self._visit_body(body, counters + kept, trips)[1:]
+        better = [a or b for a, b in zip(bounds, carried.at_entry(node, self.__getitem__), strict=True)]
+        if better != bounds and self._depth <= _MAX_OPTIMISTIC_DEPTH:
+            results = self._visit_body(body, counters + kept, trips + better)[1:]
+        stacked = [(fact.dtype, _outside(fact.shape)) for fact in results[len(kept) :]]
+        return [*kept, *((dtype, None if shape is None else [None, *shape]) for dtype, shape in stacked)]
 
     def _outline(self, value: ir.Value, dtype: ir.DataType | None, shape: PartialShape | None) -> Fact:
         if not isinstance(value.type, ir.TensorType | None):
@@ -171,7 +199,10 @@ class Facts:
         if array is not None and array.size:
             fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
             if fact.is_integer:
-                fact.interval = Interval(int(array.min()), int(array.max()))
+                fact.reached = (int(array.min()), int(array.max()))
+                fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
+            elif fact.dtype in reals.TYPES:
+                fact.reals = reals.of_constant(array)
         if array is not None and _is_followed(fact):
             fact.elements = array.astype(np.int64 if array.dtype == bool else array.dtype).astype(object)
         self._finish(value, fact)
@@ -195,8 +226,8 @@ class Facts:
             if is_known and fact.elements is not None
             else [None] * int(np.prod(shape))
         )
-        if 0 < len(found) <= _MAX_RANK and None not in found and fact.interval is None and fact.is_integer:
-            fact.interval = intervals.hull([Interval(element, element) for element in found])
+        if fact.is_integer and fact.tensor is None and _bound_best(found, fact.interval):
+            fact.interval = interval_math.hull(Interval(element, element) for element in found)
         low, high = type_limits(fact.dtype)
         if fact.interval is not None:
             low, high = dims.bounds(fact.interval.low)[0], dims.bounds(fact.interval.high)[1]
@@ -229,6 +260,13 @@ def _is_followed(fact: Fact) -> bool:
     if fact.shape is None or not (fact.is_integer or fact.dtype == ir.DataType.BOOL):
         return False
     return _count(fact.shape) <= MAX_ELEMENTS
+
+
+def _bound_best(found: list[Any], interval: Interval | None) -> bool:
+    """Whether a tensor's elements tell more than its interval. A symbol's own bounds are only numbers."""
+    if not 0 < len(found) <= _MAX_RANK or None in found:
+        return False
+    return interval is None or interval_math.is_made_of_sizes(*found)
 
 
 def _count(shape: dims.Shape) -> float:
@@ -274,12 +312,15 @@ def _folded(node: ir.Node, inputs: Inputs, fact: Fact) -> np.ndarray | None:
     return result if result is not None and fact.dtype and result.dtype == fact.dtype.numpy() else None
 
 
-def _learn_values(node: ir.Node, inputs: Inputs, position: int, fact: Fact) -> None:
+def _learn_values(node: ir.Node, known: Lookup, position: int, fact: Fact) -> None:
+    inputs = [known(value) for value in node.inputs]
     fact.uniform = _uniform(node, inputs, fact)
     if fact.is_integer:
-        known = None if fact.uniform is None else Interval(int(fact.uniform), int(fact.uniform))
-        fact.interval = known or intervals.infer(node, inputs, position, fact)
+        fact.interval = intervals.infer(node, known, position, fact)
+        fact.reached = reached.infer(node, inputs, fact)
         fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
+    elif fact.dtype in reals.TYPES:
+        fact.reals = reals.infer(node, inputs, fact)
     if _is_followed(fact):
         fact.elements = elements.infer(node, inputs, fact)
 

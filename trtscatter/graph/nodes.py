@@ -14,6 +14,7 @@ PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 
 # Operators whose output holds the first input's elements in the same order.
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
 
 
 def operator(node: ir.Node | None) -> str:
