@@ -30,6 +30,8 @@ class CommonOptions(TypedDict, total=False):
     val_range: Mapping[str, Sequence[float]] | None
     inputs: Data | Sequence[Data] | None
     harden: bool
+    remove_nonzero: bool
+    unsafe_fixes: bool
     select: str | Sequence[str] | None
     ignore: str | Sequence[str] | None
 
@@ -59,6 +61,8 @@ class Settings:
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     inputs: Sequence[Data] = ()
     harden: bool = False
+    remove_nonzero: bool = False
+    unsafe_fixes: bool = False
     select: str | Sequence[str] = ()
     ignore: str | Sequence[str] = ()
     build: bool = True

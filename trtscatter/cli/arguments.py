@@ -37,6 +37,12 @@ def add_common(parser: argparse.ArgumentParser) -> None:
         "--harden", action="store_true", help="assume that any index may repeat or be negative"
     )
     parser.add_argument(
+        "--remove-nonzero", action="store_true", help="remove NonZero even where the target takes it"
+    )
+    parser.add_argument(
+        "--unsafe-fixes", action="store_true", help="take a scatter into zeros that is then added to be a sum"
+    )
+    parser.add_argument(
         "--format", choices=FORMATS, default="text", type=str.lower, help="of the report on stdout"
     )
     parser.add_argument("--select", metavar="CODE", help="report only these, such as TS201 or TS2", **MANY)

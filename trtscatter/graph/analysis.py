@@ -1,16 +1,18 @@
 """A working copy of a model, with its facts and sites."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import UsageError
+from trtscatter.graph.accumulation import ACCUMULATING_OPSET, lost_accumulations
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import PLUGIN_DOMAIN, operator
+from trtscatter.graph.nodes import PLUGIN_DOMAIN, SELECTORS, operator, opset
 from trtscatter.graph.site_search import find_sites
 from trtscatter.graph.sites import FORMS, Site
+from trtscatter.graph.upgrade import upgraded
 from trtscatter.graph.wrappers import remove_wrappers
 from trtscatter.profiles import Profile, Shapes
 
@@ -26,12 +28,17 @@ class Analysis:
     # If nodes that the original has around its scatters, and `model` has not.
     wrappers: list[ir.Node]
     original: ir.Model
+    # Scatters that overwrite in the original, and add in `model`.
+    accumulations: tuple[ir.Node, ...] = ()
 
 
 def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None) -> Analysis:
     model = original.clone()
     indexing = _indexing_functions(model)
-    _inline(model, lambda function: function.identifier() in indexing)
+    # The rows that a mask selects are followed into any function.
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    selects = any(operator(node) in SELECTORS for body in bodies for node in body.all_nodes())
+    _inline(model, lambda function: selects or function.identifier() in indexing)
     wrappers = remove_wrappers(model)
     facts = Facts(model, profile, samples)
     sites = find_sites(model, facts)
@@ -40,6 +47,20 @@ def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] 
         facts = Facts(model, profile, samples)
         sites = find_sites(model, facts)
     return Analysis(model, profile, facts, sites, wrappers, original)
+
+
+def analyse_as_sums(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes]) -> Analysis:
+    """`analyse`, with each scatter that may have lost its sum taken to be one."""
+    analysis = analyse(original, profile, samples)
+    if not lost_accumulations(analysis.sites):
+        return analysis
+    if opset(original) < ACCUMULATING_OPSET:
+        analysis = analyse(upgraded(original, ACCUMULATING_OPSET), profile, samples)
+    nodes = tuple(site.node for site in lost_accumulations(analysis.sites))
+    for node in nodes:
+        node.attributes["reduction"] = ir.AttrString("reduction", "add")
+    facts = Facts(analysis.model, profile, samples)
+    return replace(analysis, facts=facts, sites=find_sites(analysis.model, facts), accumulations=nodes)
 
 
 def inline_functions(model: ir.Model) -> bool:

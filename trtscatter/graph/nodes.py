@@ -15,6 +15,8 @@ PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 # Operators whose output holds the first input's elements in the same order.
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+# Operators whose output has a row for each true element of a mask.
+SELECTORS = frozenset({"NonZero", "Compress"})
 
 
 def operator(node: ir.Node | None) -> str:

@@ -1,6 +1,6 @@
 import onnx_ir as ir
 
-from trtscatter.graph.nodes import operator
+from trtscatter.graph.nodes import SELECTORS, operator
 from trtscatter.rules.imported_nodes import each_node
 from trtscatter.rules.rule import Context, Problem, Rule
 
@@ -8,7 +8,6 @@ from trtscatter.rules.rule import Context, Problem, Rule
 _REMEDIES = {
     "Sequence": "keep the values in one tensor, not in a list. Write an embedding_bag as `F.embedding` "
     "and then `index_add` or `scatter_reduce` by bag number",
-    "Compress": "keep the full length and mask with `torch.where`",
     "Unique": "find the unique values before the model, and pass them and their inverse as inputs",
     "MaxUnpool": "write it as a `scatter` into the flattened output",
     "Bit": "use bool tensors for logic, and `//`, `%` and `*` for bit fields",
@@ -17,7 +16,7 @@ _REMEDIES = {
 
 @each_node
 def _check(node: ir.Node, context: Context) -> Problem | None:
-    if (name := operator(node)) not in context.target.missing_operators:
+    if (name := operator(node)) not in context.target.missing_operators or name in SELECTORS:
         return None
     remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), "")
     return Problem("error", f"{context.target.title} has no layer for {name}", help=remedy)

@@ -27,6 +27,8 @@ class Repair(enum.Enum):
     SITE = enum.auto()
     # Replace the site, so that the last of several writes to an element wins.
     DUPLICATES = enum.auto()
+    # Remove the NonZero or Compress, before any site is replaced.
+    MASK = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph.analysis import inline_functions
+from trtscatter.graph.analysis import Analysis, inline_functions
 from trtscatter.graph.nodes import PLUGIN_ID, label, opset
 from trtscatter.graph.sites import Site
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
@@ -20,23 +20,27 @@ from trtscatter.rules.rule import Problem, Repair, Rule
 from trtscatter.verbs.inspection import Inspection, inspect
 from trtscatter.verbs.selection import record_rules
 from trtscatter.verbs.subject import Subject
+from trtscatter.verbs.unmasking import has_removable_masks, merged, unmask
 
 
 def repair(subject: Subject, report: Report) -> ir.Model:
     """The fixed model; the original itself if nothing needed a rewrite."""
     original, settings = subject.source.model, subject.settings
-    inspection = inspect(subject, original)
-    if opset(original) < (needed := _needed_opset(inspection, settings)):
-        inspection = inspect(subject, upgraded(original, needed))
-    findings = [_finding(rule, problem) for rule, problem in inspection.problems]
+    inspection = _inspect_upgraded(subject, original)
+    findings, indices = _findings(inspection), inspection.indices
+    report.rewrites += _done_by_analysis(inspection.analysis)
+    overwrites: frozenset[str] = frozenset()
+    if has_removable_masks(inspection):
+        removed, overwrites = unmask(subject, inspection)
+        report.rewrites += removed
+        inspection = _inspect_upgraded(subject, inspection.analysis.model)
+        findings = merged(findings, _findings(inspection), overwrites)
     wanted = _sites_to_replace(inspection, settings)
+    wanted |= {s: True for s in inspection.analysis.sites if s.label in overwrites and not obstacle(s)}
     builtin_notes = {site.label: nvidia_plugin_use.note_on_rewrite(site) for site in wanted}
 
     analysis = inspection.analysis
     progress.step("Rewriting")
-    report.rewrites += [
-        Rewrite(node=label(node), lowering="unwrap", summary="removed") for node in analysis.wrappers
-    ]
     report.rewrites += rewrite(analysis, wanted, settings)
     if not settings.target.takes_local_functions and analysis.original.functions:
         inline_functions(analysis.model)
@@ -48,7 +52,7 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in builtin_notes)]
     findings += [builtin_notes[done.node] for done in report.rewrites if done.lowering == BUILTIN.name]
     record_rules(report, findings, settings)
-    report.stages.append(inspection.indices)
+    report.stages.append(indices)
     declare_plugin(analysis.model, settings.target)
     if PLUGIN_ID in original.functions and PLUGIN_ID not in analysis.model.functions:
         report.rewrites.append(
@@ -57,11 +61,28 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     return analysis.model if report.rewrites else original
 
 
+def _inspect_upgraded(subject: Subject, model: ir.Model) -> Inspection:
+    inspection = inspect(subject, model)
+    if opset(model) < (needed := _needed_opset(inspection, subject.settings)):
+        return inspect(subject, upgraded(model, needed))
+    return inspection
+
+
+def _done_by_analysis(analysis: Analysis) -> list[Rewrite]:
+    done = [(node, "unwrap", "removed") for node in analysis.wrappers]
+    done += [(node, "accumulate", "the overwrite made a sum") for node in analysis.accumulations]
+    return [Rewrite(node=label(node), lowering=name, summary=summary) for node, name, summary in done]
+
+
+def _findings(inspection: Inspection) -> list[Finding]:
+    return [_finding(rule, problem) for rule, problem in inspection.problems]
+
+
 def _needed_opset(inspection: Inspection, settings: Settings) -> int:
     sites = _sites_to_replace(inspection, settings)
     if settings.strategy == "plugin" and any(map(fits_plugin, sites)):
         return LOWEST_OPSET
-    return OLDEST_OPSET if sites else 0
+    return OLDEST_OPSET if sites or has_removable_masks(inspection) else 0
 
 
 def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, bool]:

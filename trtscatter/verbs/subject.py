@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Report
-from trtscatter.graph.analysis import Analysis, analyse
+from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.signature import bind_profile
 from trtscatter.options import Settings
@@ -29,7 +29,8 @@ class Subject:
 
     def analyse(self, model: ir.Model) -> Analysis:
         """A fresh working copy of the model, or of one with the same inputs."""
-        return analyse(model, self.profile, {sample.name: sample.shapes for sample in self.samples})
+        shapes = {sample.name: sample.shapes for sample in self.samples}
+        return (analyse_as_sums if self.settings.unsafe_fixes else analyse)(model, self.profile, shapes)
 
     def new_report(self) -> Report:
         return Report(model=self.source.name, target=self.settings.target.name)

@@ -1,0 +1,6 @@
+"""Removing NonZero and Compress, whose output sizes depend on the data.
+
+The selected rows are packed to the front of a tensor that has room for all rows, and their count is
+an ordinary number on the device. The rest of that axis is padding and may hold anything: whatever
+reads across rows, or uses a row as an index, clears it first.
+"""

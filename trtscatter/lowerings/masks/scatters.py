@@ -1,0 +1,106 @@
+"""Scatters. Padding is written to a spare bin in front of the data, which is then cut off.
+
+So it takes no part in an overwrite, a mean or `include_self=False`, whatever it holds.
+"""
+
+import onnx_ir as ir
+
+from trtscatter.graph.dims import Shape
+from trtscatter.graph.nodes import operand
+from trtscatter.lowerings import element_types
+from trtscatter.lowerings.masks.counts import Blocked
+from trtscatter.lowerings.masks.gathers import coordinate_count, covering, wrapped
+from trtscatter.lowerings.masks.padded import Padded, Selection, with_size
+from trtscatter.lowerings.masks.step import Handler, Step
+from trtscatter.lowerings.reductions import combine
+
+
+def _scatter_elements(s: Step) -> list[Padded]:
+    site = s.state.sites.get(s.node)
+    data, index = s.input(0) if site is None else s.tensor(site.data), s.input(1)
+    axis = s.axis(data.rank, 0)
+    value, room = covering(s, data, index, axis)
+    targets = wrapped(s, index.core or index.value, data.shape[axis : axis + 1])
+    if (real := s.is_real(index.shape)) is not None:
+        targets = s.b.op("Where", real, _shifted(s, targets, room[axis : axis + 1]), 0)
+        value = _with_spare_bin(s, value, room, axis)
+    targets = s.b.expand(targets, s.room(index.shape))
+    if site is not None and site.fill is not None:
+        value = s.copy([value, targets, _updates(s, operand(site.fill, 2), index.shape)], site.fill)[0]
+    value = s.copy([value, targets, _updates(s, operand(s.node, 2), index.shape)])[0]
+    if real is not None:
+        value = _without_spare_bin(s, value, axis)
+    for other, wanted in enumerate(s.room(data.shape)):
+        value = s.resized(value, room, other, wanted)
+    return [Padded(value, data.shape)]
+
+
+def _scatter_nd(s: Step) -> list[Padded]:
+    data, index = s.input(0), s.input(1)
+    count, room = coordinate_count(index), s.room(data.shape)
+    shape = (*index.shape[:-1], *data.shape[count:])
+    updates = _updates(s, operand(s.node, 2), shape)
+    selection = index.selection if index.rank == 2 and s.attribute("reduction") != "mean" else None
+    if selection is not None and selection.shape == data.shape[:count]:
+        return [Padded(_unpacked(s, data, selection, updates), data.shape)]
+    targets = wrapped(s, index.value, data.shape[:count])
+    if (real := s.is_real(index.shape)) is None:
+        return [Padded(s.copy([data.value, targets, updates])[0], data.shape)]
+    targets = s.b.op("Where", real, _shifted(s, targets, room[:count]), 0)
+    value = s.copy([_with_spare_bin(s, data.value, room, 0), targets, updates])[0]
+    return [Padded(_without_spare_bin(s, value, 0), data.shape)]
+
+
+def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
+    updates, fact = s.tensor(value), s.facts[value]
+    if updates.rank != len(shape):
+        raise Blocked("has updates of the wrong rank")
+    axes = [
+        axis
+        for axis, pair in enumerate(zip(shape, updates.shape, strict=True))
+        if any(map(s.counts.varies, pair))
+    ]
+    if fact.tensor is not None and axes:
+        s.refuse_traced_count()
+    if fact.uniform is not None:
+        return s.b.full(s.room(shape), fact.uniform, s.b.dtype(value))
+    for axis in axes:
+        updates = s.fitted(updates, axis, shape[axis])
+    return updates.value
+
+
+def _with_spare_bin(s: Step, data: ir.Value, room: Shape, axis: int) -> ir.Value:
+    return s.b.op("Concat", s.b.full(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis=axis)
+
+
+def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:
+    if s.attribute("reduction", "none") == "none" and s.facts[s.node.inputs[2]].uniform is None:
+        s.state.overwrites.add(scattered.producer())
+    return s.b.slice(scattered, axis, 1)
+
+
+def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
+    """The first coordinate skips the spare bin. One that was out of range stays so."""
+    b, site = s.b, s.state.sites.get(s.node)
+    step = b.constant([1] + [0] * (len(sizes) - 1) if len(sizes) > 1 else 1, b.dtype(index))
+    shifted = b.op("Add", index, step)
+    if site is not None and site.is_sound and not site.may_be_negative:
+        return shifted
+    negative = b.op("Where", b.op("Less", index, -sizes[0]), b.op("Sub", index, step), index)
+    return b.op("Where", b.op("Less", index, 0), negative, shifted)
+
+
+def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) -> ir.Value:
+    """`data[mask] = updates` needs no scatter: each selected row fetches its update."""
+    b, room, dtype = s.b, s.room(data.shape), s.b.dtype(data.value)
+    depth, reduction = len(selection.shape), s.attribute("reduction", "none")
+    # The updates are as long as the mask, so an empty one is never read.
+    value = s.reshaped(b.op("Gather", updates, b.op("Max", selection.slots, 0), axis=0), room)
+    if reduction != "none":
+        total = combine(b, reduction, s.widened(data.value), s.widened(value))
+        value = b.cast(element_types.wrapped(b, total, dtype), dtype)
+    mask = s.reshaped(selection.mask, [*room[:depth], *[1] * (data.rank - depth)])
+    return s.choose(mask, value, data.value)
+
+
+HANDLERS: dict[str, Handler] = {"ScatterElements": _scatter_elements, "ScatterND": _scatter_nd}

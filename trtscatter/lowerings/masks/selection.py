@@ -1,0 +1,82 @@
+"""NonZero and Compress: packing the positions of a mask's true elements."""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import BOOL, INT32, INT64
+from trtscatter.graph.dims import Dim
+from trtscatter.graph.nodes import RESHAPES, operand, producer_of
+from trtscatter.lowerings.masks.counts import Blocked
+from trtscatter.lowerings.masks.layout import reshape
+from trtscatter.lowerings.masks.padded import Padded, Selection
+from trtscatter.lowerings.masks.step import Handler, Step
+from trtscatter.lowerings.prefix_sum import prefix_sum
+
+
+def count_of(s: Step, mask: ir.Value) -> Dim:
+    """How many elements are true. Each spelling of one mask gets the same size."""
+    flat, total = _flat_mask(s, mask)
+    if s.state.target.has_integer_reduce:
+        return s.counts.new(s.b.reduce("ReduceSum", s.b.cast(flat, INT32), 0), total)
+    totals = s.b.op("Concat", s.b.constant([0], INT32), _running_count(s, flat, total), axis=0)
+    return s.counts.new(s.b.op("Gather", totals, s.b.scalar(total)), total)
+
+
+def _running_count(s: Step, flat: ir.Value, total: Dim) -> ir.Value:
+    ones, bits = s.b.unsqueeze(s.b.cast(flat, INT32), 0), max(dims.largest(total), 1).bit_length()
+    return s.reshaped(prefix_sum(s.b, ones, total, bits, s.state.target), [total])
+
+
+def _flat_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim]:
+    while value not in s.state.tensors and (node := producer_of(value, "Cast", *RESHAPES)) is not None:
+        source = operand(node, 0)
+        if source in s.state.tensors or s.facts[source].dtype != BOOL or s.facts[source].shape is None:
+            break
+        value = source
+    mask = s.tensor(value)
+    truth, total = s.b.cast(mask.value, BOOL), dims.product(s.room(mask.shape))
+    if (real := s.is_real(mask.shape)) is not None:
+        truth = s.b.op("And", truth, real)
+    return s.reshaped(truth, [total]), total
+
+
+def _packed(s: Step, mask: ir.Value) -> tuple[Padded, Selection | None]:
+    """The flat positions of the true elements, in order. The padding holds 0."""
+    b, fact = s.b, s.facts[mask]
+    if (constant := fact.constant()) is not None:
+        found = np.flatnonzero(constant)
+        return Padded(b.constant(found), (len(found),)), None
+    flat, total = _flat_mask(s, mask)
+    if fact.uniform and mask not in s.state.tensors:
+        return Padded(b.arange(total, INT64), (total,)), None
+    seen = _running_count(s, flat, total)
+    count, positions, slots = count_of(s, mask), b.arange(total), b.op("Sub", seen, 1)
+    # The false elements go behind the true ones, so that no two writes meet.
+    targets = b.op("Where", flat, slots, b.op("Add", b.op("Sub", positions, seen), count))
+    order = b.op("ScatterElements", positions, targets, b.op("Where", flat, positions, 0), axis=0)
+    return Padded(b.cast(order, INT64), (count,)), Selection(s.tensor(mask).shape, flat, b.cast(slots, INT64))
+
+
+def _nonzero(s: Step) -> list[Padded]:
+    room = s.room(s.input(0).shape)
+    if not room:
+        raise Blocked("has a scalar for a mask", "give the mask an axis")
+    packed, selection = _packed(s, operand(s.node, 0))
+    rest, rows = s.b.unsqueeze(packed.value, 0), []
+    for size in reversed(room[1:]):
+        rows.append(s.b.op("Mod", rest, dims.maximum(size, 1)))
+        rest = s.b.op("Div", rest, dims.maximum(size, 1))
+    value = s.b.op("Concat", rest, *reversed(rows), axis=0) if rows else rest
+    return [Padded(value, (len(room), *packed.shape), selection=selection)]
+
+
+def _compress(s: Step) -> list[Padded]:
+    data = s.input(0)
+    if s.attribute("axis") is None:
+        data = reshape(s, data, (dims.product(data.shape),))
+    packed, _ = _packed(s, operand(s.node, 1))
+    return [s.taken(data, s.axis(data.rank, 0), packed.value, packed.shape[0])]
+
+
+HANDLERS: dict[str, Handler] = {"NonZero": _nonzero, "Compress": _compress}

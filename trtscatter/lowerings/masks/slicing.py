@@ -1,0 +1,123 @@
+"""Operators that cut, join or repeat along an axis."""
+
+from trtscatter.graph import dims
+from trtscatter.graph.dims import Dim
+from trtscatter.lowerings.masks.counts import Blocked, unknown_size
+from trtscatter.lowerings.masks.padded import Padded, with_size
+from trtscatter.lowerings.masks.step import Handler, Step
+
+
+def _slice(s: Step) -> list[Padded]:
+    tensor, starts, ends = s.input(0), s.sizes(1), s.sizes(2)
+    axes = [range(tensor.rank)[axis] for axis in (s.ints(3) if s.has(3) else range(len(starts)))]
+    steps = s.ints(4) if s.has(4) else [1] * len(starts)
+    plain = []
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if any(map(s.counts.varies, (tensor.shape[axis], start, end))):
+            tensor = _slice_axis(s, tensor, axis, start, end, step)
+        else:
+            plain.append((start, end, axis, step))
+    if not plain:
+        return [tensor]
+    value = s.b.op("Slice", tensor.value, *map(s.b.sizes, zip(*plain, strict=True)))
+    return s.results([value], tensor.shape)
+
+
+def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
+    size = tensor.shape[axis]
+    if step > 0:
+        first = _clamped(start, size, 0, size)
+        span = _clamped(end, size, 0, size) - first
+    else:
+        first = dims.minimum(_clamped(start, size, 0, size), size - 1)
+        span = first - _clamped(end, size, -1, size)
+    if (length := dims.quotient(dims.maximum(span, 0) + (abs(step) - 1), abs(step))) is None:
+        raise unknown_size()
+    if (first, step) == (0, 1):
+        return s.fitted(tensor, axis, length)
+    return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _clamped(position: Dim, size: Dim, least: int, most: Dim) -> Dim:
+    if isinstance(position, int) and abs(position) >= dims.MAX_SIZE:
+        return most if position > 0 else least
+    if dims.at_most(0, position):
+        return dims.minimum(position, most)
+    if dims.at_most(position, -1):
+        return dims.maximum(position + size, least)
+    raise unknown_size()
+
+
+def _concat(s: Step) -> list[Padded]:
+    parts = s.inputs()
+    axis = s.axis(parts[0].rank, 0)
+    for other in {other for part in parts for other in s.padded_axes(part)} - {axis}:
+        size = next(part.shape[other] for part in parts if s.counts.varies(part.shape[other]))
+        if any(s.facts[part.value].tensor is not None for part in parts):
+            s.refuse_traced_count()
+        parts = [s.fitted(part, other, size) for part in parts]
+    value = s.copy([part.value for part in parts])[0]
+    sizes = [part.shape[axis] for part in parts]
+    total, room = sum(sizes), with_size(s.room(parts[0].shape), axis, sum(s.room(sizes)))
+    shape = with_size(parts[0].shape, axis, total)
+    if not any(map(s.counts.varies, sizes[:-1])):
+        return [Padded(s.resized(value, room, axis, s.counts.capacity(total)), shape)]
+    # Each later part moves up, over the padding of those before it.
+    positions = sources = s.positions(total)
+    for count, size in enumerate(sizes[:-1], 1):
+        if s.counts.varies(size):
+            gap = s.b.scalar(s.counts.capacity(size) - size)
+            is_before = s.b.op("Less", positions, sum(sizes[:count]))
+            sources = s.b.op("Add", sources, s.b.op("Where", is_before, 0, gap))
+    return [Padded(s.take(value, room, axis, sources), shape)]
+
+
+def _split(s: Step) -> list[Padded]:
+    source = s.input(0)
+    axis = s.axis(source.rank, 0)
+    sizes = s.sizes(1) if s.has(1) else []
+    if any(map(s.counts.varies, sizes)):
+        ends = [sum(sizes[:count]) for count in range(len(sizes) + 1)]
+        return [_slice_axis(s, source, axis, ends[i], ends[i + 1], 1) for i in range(len(sizes))]
+    if s.counts.varies(source.shape[axis]):
+        s.refuse_traced_count()
+        s.require_whole(source, [axis])
+    return s.results(s.copy([source.value]), source.shape)
+
+
+def _tile(s: Step) -> list[Padded]:
+    tensor, repeats = s.input(0), s.sizes(1)
+    for axis, times in enumerate(repeats):
+        size = tensor.shape[axis]
+        if times != 1:
+            positions = s.b.op("Mod", s.positions(size * times), dims.maximum(size, 1))
+            tensor = s.taken(tensor, axis, positions, size * times)
+    return [tensor]
+
+
+def _pad(s: Step) -> list[Padded]:
+    tensor, pads = s.input(0), s.sizes(1)
+    axes = [range(tensor.rank)[axis] for axis in (s.ints(3) if s.has(3) else range(tensor.rank))]
+    plain = list(pads)
+    for position, axis in enumerate(axes):
+        size, before, after = tensor.shape[axis], pads[position], pads[position + len(axes)]
+        if (before, after) == (0, 0) or not any(map(s.counts.varies, (size, before, after))):
+            continue
+        if s.attribute("mode", "constant") != "constant":
+            raise Blocked("pads them with copies of their ends")
+        plain[position] = plain[position + len(axes)] = 0
+        sources = s.b.op("Sub", s.positions(size + before + after), before)
+        inside = s.b.op("And", s.b.op("Greater", sources, -1), s.b.op("Less", sources, size))
+        moved = s.taken(tensor, axis, sources, size + before + after)
+        fill = s.input(2).value if s.has(2) else 0
+        tensor = Padded(s.choose(s.along(inside, axis, tensor.rank), moved.value, fill), moved.shape)
+    return s.results(s.copy([tensor.value, s.b.sizes(plain)]), tensor.shape)
+
+
+HANDLERS: dict[str, Handler] = {
+    "Concat": _concat,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Split": _split,
+    "Tile": _tile,
+}

@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+
+from trtscatter.graph.accumulation import lost_accumulations
+from trtscatter.graph.nodes import label
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
+
+_ORIGIN = "TorchScript exports index_add and index_put(accumulate=True) so, which loses repeated indices."
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    for node in context.analysis.accumulations:
+        message = f"{label(node)} overwrote zeros that are then added to a tensor, and is taken to be a sum"
+        yield Problem("warning", message, (_ORIGIN,), Repair.DONE, "--unsafe-fixes makes it a sum", node)
+    for site in lost_accumulations(context.analysis.sites):
+        message = f"{site.label} overwrites zeros that are then added to a tensor, and may be meant as a sum"
+        seen = next((seen for seen in context.seen(site) if seen.repeats), None)
+        evidence = () if seen is None else (f"{seen.repeats} of its writes repeat an index.",)
+        yield Problem("warning", message, (_ORIGIN, *evidence), node=site.node)
+
+
+RULE = Rule(
+    code="TS310",
+    title="sum that may have become an overwrite",
+    explanation="""
+    TorchScript's exporter writes `index_add` and `index_put(..., accumulate=True)` as
+    `Add(data, Scatter(zeros, index, values))`, and below opset 16 also `scatter_add`. Where an index
+    repeats, one value survives in place of the sum, in every runtime. `data + zeros.scatter(...)` gives
+    the same graph and means the overwrite, so the repair is made only under --unsafe-fixes. The fixed
+    model is then compared with the original plus this repair, which cannot show that it was meant.
+    """,
+    help="if the model accumulates here, use --unsafe-fixes, or export it with `trtscatter export`",
+    check=_check,
+)
