@@ -131,6 +131,27 @@ def test_a_model_and_weights_linked_into_one_store(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda graph: graph.node[0].input.__setitem__(0, "ghost"), "nothing produces the tensor 'ghost'"),
+        (lambda graph: graph.node[0].input.__setitem__(0, "out"), "cycle"),
+        (lambda graph: graph.input[0].type.tensor_type.ClearField("elem_type"), "no element type"),
+        (
+            lambda graph: graph.initializer.add(name="w", data_type=7, dims=[2], raw_data=b"1"),
+            "does not match",
+        ),
+        (lambda graph: setattr(graph.node[0], "op_type", "If"), "lacks its subgraph"),
+        (lambda graph: setattr(graph.node[0], "op_type", "Constant"), "exactly one value"),
+    ],
+)
+def test_a_damaged_graph(refused, damage, cause):
+    model = parse(DYNAMIC)
+    damage(model.graph)
+    onnx.save(model, "model.onnx")
+    assert cause in refused()
+
+
 def test_sparse_initializers_and_deep_nesting(refused):
     model = histogram()
     model.graph.sparse_initializer.add().dims.append(1)

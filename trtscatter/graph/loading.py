@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike, user_path
-from trtscatter.graph.nodes import subgraphs
+from trtscatter.graph.validity import find_flaw
 from trtscatter.graph.weights import LFS_POINTER, external_tensors, locate_weights, weight_files
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def load(given: ModelLike) -> Source:
         if next(external_tensors(model), None) is not None:
             raise UsageError("the model's external weights are not loaded; pass its path instead")
     elif isinstance(given, ir.Model):
-        model = _in_order(given.clone(), "the model")
+        model = _valid(given.clone(), "the model")
     else:
         raise UsageError(f"expected a path or an ONNX model, not {type(given).__name__}")
     return Source(model, model.graph.name or "model", weight_files(model))
@@ -99,7 +99,7 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
     if level:
         raise UsageError(f"{name} nests subgraphs more than {MAX_NESTING} deep")
     try:
-        return _in_order(ir.from_proto(proto), name)
+        return _valid(ir.from_proto(proto), name)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__ is not None:
@@ -107,24 +107,7 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
         raise UsageError(f"{name} is not a valid ONNX model: {cause}") from error
 
 
-def _in_order(model: ir.Model, name: str) -> ir.Model:
-    """Tools that edit graphs leave nodes out of order, and TensorRT takes that."""
-    if _undefined_value(model.graph, set()) is None:
-        return model
-    try:
-        model.graph.sort()
-    except ValueError as error:
-        raise UsageError(f"{name} is not a valid ONNX model: its graph has a cycle") from error
-    if (missing := _undefined_value(model.graph, set())) is not None:
-        raise UsageError(f"{name} is not a valid ONNX model: nothing produces the tensor {missing.name!r}")
+def _valid(model: ir.Model, name: str) -> ir.Model:
+    if (flaw := find_flaw(model)) is not None:
+        raise UsageError(f"{name} is not a valid ONNX model: {flaw}")
     return model
-
-
-def _undefined_value(graph: ir.Graph, defined: set[ir.Value | None]) -> ir.Value | None:
-    defined.update([None, *graph.inputs, *graph.initializers.values()])
-    for node in graph:
-        for value in [*node.inputs, *(_undefined_value(body, defined) for body in subgraphs(node))]:
-            if value not in defined:
-                return value
-        defined.update(node.outputs)
-    return next((value for value in graph.outputs if value not in defined), None)
