@@ -230,6 +230,19 @@ def test_a_chain_of_uint8_sites_has_no_inner_uint8():
     assert_right(fixed(model), inputs, sums[INDEX], sums.astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_small_types_are_widened_across_the_moves_around_a_site(dtype):
+    """PyTorch exports `index_copy` along the last axis like this."""
+    model = parse(f"""g ({dtype}[2,5] data, int64[3,1] index) => ({dtype}[2,5] out) <{dtype} seven = {{7}}> {{
+        shape = Constant<value_ints=[3,2]>()
+        updates = Expand(seven, shape)
+        rows = Transpose(data)
+        written = ScatterND(rows, index, updates)
+        out = Transpose(written) }}""")
+    inputs = {"data": np.arange(10).reshape(2, 5).astype(dtype), "index": np.array([[0], [-1], [2]])}
+    assert_right(fixed(model), inputs, np.array([[7, 1, 7, 3, 7], [7, 6, 7, 8, 7]], dtype))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "bool", "int8"])
 @pytest.mark.parametrize(
     ("node", "index", "expected"),

@@ -9,8 +9,8 @@ from trtscatter.lowerings import guard
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.reductions import finished
 
-# Types that onnxruntime can pad and slice as well as TensorRT can.
-_MOVABLE = {ir.DataType.FLOAT16, ir.DataType.BOOL, ir.DataType.INT8}
+# Types that an overwrite need not widen. TensorRT takes no int8 constant for the spare bin.
+_MOVABLE = {ir.DataType.FLOAT16, ir.DataType.BOOL}
 
 
 def _cost(job: Job) -> float | None:

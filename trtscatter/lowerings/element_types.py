@@ -3,9 +3,21 @@
 import onnx_ir as ir
 
 from trtscatter.graph.builder import BOOL, FLOAT, INT32, INT64, Builder
+from trtscatter.graph.editing import remove_unused, take_over
 from trtscatter.graph.fact import type_limits
-from trtscatter.graph.nodes import attribute, is_own, operand, operator, producer_of
+from trtscatter.graph.folding import plain_attributes
+from trtscatter.graph.nodes import (
+    OWN_MARK,
+    RESHAPES,
+    attribute,
+    is_own,
+    label,
+    operand,
+    operator,
+    producer_of,
+)
 
+_MOVES = RESHAPES | {"Expand", "Slice", "Tile", "Transpose"}
 _SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
 _WORK_TYPES = {
     **dict.fromkeys(_SMALL_INTEGERS | {BOOL, INT32}, INT32),
@@ -25,17 +37,31 @@ def work_type(dtype: ir.DataType) -> ir.DataType:
 
 
 def widen(b: Builder, value: ir.Value) -> ir.Value:
-    """The value in its work type. It skips a cast to a small type, which TensorRT may refuse."""
-    dtype = b.dtype(value)
-    wide = work_type(dtype)
-    if dtype in _SMALL_INTEGERS and (cast := producer_of(b.current(value), "Cast")) is not None:
-        source = b.cast(operand(cast, 0), wide)
-        return source if is_own(cast) else wrapped(b, source, dtype)
-    if dtype in _SMALL_INTEGERS and (uniform := b.facts[value].uniform) is not None:
-        return b.full(b.facts[value].shape or (), int(uniform), wide)
-    if dtype in _SMALL_INTEGERS and (constant := b.constant_of(value)) is not None:
-        return b.constant(constant, wide)
-    return b.cast(value, wide)
+    """The value in its work type.
+
+    TensorRT has no inner tensors of most small types, so those are widened where they are made.
+    """
+    if b.dtype(value) not in _SMALL_INTEGERS:
+        return b.cast(value, work_type(b.dtype(value)))
+    moves = []
+    while (move := producer_of(b.current(value), *_MOVES)) is not None and None not in move.inputs:
+        moves.append(move)
+        value = operand(move, 0)
+    wide = _widened_source(b, value)
+    for move in reversed(moves):
+        wide = b.op(move.op_type, wide, *filter(None, move.inputs[1:]), **plain_attributes(move))
+    return wide
+
+
+def _widened_source(b: Builder, value: ir.Value) -> ir.Value:
+    if (cast := producer_of(b.current(value), "Cast")) is not None:
+        source = b.cast(operand(cast, 0), INT32)
+        return source if is_own(cast) else wrapped(b, source, b.dtype(value))
+    if (constant := b.constant_of(value)) is not None:
+        return b.constant(constant, INT32)
+    if (fill := producer_of(value, "ConstantOfShape")) is not None:
+        return b.op("Expand", b.constant(b.facts[value].uniform, INT32), operand(fill, 0))
+    return b.cast(value, INT32)
 
 
 def wrapped(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -49,11 +75,28 @@ def wrapped(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     return b.op("Add", remainder, least) if least else remainder
 
 
-def deliver(b: Builder, old: ir.Value, result: ir.Value) -> None:
-    """Replace `old` by a result in the work type. A cast of `old` reads the result, for `widen`'s reason."""
-    dtype = b.dtype(old)
-    b.replace(old, b.cast(result, dtype))
-    if dtype in _SMALL_INTEGERS:
-        for user in old.consumers():
-            if operator(user) == "Cast" and attribute(user, "to") != dtype:
-                user.replace_input_with(0, result)
+def narrow_late(model: ir.Model) -> None:
+    """Move each cast of ours to a small type past the nodes that only move elements, for `widen`'s reason."""
+    pending = [node for node in model.graph.all_nodes() if _narrows(node)]
+    spent = []
+    while pending:
+        spent.append(cast := pending.pop())
+        for user, position in list(cast.outputs[0].uses()):
+            if position == 0 and operator(user) in _MOVES | {"Cast"}:
+                user.replace_input_with(0, cast.inputs[0])
+                pending += [_cast_after(user, attribute(cast, "to"))] if user.op_type != "Cast" else []
+    remove_unused(spent)
+
+
+def _narrows(node: ir.Node) -> bool:
+    return operator(node) == "Cast" and is_own(node) and attribute(node, "to") in _SMALL_INTEGERS
+
+
+def _cast_after(node: ir.Node, to: int) -> ir.Node:
+    assert node.graph is not None
+    cast = ir.node("Cast", [None], {"to": to}, name=f"{label(node)}{OWN_MARK}narrow")
+    node.graph.insert_after(node, cast)
+    take_over(node.outputs[0], cast.outputs[0])
+    node.outputs[0].type = ir.TensorType(INT32)
+    cast.replace_input_with(0, node.outputs[0])
+    return cast

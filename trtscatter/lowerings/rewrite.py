@@ -59,8 +59,10 @@ def rewrite(
             rewrites.append(
                 Rewrite(node=site.label, lowering="gather", summary="a gather with a checked index")
             )
-        element_types.deliver(b, site.node.outputs[0], result)
+        b.replace(site.node.outputs[0], b.cast(result, site.dtype))
     b.finish()
+    if rewrites:
+        element_types.narrow_late(analysis.model)
     return rewrites
 
 
