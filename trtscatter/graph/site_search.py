@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph.fact import type_limits
+from trtscatter.graph import dims
+from trtscatter.graph.fact import Fact, type_limits
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import is_own, operator, optional_operand
+from trtscatter.graph.nodes import RESHAPES, is_own, operator, optional_operand, producer_of
 from trtscatter.graph.site_defects import find_defect
 from trtscatter.graph.sites import FORMS, Site
 
@@ -53,7 +54,7 @@ def _restore_mean(site: Site) -> None:
     if call is None or site.reduction != "none":
         return
     include_self = "include_self: False" not in call["keywords"]
-    is_the_fill = not include_self and site.facts[site.updates].uniform == 0 and _feeds_its_twin(site.node)
+    is_the_fill = not include_self and _uniform(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
     if not is_the_fill:
         site.reduction, site.include_self = "mean", include_self
 
@@ -70,10 +71,13 @@ def _absorb_fill(site: Site, before: Site | None) -> None:
         return
     if site.reduction == "none" or before.fill is not None or is_own(before.node) or before.axis != site.axis:
         return
-    value = site.facts[before.updates].uniform
-    if value is None or site.facts[before.index].number != site.facts[site.index].number:
+    if site.facts[before.index].number != site.facts[site.index].number:
         return
-    if before.reduction == "none":
+    if before.reduction == site.reduction:
+        clears = _fills_with_the_weakest_update(before, site)
+    elif (value := _uniform(site.facts[before.updates])) is None:
+        return
+    elif before.reduction == "none":
         clears = value == identity_of(site.reduction, site.dtype)
     else:
         is_opposite = {before.reduction, site.reduction} == {"max", "min"}
@@ -81,6 +85,30 @@ def _absorb_fill(site: Site, before: Site | None) -> None:
     # A mean that counts the data's own value would count the fill.
     if clears and (site.reduction != "mean" or not site.include_self):
         site.data, site.fill, site.include_self = before.data, before.node, False
+
+
+def _fills_with_the_weakest_update(fill: Site, site: Site) -> bool:
+    """PyTorch Geometric's stand-in for `include_self=False` during export.
+
+    As written it changes nothing, since the updates that follow beat it, so it can only mean to clear.
+    """
+    weakest, source = {"max": "ReduceMin", "min": "ReduceMax"}.get(site.reduction), fill.updates
+    while source is not None and (node := producer_of(source, "Add", "Cast", "Expand", *RESHAPES)):
+        is_sum = node.op_type == "Add"
+        if is_sum and site.facts[node.inputs[0]].uniform != 0:
+            return False
+        source = node.inputs[is_sum]
+    reduce = None if source is None or weakest is None else producer_of(source, weakest)
+    if reduce is None or dims.product(site.facts[source].shape or ()) != 1:
+        return False
+    return reduce.inputs[0] is site.updates and _uniform(site.facts[fill.data]) == 0
+
+
+def _uniform(fact: Fact) -> Any:
+    """A static export holds a fill as a constant, which may be too large for the facts to have read."""
+    if fact.uniform is not None or (array := fact.constant()) is None or not array.size:
+        return fact.uniform
+    return array.flat[0] if (array == array.flat[0]).all() else None
 
 
 def _is_extreme(value: Any, reduction: str, dtype: ir.DataType) -> bool:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtscatter.graph.editing import remove_unused, take_over
 from trtscatter.graph.facts import Facts, taken_branch
-from trtscatter.graph.nodes import OWN_MARK, label, operator, subgraphs
+from trtscatter.graph.nodes import OWN_MARK, label, operand, operator, subgraphs
 from trtscatter.profiles import Profile
 
 _WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
@@ -52,6 +52,16 @@ def _splice(node: ir.Node, branch: ir.Graph) -> None:
     node.graph.insert_before(node, [*inner, *copies])
     for old, copy in zip(node.outputs, copies, strict=True):
         take_over(old, copy.outputs[0])
+    _bypass([each for each in [*inner, *copies] if operator(each) == "Identity"])
+
+
+def _bypass(identities: list[ir.Node]) -> None:
+    """So that a scatter that clears the data feeds the next one directly."""
+    for node in identities:
+        if not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(operand(node, 0))
+            assert node.graph is not None
+            node.graph.remove(node, safe=True)
 
 
 def _correct_declared_ranks(model: ir.Model) -> None:

@@ -5,7 +5,9 @@ Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the bui
 
 from trtscatter.rules import (
     assumed_distinct,
+    clamped_extreme,
     duplicate_writes,
+    failed_run,
     half_precision_sum,
     high_opset,
     if_wrapper,
@@ -35,6 +37,7 @@ from trtscatter.rules import (
     spelled_none,
     stage_findings,
     unchecked_site,
+    unproved_range,
     unusable_plugin_node,
     varying_loop,
 )
@@ -63,10 +66,13 @@ RULES = (
     negative_index.RULE,
     assumed_distinct.RULE,
     unchecked_site.RULE,
+    unproved_range.RULE,
+    failed_run.RULE,
     ignored_reduction.RULE,
     nvidia_plugin_fault.RULE,
     lost_mean.RULE,
     lost_accumulation.RULE,
+    clamped_extreme.RULE,
     half_precision_sum.RULE,
     nvidia_plugin_use.RULE,
     narrowing.RULE,

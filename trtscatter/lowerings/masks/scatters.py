@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtscatter.graph.dims import Shape
 from trtscatter.graph.nodes import operand
+from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import element_types
 from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.gathers import coordinate_count, covering, wrapped
@@ -26,7 +27,9 @@ def _scatter_elements(s: Step) -> list[Padded]:
         value = _with_spare_bin(s, value, room, axis)
     targets = s.b.expand(targets, s.room(index.shape))
     if site is not None and site.fill is not None:
-        value = s.copy([value, targets, _updates(s, operand(site.fill, 2), index.shape)], site.fill)[0]
+        neutral = s.b.full(s.room(index.shape), identity_of(site.reduction, site.dtype), site.dtype)
+        (value,) = s.b.node("ScatterElements", [value, targets, neutral], {"axis": axis}, [site.dtype])
+        s.stand_for(site.fill, value)
     value = s.copy([value, targets, _updates(s, operand(s.node, 2), index.shape)])[0]
     if real is not None:
         value = _without_spare_bin(s, value, axis)

@@ -78,18 +78,21 @@ class Step(Padding):
                 "avoid len(), int() and Python loops on a selection: tracing makes constants of them",
             )
 
-    def copy(self, values: Sequence[ir.Value], node: ir.Node | None = None) -> Sequence[ir.Value]:
+    def copy(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
         """The node again, with these as its first inputs. It stays the user's, so rules still check it."""
-        node = node or self.node
+        node = self.node
         dtypes = [self.facts[value].dtype or self.b.dtype(values[0]) for value in node.outputs]
         inputs: list[Any] = [*values, *node.inputs[len(values) :]]
         if any(value in self.state.tensors for value in inputs):
             raise Blocked("takes them as a parameter")
-        outputs = self.b.node(node.op_type, inputs, dict(node.attributes), dtypes, salt=(node, self.node))
-        made = outputs[0].producer()
-        assert made is not None
-        self.state.copies[made] = node
+        outputs = self.b.node(node.op_type, inputs, dict(node.attributes), dtypes, salt=node)
+        self.stand_for(node, outputs[0])
         return outputs
+
+    def stand_for(self, original: ir.Node, result: ir.Value) -> None:
+        made = result.producer()
+        assert made is not None
+        self.state.copies[made] = original
 
     def results(self, values: Sequence[ir.Value], sizes: Mapping[int, Dim] | Shape) -> list[Padded]:
         """The node's outputs, given the sizes of at least their padded axes."""
