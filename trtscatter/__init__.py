@@ -6,18 +6,20 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
+from trtscatter.errors import ExportError, TrtscatterError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
     from trtscatter.findings import Finding, Report, Stage
     from trtscatter.runtime.plugin_library import load_plugins
     from trtscatter.verbs.check import check
     from trtscatter.verbs.convert import convert
+    from trtscatter.verbs.export import export
     from trtscatter.verbs.fix import fix
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ExportError",
     "Finding",
     "Report",
     "Stage",
@@ -26,6 +28,7 @@ __all__ = [
     "UsageError",
     "check",
     "convert",
+    "export",
     "fix",
     "load_plugins",
 ]
@@ -37,6 +40,7 @@ _HOMES = {
     "Stage": "findings",
     "check": "verbs.check",
     "convert": "verbs.convert",
+    "export": "verbs.export",
     "fix": "verbs.fix",
     "load_plugins": "runtime.plugin_library",
 }

@@ -1,5 +1,10 @@
 """The errors that reach a user as one message and an exit code."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trtscatter.findings import Report
+
 
 class TrtscatterError(Exception):
     """Base of every error that trtscatter raises on purpose."""
@@ -17,3 +22,14 @@ class UnavailableError(TrtscatterError):
     """A required stage cannot run on this machine."""
 
     exit_code = 3
+
+
+class ExportError(TrtscatterError):
+    """`export` did not end with a right model that the target takes. `report` holds the findings."""
+
+    def __init__(self, message: str, report: "Report") -> None:
+        super().__init__(message)
+        self.report, self.exit_code = report, report.exit_code
+
+    def __reduce__(self) -> tuple[type, tuple[str, "Report"]]:
+        return type(self), (str(self), self.report)

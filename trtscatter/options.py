@@ -54,6 +54,29 @@ class ConvertOptions(FixOptions, total=False):
     require_gpu: bool
 
 
+class ExporterOptions(TypedDict, total=False):
+    """As for `torch.onnx.export`."""
+
+    kwargs: Mapping[str, Any] | None
+    dynamic_shapes: Any
+    dynamic_axes: Any
+    input_names: Sequence[str] | None
+    output_names: Sequence[str] | None
+    opset_version: int | None
+    custom_translation_table: Mapping[Any, Any] | None
+    optimize: bool
+    external_data: bool | None
+    verbose: bool | None
+    report: bool
+    profile: bool
+    dump_exported_program: bool
+    artifacts_dir: PathLike
+
+
+class ExportOptions(FixOptions, ExporterOptions, total=False):
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     target: Target

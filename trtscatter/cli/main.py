@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import trtscatter
-from trtscatter.cli import check, convert, explain, fix, plugin
+from trtscatter.cli import check, convert, explain, export, fix, plugin
 from trtscatter.cli.output import print_error
 from trtscatter.cli.project_settings import with_settings
 from trtscatter.errors import TrtscatterError, UsageError
 
-COMMANDS = (check, fix, convert, plugin, explain)
+COMMANDS = (check, fix, convert, export, plugin, explain)
 
 _EXIT_CODES = (
     "Exit codes: 0 nothing wrong in what ran; 1 an error, a mismatch or a failed build; "

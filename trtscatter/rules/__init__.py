@@ -7,6 +7,7 @@ from trtscatter.rules import (
     assumed_distinct,
     clamped_extreme,
     duplicate_writes,
+    export_findings,
     failed_run,
     half_precision_sum,
     high_opset,
@@ -82,4 +83,5 @@ RULES = (
     stage_findings.GUESSED_PROFILE,
     newer_target.RULE,
     stage_findings.FIXED_DIFFERS,
+    *export_findings.RULES,
 )

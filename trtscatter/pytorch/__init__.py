@@ -1,0 +1,1 @@
+"""From a PyTorch module to ONNX. Nothing else imports torch."""

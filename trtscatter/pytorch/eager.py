@@ -1,0 +1,77 @@
+"""The eager pass: the module's own outputs, with each index checked before it is used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from trtscatter.findings import Finding
+from trtscatter.pytorch import index_checks
+from trtscatter.pytorch.example import Example
+from trtscatter.pytorch.failures import Refusal, finding_for
+from trtscatter.pytorch.state import Snapshot, borrowed
+from trtscatter.rules.export_findings import FORWARD_FAILED
+
+
+class _Watcher(TorchDispatchMode):
+    """Sees each operator before its kernel starts."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, snapshot: Snapshot, findings: list[Finding]) -> None:
+        super().__init__()
+        self._snapshot, self._findings = snapshot, findings
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """`torch.cond` compiles its branches even in eager mode."""
+        return True
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (schema := getattr(operator, "_schema", None)) is not None:
+            operands = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **(kwargs or {})}
+            self._check(schema.name.removeprefix("aten::").strip("_"), operands)
+            written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+            for tensor in pytree.tree_leaves([operands.get(name) for name in written]):
+                self._snapshot.before_write(tensor)
+        return operator(*args, **(kwargs or {}))
+
+    def _check(self, name: str, operands: dict[str, Any]) -> None:
+        finding = index_checks.first_finding(name, operands) if name in index_checks.CHECKED else None
+        if finding is not None and finding.severity == "error":
+            raise Refusal(finding)
+        if finding is not None and finding not in self._findings:
+            self._findings.append(finding)
+
+
+def run_eagerly(module: torch.nn.Module, example: Example, findings: list[Finding]) -> Any:
+    """What `forward` returns. Notes go to `findings`; an error raises `Refusal`."""
+    with torch.inference_mode(False), torch.no_grad(), borrowed(module) as snapshot, _plain_kernels():
+        call = example.copy()
+        try:
+            with _Watcher(snapshot, findings):
+                result = module(*call.args, **call.kwargs)
+        except Exception as error:  # The user's code may raise anything.
+            raise Refusal(finding_for(FORWARD_FAILED, "forward failed", error)) from error
+        # A result may be a buffer, which is about to get its old values back.
+        return pytree.tree_map_only(torch.Tensor, torch.clone, result)
+
+
+@contextmanager
+def _plain_kernels() -> Iterator[None]:
+    """TF32 would make the expected values coarse, and attention's fast path zeroes the padded rows."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
+    precisions = [backend.fp32_precision for backend in backends]
+    has_fast_path = torch.backends.mha.get_fastpath_enabled()
+    try:
+        torch.backends.mha.set_fastpath_enabled(False)
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(has_fast_path)
+        for backend, precision in zip(backends, precisions, strict=True):
+            backend.fp32_precision = precision

@@ -1,0 +1,158 @@
+"""A module's example inputs, and the names that its tensors get in the ONNX file."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch.utils import _pytree as pytree
+
+from trtscatter.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Example:
+    """One call of `forward`. Tensors and other values inside containers are its leaves."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # One for each leaf.
+    names: list[str]
+
+    @property
+    def leaves(self) -> list[Any]:
+        return list(pytree.tree_leaves((self.args, self.kwargs)))
+
+    def with_leaves(self, leaves: Sequence[Any]) -> "Example":
+        args, kwargs = pytree.tree_unflatten(leaves, pytree.tree_structure((self.args, self.kwargs)))
+        return replace(self, args=args, kwargs=kwargs)
+
+    def copy(self) -> "Example":
+        """Safe from in-place operations. A tensor that is passed twice becomes two inputs."""
+        return self.with_leaves([x.detach().clone() if torch.is_tensor(x) else x for x in self.leaves])
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "Example":
+        pairs = zip(self.names, self.leaves, strict=True)
+        return self.with_leaves([_like(x, arrays[name]) if name in arrays else x for name, x in pairs])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return named_arrays(self.names, self.leaves)
+
+
+def checked_module(module: Any) -> torch.nn.Module:
+    module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps.
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UsageError("a TorchScript module cannot be exported: give the module that it was made from")
+    if not isinstance(module, torch.nn.Module):
+        hint = ": give its `.module()`" if isinstance(module, torch.export.ExportedProgram) else ""
+        raise UsageError(f"expected a torch.nn.Module, not {type(module).__name__}{hint}")
+    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise UsageError(f"{name!r} is a lazy parameter with no values yet: run the module once first")
+    return module
+
+
+def bind(
+    module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, names: Sequence[str]
+) -> Example:
+    """`args` is a tuple, one tensor, or a dict of keywords. `names` replace the first tensors' own."""
+    signature = inspect.signature(module.forward)
+    positional = tuple(args) if type(args) in (tuple, list) else (args,)
+    keywords = dict(kwargs or {})
+    if not keywords and positional and _holds_keywords(signature, positional):
+        positional, keywords = positional[:-1], dict(positional[-1])
+    try:
+        signature.bind(*positional, **keywords)
+    except TypeError as error:
+        raise UsageError(f"the example inputs do not fit {type(module).__name__}.forward: {error}") from None
+    given = [*zip(_positional_names(signature, len(positional)), positional, strict=True), *keywords.items()]
+    own = [_joined(name, path) for name, value in given for path, _ in pytree.tree_leaves_with_path(value)]
+    leaves = pytree.tree_leaves((positional, keywords))
+    for name, leaf in zip(own, leaves, strict=True):
+        if isinstance(leaf, np.ndarray):
+            raise UsageError(f"input {name!r} is a NumPy array: give a tensor, as from torch.from_numpy")
+    return Example(positional, keywords, _renamed(own, leaves, names, "input", taken=()))
+
+
+def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> list[str]:
+    """One for each leaf: `output`, or `output_0` and so on for a tuple, or the keys of a dict."""
+    found = pytree.tree_leaves_with_path(result)
+    own = [_joined("" if path and not hasattr(path[0], "idx") else "output", path) for path, _ in found]
+    return _renamed(own, [leaf for _, leaf in found], names, "output", taken)
+
+
+def named_arrays(names: Sequence[str], tree: Any) -> dict[str, np.ndarray]:
+    pairs = zip(names, pytree.tree_leaves(tree), strict=True)
+    return {name: _array(x) for name, x in pairs if torch.is_tensor(x) or isinstance(x, int | float)}
+
+
+def _holds_keywords(signature: inspect.Signature, positional: tuple[Any, ...]) -> bool:
+    """`torch.onnx.export` takes a last dict for keywords; here it may also be an argument."""
+    if not isinstance(last := positional[-1], Mapping):
+        return False
+    later = list(signature.parameters)[len(positional) - 1 :]
+    try:
+        signature.bind(*positional)
+    except TypeError:
+        return True
+    return any(key in later for key in last) and _binds(signature, positional[:-1], last)
+
+
+def _binds(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _positional_names(signature: inspect.Signature, count: int) -> list[str]:
+    names: list[str] = []
+    for name, parameter in signature.parameters.items():
+        names += (
+            [f"{name}_{at}" for at in range(count)] if parameter.kind is parameter.VAR_POSITIONAL else [name]
+        )
+    return names[:count]
+
+
+def _joined(root: str, path: Any) -> str:
+    return "_".join(filter(None, [root, *re.findall(r"\w+", pytree.keystr(path))])) or "output"
+
+
+def _renamed(
+    own: list[str], leaves: list[Any], given: Sequence[str], side: str, taken: Sequence[str]
+) -> list[str]:
+    tensors = [at for at, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    if isinstance(given, str) or len(given) > len(tensors) or len({*given} - {*taken}) < len(given):
+        raise UsageError(
+            f"{side}_names must be a list of at most {len(tensors)} names that no other input or output has"
+        )
+    chosen = dict(zip(tensors, given, strict=False))
+    used = {*taken, *given}
+    for at, name in enumerate(own):
+        if at not in chosen:
+            while name in used:
+                name += "_out" if side == "output" else "_"
+            chosen[at] = name
+            used.add(name)
+    return [chosen[at] for at in range(len(own))]
+
+
+def _array(value: Any) -> np.ndarray:
+    if not torch.is_tensor(value):
+        return np.asarray(value)
+    tensor = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.float().numpy(force=True)).astype(ir.DataType.BFLOAT16.numpy())
+    return np.array(tensor.numpy(force=True))
+
+
+def _like(leaf: Any, array: np.ndarray) -> Any:
+    if not torch.is_tensor(leaf):
+        return array.item()
+    tensor = torch.from_numpy(array.astype(np.float32 if array.dtype.name == "bfloat16" else array.dtype))
+    return (torch.view_as_complex(tensor) if leaf.is_complex() else tensor).to(leaf.device, leaf.dtype)

@@ -1,0 +1,152 @@
+"""What is checked on the host before an indexing operation runs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from trtscatter.findings import Finding
+from trtscatter.pytorch.failures import finding_here
+from trtscatter.rules.export_findings import BAD_INDEX, BAD_SOURCE, BINCOUNT_LENGTH, INDEX_TYPE, MIXED_DEVICES
+
+_ALONG_AXIS = {
+    *("gather", "scatter", "scatter_add", "scatter_reduce"),
+    *("index_select", "index_add", "index_copy", "index_fill", "index_reduce"),
+}
+_SUBSCRIPTS = {"index", "index_put", "index_put_impl", "unsafe_index", "unsafe_index_put"}
+_TABLES = {"embedding", "embedding_bag", "embedding_bag_forward_only", "embedding_renorm"}
+_FLAT = {"take", "put"}
+_SLICE_WRITERS = {"index_copy", "index_add", "index_reduce"}
+_ONLY_INT64 = {"index_copy", "index_fill", *_FLAT}
+_TAKE_NEGATIVES = {"index_fill", *_SUBSCRIPTS, *_FLAT}
+CHECKED = {*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, "bincount", "masked_scatter"}
+
+_MASK_TYPES = (torch.bool, torch.uint8)
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One index, and the size that it must stay below."""
+
+    index: Any
+    size: int
+    place: str
+
+
+def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
+    """`name` is the operator's without underscores at its ends; `operands` go by its schema's names."""
+    if name == "bincount":
+        return _devices(name, operands["self"], operands) or _bincount(operands)
+    data = operands["weight" if name in _TABLES and "weight" in operands else "self"]
+    uses = list(_uses(name, data, operands))
+    return (
+        _devices(name, data, operands)
+        or next(filter(None, (_type(name, use.index) for use in uses)), None)
+        or (_source(name, data, operands) if name in _SLICE_WRITERS else None)
+        or next(filter(None, (_range(name, data, use) for use in uses)), None)
+    )
+
+
+def _uses(name: str, data: Any, operands: Mapping[str, Any]) -> Iterator[_Use]:
+    shape = list(data.shape) or [1]
+    if name in _ALONG_AXIS and -len(shape) <= (axis := operands["dim"]) < len(shape):
+        yield _Use(operands["index"], shape[axis], f"axis {axis % len(shape)}")
+    elif name in _TABLES:
+        yield _Use(operands["indices"], shape[0], "the rows")
+        if "offsets" in operands:
+            yield _Use(operands["offsets"], operands["indices"].numel() + 1, "the offsets")
+    elif name in _FLAT:
+        yield _Use(operands["index"], data.numel(), "the elements")
+    elif name in _SUBSCRIPTS:
+        axis = 0
+        for index in operands["indices"]:
+            is_mask = index is not None and index.dtype in _MASK_TYPES
+            if index is not None and not is_mask and axis < data.dim():
+                yield _Use(index, shape[axis], f"axis {axis}")
+            axis += index.dim() if is_mask else 1
+
+
+def _devices(name: str, data: Any, operands: Mapping[str, Any]) -> Finding | None:
+    for role, given in operands.items():
+        for tensor in given if isinstance(given, list | tuple) else [given]:
+            if not torch.is_tensor(tensor) or tensor.device == data.device:
+                continue
+            is_subscript = name in _SUBSCRIPTS and role == "indices"
+            if tensor.is_cpu and (is_subscript or (role in ("value", "values") and tensor.dim() == 0)):
+                continue
+            role = "index" if is_subscript else role
+            message = f"the {role} of {name} is on {tensor.device}, but its data is on {data.device}"
+            return finding_here(MIXED_DEVICES, "error", message)
+    return None
+
+
+def _type(name: str, index: Any) -> Finding | None:
+    allowed = [torch.int64] if name in _ONLY_INT64 else [torch.int64, torch.int32]
+    if index.dtype in allowed or (not index.numel() and name.startswith(("gather", "scatter"))):
+        return None
+    wanted = " or ".join(map(_type_name, allowed))
+    return finding_here(
+        INDEX_TYPE, "error", f"the index of {name} is {_type_name(index.dtype)}, not {wanted}"
+    )
+
+
+def _source(name: str, data: Any, operands: Mapping[str, Any]) -> Finding | None:
+    source, axis, count = operands["source"], operands["dim"], operands["index"].numel()
+    if not -data.dim() <= axis < data.dim() or operands["index"].dim() > 1:
+        return None
+    wanted = list(data.shape)
+    wanted[axis] = count
+    if (list(source.shape) or [1]) == wanted:
+        return None
+    fault = f"rank {source.dim()}, not {data.dim()}" if source.dim() != data.dim() else "the wrong shape"
+    return finding_here(
+        BAD_SOURCE,
+        "error",
+        f"the source of {name} has {fault}: it is {list(source.shape)} and must be {wanted}",
+        f"the destination is {list(data.shape)}, and the index names {count} slices of its axis {axis}",
+    )
+
+
+def _range(name: str, data: Any, use: _Use) -> Finding | None:
+    low = -use.size if name in _TAKE_NEGATIVES else 0
+    if (outside := _outside(use.index, low, use.size)) is None:
+        return None
+    value, detail = outside
+    message = f"index {value} is outside [{low}, {use.size}) on {use.place} of {name}"
+    return finding_here(BAD_INDEX, "error", message, detail, f"the data is {list(data.shape)}")
+
+
+def _bincount(operands: Mapping[str, Any]) -> Finding | None:
+    values, length = operands["self"], operands.get("minlength", 0)
+    if values.is_floating_point() or values.is_complex() or values.dtype == torch.bool:
+        message = f"the input of bincount is {_type_name(values.dtype)}, not an integer type"
+        return finding_here(INDEX_TYPE, "error", message)
+    outside = _outside(values.long(), 0, length or torch.iinfo(torch.int64).max)
+    if outside is not None and outside[0] < 0:
+        return finding_here(BAD_INDEX, "error", f"index {outside[0]} of bincount is negative", outside[1])
+    if outside is not None:
+        message = f"bincount gets the value {outside[0]}, but its minlength is {length}"
+        return finding_here(BINCOUNT_LENGTH, "error", message, outside[1])
+    if length:
+        return finding_here(
+            BINCOUNT_LENGTH, "note", "bincount is taken to get only values below its minlength"
+        )
+    return None
+
+
+def _outside(index: Any, low: int, high: int) -> tuple[int, str] | None:
+    if index.is_meta or not index.numel():
+        return None
+    least, most = torch.aminmax(index)
+    if low <= least.item() and most.item() < high:
+        return None
+    values = index.cpu().long()
+    is_bad = (values < low) | (values >= high)
+    first = is_bad.nonzero()[0].tolist()
+    detail = f"{int(is_bad.sum())} of {index.numel()} indices are out of range; the first is at {first}"
+    return int(values[tuple(first)]), detail
+
+
+def _type_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,59 @@
+"""Lending the user's module out, and returning it as it was. Weights are copied only if they are written."""
+
+import copy
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+_CONTAINERS = (dict, list, set, deque)
+
+
+class Snapshot:
+    def __init__(self, module: torch.nn.Module) -> None:
+        owners = [vars(part) for part in module.modules()]
+        # Parameters, buffers and submodules live in such containers too.
+        held = [value for owner in owners for value in owner.values() if isinstance(value, _CONTAINERS)]
+        self._containers = [(container, copy.copy(container)) for container in [*owners, *held]]
+        leaves = pytree.tree_leaves([list(owner.values()) for owner in owners])
+        self._tensors = [(x, x.data) for x in leaves if _has_storage(x)]
+        self._unwritten = {x.untyped_storage().data_ptr() for _, x in self._tensors}
+        self._saved: list[tuple[Any, Any]] = []
+
+    def before_write(self, tensor: Any) -> None:
+        if _has_storage(tensor) and (storage := tensor.untyped_storage()).data_ptr() in self._unwritten:
+            self._unwritten.remove(storage.data_ptr())
+            self._saved.append((storage, storage.clone()))
+
+    def restore(self) -> None:
+        for storage, saved in self._saved:
+            if storage.nbytes() != saved.nbytes():
+                storage.resize_(saved.nbytes())
+            storage.copy_(saved)
+        for tensor, data in self._tensors:
+            if not tensor.is_set_to(data):
+                tensor.data = data
+        for container, saved in self._containers:
+            container.clear()
+            (container.extend if isinstance(container, list | deque) else container.update)(saved)
+
+
+@contextmanager
+def borrowed(module: torch.nn.Module) -> Iterator[Snapshot]:
+    """The module in eval mode, with random numbers and whatever `forward` changes put back afterwards."""
+    snapshot, random_state = Snapshot(module), torch.get_rng_state()
+    try:
+        for part in module.modules():
+            part.training = False  # Not `eval()`, which some modules override to merge their weights.
+        yield snapshot
+    finally:
+        snapshot.restore()
+        torch.set_rng_state(random_state)
+
+
+def _has_storage(x: Any) -> bool:
+    is_plain = type(x) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and x.layout == torch.strided and not x.is_meta and not x.is_nested

@@ -1,0 +1,37 @@
+"""In place of the exporter's optimizer: constants are folded, and no pattern is rewritten.
+
+That optimizer replaces a ScatterND over all rows by its updates even when it sums, and drops an added
+epsilon as if it were zero. Folding is still needed: it removes sequences and branches that TensorRT refuses.
+"""
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+from onnxscript.optimizer import fold_constants
+
+from trtscatter.graph.sites import FORMS
+
+_MOST_ROUNDS = 4
+
+
+def tidy(model: ir.Model, fold: bool) -> None:
+    passes.InlinePass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    for _ in range(_MOST_ROUNDS if fold else 0):
+        if not fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold).modified:
+            break
+        passes.RemoveUnusedNodesPass()(model)
+    ir.passes.Sequential(
+        passes.RemoveUnusedFunctionsPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.LiftSubgraphInitializersToMainGraphPass(),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+    )(model)
+
+
+def _may_fold(node: ir.Node) -> bool | None:
+    """ONNX's evaluator does the folding, and its scatters and GatherElements are not always right."""
+    return False if FORMS.get(node.op_type) == "elements" or node.op_type == "ScatterND" else None

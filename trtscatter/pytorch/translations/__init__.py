@@ -1,0 +1,31 @@
+"""Our own ONNX for the operators that PyTorch's exporter refuses or gets wrong.
+
+Each translation is valid ONNX for every target; `fix` then adapts it to one.
+"""
+
+import torch
+
+from trtscatter.pytorch.translations import bags, index_put, masked, scatters
+
+aten = torch.ops.aten
+
+TABLE = {
+    aten.scatter.src: scatters.scatter,
+    aten.scatter.reduce: scatters.scatter,
+    aten.scatter.value: scatters.scatter_value,
+    aten.scatter.value_reduce: scatters.scatter_value,
+    aten.scatter_add.default: scatters.scatter_add,
+    aten.scatter_reduce.two: scatters.scatter_reduce,
+    aten.index_add.default: scatters.index_add,
+    aten.index_copy.default: scatters.index_copy,
+    aten.index_fill.int_Scalar: scatters.index_fill,
+    aten.index_fill.int_Tensor: scatters.index_fill,
+    aten.index_reduce.default: scatters.index_reduce,
+    aten.index_put.default: index_put.index_put,
+    aten._unsafe_index_put.default: index_put.index_put,
+    aten.masked_scatter.default: masked.masked_scatter,
+    aten.embedding_bag.default: bags.embedding_bag,
+    aten.embedding_bag.padding_idx: bags.embedding_bag,
+    aten._embedding_bag.default: bags.embedding_bag,
+    aten._embedding_bag_forward_only.default: bags.embedding_bag,
+}

@@ -1,0 +1,46 @@
+"""`embedding_bag`, as a gather and a scatter of rows."""
+
+from typing import Any
+
+from onnxscript import opset18 as op
+
+from trtscatter.pytorch.translations import tensors as t
+from trtscatter.pytorch.translations.scatters import reduce_into, row_places
+from trtscatter.pytorch.translations.tensors import INT32, INT64, Size, Tensor
+
+_MODES = ("sum", "mean", "amax")
+
+
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: Any = None,
+) -> Any:
+    length, width = t.product(t.sizes(indices)), t.size(weight, 1)
+    bags = t.plus(t.size(offsets, 0), -int(include_last_offset))
+    words = t.reshape(t.as_index(indices), [length])
+    rows = op.Gather(weight, words, axis=0)
+    if per_sample_weights is not None:
+        rows = op.Mul(rows, t.reshape(per_sample_weights, [length, 1]))
+    # Padding, and whatever follows a last offset, goes to one more bag, which is cut off.
+    bag_of = _bag_of_each(offsets, length)
+    if padding_idx is not None and padding_idx >= 0:
+        bag_of = op.Where(op.Equal(words, t.scalar(padding_idx, INT64)), t.scalar(bags, INT64), bag_of)
+    shape = [t.plus(bags, 1), width]
+    places, zeros = row_places(0, bag_of, length, shape), t.full(shape, 0, weight.dtype)
+    result = reduce_into(zeros, places, rows, weight.dtype, _MODES[mode], include_self=mode == 0)
+    # The other three results serve only the backward pass.
+    return t.head(result, 0, bags), *(t.full([0], 0, INT64) for _ in range(3))
+
+
+def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:
+    """One less than the number of bags that start at or before each position."""
+    starts = row_places(0, t.as_index(offsets), t.size(offsets, 0), [t.plus(length, 1)]).counts()
+    started = op.CumSum(t.head(starts, 0, length), t.scalar(0, INT32))
+    return op.Cast(op.Max(op.Sub(started, t.scalar(1, INT32)), t.scalar(0, INT32)), to=INT64)
