@@ -1,4 +1,4 @@
-"""Nothing that the analysis claims is contradicted by a run. Guards and reductions are dropped on its word."""
+"""No run contradicts what the analysis claims. Guards and reductions are dropped on its word."""
 
 import math
 import os

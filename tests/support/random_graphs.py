@@ -39,8 +39,6 @@ def _run_operator(node, operands):
         return [numpy_helper.to_array(node.attribute[0].t)]
     if _would_crash(node.op_type, operands) or _departs_from_onnx(node.op_type, operands):
         raise Refused
-    if node.op_type in _COMPARING and operands[0].dtype == np.int64:
-        return [np.asarray(_COMPARING[node.op_type](*operands))]
     feeds = {f"in{i}": x for i, x in enumerate(operands) if x is not None}
     alone = helper.make_node(
         node.op_type,
@@ -52,9 +50,12 @@ def _run_operator(node, operands):
     graph = helper.make_graph([alone], "one", inputs, [onnx.ValueInfoProto(name=n) for n in alone.output])
     model = helper.make_model(graph, opset_imports=OPSETS, ir_version=10)
     try:
-        return _session(model.SerializeToString()).run(None, feeds)
+        results = _session(model.SerializeToString()).run(None, feeds)
     except Exception as error:
         raise Refused from error
+    if node.op_type in _COMPARING and operands[0].dtype == np.int64:
+        return [np.asarray(_COMPARING[node.op_type](*operands))]
+    return results
 
 
 def _departs_from_onnx(op_type, operands):

@@ -1,12 +1,20 @@
-"""What one concrete index tensor does at its site."""
+"""What concrete index tensors do at their site."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trtscatter.graph import dims
+from trtscatter.graph.nodes import attribute
 from trtscatter.graph.sites import Site
+
+
+@dataclass(frozen=True)
+class InputElement:
+    name: str
+    position: tuple[int, ...]
+    value: float
 
 
 @dataclass(frozen=True)
@@ -14,7 +22,12 @@ class BadIndex:
     value: int
     position: tuple[int, ...]
     axis: int
+    lowest: int
     size: int
+    # The element of an input that it is, or was computed from.
+    origin: InputElement | None = None
+    # How often the site had run before, in a loop.
+    earlier_runs: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,22 +40,51 @@ class Observation:
     negatives: int
     # Writes to an element that an earlier write of the same scatter reached.
     repeats: int
+    runs: int = 1
+
+    def then(self, later: "Observation") -> "Observation":
+        """With the next run of the same site."""
+        first = self.first_bad or (later.first_bad and replace(later.first_bad, earlier_runs=self.runs))
+        return Observation(
+            self.sample,
+            self.total + later.total,
+            self.bad + later.bad,
+            first,
+            self.negatives + later.negatives,
+            self.repeats + later.repeats,
+            self.runs + later.runs,
+        )
 
 
-def observe(site: Site, index: np.ndarray, data_shape: Sequence[int], sample: str | None) -> Observation:
+@dataclass(frozen=True)
+class RunFailure:
+    sample: str
+    reason: str
+    # onnxruntime loaded the model and then stopped, so the fault is not the runtime's lack of an operator.
+    is_certain: bool
+
+
+def observe(
+    site: Site, index: np.ndarray, data_shape: Sequence[int], sample: str | None, writes: int = 0
+) -> Observation:
+    """A TensorScatter's index holds starts, each of which stands for `writes` positions."""
     sizes = [int(data_shape[coordinate.axis]) for coordinate in site.coordinates]
+    lowest = [-size if c.wraps else 0 for size, c in zip(sizes, site.coordinates, strict=True)]
     points = site.by_coordinate(index)
-    is_bad = (points < np.negative(sizes)) | (points >= sizes)
+    if site.form == "cache":
+        points = (points + np.arange(writes))[..., None]
+        points = points % max(sizes[0], 1) if attribute(site.node, "mode") == "circular" else points
+    is_bad = (points < lowest) | (points >= sizes)
     first = None
     if is_bad.any():
         where = tuple(int(at) for at in np.unravel_index(is_bad.argmax(), is_bad.shape))
-        first = BadIndex(
-            int(points[where]), where[: index.ndim], site.coordinates[where[-1]].axis, sizes[where[-1]]
-        )
-    overwrites = site.is_scatter and site.reduction == "none"
+        which = where[-1]
+        axis = site.coordinates[which].axis
+        first = BadIndex(int(points[where]), where[: index.ndim], axis, lowest[which], sizes[which])
+    overwrites = site.is_scatter and site.reduction == "none" and site.form != "cache"
     repeats = int(site.repeats(index, sizes).sum()) if overwrites else 0
     return Observation(
-        sample, index.size, int(is_bad.sum()), first, int(((points < 0) & ~is_bad).sum()), repeats
+        sample, points.size, int(is_bad.sum()), first, int(((points < 0) & ~is_bad).sum()), repeats
     )
 
 

@@ -9,11 +9,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
+from trtscatter.graph import dims, reached
 from trtscatter.graph.dims import Dim, Shape
 from trtscatter.graph.fact import Fact, Interval
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import attribute, label, producer_of
+from trtscatter.graph.interval_math import within
+from trtscatter.graph.nodes import attribute, label, operand, producer_of
 
 Form: TypeAlias = Literal["elements", "nd", "cache", "slices"]
 
@@ -36,6 +37,14 @@ class Coordinate:
     axis: int
     size: Dim
     interval: Interval | None
+    # Some values that it takes, unless the index is empty.
+    reached: tuple[Dim, ...] = ()
+    # Whether a negative value counts from the end.
+    wraps: bool = True
+
+    @property
+    def lowest(self) -> Dim:
+        return -self.size if self.wraps else 0
 
     @property
     def may_be_negative(self) -> bool:
@@ -43,10 +52,18 @@ class Coordinate:
 
     @property
     def is_in_range(self) -> bool:
-        """Whether every value is proved to lie in [-size, size)."""
+        """Whether every value is proved to lie in [lowest, size)."""
         if self.interval is None:
             return False
-        return dims.at_most(-self.size, self.interval.low) and dims.at_most(self.interval.high + 1, self.size)
+        return within(self.interval, Interval(self.lowest, self.size - 1))
+
+    @property
+    def is_in_range_unless_empty(self) -> bool:
+        """As x[0] and x[-1] are. No index is valid on an empty axis."""
+        if self.interval is None or self.size == 0:
+            return self.is_in_range
+        firsts, lasts = (self.lowest, -int(self.wraps)), (0, self.size - 1, dims.maximum(self.size - 1, 0))
+        return any(within(self.interval, Interval(first, last)) for first in firsts for last in lasts)
 
 
 @dataclass(eq=False)
@@ -126,11 +143,10 @@ class Site:
     def coordinates(self) -> tuple[Coordinate, ...]:
         index = self.facts[self.index]
         if self.form == "cache":
-            return (Coordinate(self.axis, self.data_shape[self.axis], self._cache_interval(index)),)
-        intervals = [column.interval for column in self._columns] if self.form == "nd" else [index.interval]
+            return (self._cache_coordinate(index),)
         return tuple(
-            Coordinate(axis, self.data_shape[axis], interval)
-            for axis, interval in enumerate(intervals, self.axis)
+            Coordinate(axis, self.data_shape[axis], column.interval, reached.of(column))
+            for axis, column in enumerate(self._columns if self.form == "nd" else [index], self.axis)
         )
 
     @property
@@ -153,6 +169,10 @@ class Site:
     def is_in_range(self) -> bool:
         return all(coordinate.is_in_range for coordinate in self.coordinates)
 
+    @property
+    def is_in_range_unless_empty(self) -> bool:
+        return all(coordinate.is_in_range_unless_empty for coordinate in self.coordinates)
+
     @cached_property
     def is_distinct(self) -> bool | None:
         """For a scatter: whether no element is written twice. None if unknown."""
@@ -162,6 +182,8 @@ class Site:
         sizes = [coordinate.size for coordinate in self.coordinates]
         if constant is not None and (dims.is_static(sizes) or not self.may_be_negative):
             return not self.repeats(constant, [dims.largest(size) for size in sizes]).any()
+        if self._mask_shape is not None:
+            return True
         if self.form == "nd":
             proofs = [column.all_distinct for column in self._columns]
         else:
@@ -205,18 +227,30 @@ class Site:
         """What is known of each coordinate of an ND index."""
         index, count = self.facts[self.index], dims.largest(self.index_shape[-1])
         if (constant := index.constant()) is not None and constant.size:
-            return [
-                Fact(interval=Interval(int(c.min()), int(c.max()))) for c in constant.reshape(-1, count).T
-            ]
+            ends = [(int(column.min()), int(column.max())) for column in constant.reshape(-1, count).T]
+            return [Fact(interval=Interval(*pair), reached=pair) for pair in ends]
+        if self._mask_shape is not None:
+            return [Fact(interval=Interval(0, size - 1)) for size in self._mask_shape]
         concat = producer_of(self.index, "Concat") if self.index is not None else None
         if concat is not None and attribute(concat, "axis") in (-1, len(self.index_shape) - 1):
             columns = [self.facts[value] for value in concat.inputs]
             if all(column.shape and column.shape[-1] == 1 for column in columns):
                 return columns
-        return [index] * count
+        return [index if count == 1 else Fact(interval=index.interval, all_distinct=index.all_distinct)] * count
 
-    def _cache_interval(self, starts: Fact) -> Interval | None:
+    @cached_property
+    def _mask_shape(self) -> Shape | None:
+        """The shape of the mask, if this is an ND index that lists where a mask is true."""
+        turned = producer_of(self.index, "Transpose") if self.index and self.form == "nd" else None
+        if turned is None or list(attribute(turned, "perm", [1, 0])) != [1, 0]:
+            return None
+        listed = producer_of(operand(turned, 0), "NonZero")
+        return None if listed is None else self.facts[listed.inputs[0]].shape or None
+
+    def _cache_coordinate(self, starts: Fact) -> Coordinate:
+        size, last = self.data_shape[self.axis], self.writes - 1
         if attribute(self.node, "mode") == "circular":
-            return Interval(0, self.data_shape[self.axis] - 1)
-        first = Interval(0, 0) if self.index is None else starts.interval
-        return first and Interval(first.low, first.high + self.writes - 1)
+            return Coordinate(self.axis, size, Interval(0, size - 1), wraps=False)
+        first, firsts = (Interval(0, 0), (0,)) if self.index is None else (starts.interval, reached.of(starts))
+        interval = first and Interval(first.low, first.high + last)
+        return Coordinate(self.axis, size, interval, (*firsts, *(at + last for at in firsts)), wraps=False)

@@ -139,5 +139,7 @@ def _from_cache(b: Builder, scatter: Scatter) -> Scatter:
         index = b.op("Add", b.unsqueeze(b.cast(site.index, INT64), 1), index)
     if attribute(site.node, "mode") == "circular":
         index = b.op("Mod", b.op("Add", b.op("Mod", index, site.bins), site.bins), site.bins)
+    elif site.may_be_negative:  # such a position is bad, and does not count from the end
+        index = b.op("Where", b.op("Less", index, 0), site.bins, index)
     index_shape = tuple(batch if at == 0 else size if at == axis else 1 for at, size in enumerate(shape))
     return replace(scatter, index=b.reshape(index, index_shape), index_shape=index_shape, updates_shape=shape)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.findings import Finding, Severity
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.nodes import label
-from trtscatter.graph.observation import Observation
+from trtscatter.graph.observation import Observation, RunFailure
 from trtscatter.graph.sites import Site
 from trtscatter.graph.source_lines import scope, source_line
 from trtscatter.options import Settings
@@ -36,6 +36,7 @@ class Context:
     analysis: Analysis
     settings: Settings
     observations: Mapping[Site, Sequence[Observation]]
+    failures: Sequence[RunFailure] = ()
 
     @property
     def target(self) -> Target:

@@ -8,12 +8,13 @@ import onnx_ir as ir
 from trtscatter import progress
 from trtscatter.findings import Finding, Stage
 from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.lift import owners
 from trtscatter.graph.observation import Observation, observe_constant
 from trtscatter.graph.sites import Site
+from trtscatter.graph.violations import never_runs
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Context, Problem, Rule
-from trtscatter.runtime.cpu import RunError
-from trtscatter.validation.observing import is_observable, observe_sites
+from trtscatter.validation.observing import Watched, watch
 from trtscatter.verbs.subject import Subject
 
 
@@ -30,13 +31,20 @@ class Inspection:
 def inspect(subject: Subject, model: ir.Model) -> Inspection:
     progress.step("Analysing the graph")
     analysis = subject.analyse(model)
+    held_by, watched = owners(analysis.model), Watched()
     observations: dict[Site, list[Observation]] = {
-        site: [seen] for site in analysis.sites if site.is_sound and (seen := observe_constant(site))
+        site: [seen]
+        for site in analysis.sites
+        if site.is_sound and not never_runs(site, held_by) and (seen := observe_constant(site))
     }
-    indices = _observe(subject, model, analysis, observations)
-    context = Context(analysis, subject.settings, observations)
+    if subject.samples:
+        progress.step("Watching the indices on the given inputs")
+        watched = watch(subject.analyse(model), subject.samples)
+    for position, found in watched.observations.items():
+        observations.setdefault(analysis.sites[position], []).extend(found)
+    context = Context(analysis, subject.settings, observations, watched.failures)
     problems = [(rule, problem) for rule in RULES for problem in rule.check(context)]
-    return Inspection(analysis, problems, indices)
+    return Inspection(analysis, problems, _indices_stage(subject, context, watched))
 
 
 def rules_stage(findings: Sequence[Finding]) -> Stage:
@@ -47,21 +55,13 @@ def rules_stage(findings: Sequence[Finding]) -> Stage:
     return Stage(name="rules", status="passed", reason=f"{repaired} repaired" if repaired else "")
 
 
-def _observe(
-    subject: Subject, model: ir.Model, analysis: Analysis, into: dict[Site, list[Observation]]
-) -> Stage:
+def _indices_stage(subject: Subject, context: Context, watched: Watched) -> Stage:
     if not subject.samples:
         return Stage(name="indices", status="skipped", reason="no inputs were given (--load-inputs)")
-    progress.step("Watching the indices on the given inputs")
-    try:
-        observed = observe_sites(subject.analyse(model), subject.samples)
-    except RunError as error:
-        return Stage(
-            name="indices", status="skipped", reason=f"the model does not run on the given inputs: {error}"
-        )
-    into.update({analysis.sites[position]: found for position, found in observed.items()})
-    if any(seen.bad for found in into.values() for seen in found):
+    if any(seen.bad for found in context.observations.values() for seen in found):
         return Stage(name="indices", status="failed", reason="an index is out of range")
-    if hidden := [site.label for site in analysis.sites if not is_observable(site, analysis.model)]:
-        return Stage(name="indices", status="skipped", reason=f"could not watch {', '.join(hidden[:3])}")
-    return Stage(name="indices", status="passed")
+    reasons = [f"the model does not run on {failure.sample}" for failure in watched.failures[:1]]
+    if missed := [context.analysis.sites[position].label for position in sorted(watched.missed)]:
+        more = f" and {len(missed) - 3} more" if len(missed) > 3 else ""
+        reasons.append(f"could not watch {', '.join(missed[:3])}{more}")
+    return Stage(name="indices", status="skipped" if reasons else "passed", reason="; ".join(reasons))
