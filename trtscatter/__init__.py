@@ -6,19 +6,23 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trtscatter.errors import ExportError, TrtscatterError, UnavailableError, UsageError
+from trtscatter.errors import BadIndexError, ExportError, TrtscatterError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
+    from trtscatter.bad_indices import raise_for_bad_indices
     from trtscatter.findings import Finding, Report, Stage
+    from trtscatter.report.assertion import assert_valid
     from trtscatter.runtime.plugin_library import load_plugins
     from trtscatter.verbs.check import check
     from trtscatter.verbs.convert import convert
     from trtscatter.verbs.export import export
     from trtscatter.verbs.fix import fix
+    from trtscatter.verbs.validate import validate
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BadIndexError",
     "ExportError",
     "Finding",
     "Report",
@@ -26,11 +30,14 @@ __all__ = [
     "TrtscatterError",
     "UnavailableError",
     "UsageError",
+    "assert_valid",
     "check",
     "convert",
     "export",
     "fix",
     "load_plugins",
+    "raise_for_bad_indices",
+    "validate",
 ]
 
 # Imported on first use, so that `trtscatter --help` loads neither ONNX nor NumPy.
@@ -38,11 +45,14 @@ _HOMES = {
     "Finding": "findings",
     "Report": "findings",
     "Stage": "findings",
+    "assert_valid": "report.assertion",
     "check": "verbs.check",
     "convert": "verbs.convert",
     "export": "verbs.export",
     "fix": "verbs.fix",
     "load_plugins": "runtime.plugin_library",
+    "raise_for_bad_indices": "bad_indices",
+    "validate": "verbs.validate",
 }
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import math
+import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -40,11 +42,36 @@ class CheckOptions(CommonOptions, total=False):
     build: bool
 
 
-class FixOptions(CommonOptions, total=False):
+class ComparisonOptions(TypedDict, total=False):
+    outputs: Data | Sequence[Data] | None
+    rtol: float | Mapping[str, float] | None
+    atol: float | Mapping[str, float] | None
+    seed: int
+    save_repro: PathLike | None
+
+
+class RewriteOptions(CommonOptions, total=False):
     strategy: Strategy
     deterministic: bool
+    report_bad_indices: bool
     verify: bool
     require_verify: bool
+
+
+class FixOptions(RewriteOptions, ComparisonOptions, total=False):
+    pass
+
+
+class ValidateOptions(CheckOptions, ComparisonOptions, total=False):
+    # A model in any form that `validate` takes.
+    fixed: Any
+    engine: PathLike | None
+    generate: bool
+    fp16: bool
+    require_gpu: bool
+    require_verify: bool
+    save_inputs: PathLike | None
+    save_outputs: PathLike | None
 
 
 class ConvertOptions(FixOptions, total=False):
@@ -73,7 +100,7 @@ class ExporterOptions(TypedDict, total=False):
     artifacts_dir: PathLike
 
 
-class ExportOptions(FixOptions, ExporterOptions, total=False):
+class ExportOptions(RewriteOptions, ExporterOptions, total=False):
     pass
 
 
@@ -91,12 +118,24 @@ class Settings:
     build: bool = True
     strategy: Strategy = "auto"
     deterministic: bool = False
+    report_bad_indices: bool = False
     verify: bool = True
     require_verify: bool = False
     save_onnx: PathLike | None = None
     fp16: bool = False
     compute_capabilities: tuple[int, ...] = ()
     require_gpu: bool = False
+    outputs: Sequence[Data] = ()
+    # By output. "" holds for every other one.
+    rtol: Mapping[str, float] = field(default_factory=dict)
+    atol: Mapping[str, float] = field(default_factory=dict)
+    seed: int = 0
+    generate: bool = True
+    fixed: Any = None
+    engine: PathLike | None = None
+    save_inputs: PathLike | None = None
+    save_outputs: PathLike | None = None
+    save_repro: PathLike | None = None
 
 
 def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
@@ -112,6 +151,9 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
             name: checked_value_range(name, ends) for name, ends in given.pop("val_range", {}).items()
         },
         inputs=data_list(given.pop("inputs", ())),
+        outputs=data_list(given.pop("outputs", ())),
+        rtol=_tolerances("rtol", given.pop("rtol", {})),
+        atol=_tolerances("atol", given.pop("atol", {})),
         compute_capabilities=_capabilities(given.pop("compute_capabilities", ())),
         **given,
     )
@@ -133,6 +175,8 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         raise UsageError(
             "the builtin strategy sums in no fixed order, so it is not deterministic: use --strategy native"
         )
+    if not isinstance(settings.seed, int) or settings.seed < 0:
+        raise UsageError(f"the seed must be a whole number from 0 on, not {settings.seed!r}")
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")
     return settings
@@ -140,6 +184,24 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
 
 def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:
     return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
+
+
+def parse_tolerances(words: Sequence[str]) -> dict[str, float]:
+    """As Polygraphy: `1e-3` for every output, `name:1e-3` for one."""
+    try:
+        return {
+            name: float(number) for name, _, number in (word.strip(",").rpartition(":") for word in words)
+        }
+    except ValueError:
+        raise UsageError(f"cannot read the tolerance {' '.join(words)!r}: write 1e-3 or name:1e-3") from None
+
+
+def _tolerances(kind: str, given: float | Mapping[str, float]) -> dict[str, float]:
+    by_output = dict(given) if isinstance(given, Mapping) else {"": given}
+    for number in by_output.values():
+        if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
+            raise UsageError(f"{kind} must be a finite number from 0 on, not {number!r}")
+    return by_output
 
 
 def _capabilities(given: Sequence[int | str] | int | str) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from trtscatter.cli.output import FORMATS
-from trtscatter.options import Strategy
+from trtscatter.options import Strategy, parse_tolerances
 from trtscatter.profiles import parse_shapes, parse_value_ranges
 
 # Flags that take several words, and what reads them.
@@ -14,6 +14,8 @@ _WORD_LISTS: dict[str, Callable[[list[str]], Any]] = {
     "opt_shapes": parse_shapes,
     "max_shapes": parse_shapes,
     "val_range": parse_value_ranges,
+    "rtol": parse_tolerances,
+    "atol": parse_tolerances,
 }
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
@@ -79,9 +81,27 @@ def add_fixing(parser: argparse.ArgumentParser) -> None:
         "--deterministic", action="store_true", help="emit only what gives the same bits in each run"
     )
     group.add_argument(
+        "--report-bad-indices",
+        action="store_true",
+        help="guard each index not proved in range, and count the bad ones in a new output",
+    )
+    group.add_argument(
         "--no-verify", dest="verify", action="store_false", help="do not compare with the original"
     )
     group.add_argument("--require-verify", action="store_true", help="exit 3 if that comparison cannot run")
+
+
+def add_comparing(parser: argparse.ArgumentParser) -> Any:
+    """Returns the group, for a command's further flags."""
+    group = parser.add_argument_group("comparing")
+    group.add_argument(
+        "--load-outputs", dest="outputs", metavar="FILE", help="PyTorch's outputs for --load-inputs", **MANY
+    )
+    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
+        group.add_argument(flag, metavar="[NAME:]TOL", help=f"{kind} tolerance of float outputs", **MANY)
+    group.add_argument("--seed", type=int, help="of the generated inputs (default: 0)")
+    group.add_argument("--save-repro", metavar="DIR", help="on a mismatch, cut the node out with its inputs")
+    return group
 
 
 def options_of(args: argparse.Namespace, allowed: type) -> Any:

@@ -17,6 +17,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="OUT.engine", help="the engine")
     arguments.add_common(parser)
     arguments.add_fixing(parser)
+    arguments.add_comparing(parser)
     group = parser.add_argument_group("building")
     group.add_argument("--save-onnx", metavar="FILE", help="keep the fixed model")
     group.add_argument("--fp16", action="store_true", help="run matrix products and convolutions in float16")

@@ -17,6 +17,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx", help="the fixed model")
     arguments.add_common(parser)
     arguments.add_fixing(parser)
+    arguments.add_comparing(parser)
     parser.set_defaults(run=_run)
 
 

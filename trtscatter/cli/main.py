@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import trtscatter
-from trtscatter.cli import check, convert, explain, export, fix, plugin
+from trtscatter.cli import check, convert, doctor, explain, export, fix, plugin, validate
 from trtscatter.cli.output import print_error
 from trtscatter.cli.project_settings import with_settings
 from trtscatter.errors import TrtscatterError, UsageError
 
-COMMANDS = (check, fix, convert, export, plugin, explain)
+COMMANDS = (check, fix, convert, validate, export, plugin, explain, doctor)
 
 _EXIT_CODES = (
     "Exit codes: 0 nothing wrong in what ran; 1 an error, a mismatch or a failed build; "
@@ -26,6 +26,7 @@ _LIST_FLAG_ENDINGS = (
     "-outputs",
     "-capabilities",
     "-capability",
+    "tol",
     "-select",
     "-ignore",
 )

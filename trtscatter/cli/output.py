@@ -14,7 +14,7 @@ from trtscatter.report.plain import printable
 if TYPE_CHECKING:
     from trtscatter.findings import Report
 
-FORMATS = ("text", "json", "sarif")
+FORMATS = ("text", "json", "sarif", "junit")
 
 
 def print_report(report: Report, format_name: str) -> int:
@@ -22,13 +22,14 @@ def print_report(report: Report, format_name: str) -> int:
     from rich.console import Console
 
     from trtscatter.report.json_report import render_json
+    from trtscatter.report.junit import render_junit
     from trtscatter.report.sarif import render_sarif
     from trtscatter.report.text import render_text
 
     if format_name == "text":
         Console().print(render_text(report), soft_wrap=True)
     else:
-        print({"json": render_json, "sarif": render_sarif}[format_name](report))
+        print({"json": render_json, "sarif": render_sarif, "junit": render_junit}[format_name](report))
     return report.exit_code
 
 

@@ -18,7 +18,9 @@ from trtscatter.options import ConvertOptions, settings_from
 from trtscatter.report.plain import printable
 
 # These belong to one run, and a default would overwrite a file or judge the wrong one.
-_NOT_SETTINGS = {"help", "use_config", "output", "save_onnx", "fixed", "engine"}
+_NOT_SETTINGS = {"help", "use_config", "output", "save_onnx", "fixed", "engine"} | {
+    f"save_{what}" for what in ("inputs", "outputs", "repro")
+}
 _PATH_FLAGS = ("--load-inputs", "--load-outputs")
 
 

@@ -6,6 +6,7 @@ Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the bui
 from trtscatter.rules import (
     assumed_distinct,
     clamped_extreme,
+    comparison_findings,
     duplicate_writes,
     export_findings,
     failed_run,
@@ -38,6 +39,7 @@ from trtscatter.rules import (
     spelled_none,
     stage_findings,
     unchecked_site,
+    uncounted_site,
     unproved_range,
     unusable_plugin_node,
     varying_loop,
@@ -69,6 +71,8 @@ RULES = (
     unchecked_site.RULE,
     unproved_range.RULE,
     failed_run.RULE,
+    uncounted_site.RULE,
+    uncounted_site.LEGEND,
     ignored_reduction.RULE,
     nvidia_plugin_fault.RULE,
     lost_mean.RULE,
@@ -83,5 +87,6 @@ RULES = (
     stage_findings.GUESSED_PROFILE,
     newer_target.RULE,
     stage_findings.FIXED_DIFFERS,
+    *comparison_findings.COMPARISON_RULES,
     *export_findings.RULES,
 )

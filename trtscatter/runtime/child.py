@@ -3,14 +3,16 @@
 import logging
 import os
 import pickle
+import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
 from trtscatter import progress
@@ -23,32 +25,49 @@ class ChildCrash(Exception):
     """The child ended without a result."""
 
 
-def call_in_child(function: Callable[..., T], *arguments: Any) -> T:
-    """The function must be importable. Its progress and its `TrtscatterError` arrive here."""
+@dataclass(frozen=True)
+class Child:
+    process: subprocess.Popen[bytes]
+    log: IO[bytes]
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """The function must be importable. Its progress and its `TrtscatterError` arrive here."""
+        assert self.process.stdin is not None and self.process.stdout is not None
+        with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+            _send(self.process.stdin, (function, arguments))
+            return _receive(self.process.stdout)
+        status = self.process.wait()
+        self.log.seek(0)
+        last_words = self.log.read().decode(errors="replace").strip().splitlines()[-1:]
+        how = (
+            f"was stopped by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
+        raise ChildCrash(": ".join([how, *last_words]))
+
+
+@contextmanager
+def start_child() -> Iterator[Child]:
+    """It keeps its state from one call to the next."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}  # noqa: PTH100
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment
-        ) as child,
+        ) as process,
     ):
-        assert child.stdin is not None and child.stdout is not None
+        assert process.stdin is not None
         try:
-            with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                _send(child.stdin, (function, arguments))
-                return _receive(child.stdout)
-            status = child.wait()
+            yield Child(process, log)
         finally:
-            child.kill()
+            process.kill()
             with suppress(BrokenPipeError):
-                child.stdin.close()
-        log.seek(0)
-        last_words = log.read().decode(errors="replace").strip().splitlines()[-1:]
-        how = (
-            f"was stopped by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
-        raise ChildCrash(": ".join([how, *last_words]))
+                process.stdin.close()
+
+
+def call_in_child(function: Callable[..., T], *arguments: Any) -> T:
+    with start_child() as child:
+        return child.call(function, *arguments)
 
 
 def serve() -> None:
@@ -57,20 +76,22 @@ def serve() -> None:
     # Libraries print to stdout, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    function, arguments = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
     progress.logger.setLevel(logging.DEBUG)
     progress.logger.addHandler(relay := _Relay(replies))
-    try:
-        reply = ("result", function(*arguments))
-    except TrtscatterError as error:
-        reply = ("error", error)
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
-    relay.acquire()
-    _send(replies, reply)
-    os._exit(0)
+    while True:
+        function, arguments = requests.get()
+        try:
+            reply = ("result", function(*arguments))
+        except TrtscatterError as error:
+            reply = ("error", error)
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+        relay.acquire()
+        _send(replies, reply)
+        relay.release()
 
 
 class _Relay(logging.Handler):
@@ -82,8 +103,13 @@ class _Relay(logging.Handler):
         _send(self._replies, ("progress", (record.levelno, record.getMessage())))
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
+def _listen(requests: queue.SimpleQueue[Any]) -> None:
+    """Ends the process, even in the middle of a call, when the parent is gone."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    except Exception:
+        traceback.print_exc()
     os._exit(1)
 
 

@@ -1,6 +1,8 @@
 """Running a model on the CPU: onnxruntime, else ONNX's reference evaluator."""
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -9,13 +11,21 @@ import onnx_ir as ir
 from trtscatter.files import scratch_folder
 from trtscatter.graph import saving
 from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.weights import external_tensors
 from trtscatter.lowerings.plugin_function import runnable
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
+_UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|[Uu]nsupported|opset")
+
 
 class RunError(Exception):
     """The model did not load, or did not run on these inputs."""
+
+    @property
+    def is_unsupported(self) -> bool:
+        """Whether the judge lacks something, so that the model may well be right."""
+        return _UNSUPPORTED.search(str(self)) is not None
 
 
 class Runner(Protocol):
@@ -38,11 +48,9 @@ class OnnxRuntime:
         self._types = {value.name or "": value.dtype for value in model.graph.outputs}
         with scratch_folder() as folder:
             path = folder / "model.onnx"
-            saving.save(_with_numpy_types(model), path)
+            source = _source(_with_numpy_types(model), path, options)
             try:
-                self._session = onnxruntime.InferenceSession(
-                    path, options, providers=["CPUExecutionProvider"]
-                )
+                self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
             except Exception as error:  # Its errors share no base class.
                 raise RunError(_summary(error).replace(str(path), "the model")) from error
         self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
@@ -90,6 +98,17 @@ def cpu_runner(model: ir.Model) -> Runner:
             return ReferenceEvaluator(model)
         except RunError:
             raise refusal from None
+
+
+def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:
+    """External weights are not copied: onnxruntime maps them where they lie, so sessions share them."""
+    folders = {str(tensor.base_dir) for tensor in external_tensors(model)}
+    if len(folders) != 1:
+        saving.save(model, path)
+        return path
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folders.pop())
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return ir.to_proto(model).SerializeToString()
 
 
 def _with_numpy_types(model: ir.Model) -> ir.Model:

@@ -58,7 +58,8 @@ def rounding_of(type_name: str) -> float:
 
 def differences(actual: Arrays, expected: Arrays, tolerance: Tolerance | None = None) -> list[Difference]:
     found = [
-        difference(name, actual.get(name), wanted, tolerance or Tolerance()) for name, wanted in expected.items()
+        difference(name, actual.get(name), wanted, tolerance or Tolerance())
+        for name, wanted in expected.items()
     ]
     return [each for each in found if each is not None]
 

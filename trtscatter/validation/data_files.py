@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from trtscatter import files
 from trtscatter.errors import UsageError
 from trtscatter.runtime.cpu import Arrays
 
@@ -57,6 +58,12 @@ def outputs_json(sets: Iterable[Arrays], runner: str) -> str:
     return RunResults([(runner, iterations)]).to_json()
 
 
+def write_text(path: Path, text: str) -> list[Path]:
+    with files.staged(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+        return files.publish(draft, path)
+
+
 def _plain(arrays: Arrays) -> dict[str, np.ndarray]:
     """NumPy's file format has no bfloat16."""
     return {name: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for name, x in arrays.items()}
@@ -83,10 +90,7 @@ def _read_file(path: Path) -> list[Arrays]:
 
 
 def _read_folder(folder: Path, side: Side) -> list[Arrays]:
-    if files := _in_number_order(folder.glob("*.json")):
-        runs = [] if any(folder.glob(f"**/{side}_*.pb")) else [_read_json(path) for path in files]
-        if runs:
-            return [arrays for run in runs for arrays in run]
+    """ONNX's layout, else Polygraphy's, which has one JSON file for each set."""
     sets: list[Arrays] = []
     for each in _in_number_order(folder.glob("test_data_set_*")) or [folder]:
         tensors = [onnx.load_tensor(path) for path in _in_number_order(each.glob(f"{side}_*.pb"))]
@@ -94,7 +98,7 @@ def _read_folder(folder: Path, side: Side) -> list[Arrays]:
             raise UsageError(f"{each} has a tensor whose data is in another file, which is not read")
         if tensors:
             sets.append({t.name or f"arr_{i}": onnx.numpy_helper.to_array(t) for i, t in enumerate(tensors)})
-    return sets
+    return sets or [arrays for path in _in_number_order(folder.glob("*.json")) for arrays in _read_json(path)]
 
 
 def _in_number_order(paths: Iterable[Path]) -> list[Path]:
@@ -109,7 +113,9 @@ def _read_json(path: Path) -> list[Arrays]:
         if kind == "ndarray":
             return np.load(io.BytesIO(base64.b64decode(found["array"], validate=True)), allow_pickle=False)
         if kind == "Tensor":
-            raise UsageError(f"{path} holds torch tensors as pickles, which are never loaded; save NumPy arrays")
+            raise UsageError(
+                f"{path} holds torch tensors as pickles, which are never loaded; save NumPy arrays"
+            )
         if kind == "RunResults":
             return _only_run(found["lst"], path)
         return found if kind is None else found["outputs" if kind == "IterationResult" else "values"]

@@ -13,7 +13,14 @@ import onnx_ir as ir
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.intervals import SELECTIONS
-from trtscatter.graph.nodes import attribute, fed_inputs, operator, optional_operand, plugin_nodes, producer_of
+from trtscatter.graph.nodes import (
+    attribute,
+    fed_inputs,
+    operator,
+    optional_operand,
+    plugin_nodes,
+    producer_of,
+)
 from trtscatter.validation.sizes import Point
 
 # For an axis whose length depends on the indices themselves.
@@ -211,7 +218,9 @@ class _Tracer:
     def _is_wrapped(self, value: ir.Value | None, node: ir.Node) -> bool:
         """In `Where(x < 0, x + size, x)` only the plain branch tells the range."""
         shifted = None if value is None else producer_of(value, "Add")
-        return node.op_type == "Where" and shifted is not None and bool({*shifted.inputs} & {*node.inputs[1:]})
+        return (
+            node.op_type == "Where" and shifted is not None and bool({*shifted.inputs} & {*node.inputs[1:]})
+        )
 
     def _bounds(self, value: ir.Value | None, demand: Demand | None) -> tuple[float, float] | None:
         """Of a constant, or of a tensor that follows from shapes."""

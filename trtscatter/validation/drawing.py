@@ -41,7 +41,9 @@ class Role:
         if twist == "outside":
             return bool(self.demands) and (self.is_float or all(each.is_guarded for each in self.demands))
         is_free = self.is_payload and not self.demands and self.allowed is None
-        return is_free and (self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float)
+        return is_free and (
+            self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
+        )
 
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
@@ -95,7 +97,11 @@ def _indices(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
         return _columns(role, [role.demands], role.shape, pattern, random)[0]
     width = role.shape[axis]
     columns = [
-        [d for d in role.demands if d.column is None or d.column[0] != axis or d.column[1] % width == position]
+        [
+            d
+            for d in role.demands
+            if d.column is None or d.column[0] != axis or d.column[1] % width == position
+        ]
         for position in range(width)
     ]
     rest = tuple(np.delete(role.shape, axis).tolist())

@@ -1,114 +1,127 @@
-"""Seeded inputs whose indices are valid for the sites that they feed."""
+"""Seeded sets of inputs that are valid for a model's sites, and hard on them."""
 
-import itertools
-from collections.abc import Hashable, Iterator
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
 from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.dims import Dim, Expr
-from trtscatter.graph.intervals import SELECTIONS
-from trtscatter.graph.nodes import fed_inputs, operator
-from trtscatter.graph.signature import size_key, size_ranges, static_size
+from trtscatter.graph.dims import Expr
+from trtscatter.graph.nodes import fed_inputs, plugin_nodes
+from trtscatter.profiles import Profile
+from trtscatter.validation.demands import demands, index_inputs, sources
+from trtscatter.validation.drawing import Role, draw
+from trtscatter.validation.patterns import PATTERNS, Pattern
 from trtscatter.validation.samples import Sample
+from trtscatter.validation.sizes import CORNERS, Point
 
-_SIZES = (7, 37, 5, 11, 3, 13)
-_MAX_ELEMENTS = 1 << 28
-
-
-def generate(analysis: Analysis) -> Iterator[Sample]:
-    """Candidates, the most searching first. A model may refuse some of them."""
-    inputs = fed_inputs(analysis.model)
-    if any(value.shape is None or value.dtype is None for value in inputs.values()):
-        return
-    limits = index_limits(analysis)
-    random = np.random.default_rng(0)
-    for number, (sizes, spread) in enumerate(
-        itertools.product([_SIZES, (23,), (2,)], ["full", "signed", "zero"]), 1
-    ):
-        shapes = _shapes(analysis, itertools.cycle(sizes))
-        if sum(np.prod(shape, dtype=float) for shape in shapes.values()) > _MAX_ELEMENTS:
-            continue
-        arrays = {}
-        for name, value in inputs.items():
-            known = [size for limit in limits.get(name, ()) if (size := _size_at(limit, shapes)) is not None]
-            bins = min(known, default=2)
-            ends = {"full": (0, bins - 1), "signed": (-bins * bool(known), bins - 1), "zero": (0, 0)}[spread]
-            arrays[name] = _values(analysis, value, shapes[name], ends, random)
-        yield Sample(f"generated set {number}", arrays)
+# For an input whose value is a size, where nothing tells its range.
+_GUESSED_SIZE = 5
 
 
-def index_limits(analysis: Analysis) -> dict[str, list[Dim]]:
-    """For each input whose values become indices unchanged, the sizes that they address."""
-    limits: dict[str, list[Dim]] = {}
-    for site in analysis.sites:
-        pending, seen = [site.index] if site.is_sound else [], set()
-        while pending:
-            if (value := pending.pop()) is None or value in seen:
-                continue
-            seen.add(value)
-            if (node := value.producer()) is None:
-                sizes = (
-                    [site.bins - site.writes + 1]
-                    if site.form == "cache"
-                    else [c.size for c in site.coordinates]
-                )
-                limits.setdefault(value.name or "", []).extend(sizes)
-            elif operator(node) in SELECTIONS | {"Cast", "Concat"}:
-                pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
-    return limits
+def ungenerable(model: ir.Model) -> str | None:
+    """Why no inputs can be made for the model."""
+    for name, value in fed_inputs(model).items():
+        if not isinstance(value.type, ir.TensorType) or value.shape is None or value.dtype is None:
+            return f"input {name!r} is not a tensor of known type and rank"
+        if value.dtype.numpy().kind not in "biuf" and value.dtype != ir.DataType.BFLOAT16:
+            return f"no values are generated for input {name!r}, which is {value.dtype.name.lower()}"
+    return None
 
 
-def _shapes(analysis: Analysis, wishes: Iterator[int]) -> dict[str, tuple[int, ...]]:
-    ranges = size_ranges(analysis.model, analysis.profile)
-    chosen: dict[Hashable, int] = {}
+@dataclass(frozen=True)
+class Generator:
+    """A set depends only on the seed and on its own name, not on which sets came before it."""
 
-    def size_of(value: ir.Value, axis: int) -> int:
-        if value.shape is not None and (static := static_size(value.shape[axis])) is not None:
-            return static
-        key = size_key(value, axis)
-        if key not in chosen:
-            low, _, high = ranges.get(key, (0, 0, dims.MAX_SIZE))
-            chosen[key] = min(max(next(wishes), low), high)
-        return chosen[key]
+    analysis: Analysis
+    profile: Profile
+    seed: int
+    largest_integer: int = 2**63 - 1
 
-    return {
-        name: tuple(size_of(value, axis) for axis in range(len(value.shape or ())))
-        for name, value in fed_inputs(analysis.model).items()
-    }
+    def completed(self, point: Point) -> Point:
+        """With values for the inputs that are sizes."""
+        inputs, values = fed_inputs(self.analysis.model), {}
+        for name in self._size_inputs:
+            shape, dtype = point.shapes[name], inputs[name].dtype
+            assert dtype is not None
+            if (given := self.profile.shape_values.get(name)) is not None:
+                chosen = np.reshape(getattr(given, point.corner or "opt"), shape)
+            else:
+                low, high = self.profile.value_ranges.get(name, (1, _GUESSED_SIZE))
+                sizes = (math.ceil(low), math.ceil((low + high) / 2), math.floor(high))
+                chosen = np.full(shape, sizes[CORNERS.index(point.corner or "opt")])
+            values[name] = chosen.astype(dtype.numpy())
+        return replace(point, values=values)
 
+    def roles(self, point: Point) -> list[Role]:
+        found = demands(self.analysis, point)
+        return [
+            Role(
+                name=name,
+                dtype=value.dtype,
+                shape=point.shapes[name],
+                demands=found.get(name, ()),
+                allowed=self._allowed(name),
+                is_payload=name in self._payloads,
+                largest=self.largest_integer,
+            )
+            for name, value in fed_inputs(self.analysis.model).items()
+            if name not in point.values and value.dtype is not None
+        ]
 
-def _size_at(size: Dim, shapes: dict[str, tuple[int, ...]]) -> int | None:
-    if not isinstance(size, Expr):
-        return size
-    total = 0
-    for symbols, factor in size.ordered_terms():
-        for kind, value, axis in (symbol.recipe for symbol in symbols):
-            if kind != "dim" or value.name not in shapes:
-                return None
-            factor *= shapes[value.name][axis]
-        total += factor
-    return total
+    def patterns(self, roles: list[Role]) -> list[Pattern]:
+        """Those that make a difference to these inputs."""
+        if not roles:
+            return [PATTERNS[0]]
+        return [p for p in PATTERNS if p.twist is None or any(role.takes(p.twist) for role in roles)]
 
+    def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
+        """The set, and in case the model refuses it, a more cautious one."""
+        name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
+        is_unsure = any(r.dtype.is_integer() and not r.demands and r.allowed is None for r in roles)
+        for is_cautious in (False, True)[: 1 + is_unsure]:
+            random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+            arrays = {role.name: draw(role, pattern, is_cautious, random) for role in roles}
+            arrays = {name: arrays[name] if name in arrays else point.values[name] for name in point.shapes}
+            yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=bool(pattern.twist))
 
-def _values(
-    analysis: Analysis,
-    value: ir.Value,
-    shape: tuple[int, ...],
-    ends: tuple[int, int],
-    random: np.random.Generator,
-) -> np.ndarray:
-    assert value.dtype is not None
-    profile, dtype = analysis.profile, value.dtype.numpy()
-    if value.name and value.name in profile.shape_values:
-        return np.array(profile.shape_values[value.name].opt, dtype).reshape(shape)
-    given = profile.value_ranges.get(value.name or "")
-    if value.dtype.is_floating_point():
-        least, most = given or (-1, 1)
-        return np.asarray(random.uniform(least, most, shape)).astype(dtype)
-    low, high = (0, 1) if value.dtype == ir.DataType.BOOL else ends
-    if given is not None:
-        low, high = (int(np.clip(end, np.ceil(given[0]), np.floor(given[1]))) for end in (low, high))
-    return np.asarray(random.integers(low, max(low, high), shape, endpoint=True)).astype(dtype)
+    def _allowed(self, name: str) -> tuple[float, float] | None:
+        """An index that TensorRT keeps on the host has its range in the profile."""
+        if (given := self.profile.shape_values.get(name)) is not None and given.min:
+            return max(given.min), min(given.max)
+        return self.profile.value_ranges.get(name)
+
+    @cached_property
+    def _payloads(self) -> set[str]:
+        # A product overflows, and with an infinity it depends on the order.
+        scatters = [site.node for site in self.analysis.sites if site.is_scatter]
+        products = [site.node for site in self.analysis.sites if site.reduction == "mul"]
+        gathered: list[ir.Value | None] = [site.data for site in self.analysis.sites if not site.is_scatter]
+        written = [v for node in [*scatters, *plugin_nodes(self.analysis.model)] for v in node.inputs[::2]]
+        multiplied = [value for node in products for value in node.inputs[::2]]
+        moved = [value for value in gathered if value is not None and value.producer() is None]
+        masks = {name for name in fed_inputs(self.analysis.model) if "mask" in name.lower()}
+        return sources(self.analysis, [*written, *moved]) - sources(self.analysis, multiplied) - masks
+
+    @cached_property
+    def _size_inputs(self) -> list[str]:
+        facts, model = self.analysis.facts, self.analysis.model
+        used = {
+            symbol.recipe[1]
+            for node in model.graph.all_nodes()
+            for value in node.outputs
+            for size in facts[value].shape or ()
+            if isinstance(size, Expr)
+            for symbol in size.symbols
+            if symbol.recipe[0] == "element"
+        }
+        indices = index_inputs(self.analysis)
+        return [
+            name
+            for name, value in fed_inputs(model).items()
+            if (value in used or name in self.profile.shape_values) and name not in indices
+        ]

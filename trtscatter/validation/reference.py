@@ -3,10 +3,13 @@
 The repairs use the judge's own scatter operators and share no code with the lowerings that they check.
 """
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import FLOAT, INT32, Builder
+from trtscatter.graph.nodes import operand
 from trtscatter.graph.site_search import identity_of
 from trtscatter.graph.sites import Site
 
@@ -22,8 +25,21 @@ def make_reference(analysis: Analysis) -> ir.Model:
     return analysis.model
 
 
+def make_runnable_as_written(analysis: Analysis) -> ir.Model:
+    """What the file says, with only onnxruntime's own gaps mended. Edits `analysis.model`."""
+    b = Builder(analysis.model, analysis.facts)
+    for site in analysis.sites:
+        if site.is_sound and site.is_scatter and site.written_reduction != "none":
+            data, reduction = operand(site.node, 0), site.written_reduction
+            literal = replace(site, data=data, reduction=reduction, include_self=True, fill=None)
+            if reduction == "mean" or site.dtype in _HALVES or _may_lose_nan(literal):
+                repair_site(b, literal, site.index)
+    b.finish()
+    return analysis.model
+
+
 def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:
-    if site.is_sound and index is not None and _needs_repair(site):
+    if site.is_sound and index is not None and needs_repair(site):
         b.before(site.node)
         b.replace(site.node.outputs[0], _scatter(b, site, index))
 
@@ -58,7 +74,7 @@ def _scatter(b: Builder, site: Site, index: ir.Value) -> ir.Value:
     return b.cast(result, site.dtype)
 
 
-def _needs_repair(site: Site) -> bool:
+def needs_repair(site: Site) -> bool:
     if not site.is_scatter or site.form == "cache":
         return False
     rounds_each_step = site.dtype in _HALVES and site.reduction != "none"

@@ -28,7 +28,11 @@ _Wish = Callable[[int, tuple[int, int, int] | None], int]
 _SMALL = (7, 37, 5, 11, 3, 13)
 # Prime, and within the 512 positions of most transformers.
 _LONG = 509
-_OPERATIONS: dict[str, Callable[[int, int], int]] = {"Min": min, "Max": max, "Div": lambda a, b: a // (b or 1)}
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "Min": min,
+    "Max": max,
+    "Div": lambda a, b: a // (b or 1),
+}
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,9 @@ def _one_long(long: int) -> _Wish:
     return lambda number, _: _LONG if number == long else 3
 
 
-def _shapes(model: ir.Model, ranges: Mapping[Hashable, tuple[int, int, int]], wish: _Wish) -> dict[str, Shape]:
+def _shapes(
+    model: ir.Model, ranges: Mapping[Hashable, tuple[int, int, int]], wish: _Wish
+) -> dict[str, Shape]:
     axes = {
         name: [size_key(value, a) if static_size(s) is None else s for a, s in enumerate(value.shape or ())]
         for name, value in fed_inputs(model).items()
@@ -151,7 +157,8 @@ def _shapes(model: ir.Model, ranges: Mapping[Hashable, tuple[int, int, int]], wi
         derived = _sum_named(key, chosen)
         chosen[key] = min(max(wish(number, ranges.get(key)) if derived is None else derived, low), high)
     return {
-        name: tuple(key if isinstance(key, int) else chosen[key] for key in keys) for name, keys in axes.items()
+        name: tuple(key if isinstance(key, int) else chosen[key] for key in keys)
+        for name, keys in axes.items()
     }
 
 

@@ -9,7 +9,7 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import size_key, size_ranges, static_size
 from trtscatter.profiles import ShapeRange
-from trtscatter.validation.generation import index_limits
+from trtscatter.validation.demands import index_inputs
 from trtscatter.verbs.subject import Subject
 
 # Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
@@ -49,7 +49,7 @@ def guessed_inputs(subject: Subject) -> list[str]:
 
 def shape_values(subject: Subject, analysis: Analysis) -> dict[str, ShapeRange]:
     """Values for each input that TensorRT may treat as a shape tensor."""
-    indices, found = index_limits(analysis), {}
+    indices, found = index_inputs(analysis), {}
     for name, value in fed_inputs(subject.source.model).items():
         sizes = [static_size(size) for size in value.shape or ()]
         if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64) or None in sizes:

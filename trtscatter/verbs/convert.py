@@ -6,10 +6,11 @@ from trtscatter import files
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
-from trtscatter.lowerings.half_precision import with_half_matrix_products
 from trtscatter.options import ConvertOptions, settings_from
-from trtscatter.runtime.gpu import missing_gpu
-from trtscatter.verbs.building import build, missing_tensorrt
+from trtscatter.validation.repro import repro_files
+from trtscatter.verbs.bench import Bench
+from trtscatter.verbs.building import missing_tensorrt
+from trtscatter.verbs.engine_check import build_shipped, check_engine
 from trtscatter.verbs.fix import fix_and_verify, model_files, write_model
 from trtscatter.verbs.selection import selecting
 from trtscatter.verbs.subject import open_subject
@@ -19,7 +20,8 @@ from trtscatter.verbs.subject import open_subject
 def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertOptions]) -> Report:
     """Fix the model, compare it with the original, and have TensorRT build it into the engine `output`.
 
-    No engine is written while an error remains. Raises `UnavailableError` if the target is not installed.
+    Where there is a GPU the engine is run and compared too. None is written while an error remains.
+    Raises `UnavailableError` if the target is not installed.
     """
     settings = settings_from(options, ConvertOptions)
     if settings.compute_capabilities and not settings.target.is_rtx:
@@ -29,7 +31,9 @@ def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertO
     subject = open_subject(model, settings)
     path = files.user_path(output)
     onnx_path = None if settings.save_onnx is None else files.user_path(settings.save_onnx)
-    files.check_outputs([path, *model_files(subject, onnx_path)], subject.files)
+    files.check_outputs(
+        [path, *model_files(subject, onnx_path), *repro_files(settings.save_repro)], subject.files
+    )
     if (reason := missing_tensorrt(settings.target)) is not None:
         raise UnavailableError(f"{reason}. `trtscatter fix` makes the model for it without building.")
 
@@ -43,14 +47,12 @@ def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertO
             for name in ("build", "engine")
         ]
         return report
-    if settings.fp16:
-        fixed = with_half_matrix_products(fixed, subject.profile)
+    bench = Bench(subject, fixed, report)
     with files.staged(path) as draft:
-        build(subject, fixed, report, draft)
-        reason = "no engine was built" if report.engine is None else missing_gpu() or "the engine was not run"
-        report.stages.append(
-            Stage(name="engine", status="skipped", reason=reason, required=settings.require_gpu)
-        )
+        build_shipped(bench, draft)
+        check_engine(bench, None if report.engine is None else draft)
+        if report.stage("engine").status == "failed":
+            report.engine = None
         if report.engine is not None:
             report.written += files.publish(draft, path)
     return report

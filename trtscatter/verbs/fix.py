@@ -10,6 +10,8 @@ from trtscatter.findings import Report
 from trtscatter.graph import saving
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import FixOptions, settings_from
+from trtscatter.validation.repro import repro_files
+from trtscatter.verbs.bench import Bench
 from trtscatter.verbs.repair import repair
 from trtscatter.verbs.selection import selecting
 from trtscatter.verbs.subject import Subject, open_subject
@@ -25,7 +27,9 @@ def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpac
     """
     subject = open_subject(model, settings_from(options, FixOptions))
     path = None if output is None else files.user_path(output)
-    files.check_outputs(model_files(subject, path), subject.files)
+    files.check_outputs(
+        [*model_files(subject, path), *repro_files(subject.settings.save_repro)], subject.files
+    )
     report = subject.new_report()
     fixed = fix_and_verify(subject, report)
     if fixed is not None and path is not None:
@@ -36,11 +40,12 @@ def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpac
 
 
 def fix_and_verify(subject: Subject, report: Report) -> ir.Model | None:
-    """The fixed model, or None if it differs from the original or a required comparison did not run."""
+    """The fixed model, or None if a comparison failed or a required one did not run."""
     fixed = repair(subject, report)
-    verify(subject, fixed, report)
-    stage = report.stage("fixed")
-    return fixed if stage.status == "passed" or (stage.status == "skipped" and not stage.required) else None
+    verify(Bench(subject, fixed, report))
+    stages = [stage for stage in report.stages if stage.name in ("expected", "fixed")]
+    is_cleared = all(s.status == "passed" or (s.status == "skipped" and not s.required) for s in stages)
+    return fixed if is_cleared else None
 
 
 def model_files(subject: Subject, path: Path | None) -> list[Path]:

@@ -9,7 +9,7 @@ from trtscatter import progress
 from trtscatter.findings import Report
 from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
-from trtscatter.graph.signature import bind_profile
+from trtscatter.graph.signature import bind_profile, require_known
 from trtscatter.options import Settings
 from trtscatter.profiles import Profile
 from trtscatter.validation.samples import Sample, data_files, load_samples
@@ -25,7 +25,7 @@ class Subject:
     @property
     def files(self) -> list[Path]:
         """All that was read, and so may not be written."""
-        return [*self.source.files, *data_files(self.settings.inputs)]
+        return [*self.source.files, *data_files([*self.settings.inputs, *self.settings.outputs])]
 
     def analyse(self, model: ir.Model) -> Analysis:
         """A fresh working copy of the model, or of one with the same inputs."""
@@ -40,4 +40,6 @@ def open_subject(model: ModelLike, settings: Settings) -> Subject:
     progress.step("Reading the model")
     source = load(model)
     profile = bind_profile(source.model, settings.shapes, settings.value_ranges)
-    return Subject(source, settings, profile, load_samples(settings.inputs, source.model))
+    outputs = [value.name or "" for value in source.model.graph.outputs]
+    require_known(filter(None, [*settings.rtol, *settings.atol]), outputs, "output")
+    return Subject(source, settings, profile, load_samples(settings.inputs, source.model, settings.outputs))

@@ -1,63 +1,75 @@
 """The `fixed` stage: the fixed model against the original, on the CPU."""
 
-import onnx_ir as ir
+from collections.abc import Callable, Iterable
 
 from trtscatter import progress
-from trtscatter.findings import Report, Stage, Status
+from trtscatter.findings import Status
 from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import FIXED_DIFFERS
-from trtscatter.runtime.cpu import RunError, cpu_runner
-from trtscatter.validation.comparison import differences
-from trtscatter.validation.generation import generate
-from trtscatter.validation.reference import make_reference
-from trtscatter.verbs.subject import Subject
-
-_GENERATED_SETS = 3
-
-
-def verify(subject: Subject, fixed: ir.Model, report: Report) -> None:
-    status, reason = _verify(subject, fixed, report)
-    report.stages.append(
-        Stage(name="fixed", status=status, reason=reason, required=subject.settings.require_verify)
-    )
+from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.validation.probing import on_cpu
+from trtscatter.validation.rounding import FLOAT32_PRODUCTS
+from trtscatter.validation.samples import Sample
+from trtscatter.validation.trials import Trial, Trials, require_room
+from trtscatter.verbs.bench import Bench, coverage
+from trtscatter.verbs.diagnosis import blamed_node, circumstances, report_mismatch
+from trtscatter.verbs.expectation import check_expected
 
 
-def _verify(subject: Subject, fixed: ir.Model, report: Report) -> tuple[Status, str]:
-    original = subject.source.model
-    if not subject.settings.verify:
-        return "skipped", "turned off (--no-verify)"
-    if fixed is original:
-        return "passed", "nothing was rewritten, so the model is the original"
+def verify(bench: Bench) -> None:
+    """The quick checks of `fix` and `convert`."""
+    settings = bench.subject.settings
+    check_expected(bench)
+    outcome: tuple[Status, str]
+    if not settings.verify:
+        outcome = "skipped", "turned off (--no-verify)"
+    elif not bench.is_rewritten:
+        outcome = "passed", "nothing was rewritten, so the model is the original"
+    else:
+        if (generator := bench.generator()) is not None:
+            require_room(generator, thorough=False)
+        outcome = compare_fixed(bench, bench.trials(also_run=bench.shipped.analysis))
+    bench.record("fixed", outcome, settings.require_verify)
+
+
+def compare_fixed(
+    bench: Bench, trials: Trials, watched: Callable[[Trials], Iterable[Trial]] = iter
+) -> tuple[Status, str]:
     progress.step("Comparing with the original on the CPU")
-    samples = subject.samples or generate(subject.analyse(original))
     try:
-        reference = cpu_runner(make_reference(subject.analyse(original)))
+        judge = bench.reference.run.name
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
-    refusal, compared, candidate = "no inputs could be made for it", 0, None
-    for sample in samples:
-        if compared == _GENERATED_SETS and not subject.samples:
-            break
-        try:
-            expected = reference(sample.arrays)
-        except RunError as error:
-            refusal = f"the original does not run on {sample.name}: {error}"
-            continue
-        try:
-            candidate = candidate or cpu_runner(fixed)
-            faults = [
-                f"output {d.output!r} {d.description}"
-                for d in differences(candidate(sample.arrays), expected)
-            ]
-        except RunError as error:
-            faults = [f"the fixed model does not run: {error}"]
-        if faults:
-            report.findings += [
-                FIXED_DIFFERS.finding(Problem("error", f"with {sample.name}, {f}")) for f in faults
-            ]
-            return "failed", f"it differs from the original with {sample.name}"
-        compared += 1
-    if not compared or compared < len(subject.samples):
-        return "skipped", refusal + ("" if subject.samples else "; give valid inputs with --load-inputs")
-    kind = "given" if subject.samples else "generated"
-    return "passed", f"equal on {compared} {kind} set{'s' * (compared > 1)} of inputs in {reference.name}"
+    compared = []
+    for sample, expected in watched(trials):
+        if (failure := _failure(bench, sample, expected)) is not None:
+            return "failed", failure
+        compared.append(sample.is_generated)
+    return shortfall(trials, compared) or ("passed", f"equal on {coverage(compared, trials)} in {judge}")
+
+
+def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None:
+    """A stage has not passed unless it compared something, and all that the user gave."""
+    if compared and not trials.refused_given:
+        return None
+    refusal = next(iter([*trials.refused_given, *trials.refused_shapes]), None)
+    if refusal is None:
+        return "skipped", "there are no inputs to compare on; give some with --load-inputs"
+    verb = "does not run" if refusal.error else "cannot be tried"
+    advice = "" if trials.refused_given else "; give valid inputs with --load-inputs"
+    return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
+
+
+def _failure(bench: Bench, sample: Sample, expected: Arrays) -> str | None:
+    try:
+        actual = bench.shipped.run(sample.arrays)
+    except RunError as error:
+        message = f"with {sample.name}, the fixed model does not run: {error}"
+        node = blamed_node(bench.shipped, error)
+        problem = Problem("error", message, tuple(circumstances(bench, sample)), node=node)
+        bench.report.findings.append(FIXED_DIFFERS.finding(problem))
+        return f"it does not run with {sample.name}"
+    if (mismatch := bench.compare(sample, actual, expected, FLOAT32_PRODUCTS)) is None:
+        return None
+    report_mismatch(bench, FIXED_DIFFERS, mismatch, on_cpu)
+    return f"it differs from the original with {sample.name}"

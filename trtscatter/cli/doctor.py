@@ -1,0 +1,44 @@
+"""`trtscatter doctor`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+from trtscatter.cli import arguments
+from trtscatter.report.plain import printable
+from trtscatter.target import parse_target
+
+_VERDICTS = {"passed": "can run", "skipped": "cannot run", "failed": "is broken"}
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = arguments.add_command(
+        subparsers, "doctor", "show the versions, the GPU and which stages can run here"
+    )
+    parser.add_argument("--target", default=None, help="rtx or a version (default: the installed TensorRT)")
+    parser.add_argument("--format", choices=("text", "json"), default="text", type=str.lower)
+    parser.add_argument(
+        "--require-gpu", action="store_true", default=False, help="exit 3 if no engine can run"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from trtscatter.findings import Report
+    from trtscatter.report.json_report import SCHEMA
+    from trtscatter.verbs.doctor import environment, try_stages
+
+    target = parse_target(args.target)
+    found, stages = environment(), try_stages(target, args.require_gpu)
+    report = Report(model="", target=target.name, stages=stages)
+    if args.format == "json":
+        head = {"schema": SCHEMA, "ok": report.ok, "target": target.name, "environment": found}
+        print(json.dumps({**head, "stages": list(map(asdict, stages)), "findings": []}, indent=2))
+        return report.exit_code
+    for name, value in found.items():
+        print(f"{name:19}{printable(value)}")
+    print(f"\nstages, tried on a small model for target {target.name}:")
+    for stage in stages:
+        print(f"{stage.name:10}{_VERDICTS[stage.status]:12}{printable(stage.reason)}".rstrip())
+    return report.exit_code

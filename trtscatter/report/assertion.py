@@ -1,0 +1,18 @@
+"""`trtscatter.assert_valid`."""
+
+from typing import Unpack
+
+from trtscatter.findings import Report
+from trtscatter.graph.loading import ModelLike
+from trtscatter.options import ValidateOptions
+from trtscatter.report.text import render_text
+from trtscatter.verbs.validate import validate
+
+
+def assert_valid(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
+    """`validate` for a test: raises AssertionError, with the whole report as its message, unless it is ok."""
+    __tracebackhide__ = True  # pytest then shows the caller's line.
+    report = validate(model, **options)
+    if not report.ok:
+        raise AssertionError(render_text(report).plain)
+    return report

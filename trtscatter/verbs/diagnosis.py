@@ -1,0 +1,141 @@
+"""From a mismatch, a NaN or a refusal to a finding that names the node."""
+
+import re
+from contextlib import suppress
+
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.findings import Severity
+from trtscatter.graph.nodes import OWN_MARK, label
+from trtscatter.rules import failed_run
+from trtscatter.rules.comparison_findings import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
+from trtscatter.rules.rule import Problem, Rule
+from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.validation.comparison import Difference, non_finite_kind
+from trtscatter.validation.judge import Judge
+from trtscatter.validation.probing import Backend, first_difference, first_non_finite, on_cpu
+from trtscatter.validation.repro import save_repro
+from trtscatter.validation.samples import Sample
+from trtscatter.validation.trials import Refusal, Trials
+from trtscatter.verbs.bench import Bench, Mismatch
+
+_MAX_OUTPUTS_LISTED = 5
+
+
+def report_mismatch(bench: Bench, rule: Rule, mismatch: Mismatch, backend: Backend) -> None:
+    """`backend` runs the shipped model the way that gave the mismatch."""
+    progress.step("Looking for the first node that differs")
+    first, sample, details = mismatch.differences[0], mismatch.sample, []
+    culprit: Difference | None = None
+    if first.output in bench.reference.values and first.output in bench.shipped.values:
+        try:
+            culprit = first_difference(
+                bench.reference, bench.shipped, backend, first.output, sample, mismatch.tolerance
+            )
+            if culprit is None:
+                details.append(
+                    "a second run, built anew from the model, does not differ: the engine may be of "
+                    "another model or other flags, or the fault may lie in a fusion"
+                )
+        except RunError as error:
+            details.append(f"the inner tensors could not be compared: {error}")
+    name = first.output if culprit is None else culprit.output
+    if culprit is not None and (node := bench.reference.node_of(name)) is not None:
+        details.append(f"the first node that differs is {label(node)}: its result {culprit.description}")
+    details += birth_of_non_finite(bench.shipped, backend, first, sample)
+    node = bench.reference.node_of(name) if culprit is not None else None
+    bench.report.findings.append(rule.finding(mismatch_problem(bench, mismatch, node, details)))
+    keep_repro(bench, name, sample)
+
+
+def mismatch_problem(bench: Bench, mismatch: Mismatch, node: ir.Node | None, details: list[str]) -> Problem:
+    first, *others = (f"output {each.output!r} {each.description}" for each in mismatch.differences)
+    if len(others) > _MAX_OUTPUTS_LISTED:
+        others[_MAX_OUTPUTS_LISTED:] = [f"{len(others) - _MAX_OUTPUTS_LISTED} more outputs differ"]
+    lines = (*details, *others, *circumstances(bench, mismatch.sample))
+    return Problem("error", f"with {mismatch.sample.name}, {first}", lines, node=node)
+
+
+def circumstances(bench: Bench, sample: Sample) -> list[str]:
+    shapes = " ".join(f"{name}:{list(shape)}".replace(", ", ",") for name, shape in sample.shapes.items())
+    lines = [f"input shapes: {shapes}"] if sample.is_generated else []
+    return lines + ([f"to repeat: {bench.command}"] if bench.command else [])
+
+
+def birth_of_non_finite(judge: Judge, backend: Backend, difference: Difference, sample: Sample) -> list[str]:
+    if (kind := difference.non_finite) is not None and difference.output in judge.values:
+        with suppress(RunError):
+            name = first_non_finite(judge, backend, difference.output, sample, kind)
+            if name is not None and (node := judge.node_of(name)) is not None:
+                return [f"the {kind} first appears in {label(node)}"]
+    return []
+
+
+def keep_repro(bench: Bench, name: str, sample: Sample) -> None:
+    """Of the first failure, if the user asked for it."""
+    folder, reference = bench.subject.settings.save_repro, bench.reference
+    candidate = bench.shipped if bench.is_rewritten else reference
+    if folder is None or bench.has_saved_repro or name not in reference.values.keys() & candidate.values:
+        return
+    with suppress(RunError):
+        bench.report.written += save_repro(files.user_path(folder), reference, candidate, name, sample)
+        bench.has_saved_repro = True
+
+
+def report_non_finite(bench: Bench, sample: Sample, outputs: Arrays) -> bool:
+    """Whether the reference's outputs have a NaN or an infinity that the model itself made."""
+    for output, array in outputs.items():
+        kind = non_finite_kind(array)
+        if kind is None or output not in bench.reference.values:
+            continue
+        with suppress(RunError):
+            if name := first_non_finite(bench.reference, on_cpu, output, sample, kind):
+                node = bench.reference.node_of(name)
+                assert node is not None
+                problem = Problem(
+                    "warning",
+                    f"with {sample.name}, {label(node)} turns finite inputs into {kind}",
+                    (f"it reaches output {output!r}", *circumstances(bench, sample)),
+                    node=node,
+                )
+                bench.report.findings.append(NON_FINITE.finding(problem))
+                return True
+    return False
+
+
+def report_refusals(bench: Bench, trials: Trials) -> None:
+    """Say what the reference did not judge. No finding is made twice."""
+    is_told = any(finding.code == failed_run.RULE.code for finding in bench.report.findings)
+    groups: dict[Severity, list[Refusal]] = {
+        "error": [each for each in trials.refused_given if each.error is None or not is_told],
+        "warning": trials.refused_shapes,
+        "note": trials.refused_values[:1],
+    }
+    for severity, refusals in groups.items():
+        for refusal in refusals:
+            if refusal.error is None:
+                message = f"{refusal.what} could not be tried: {refusal.reason}"
+                problem = Problem("warning", message, help="give inputs that can with --load-inputs")
+                finding = NOT_COMPARED.finding(problem)
+            else:
+                is_excused = severity == "error" and refusal.error.is_unsupported
+                problem = Problem(
+                    "warning" if is_excused else severity,
+                    f"the model does not run on {refusal.what}",
+                    (refusal.reason,),
+                    node=blamed_node(bench.reference, refusal.error),
+                )
+                finding = DOES_NOT_RUN.finding(problem)
+            if finding not in bench.report.findings:
+                bench.report.findings.append(finding)
+
+
+def blamed_node(judge: Judge, error: RunError) -> ir.Node | None:
+    """The node that onnxruntime's message names."""
+    nodes = {node.name: node for node in judge.analysis.model.graph.all_nodes() if node.name}
+    for quoted in re.findall(r"[Nn]ame:? ?'(.*?)'|Node \((.*?)\)|Node:(\S+)", str(error)):
+        name = "".join(quoted)
+        if (node := nodes.get(name) or nodes.get(name.partition(OWN_MARK)[0])) is not None:
+            return node
+    return None

@@ -1,0 +1,203 @@
+"""The `engine` stage: a TensorRT engine against the original model on the CPU."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.errors import TrtscatterError
+from trtscatter.findings import Status
+from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.signature import fits
+from trtscatter.lowerings.half_precision import with_half_matrix_products
+from trtscatter.profiles import Profile, ShapeRange
+from trtscatter.rules.comparison_findings import ENGINE_DIFFERS, ENGINE_UNUSABLE, NOT_COMPARED
+from trtscatter.rules.rule import Problem
+from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.runtime.engine import EngineRunner, open_engine
+from trtscatter.runtime.engine_file import EngineError, OtherCardError, read_engine_file
+from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.plugin_library import built_library
+from trtscatter.validation.comparison import non_finite_kind
+from trtscatter.validation.judge import Judge
+from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS
+from trtscatter.validation.samples import Sample
+from trtscatter.validation.undefined import make_contrary
+from trtscatter.verbs.bench import Bench, coverage
+from trtscatter.verbs.building import build, missing_tensorrt, plugin_library_for
+from trtscatter.verbs.diagnosis import circumstances, report_mismatch, report_refusals
+from trtscatter.verbs.verification import shortfall
+
+
+def build_shipped(bench: Bench, engine: Path | None) -> None:
+    """The `build` stage."""
+    build(bench.subject, _as_built(bench, bench.model), bench.report, engine)
+
+
+def check_engine(bench: Bench, engine: Path | None) -> None:
+    """`engine` is None where none was built."""
+    settings = bench.subject.settings
+    reason = missing_gpu() or missing_tensorrt(settings.target)
+    outcome: tuple[Status, str] = "skipped", reason or "no engine was built"
+    if engine is not None and reason is None:
+        outcome = _load_and_compare(bench, engine)
+    bench.record("engine", outcome, settings.require_gpu or settings.engine is not None)
+
+
+def _load_and_compare(bench: Bench, path: Path) -> tuple[Status, str]:
+    progress.step("Comparing the engine with the original")
+    try:
+        bench.reference.run  # noqa: B018  loads it
+    except RunError as error:
+        return "skipped", f"the original does not load: {error}"
+    try:
+        with _opened(bench, path) as engine:
+            return _Comparison(bench, engine).outcome()
+    except EngineError as error:
+        if isinstance(error, OtherCardError) and bench.subject.settings.engine is None:
+            return "skipped", f"the engine cannot run here: {error}"
+        bench.report.findings.append(
+            ENGINE_UNUSABLE.finding(Problem("error", f"the engine cannot be used: {error}"))
+        )
+        return "failed", "the engine cannot be used"
+
+
+def _opened(bench: Bench, path: Path) -> AbstractContextManager[EngineRunner]:
+    target, file = bench.subject.settings.target, read_engine_file(path)
+    needs_plugin = file.holds_our_plugin and target.takes_our_plugin
+    return open_engine(
+        file, target, built_library() if needs_plugin else plugin_library_for(bench.model, target)
+    )
+
+
+def _as_built(bench: Bench, model: ir.Model) -> ir.Model:
+    return with_half_matrix_products(model, bench.subject.profile) if bench.subject.settings.fp16 else model
+
+
+@dataclass
+class _Comparison:
+    bench: Bench
+    engine: EngineRunner
+
+    def outcome(self) -> tuple[Status, str]:
+        bench, compared, undefined = self.bench, [], []
+        products = HALF_PRODUCTS if bench.subject.settings.fp16 else TF32_PRODUCTS
+        trials = bench.trials(self._profile())
+        for sample, expected in trials:
+            # TensorRT may fuse and reorder on the assumption that values are finite.
+            if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
+                continue
+            # Asked first, because a negative index may write outside the engine's memory.
+            if sample.is_unusual and self._is_undefined(sample, expected):
+                undefined.append(sample.name)
+                continue
+            try:
+                actual = self._widened(self.engine(sample.arrays), expected)
+            except RunError as error:
+                message = f"the engine does not run on {sample.name}: {error}"
+                problem = Problem("error", message, tuple(circumstances(bench, sample)))
+                bench.report.findings.append(ENGINE_UNUSABLE.finding(problem))
+                return "failed", f"it does not run on {sample.name}"
+            if (mismatch := bench.compare(sample, actual, expected, products)) is None:
+                compared.append(sample.is_generated)
+            elif self._is_undefined(sample, expected):
+                undefined.append(sample.name)
+            else:
+                report_mismatch(bench, ENGINE_DIFFERS, mismatch, self._rebuilt)
+                return "failed", f"it differs from the original with {sample.name}"
+        if bench.thorough:
+            report_refusals(bench, trials)
+        if undefined:
+            message = (
+                f"{len(undefined)} generated set{'s' * (len(undefined) > 1)} did not count for the engine"
+            )
+            why = f"{undefined[0]} has repeated or negative indices where TensorRT leaves the result open"
+            bench.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
+        judges = f"{self.engine.name} equals {bench.reference.run.name}"
+        return shortfall(trials, compared) or ("passed", f"on {coverage(compared, trials)} {judges}")
+
+    def _profile(self) -> Profile:
+        """The user's, and the engine's own where the user gave none."""
+        own, asked = self.engine.profile, self.bench.subject.profile
+        inputs = fed_inputs(self.bench.model)
+        for name, taken in own.shapes.items():
+            if name not in inputs or not fits(inputs[name], taken.opt):
+                raise EngineError(f"it is of another model: its input {name!r} is {list(taken.opt)}")
+            for what, shape in self._wanted_shapes(name):
+                if not _covers(taken, shape):
+                    raise EngineError(
+                        f"input {name!r} is {list(shape)} in {what}, and the engine takes only "
+                        f"{list(taken.min)} to {list(taken.max)}"
+                    )
+        return replace(
+            asked,
+            shapes={**own.shapes, **asked.shapes},
+            shape_values={**own.shape_values, **asked.shape_values},
+        )
+
+    def _wanted_shapes(self, name: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+        if (asked := self.bench.subject.profile.shapes.get(name)) is not None:
+            yield from (("the profile", asked.min), ("the profile", asked.max))
+        yield from ((sample.name, sample.shapes[name]) for sample in self.bench.subject.samples)
+
+    def _widened(self, actual: Arrays, expected: Arrays) -> Arrays:
+        """An engine has no float64, and before TensorRT 10 no int64."""
+        lacks = {"float64": "float32"} | (
+            {} if self.bench.subject.settings.target.has_int64 else {"int64": "int32"}
+        )
+        types = {name: np.asarray(wanted).dtype for name, wanted in expected.items()}
+        return {
+            name: array.astype(types[name])
+            if name in types and lacks.get(types[name].name) == array.dtype.name
+            else array
+            for name, array in actual.items()
+        }
+
+    def _is_undefined(self, sample: Sample, expected: Arrays) -> bool:
+        """Whether the outputs hang on something that the user never promised and TensorRT leaves open."""
+        if not sample.is_generated or self.bench.subject.settings.harden:
+            return False
+        ranges = self.bench.subject.profile.value_ranges
+        has_own_negatives = sample.is_unusual and any(
+            name not in ranges and array.dtype.kind == "i" and (array < 0).any()
+            for name, array in sample.arrays.items()
+        )
+        try:
+            contrary = self._contraries[has_own_negatives].run(sample.arrays)
+        except RunError:
+            return sample.is_unusual
+        return self.bench.compare(sample, contrary, expected, FLOAT32_PRODUCTS) is not None
+
+    @cached_property
+    def _contraries(self) -> dict[bool, Judge]:
+        analyse = self.bench.analyse_as_written
+
+        def twin(loses_negatives: bool) -> Judge:
+            return Judge(lambda: analyse(make_contrary(analyse(self.bench.model), loses_negatives)), True)
+
+        return {choice: twin(choice) for choice in (False, True)}
+
+    def _rebuilt(self, model: ir.Model, inputs: Arrays) -> Arrays:
+        """Runs a variant of the model as an engine of its own, built for these very inputs."""
+        subject = replace(self.bench.subject, samples=[Sample("probe", inputs)])
+        report = subject.new_report()
+        with files.scratch_folder() as folder:
+            try:
+                build(subject, _as_built(self.bench, model), report, folder / "probe.engine")
+                if report.engine is None:
+                    raise RunError("TensorRT does not build the model with them as outputs")
+                with _opened(self.bench, folder / "probe.engine") as engine:
+                    return engine(inputs)
+            except TrtscatterError as error:
+                raise RunError(str(error)) from None
+
+
+def _covers(taken: ShapeRange, shape: tuple[int, ...]) -> bool:
+    if len(shape) != len(taken.min):
+        return False
+    return all(low <= size <= high for low, size, high in zip(taken.min, shape, taken.max, strict=True))

@@ -1,0 +1,180 @@
+"""`trtscatter.validate`."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Unpack
+
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.errors import UnavailableError, UsageError
+from trtscatter.findings import Report, Status
+from trtscatter.graph.fact import type_name
+from trtscatter.graph.loading import ModelLike, Source, load
+from trtscatter.graph.nodes import fed_inputs
+from trtscatter.options import Settings, ValidateOptions, settings_from
+from trtscatter.runtime.cpu import RunError
+from trtscatter.runtime.engine_file import read_engine_file
+from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.validation.comparison import non_finite_kind
+from trtscatter.validation.data_files import inputs_json, outputs_json, write_text
+from trtscatter.validation.repro import repro_files
+from trtscatter.validation.trials import Refusal, Trial, Trials, require_room
+from trtscatter.verbs.bench import Bench
+from trtscatter.verbs.building import missing_tensorrt
+from trtscatter.verbs.diagnosis import report_non_finite, report_refusals
+from trtscatter.verbs.engine_check import build_shipped, check_engine
+from trtscatter.verbs.expectation import check_expected
+from trtscatter.verbs.inspection import inspect
+from trtscatter.verbs.selection import record_rules, selecting
+from trtscatter.verbs.subject import Subject, open_subject
+from trtscatter.verbs.verification import compare_fixed
+
+# Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.
+_MAX_SEARCHES = 12
+
+
+@selecting
+def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
+    """Check a model, its fixed form and its engine, on the given inputs and on generated ones.
+
+    `model` is the original, which is the reference. With `fixed`, that model is the one checked, built
+    and held against `outputs`. Without `engine`, one is built, run if there is a GPU, and thrown away.
+    """
+    settings = settings_from(options, ValidateOptions)
+    subject = open_subject(model, settings)
+    shipped = subject.source if settings.fixed is None else _load_fixed(settings.fixed, subject)
+    engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
+    _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])
+    report = subject.new_report()
+    bench = Bench(subject, shipped.model, report, thorough=True, command=_command(model, settings))
+    if (generator := bench.generator()) is not None:
+        require_room(generator, thorough=True)
+
+    inspection = inspect(subject, shipped.model)
+    record_rules(report, inspection.findings(), settings)
+    check_expected(bench)
+    _run_on_cpu(bench)
+    report.stages.append(inspection.indices)
+    with files.scratch_folder() as folder:
+        check_engine(bench, engine if _skips_build(bench) else _build(bench, folder / "model.engine"))
+    report.engine = None
+    return report
+
+
+def _load_fixed(given: ModelLike, subject: Subject) -> Source:
+    def signature(model: ir.Model) -> str:
+        inputs = sorted(fed_inputs(model).items())
+        return ", ".join(f"{type_name(v.dtype) if v.dtype else '?'} {name!r}" for name, v in inputs)
+
+    fixed = load(given)
+    if signature(fixed.model) != signature(subject.source.model):
+        raise UsageError(
+            f"{fixed.name} is not a form of {subject.source.name}: "
+            f"it takes {signature(fixed.model)}, not {signature(subject.source.model)}"
+        )
+    return fixed
+
+
+def _check_outputs(settings: Settings, inputs: list[Path]) -> None:
+    outputs = [files.user_path(path) for path in (settings.save_inputs, settings.save_outputs) if path]
+    for path in outputs:
+        if path.suffix.lower() in (".npz", ".npy"):
+            raise UsageError(f"{path} would hold many sets, in Polygraphy's JSON; name a .json file")
+    files.check_outputs([*outputs, *repro_files(settings.save_repro)], inputs)
+
+
+def _run_on_cpu(bench: Bench) -> None:
+    """The `fixed` stage. With no fixed model the original still runs, to show its NaNs and refusals."""
+    settings, kept = bench.subject.settings, list[Trial]()
+    trials = bench.trials(also_run=bench.shipped.analysis if bench.is_rewritten else None)
+
+    def watched(trials: Trials) -> Iterator[Trial]:
+        searches = _MAX_SEARCHES
+        for sample, outputs in trials:
+            if settings.save_inputs or settings.save_outputs:
+                kept.append((sample, outputs))
+            if searches and not sample.is_unusual and any(map(non_finite_kind, outputs.values())):
+                searches = 0 if report_non_finite(bench, sample, outputs) else searches - 1
+            yield sample, outputs
+
+    outcome: tuple[Status, str] = "skipped", "no fixed model was given (--fixed)"
+    if bench.is_rewritten:
+        outcome = compare_fixed(bench, trials, watched)
+    try:
+        judge = bench.reference.run.name
+        if not bench.is_rewritten:
+            progress.step("Running the model on the CPU")
+            for _ in watched(trials):
+                pass
+    except RunError as error:
+        trials.refused_shapes.append(Refusal("any inputs", str(error), error))
+    report_refusals(bench, trials)
+    bench.record("fixed", outcome, settings.require_verify and (bench.is_rewritten or not settings.outputs))
+    if kept and settings.save_inputs:
+        text = inputs_json(sample.arrays for sample, _ in kept)
+        bench.report.written += write_text(files.user_path(settings.save_inputs), text)
+    if kept and settings.save_outputs:
+        text = outputs_json((outputs for _, outputs in kept), judge)
+        bench.report.written += write_text(files.user_path(settings.save_outputs), text)
+
+
+def _skips_build(bench: Bench) -> bool:
+    settings = bench.subject.settings
+    if settings.engine is not None:
+        reason: str | None = "an engine was given"
+    else:
+        reason = missing_tensorrt(settings.target) if settings.build else "turned off (--no-build)"
+    if reason is not None:
+        bench.record("build", ("skipped", reason), False)
+    return reason is not None
+
+
+def _build(bench: Bench, path: Path) -> Path | None:
+    try:
+        build_shipped(bench, None if missing_gpu() else path)
+    except UnavailableError as error:
+        bench.record("build", ("skipped", str(error)), False)
+    return None if bench.report.engine is None else path
+
+
+def _command(model: ModelLike, settings: Settings) -> str | None:
+    """None if something was given from memory."""
+    paths = {
+        "--fixed": [settings.fixed],
+        "--engine": [settings.engine],
+        "--load-inputs": settings.inputs,
+        "--load-outputs": settings.outputs,
+    }
+    named = {flag: [each for each in given if each is not None] for flag, given in paths.items()}
+    if not all(isinstance(each, str | os.PathLike) for given in [[model], *named.values()] for each in given):
+        return None
+
+    def lists(values: Mapping[str, tuple[float, ...]]) -> list[str]:
+        return [f"{name}:[{','.join(map(str, numbers))}]" for name, numbers in values.items()]
+
+    flags = {flag: list(map(str, given)) for flag, given in named.items()}
+    for corner in ("min", "opt", "max"):
+        flags[f"--trt-{corner}-shapes"] = lists({n: getattr(s, corner) for n, s in settings.shapes.items()})
+    flags["--val-range"] = lists(settings.value_ranges)
+    for flag, given in (("--rtol", settings.rtol), ("--atol", settings.atol)):
+        flags[flag] = [f"{name}:{value}".removeprefix(":") for name, value in given.items()]
+    switches = {
+        "--harden": settings.harden,
+        "--fp16": settings.fp16,
+        "--no-build": not settings.build,
+        "--no-generate": not settings.generate,
+    }
+    words = [
+        "trtscatter",
+        "validate",
+        str(model),
+        "--target",
+        settings.target.name,
+        "--seed",
+        str(settings.seed),
+    ]
+    words += [word for flag, values in flags.items() if values for word in (flag, *values)]
+    return shlex.join(words + [flag for flag, is_on in switches.items() if is_on])
