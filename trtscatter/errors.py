@@ -33,3 +33,11 @@ class ExportError(TrtscatterError):
 
     def __reduce__(self) -> tuple[type, tuple[str, "Report"]]:
         return type(self), (str(self), self.report)
+
+
+class BadIndexError(TrtscatterError, IndexError):
+    """A run of a model met indices that were out of range. `counts` maps each such node to how many."""
+
+    def __init__(self, message: str, counts: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.counts = counts or {}

@@ -66,7 +66,7 @@ def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
 
 
 def _is_settled(site: Site) -> bool:
-    """Whether no input changes what the site does. A proof is not enough: the inputs may break its premise."""
+    """Whether no input changes what it does. A proof is not enough: inputs may break its premise."""
     is_static = dims.is_static(coordinate.size for coordinate in site.coordinates)
     is_constant = site.form != "cache" and site.facts[site.index].constant() is not None
     return is_static and is_constant and site.is_in_range

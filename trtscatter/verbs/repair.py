@@ -13,10 +13,11 @@ from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.lowerings.builtin import BUILTIN
 from trtscatter.lowerings.plugin import fits_plugin
 from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
-from trtscatter.lowerings.rewrite import obstacle, rewrite
+from trtscatter.lowerings.rewrite import obstacle
 from trtscatter.options import Settings
-from trtscatter.rules import nvidia_plugin_use
+from trtscatter.rules import failed_run, nvidia_plugin_use
 from trtscatter.rules.rule import Problem, Repair, Rule
+from trtscatter.verbs.guarding import rewrite_and_count, sites_to_count
 from trtscatter.verbs.inspection import Inspection, inspect
 from trtscatter.verbs.selection import record_rules
 from trtscatter.verbs.subject import Subject
@@ -41,7 +42,9 @@ def repair(subject: Subject, report: Report) -> ir.Model:
 
     analysis = inspection.analysis
     progress.step("Rewriting")
-    report.rewrites += rewrite(analysis, wanted, settings)
+    rewrites, legend = rewrite_and_count(analysis, wanted, settings)
+    report.rewrites += rewrites
+    findings += legend
     if not settings.target.takes_local_functions and analysis.original.functions:
         inline_functions(analysis.model)
         report.rewrites += [
@@ -89,6 +92,7 @@ def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, 
     wanted: dict[Site, bool] = {}
     if settings.strategy == "plugin":  # no reduction is left to NVIDIA's plugin, even where that is right
         wanted = {s: False for s in inspection.analysis.sites if s.reduction != "none" and not obstacle(s)}
+    wanted |= dict.fromkeys(sites_to_count(inspection.analysis, settings), False)
     for _, problem in inspection.problems:
         if problem.repair is not None and problem.site is not None and obstacle(problem.site) is None:
             wanted[problem.site] = wanted.get(problem.site, False) or problem.repair is Repair.DUPLICATES
@@ -97,6 +101,8 @@ def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, 
 
 def _finding(rule: Rule, problem: Problem) -> Finding:
     finding = rule.finding(problem)
+    if rule is failed_run.RULE:  # it skips the comparison, which `require_verify` makes a failure
+        return replace(finding, severity="warning")
     if problem.repair is None:
         return finding
     if problem.site is not None and (reason := obstacle(problem.site)) is not None:

@@ -1,0 +1,121 @@
+"""The output that counts bad indices: what its counts stand for, as stored in the model, and their meaning."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from trtscatter.errors import BadIndexError, UsageError
+from trtscatter.files import PathLike, user_path
+
+if TYPE_CHECKING:
+    import onnx
+
+OUTPUT = "trtscatter_bad_indices"
+METADATA_KEY = "trtscatter.bad_indices"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CountedSite:
+    node: str
+    operator: str
+    # "file:line", or "".
+    source: str
+
+
+def encoded(sites: Sequence[CountedSite]) -> str:
+    return json.dumps({"version": _VERSION, "sites": [asdict(site) for site in sites]})
+
+
+def decoded(metadata: Mapping[str, str]) -> list[CountedSite]:
+    """Unknown keys are passed over, so that one can be added within a version."""
+    if METADATA_KEY not in metadata:
+        raise UsageError(
+            f"the model has no metadata {METADATA_KEY!r}: give the one that --report-bad-indices wrote"
+        )
+    try:
+        stored = json.loads(metadata[METADATA_KEY])
+        if stored["version"] != _VERSION:
+            raise UsageError(
+                f"the metadata {METADATA_KEY!r} has version {stored['version']!r}, and this trtscatter "
+                f"reads version {_VERSION}: upgrade it"
+            )
+        return [
+            CountedSite(*(str(site[key.name]) for key in fields(CountedSite))) for site in stored["sites"]
+        ]
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from error
+
+
+def raise_for_bad_indices(
+    counts: Any, model: PathLike | onnx.ModelProto | Mapping[str, str] | None = None
+) -> None:
+    """Raise `BadIndexError` if the output `trtscatter_bad_indices` has a count that is not zero.
+
+    `counts` is that output as a list, an array or a tensor, or a mapping of outputs that holds it.
+    `model` names the sites: the fixed ONNX file, its ModelProto, or its metadata. It is read only when
+    there is something to report. Without it the sites go by number.
+    """
+    numbers = _numbers(counts)
+    if not any(numbers):
+        return
+    names = places = [f"site {position}" for position in range(len(numbers))]
+    found = ", ".join(f"{count} at {name}" for name, count in zip(names, numbers, strict=True) if count)
+    if model is not None:
+        try:
+            sites = decoded(_metadata(model))
+            if len(sites) != len(numbers):
+                raise UsageError(
+                    f"there are {len(numbers)} counts, but the model has {len(sites)} counted sites"
+                )
+        except UsageError as error:
+            raise UsageError(
+                f"indices were out of range ({found}) at sites without a name: {error}"
+            ) from None
+        names = [site.node for site in sites]
+        places = [f"{s.node} ({', '.join(filter(None, [s.operator, s.source]))})" for s in sites]
+    bad = [position for position, count in enumerate(numbers) if count]
+    by_name: dict[str, int] = {}
+    for position in bad:
+        by_name[names[position]] = by_name.get(names[position], 0) + numbers[position]
+    found = ", ".join(f"{numbers[position]} at {places[position]}" for position in bad)
+    raise BadIndexError(f"indices out of range: {found}", by_name)
+
+
+def _numbers(counts: Any) -> list[int]:
+    if isinstance(counts, Mapping):
+        if OUTPUT not in counts:
+            raise UsageError(f"there is no output {OUTPUT!r}: fix the model with --report-bad-indices")
+        counts = counts[OUTPUT]
+    listed = counts.tolist() if hasattr(counts, "tolist") else counts
+    if not isinstance(listed, list | tuple) or not all(hasattr(count, "__index__") for count in listed):
+        raise UsageError(f"the counts must be the one-dimensional integer output {OUTPUT!r}")
+    try:
+        return [count.__index__() for count in listed]
+    except TypeError:
+        raise UsageError(f"give only the output {OUTPUT!r}, not a list of all outputs") from None
+
+
+def _metadata(model: PathLike | onnx.ModelProto | Mapping[str, str]) -> Mapping[str, str]:
+    if isinstance(model, Mapping):
+        return model
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if isinstance(model, str | os.PathLike):
+        path = user_path(model)
+        try:
+            model = onnx.load(path, "protobuf", load_external_data=False)
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        except DecodeError as error:
+            raise UsageError(f"{path} is not an ONNX file; --save-onnx keeps an engine's") from error
+    if not isinstance(model, onnx.ModelProto):
+        raise UsageError(
+            f"the model must be a path, a ModelProto or its metadata, not {type(model).__name__}"
+        )
+    return {entry.key: entry.value for entry in model.metadata_props}
