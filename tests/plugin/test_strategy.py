@@ -89,7 +89,7 @@ def test_each_target_is_compared_on_the_cpu_and_fixing_twice_changes_nothing(tar
 def test_the_function_is_removed_for_a_target_that_would_prefer_it():
     newer = fixed(rows())
     assert [f.code for f in trtscatter.check(newer, target="10.3").findings if f.severity == "error"] == [
-        "TS120"
+        "TS117"
     ]
     older = fixed(newer, "10.3")
     assert (list(older.functions), older.graph.node) == ([], newer.graph.node)
@@ -107,7 +107,7 @@ def test_a_target_that_takes_no_plugin(target, tmp_path, capsys):
     for verb in (trtscatter.check, trtscatter.fix):
         report = verb(fixed(rows()), target=target)
         assert report.exit_code == 1
-        assert "TS120" in [finding.code for finding in report.findings]
+        assert "TS117" in [finding.code for finding in report.findings]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,8 @@ class Facts:
             return
         if operator(node) in ("Scatter", "ScatterElements", "GatherElements"):
             self._share_rank(node)
+        if operator(node) == "ScatterND":
+            self._count_coordinates(node)
         inputs = [self[value] for value in node.inputs]
         try:
             outlines = self._outlines(node, inputs)
@@ -112,6 +114,13 @@ class Facts:
             if value is not None and rank is not None and fact.rank is None:
                 shared = fact.dtype or (None if position == 1 else dtype)
                 self._finish(value, self._outline(value, shared, [None] * rank))
+
+    def _count_coordinates(self, node: ir.Node) -> None:
+        """The ranks tell the index's last size, which is unknown if a custom operator made it."""
+        shapes = [shape for value in node.inputs if (shape := self[value].shape) is not None]
+        if len(shapes) == len(node.inputs) == 3 and shapes[1] and not isinstance(shapes[1][-1], int):
+            data, index, updates = shapes
+            self[node.inputs[1]].shape = (*index[:-1], max(0, len(data) + len(index) - 1 - len(updates)))
 
     def _outlines(self, node: ir.Node, inputs: Inputs) -> Sequence[Outline]:
         op_type = operator(node)

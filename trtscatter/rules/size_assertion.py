@@ -9,8 +9,7 @@ def _check(site: Site, context: Context) -> Problem | None:
         return None
     # The scatter that clears the data for `include_self=False` is a plain one, and has the same index.
     has_plain_fill = site.fill is not None and attribute(site.fill, "reduction", "none") == "none"
-    handling = reduction_handling(site, context.target)
-    if handling == "refused" or (handling == "nvidia_plugin" and not has_plain_fill):
+    if reduction_handling(site, context.target) not in (None, "ignored") and not has_plain_fill:
         return None
     writes, bins = site.writes, site.bins
     if not (isinstance(writes, int) and isinstance(bins, int) and writes > bins):

@@ -15,7 +15,7 @@ def _check(context: Context) -> Iterator[Problem]:
 
 
 RULE = Rule(
-    code="TS120",
+    code="TS117",
     title="plugin node made for another target",
     explanation="""
     The model was fixed with --strategy plugin for another TensorRT. TensorRT-RTX and releases before

@@ -34,7 +34,7 @@ _CLEANING = (
 )
 _REMEDIES = {
     "ScatterReduction plugin": "install NVIDIA's plugin library, or use `trtscatter fix --strategy native`",
-    "Plugin not found": "export the step with standard operators, or build with the plugin that provides it",
+    "Plugin not found": "export the step with standard operators; a plugin for it needs standard TensorRT",
     "UINT8": "cast to int32 right after the input, and to uint8 only at an output",
     "Unsupported data type": "compute in float32, float16, int32, int64 or bool",
 }

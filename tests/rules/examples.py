@@ -1,0 +1,143 @@
+"""A failing and a passing example of each rule. `scripts/regenerate` writes their snapshots and docs."""
+
+from unittest import mock
+
+import numpy as np
+
+import trtscatter
+from tests.rules.example import (
+    Example,
+    cache,
+    calling_a_function,
+    checked,
+    loop,
+    max_pool,
+    scatter,
+    scatter_nd,
+    top_k,
+    unary,
+)
+from tests.support.graphs import parse
+
+ADD = scatter(reduction="add")
+RELU = unary("out = Relu(x)")
+IN_RANGE = {"val_range": {"index": [0, 3]}}
+
+
+def feed(*index):
+    return {"data": np.zeros(4, "f"), "index": np.array(index), "updates": np.arange(len(index), dtype="f")}
+
+
+def fed(*index):
+    return checked(scatter(), inputs=feed(*index))
+
+
+def wrapped_in_if(condition):
+    """Without a constant condition the If is the user's own."""
+    flag = "Cast<to=9>(mode)" if condition is None else f"Constant<value=bool{{{condition}}}>()"
+    return parse(f"""g (float[4] data, int64[3] index, float[3] updates, int32 mode) => (float[4] out) {{
+        flag = {flag}
+        chosen = If(flag)<then_branch=a() => (float[4] p) {{ p = Identity(data) }},
+                          else_branch=b() => (float[4] q) {{ q = Identity(data) }}>
+        out = ScatterElements(chosen, index, updates) }}""")
+
+
+def added_to_data(fill):
+    return parse(f"""g (float[4] data, int64[3] index, float[3] updates) => (float[4] out) {{
+        start = Constant<value=float[4]{{{fill}, {fill}, {fill}, {fill}}}>()
+        written = ScatterElements(start, index, updates)
+        out = Add(data, written) }}""")
+
+
+def fixed_wrongly():
+    """With a planted fault: the rewrite leaves the data as it was."""
+    with mock.patch("trtscatter.lowerings.rows.finished", lambda b, scatter, data, *_: data):
+        return trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))
+
+
+def exported_as(reduce):
+    model = scatter()
+    call = f"[target=aten.scatter_reduce.two](args = (%x, 0, %i, %s, {reduce}), kwargs = {{}})"
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.fx_node", value=call)
+    return model
+
+
+def with_plugin_node():
+    return trtscatter.fix(ADD, target="10.7", strategy="plugin", verify=False).fixed_model
+
+
+def after_custom_operators(declared):
+    return parse(
+        f"""g (float[4] x) => (float[4] out) {declared} {{
+        data, index, updates = my.Parts(x)  out = ScatterND(data, index, updates) }}""",
+        imports=', "my": 1',
+    )
+
+
+def mean_over_rows(opset):
+    old, new = "out = ReduceMean<axes=[1]>(x)", "a = Constant<value=int64[1]{1}>()  out = ReduceMean(x, a)"
+    return unary(old if opset < 18 else new, "float[4,3]", "float[4,1]", opset=opset)
+
+
+def reshaped_to_six(least):
+    model = unary("six = Constant<value=int64[1]{6}>()  out = Reshape(x, six)", "float[n]", "float[6]")
+    return checked(model, build=True, min_shapes={"x": [least]}, max_shapes={"x": [least]})
+
+
+NONZERO = unary("out = NonZero(x)", after="int64[1,n]")
+DYNAMIC = unary("out = Relu(x)", "float[n]", "float[n]")
+
+EXAMPLES = {
+    "TS101": Example(checked(scatter_nd(reduction="add")), checked(ADD, "10.7")),
+    "TS102": Example(checked(scatter("4", "9")), checked(scatter("4", "4"))),
+    "TS103": Example(
+        checked(scatter_nd(reduction="none"), "10.8"), checked(scatter_nd(reduction="none"), "10.9")
+    ),
+    "TS104": Example(checked(scatter(dtype="uint8")), checked(scatter(dtype="bool"))),
+    "TS105": Example(checked(cache("circular")), checked(cache("linear"), "10.15")),
+    "TS106": Example(checked(scatter("4", "3", "4")), checked(scatter())),
+    "TS107": Example(checked(scatter("4,2", "3")), checked(scatter("4,2", "3,2"))),
+    "TS108": Example(checked(wrapped_in_if("1")), checked(wrapped_in_if(None))),
+    "TS109": Example(checked(scatter(index_type="int32", reduction="add"), "10.7"), checked(ADD, "10.7")),
+    "TS110": Example(
+        checked(unary("parts = SequenceConstruct(x)  out = ConcatFromSequence<axis=0>(parts)")),
+        checked(unary("out = Concat<axis=0>(x)")),
+    ),
+    "TS111": Example(checked(scatter(dtype="int16")), checked(scatter(dtype="uint8"))),
+    "TS112": Example(checked(top_k(3841)), checked(top_k(3840))),
+    "TS113": Example(checked(max_pool("out, where")), checked(max_pool("out"))),
+    "TS114": Example(checked(loop("part = Slice(x, zero, at)")), checked(loop("part = Gather(x, at)"))),
+    "TS115": Example(checked(calling_a_function(), "8.6"), checked(calling_a_function(), "9.0")),
+    "TS116": Example(checked(unary("out = Gelu(x)"), "8.6"), checked(unary("out = Gelu(x)"), "10.0")),
+    "TS117": Example(lambda: checked(with_plugin_node())(), lambda: checked(with_plugin_node(), "10.7")()),
+    "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
+    "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
+    "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
+    "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
+    "TS204": Example(checked(scatter(), **IN_RANGE), checked(scatter("4", "1"), **IN_RANGE)),
+    "TS205": Example(
+        checked(after_custom_operators("")),
+        checked(after_custom_operators("<float[4] data, int64[3,1] index, float[3] updates>")),
+    ),
+    "TS301": Example(checked(ADD, "8.6"), checked(ADD, "10.0")),
+    "TS302": Example(
+        checked(scatter("3,3", "1,2", reduction="add"), "10.7"),
+        checked(scatter("3,3", "1,3", reduction="add"), "10.7"),
+    ),
+    "TS303": Example(checked(exported_as("mean")), checked(exported_as("sum"))),
+    "TS304": Example(
+        checked(scatter(dtype="float16", reduction="add"), "10.7"),
+        checked(scatter(dtype="float16", reduction="max"), "10.7"),
+    ),
+    "TS305": Example(checked(ADD, "10.7"), checked(scatter(), "10.7")),
+    "TS306": Example(checked(scatter(dtype="int64"), "8.6"), checked(scatter(dtype="int64"), "9.0")),
+    "TS307": Example(checked(mean_over_rows(18), "9.3"), checked(mean_over_rows(17), "9.3")),
+    "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
+    "TS401": Example(
+        checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
+    ),
+    "TS402": Example(reshaped_to_six(5), reshaped_to_six(6)),
+    "TS403": Example(checked(DYNAMIC, build=True), checked(DYNAMIC, build=True, max_shapes={"x": [8]})),
+    "TS404": Example(checked(RELU, "12.0"), checked(RELU, "11.1")),
+    "TS501": Example(fixed_wrongly, lambda: trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))),
+}
