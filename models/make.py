@@ -1,6 +1,7 @@
 """Export the examples with PyTorch's own exporter: `python models/make.py [NAME ...]`.
 
 Each NAME.py has `example()`, which returns a module and its inputs, and may have `DYNAMIC_SHAPES`.
+One that shows a fault also has `faulty_inputs()`, which are saved as NAME.npz.
 """
 
 import importlib
@@ -8,6 +9,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 FOLDER = Path(__file__).resolve().parent
@@ -30,6 +32,9 @@ def export(name: str) -> None:
         if trace := node.metadata_props.get("pkg.torch.onnx.stack_trace"):
             node.metadata_props["pkg.torch.onnx.stack_trace"] = _with_relative_paths(trace)
     program.save(FOLDER / f"{name}.onnx", external_data=False)
+    if hasattr(source, "faulty_inputs"):
+        pairs = zip(program.model.graph.inputs, source.faulty_inputs(), strict=True)
+        np.savez(FOLDER / f"{name}.npz", **{value.name: tensor.numpy() for value, tensor in pairs})
 
 
 def _with_relative_paths(trace: str) -> str:

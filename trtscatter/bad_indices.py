@@ -1,4 +1,4 @@
-"""The output that counts bad indices: what its counts stand for, as stored in the model, and their meaning."""
+"""The output that counts bad indices, and the model's record of which site each count belongs to."""
 
 from __future__ import annotations
 

@@ -59,6 +59,9 @@ def _run_operator(node, operands):
 
 
 def _departs_from_onnx(op_type, operands):
+    if op_type == "Concat":  # it lets an empty part of the wrong shape through
+        shapes = [x.shape for x in operands]
+        return any(not x.size for x in operands) and shapes[0] != shapes[1] and len(shapes[0]) > 1
     if op_type == "Slice":
         return operands[2][0] == 2**63 - 1 and operands[4][0] < 0
     return op_type == "NonZero" and not operands[0].ndim

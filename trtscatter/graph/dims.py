@@ -78,7 +78,7 @@ class Expr:
         for names, factor in self.ordered_terms():
             words = [symbol.name for symbol in names]
             parts.append("*".join(words if factor == 1 and words else [str(factor), *words]))
-        return " + ".join(parts).replace("+ -", "- ").replace("- 1*", "- ")
+        return " + ".join(parts).replace("+ -", "- ").replace("- 1*", "- ").replace("-1*", "-")
 
     def ordered_terms(self) -> list[tuple[list[Symbol], int]]:
         """Each term as its symbols, repeated by power, and its factor, in a repeatable order."""

@@ -3,16 +3,20 @@
 import onnx_ir as ir
 
 from trtscatter.graph.builder import Builder
+from trtscatter.graph.fact import type_name
 from trtscatter.graph.nodes import attribute
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings import guard
-from trtscatter.lowerings.element_types import widen
+from trtscatter.lowerings.element_types import widen, work_type
+from trtscatter.target import Target
 
 
-def emit_gather(b: Builder, site: Site) -> ir.Value:
+def emit_gather(b: Builder, site: Site, target: Target) -> ir.Value:
     """The result, in the work type."""
     assert site.index is not None
-    data, rank = widen(b, site.data), len(site.data_shape)
+    # Widening comes after the gather where it can: the data may be a large embedding table.
+    is_taken = site.dtype.is_floating_point() and type_name(site.dtype) in target.gather_types
+    data, rank = site.data if is_taken else widen(b, site.data), len(site.data_shape)
     if site.form == "nd":
         columns, valid = guard.checked_columns(b, site.index, site)
         index = b.op("Concat", *columns, axis=-1)
@@ -20,9 +24,10 @@ def emit_gather(b: Builder, site: Site) -> ir.Value:
     else:
         index, valid = guard.checked(b, site.index, site.coordinates[0])
         attributes = {"axis": site.axis}
+    index = index if valid is None else b.op("Where", valid, index, 0)
+    result = b.cast(b.op(site.node.op_type, data, index, **attributes), work_type(site.dtype))
     if valid is None:
-        return b.op(site.node.op_type, data, index, **attributes)
-    result = b.op(site.node.op_type, data, b.op("Where", valid, index, 0), **attributes)
+        return result
     if site.form != "elements":
         points = site.index_shape[:-1] if site.form == "nd" else site.index_shape
         valid = b.reshape(valid, (*points, *[1] * (rank - site.axis - len(site.coordinates))))

@@ -55,7 +55,7 @@ def rewrite(
             lowering, result = _lower(b, site, wanted[site], settings, lowerings)
             rewrites.append(Rewrite(node=site.label, lowering=lowering.name, summary=lowering.summary))
         else:
-            result = emit_gather(b, site)
+            result = emit_gather(b, site, settings.target)
             rewrites.append(
                 Rewrite(node=site.label, lowering="gather", summary="a gather with a checked index")
             )
