@@ -33,7 +33,7 @@ def run(capsys):
         report = json.loads(out) if out else {"findings": []}
         return report | {
             "exit": code,
-            "codes": [found["code"] for found in report["findings"]],
+            "codes": [found["code"] for found in report["findings"] if found["severity"] != "note"],
             "stderr": err,
         }
 

@@ -1,10 +1,12 @@
 """A failing and a passing example of each rule. `scripts/regenerate` writes their snapshots and docs."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import trtscatter
+from tests.rules import comparison_examples, export_examples
 from tests.rules.example import (
     Example,
     cache,
@@ -32,6 +34,22 @@ def fed(*index):
     return checked(scatter(), inputs=feed(*index))
 
 
+def reshaped(length):
+    model = unary("shape = Constant<value=int64[2]{2,2}>()  out = Reshape(x, shape)", "float[n]", "float[2,2]")
+
+    def run():
+        report = checked(model, inputs={"x": np.zeros(length, "f")})()
+        # onnxruntime's wording is its own.
+        report.findings = [replace(f, details=("...", *f.details[1:])) for f in report.findings]
+        return report
+
+    return run
+
+
+def counted(model, report=True):
+    return lambda: trtscatter.fix(model, target="rtx", verify=False, report_bad_indices=report)
+
+
 def wrapped_in_if(condition):
     """Without a constant condition the If is the user's own."""
     flag = "Cast<to=9>(mode)" if condition is None else f"Constant<value=bool{{{condition}}}>()"
@@ -47,6 +65,18 @@ def added_to_data(fill):
         start = Constant<value=float[4]{{{fill}, {fill}, {fill}, {fill}}}>()
         written = ScatterElements(start, index, updates)
         out = Add(data, written) }}""")
+
+
+def counted(model):
+    return lambda: trtscatter.fix(model, target="rtx", report_bad_indices=True)
+
+
+def pyg_maximum(reducer):
+    return parse(f"""g (int64[3] index, float[3] updates) => (float[4] out) {{
+        zeros = Constant<value=float[4]{{0, 0, 0, 0}}>()  size = Shape(updates)
+        extreme = {reducer}<keepdims=0>(updates)  fill = Expand(extreme, size)
+        cleared = ScatterElements<reduction="max">(zeros, index, fill)
+        out = ScatterElements<reduction="max">(cleared, index, updates) }}""")
 
 
 def fixed_wrongly():
@@ -119,6 +149,13 @@ EXAMPLES = {
         checked(after_custom_operators("")),
         checked(after_custom_operators("<float[4] data, int64[3,1] index, float[3] updates>")),
     ),
+    "TS206": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
+    "TS208": Example(counted(after_custom_operators("")), counted(ADD)),
+    "TS209": Example(counted(ADD), lambda: trtscatter.fix(ADD, target="rtx")),
+    "TS206": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
+    "TS207": Example(reshaped(6), reshaped(4)),
+    "TS208": Example(counted(after_custom_operators("")), counted(scatter())),
+    "TS209": Example(counted(scatter()), counted(scatter(), False)),
     "TS301": Example(checked(ADD, "8.6"), checked(ADD, "10.0")),
     "TS302": Example(
         checked(scatter("3,3", "1,2", reduction="add"), "10.7"),
@@ -133,6 +170,7 @@ EXAMPLES = {
     "TS306": Example(checked(scatter(dtype="int64"), "8.6"), checked(scatter(dtype="int64"), "9.0")),
     "TS307": Example(checked(mean_over_rows(18), "9.3"), checked(mean_over_rows(17), "9.3")),
     "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
+    "TS311": Example(checked(pyg_maximum("ReduceMin")), checked(pyg_maximum("ReduceMax"))),
     "TS401": Example(
         checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
     ),
@@ -140,4 +178,6 @@ EXAMPLES = {
     "TS403": Example(checked(DYNAMIC, build=True), checked(DYNAMIC, build=True, max_shapes={"x": [8]})),
     "TS404": Example(checked(RELU, "12.0"), checked(RELU, "11.1")),
     "TS501": Example(fixed_wrongly, lambda: trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))),
+    **comparison_examples.EXAMPLES,
+    **export_examples.EXAMPLES,
 }

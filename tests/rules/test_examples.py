@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,10 @@ def test_failing_example_matches_its_snapshot(code):
     assert findings
     # Without the heading and the verdict.
     lines = render_text(Report(model="", target="", findings=findings)).plain.splitlines()[2:-2]
-    assert_current(SNAPSHOTS / f"{code}.txt", "\n".join(lines) + "\n")
+    text = "\n".join(lines).replace(f"{SNAPSHOTS.parent}/", "")
+    # Its wording changes with its version.
+    text = re.sub(r"(?m)^  .*Status Message.*", "  (onnxruntime's message)", text)
+    assert_current(SNAPSHOTS / f"{code}.txt", text + "\n")
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -17,8 +17,8 @@ from trtscatter.errors import UsageError
 from trtscatter.options import ConvertOptions, settings_from
 from trtscatter.report.plain import printable
 
-# These belong to one run, and a default would overwrite a file or judge the wrong one.
-_NOT_SETTINGS = {"help", "use_config", "output", "save_onnx", "fixed", "engine"} | {
+# These and the --save flags belong to one run, and a default would overwrite or judge the wrong file.
+_NOT_SETTINGS = {"help", "use_config", "output", "fixed", "engine"} | {
     f"save_{what}" for what in ("inputs", "outputs", "repro")
 }
 _PATH_FLAGS = ("--load-inputs", "--load-outputs")
@@ -48,7 +48,7 @@ def _settings_of(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
     return {
         _normal(name): action
         for action in parser._actions
-        if action.option_strings and action.dest not in _NOT_SETTINGS
+        if action.option_strings and action.dest not in _NOT_SETTINGS and not action.dest.startswith("save_")
         for name in (*action.option_strings, action.dest)
     }
 

@@ -18,8 +18,8 @@ def duplicate_problem(site: Site, context: Context) -> Problem | None:
     for seen in context.seen(site):
         if seen.repeats and differ:
             when = "" if seen.sample is None else f" with {seen.sample}"
-            times = "once" if seen.repeats == 1 else f"{seen.repeats} times"
-            message = f"{site.label} writes an element that it has already written, {times}{when}"
+            count = f"{seen.repeats} write{'s' * (seen.repeats > 1)}"
+            message = f"{site.label} makes {count} to an element that is already written{when}"
             return Problem("error", message, (_UNDEFINED,), Repair.DUPLICATES)
     for corner, (writes, bins) in dims.corners(site.writes, site.bins).items():
         if writes > bins:
