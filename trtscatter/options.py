@@ -101,7 +101,8 @@ class ExporterOptions(TypedDict, total=False):
 
 
 class ExportOptions(RewriteOptions, ExporterOptions, total=False):
-    pass
+    rtol: float | Mapping[str, float] | None
+    atol: float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,10 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--opset", dest="opset_version", type=int, metavar="N", help="default: by the target")
     arguments.add_common(parser)
     arguments.add_fixing(parser)
+    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
+        parser.add_argument(
+            flag, metavar="[NAME:]TOL", help=f"{kind} tolerance of float outputs", **arguments.MANY
+        )
     parser.set_defaults(run=_run)
 
 

@@ -12,6 +12,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from trtscatter.errors import UsageError
+from trtscatter.pytorch.failures import Refusal
+from trtscatter.rules.export_findings import EXPORT_REFUSED
+from trtscatter.rules.rule import Problem
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Example:
     @property
     def leaves(self) -> list[Any]:
         return list(pytree.tree_leaves((self.args, self.kwargs)))
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return [name for name, x in zip(self.names, self.leaves, strict=True) if torch.is_tensor(x)]
 
     def with_leaves(self, leaves: Sequence[Any]) -> "Example":
         args, kwargs = pytree.tree_unflatten(leaves, pytree.tree_structure((self.args, self.kwargs)))
@@ -69,6 +76,8 @@ def bind(
         signature.bind(*positional, **keywords)
     except TypeError as error:
         raise UsageError(f"the example inputs do not fit {type(module).__name__}.forward: {error}") from None
+    # `torch.export` pairs dynamic shapes with keywords only in the signature's order.
+    keywords = {**{name: keywords[name] for name in signature.parameters if name in keywords}, **keywords}
     given = [*zip(_positional_names(signature, len(positional)), positional, strict=True), *keywords.items()]
     own = [_joined(name, path) for name, value in given for path, _ in pytree.tree_leaves_with_path(value)]
     leaves = pytree.tree_leaves((positional, keywords))
@@ -82,6 +91,16 @@ def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> lis
     """One for each leaf: `output`, or `output_0` and so on for a tuple, or the keys of a dict."""
     found = pytree.tree_leaves_with_path(result)
     own = [_joined("" if path and not hasattr(path[0], "idx") else "output", path) for path, _ in found]
+    for name, (_, leaf) in zip(own, found, strict=True):
+        if not torch.is_tensor(leaf) and not isinstance(leaf, int | float | str | None):
+            remedy = (
+                "pass use_cache=False" if "Cache" in type(leaf).__name__ else "return its tensors in a dict"
+            )
+            message = f"forward returns a {type(leaf).__name__} as {name!r}, which ONNX cannot hold"
+            raise Refusal(EXPORT_REFUSED.finding(Problem("error", message, help=remedy)))
+    if not any(torch.is_tensor(leaf) for _, leaf in found):
+        problem = Problem("error", "forward returns no tensor", help="return the results from forward")
+        raise Refusal(EXPORT_REFUSED.finding(problem))
     return _renamed(own, [leaf for _, leaf in found], names, "output", taken)
 
 

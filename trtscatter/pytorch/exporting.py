@@ -10,9 +10,11 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from trtscatter.findings import Finding
 from trtscatter.profiles import ShapeRange
+from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.bincount import BincountAsSum
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal, finding_for
@@ -22,52 +24,83 @@ from trtscatter.pytorch.translations import TABLE
 from trtscatter.rules.export_findings import EXPORT_REFUSED, LOST_WRITE
 from trtscatter.rules.rule import Problem
 
+_LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
+
 
 def to_onnx(
-    module: torch.nn.Module, example: Example, output_names: Sequence[str], options: Mapping[str, Any]
-) -> tuple[ir.Model, list[Finding]]:
-    """`options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result."""
-    options = {"verbose": False, **options}
-    table = {**TABLE, **options.pop("custom_translation_table", {})}
-    fold = options.pop("optimize", True)
-    with torch.inference_mode(False), torch.no_grad(), borrowed(module), _quiet(options["verbose"]):
-        call = example.copy()
-        try:
-            with BincountAsSum():
-                program = torch.onnx.export(
-                    module,
-                    # The exporter takes a last dict for the keywords.
-                    call.args if call.kwargs else (*call.args, {}),
-                    kwargs=call.kwargs,
-                    dynamo=True,
-                    optimize=False,
-                    custom_translation_table=table,
-                    **options,
-                )
-        except Exception as error:  # Tracing runs the user's code, which may raise anything.
-            raise Refusal(finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error)) from error
-        tidy(program.model, fold)
+    module: torch.nn.Module,
+    example: Example,
+    output_names: Sequence[str],
+    profile: Mapping[str, ShapeRange],
+    options: Mapping[str, Any],
+    findings: list[Finding],
+) -> tuple[ir.Model, Mapping[str, ShapeRange]]:
+    """The model, and the profile: the given one, else what the dynamic shapes' bounds make.
+
+    `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
+    """
+    with _quiet(options.get("verbose", False)), borrowed(module):
+        dynamic_shapes.spell_out_keywords(module, example)
+        options = _exporter_options(module, example, profile, options)
+        program, is_never_empty = _program(module, example, options)
+        tidy(program.model, options.get("optimize", True))
     signature = program.exported_program.graph_signature
     inputs = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     outputs = [spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
     _rename(program.model.graph.inputs, inputs, example.names)
     _rename(program.model.graph.outputs, outputs, output_names)
     NameFixPass()(program.model)
-    own_names = {argument.name: name for argument, name in zip(inputs, example.names, strict=True)}
-    written = [f"the buffer {name!r}" for name in signature.buffers_to_mutate.values()]
-    written += [f"its input {own_names[name]!r}" for name in signature.user_inputs_to_mutate.values()]
-    messages = [f"forward writes to {what}, and the ONNX model does not" for what in written]
-    return program.model, [LOST_WRITE.finding(Problem("warning", message)) for message in messages]
+
+    names = {argument.name: name for argument, name in zip(inputs, example.names, strict=True)}
+    findings += _lost_writes(signature, names)
+    ranges = dynamic_shapes.traced_ranges(program.exported_program, names, is_never_empty)
+    for finding in dynamic_shapes.range_findings(ranges, profile):
+        if finding.severity == "error":
+            raise Refusal(finding)
+        findings.append(finding)
+    return program.model, profile or dynamic_shapes.as_profile(ranges, example)
 
 
-def dynamic_shapes_for(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
-    """Each axis that the profile lets differ from the example is dynamic."""
-    shapes, call = torch.export.ShapesCollection(), example.copy()
-    for name, leaf in zip(call.names, call.leaves, strict=True):
-        if torch.is_tensor(leaf) and name in profile:
-            ends = enumerate(zip(profile[name].min, profile[name].max, leaf.shape, strict=False))
-            shapes[leaf] = {axis: torch.export.Dim.DYNAMIC for axis, sizes in ends if len(set(sizes)) > 1}
-    return shapes.dynamic_shapes(module, call.args, call.kwargs) if len(shapes) else None
+def _exporter_options(
+    module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    options = {"verbose": False, **given}
+    options["custom_translation_table"] = {**TABLE, **given.get("custom_translation_table", {})}
+    if "dynamic_shapes" in given:
+        options["dynamic_shapes"] = dynamic_shapes.completed(module, example, given["dynamic_shapes"])
+    elif "dynamic_axes" in given:
+        options["input_names"] = example.tensor_names
+    else:
+        options["dynamic_shapes"] = dynamic_shapes.from_profile(module, example.copy(), profile)
+    return options
+
+
+def _program(module: torch.nn.Module, example: Example, options: Mapping[str, Any]) -> tuple[Any, bool]:
+    """The ONNX program, and whether it rests on no dynamic axis being empty."""
+    try:
+        try:
+            return _trace(module, example, options, is_never_empty=False), False
+        except torch.onnx.OnnxExporterError as error:
+            is_dynamic = options.get("dynamic_shapes") or options.get("dynamic_axes")
+            if not is_dynamic or not isinstance(error.__cause__, GuardOnDataDependentSymNode):
+                raise
+        return _trace(module, example, options, is_never_empty=True), True
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
+        raise Refusal(finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error)) from error
+
+
+def _trace(
+    module: torch.nn.Module, example: Example, options: Mapping[str, Any], is_never_empty: bool
+) -> Any:
+    with torch.inference_mode(False), torch.no_grad(), borrowed(module), BincountAsSum():
+        call = example.copy()
+        if is_never_empty:
+            module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
+        # The exporter takes a last dict for the keywords.
+        args = call.args if call.kwargs else (*call.args, {})
+        return torch.onnx.export(
+            module, args, kwargs=call.kwargs, dynamo=True, **{**options, "optimize": False}
+        )
 
 
 def _rename(values: Sequence[ir.Value], arguments: Sequence[Any], names: Sequence[str]) -> None:
@@ -77,18 +110,25 @@ def _rename(values: Sequence[ir.Value], arguments: Sequence[Any], names: Sequenc
         value.name = name
 
 
+def _lost_writes(signature: Any, names: Mapping[str, str]) -> list[Finding]:
+    written = [f"the buffer {name!r}" for name in signature.buffers_to_mutate.values()]
+    written += [f"its input {names[name]!r}" for name in signature.user_inputs_to_mutate.values()]
+    messages = [f"forward writes to {what}, and the ONNX model does not" for what in written]
+    return [LOST_WRITE.finding(Problem("warning", message)) for message in messages]
+
+
 @contextmanager
 def _quiet(verbose: bool) -> Iterator[None]:
-    """The exporter logs about packages and operators that the module does not use."""
-    loggers = [] if verbose else [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    """The exporter logs and warns about its own insides, and about what a finding says anyway."""
+    loggers = [] if verbose else [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.CRITICAL)
         with warnings.catch_warnings():
             if not verbose:
                 warnings.simplefilter("ignore", FutureWarning)
-                warnings.filterwarnings("ignore", "# The axis name")
+                warnings.filterwarnings("ignore", "# ")
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

@@ -15,6 +15,10 @@ from trtscatter.rules.rule import Problem, Rule
 _OURS = str(Path(__file__).parent.parent) + os.sep
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+# PyTorch Geometric generates code into files that it names after its own modules.
+_LIBRARY = re.compile(r"(site|dist)-packages|torch_geometric\.")
+# Debugging switches, and a frame that is ours or that the finding already points to.
+_NOISE = re.compile(r"TORCH|^Caused by: \(")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -42,13 +46,22 @@ def finding_for(rule: Rule, summary: str, error: BaseException) -> Finding:
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
-    # A node that cannot be translated is only described in the message, with its own stack.
-    for link in chain:
-        if "stack_trace" in str(link) or "Original traceback" in str(link):
-            frames += [traceback.FrameSummary(f, int(n), name) for f, n, name in _FRAME.findall(str(link))]
+    frames += [frame for link in chain for frame in _frames_of_failed_node(link)]
     lines = [line.strip() for line in _COLOUR.sub("", str(chain[-1])).splitlines() if line.strip()]
     message = f"{summary}: {type(chain[-1]).__name__}" + (f": {lines[0][:400]}" if lines else "")
-    return _located(rule, Problem("error", message, tuple(line[:400] for line in lines[1:5])), frames)
+    return _located(
+        rule,
+        Problem("error", message, tuple(line[:400] for line in lines[1:5] if not _NOISE.search(line))),
+        frames,
+    )
+
+
+def _frames_of_failed_node(error: BaseException) -> list[traceback.FrameSummary]:
+    """After tracing, the user's code is no longer on the stack; the node in the exporter's hands has it."""
+    nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    traces = [node.stack_trace or "" for node in nodes if isinstance(node, torch.fx.Node)]
+    found = _FRAME.findall(traces[-1]) if traces else []
+    return [traceback.FrameSummary(file, int(line), name) for file, line, name in found]
 
 
 def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSummary]) -> Finding:
@@ -56,10 +69,10 @@ def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSumma
     lines = [
         SourceLine(file=frame.filename, line=frame.lineno or 0, code=frame.line or "")
         for frame in frames
-        if not frame.filename.startswith((_OURS, _TORCH, "<frozen", "<eval_with_key"))
+        if not frame.filename.startswith((_OURS, _TORCH, "<"))
         and Path(frame.filename).name not in ("contextlib.py", "functools.py")
     ]
-    own = [line for line in lines if not re.search(r"(site|dist)-packages", line.file)]
+    own = [line for line in lines if not _LIBRARY.search(line.file)]
     if own and own[-1] is not lines[-1]:
         caller = f"called from {own[-1].file}:{own[-1].line}  {own[-1].code}"
         problem = replace(problem, details=(caller, *problem.details))

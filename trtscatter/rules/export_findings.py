@@ -106,6 +106,17 @@ TRAINING_MODE = Rule(
     help="call `module.eval()` first",
 )
 
+NARROW_TRACE = Rule(
+    code="TS611",
+    title="the export holds only for some sizes",
+    explanation="""
+    A `Dim` with bounds, or a branch on a size in `forward`, limits the sizes for which the traced graph
+    is the module. PyTorch checks that when its own program runs; an ONNX model does not, and may give
+    other values outside the range.
+    """,
+    help="keep the engine's profile inside that range",
+)
+
 RULES = (
     BAD_INDEX,
     MIXED_DEVICES,
@@ -117,4 +128,5 @@ RULES = (
     BINCOUNT_LENGTH,
     LOST_WRITE,
     TRAINING_MODE,
+    NARROW_TRACE,
 )

@@ -16,9 +16,11 @@ from trtscatter.graph.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, TRAINING_MODE
 from trtscatter.rules.rule import Problem
-from trtscatter.runtime.cpu import RunError, cpu_runner
-from trtscatter.validation.comparison import differences
+from trtscatter.runtime.cpu import RunError
+from trtscatter.validation.rounding import FLOAT32_PRODUCTS
 from trtscatter.validation.samples import Sample, data_files, load_samples
+from trtscatter.verbs.bench import Bench
+from trtscatter.verbs.diagnosis import blamed_node, mismatch_problem
 from trtscatter.verbs.fix import write_model
 from trtscatter.verbs.repair import repair
 from trtscatter.verbs.selection import selecting
@@ -80,7 +82,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         ]
         return report
     fixed = repair(subject, report)
-    status, reason = _compare(subject, fixed, report)
+    status, reason = _compare(Bench(subject, fixed, report))
     report.stages.append(Stage(name="expected", status=status, reason=reason, required=settings.verify))
     if status == "passed" or not settings.verify:
         _write(fixed, path, is_external, report)
@@ -93,7 +95,7 @@ def _translate(
     """The unfixed ONNX model, with samples that hold PyTorch's outputs."""
     from trtscatter.pytorch import example as examples
     from trtscatter.pytorch.eager import run_eagerly
-    from trtscatter.pytorch.exporting import dynamic_shapes_for, to_onnx
+    from trtscatter.pytorch.exporting import to_onnx
 
     module = examples.checked_module(module)
     report.model = type(module).__name__
@@ -107,17 +109,14 @@ def _translate(
     report.stages.append(Stage(name="eager", status="passed"))
 
     progress.step("Exporting")
-    if "dynamic_shapes" not in exporter and "dynamic_axes" not in exporter:
-        exporter["dynamic_shapes"] = dynamic_shapes_for(module, example, settings.shapes)
-    model, findings = to_onnx(module, example, names, exporter)
-    report.findings += findings
+    model, shapes = to_onnx(module, example, names, settings.shapes, exporter, report.findings)
     report.stages.append(Stage(name="export", status="passed"))
 
     def with_outputs(sample: Sample, result: Any) -> Sample:
         arrays = examples.named_arrays(names, result)
         return replace(sample, expected={value.name: arrays[value.name] for value in model.graph.outputs})
 
-    subject = open_subject(model, settings)
+    subject = open_subject(model, replace(settings, shapes=shapes))
     fed = {name: array for name, array in example.arrays().items() if name in fed_inputs(model)}
     samples = [with_outputs(replace(load_samples([fed], model)[0], name="the example inputs"), result)]
     for sample in subject.samples:
@@ -126,26 +125,35 @@ def _translate(
     return replace(subject, samples=samples)
 
 
-def _compare(subject: Subject, fixed: ir.Model, report: Report) -> tuple[Status, str]:
-    if not subject.settings.verify:
+def _compare(bench: Bench) -> tuple[Status, str]:
+    if not bench.subject.settings.verify:
         return "skipped", "turned off (--no-verify)"
     progress.step("Comparing with eager PyTorch")
-    try:
-        runner = cpu_runner(fixed)
-    except RunError as error:
-        return "skipped", f"the model does not load on the CPU (--no-verify writes it unchecked): {error}"
-    for sample in subject.samples:
+    for sample in bench.subject.samples:
         try:
-            found = differences(runner(sample.arrays), sample.expected or {})
-            faults = [f"output {each.output!r} {each.description}" for each in found]
+            problem = _difference(bench, sample)
         except RunError as error:
-            faults = [f"the model does not run: {error}"]
-        if faults:
-            problems = [Problem("error", f"with {sample.name}, {fault}") for fault in faults]
-            report.findings += map(DIFFERS_FROM_EAGER.finding, problems)
+            if error.is_unsupported:
+                return "skipped", f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
+            message = f"with {sample.name}, the model does not run: {error}"
+            problem = Problem("error", message, node=blamed_node(bench.shipped, error))
+        if problem is not None:
+            bench.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
             return "failed", f"it differs from eager PyTorch with {sample.name}"
-    count = len(subject.samples)
-    return "passed", f"equal to eager PyTorch on {count} set{'s' * (count > 1)} of inputs in {runner.name}"
+    count = len(bench.subject.samples)
+    sets = f"{count} set{'s' * (count > 1)} of inputs"
+    return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
+
+
+def _difference(bench: Bench, sample: Sample) -> Problem | None:
+    """It points to the line that makes the output."""
+    assert sample.expected is not None
+    actual = bench.shipped.run(sample.arrays)
+    mismatch = bench.compare(sample, actual, sample.expected, FLOAT32_PRODUCTS, is_foreign=True)
+    if mismatch is None:
+        return None
+    makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
+    return mismatch_problem(bench, mismatch, makers[mismatch.differences[0].output], [])
 
 
 def _write(model: ir.Model, path: Path, is_external: bool, report: Report) -> None:

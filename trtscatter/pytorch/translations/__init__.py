@@ -24,6 +24,7 @@ TABLE = {
     aten.index_put.default: index_put.index_put,
     aten._unsafe_index_put.default: index_put.index_put,
     aten.masked_scatter.default: masked.masked_scatter,
+    aten._is_all_true.default: masked.is_all_true,
     aten.embedding_bag.default: bags.embedding_bag,
     aten.embedding_bag.padding_idx: bags.embedding_bag,
     aten._embedding_bag.default: bags.embedding_bag,

@@ -29,6 +29,12 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return t.where(selected, t.reshape(spread, shape), self, self.dtype)
 
 
+def is_all_true(self: Tensor) -> Tensor:
+    """What `torch._check_tensor_all` leaves behind when a model tests its mask."""
+    missing = op.ReduceSum(op.Cast(op.Not(self), to=INT32), keepdims=0)
+    return op.Equal(missing, t.scalar(0, INT32))
+
+
 def ordinals(flat_mask: Tensor) -> Tensor:
     """1 for the first selected place, 2 for the second, and so on; 0 for the others."""
     flags = op.Cast(flat_mask, to=INT32)

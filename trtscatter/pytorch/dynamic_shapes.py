@@ -1,0 +1,110 @@
+"""Which axes are dynamic, and for which of their sizes the traced graph holds."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx.experimental.symbolic_shapes import constrain_range
+from torch.utils import _pytree as pytree
+
+from trtscatter.findings import Finding
+from trtscatter.profiles import ShapeRange
+from trtscatter.pytorch.example import Example
+from trtscatter.rules.export_findings import NARROW_TRACE
+from trtscatter.rules.rule import Problem
+
+# The least and the largest size of each dynamic axis, by input.
+Ranges: TypeAlias = dict[str, dict[int, tuple[int, int | None]]]
+
+# PyTorch gives 2 as the least size where it knows of no bound.
+_UNBOUNDED_BELOW = 2
+
+
+def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
+    """Each axis that the profile lets differ from the example is dynamic."""
+    shapes = torch.export.ShapesCollection()
+    for name, leaf in zip(example.names, example.leaves, strict=True):
+        if torch.is_tensor(leaf) and name in profile:
+            ends = enumerate(zip(profile[name].min, profile[name].max, leaf.shape, strict=False))
+            shapes[leaf] = {axis: torch.export.Dim.DYNAMIC for axis, sizes in ends if len(set(sizes)) > 1}
+    return shapes.dynamic_shapes(module, example.args, example.kwargs) if len(shapes) else None
+
+
+def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:
+    """A dict may leave static arguments out."""
+    arguments = inspect.signature(module.forward).bind(*example.args, **example.kwargs).arguments
+    if not isinstance(shapes, Mapping) or shapes.keys() - arguments.keys():
+        return shapes
+    return {name: shapes.get(name, pytree.tree_map(lambda _: None, x)) for name, x in arguments.items()}
+
+
+def spell_out_keywords(module: torch.nn.Module, example: Example) -> None:
+    """Name in `forward`'s signature what it takes through `**kwargs`: PyTorch fails on those with dynamic shapes."""
+    forward, signature = module.forward, inspect.signature(module.forward)
+    named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    others = [name for name in example.kwargs if name not in {p.name for p in named}]
+    if not others:
+        return
+
+    @functools.wraps(forward)
+    def spelled(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in others]
+    vars(spelled)["__signature__"] = signature.replace(parameters=[*named, *added])
+    module.forward = spelled
+
+
+def promise_no_empty_axis(_: torch.nn.Module, args: Any, kwargs: Any) -> None:
+    """A hook for `forward`. It settles a test such as `if x.numel() == 0` while the module is traced."""
+    for leaf in pytree.tree_leaves((args, kwargs)):
+        for size in leaf.shape if torch.is_tensor(leaf) else ():
+            if isinstance(size, torch.SymInt) and size.node.hint:
+                constrain_range(size, min=1)
+
+
+def traced_ranges(program: Any, names: Mapping[str, str], is_never_empty: bool) -> Ranges:
+    """Tracing takes one side of a branch on a size, and the ONNX model does not check which it is on."""
+    ranges: Ranges = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        if node.name not in names or not torch.is_tensor(node.meta.get("val")):
+            continue
+        for axis, size in enumerate(node.meta["val"].shape):
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                bounds = program.range_constraints.get(size.node.expr)
+                low = int(bounds.lower) if bounds and bounds.lower > _UNBOUNDED_BELOW else int(is_never_empty)
+                high = int(bounds.upper) if bounds and bounds.upper.is_Integer else None
+                ranges.setdefault(names[node.name], {})[axis] = (low, high)
+    return ranges
+
+
+def range_findings(ranges: Ranges, profile: Mapping[str, ShapeRange]) -> list[Finding]:
+    return [
+        _finding(name, axis, low, high, profile.get(name))
+        for name, axes in ranges.items()
+        for axis, (low, high) in axes.items()
+        if low or high is not None
+    ]
+
+
+def as_profile(ranges: Ranges, example: Example) -> dict[str, ShapeRange]:
+    """For the inputs whose dynamic axes all have a largest size. The rewrites are cheaper for those."""
+    profile = {}
+    for name, leaf in zip(example.names, example.leaves, strict=True):
+        if name in ranges and all(high is not None for _, high in ranges[name].values()):
+            ends = [ranges[name].get(axis, (size, size)) for axis, size in enumerate(leaf.shape)]
+            least, most = zip(*ends, strict=True)
+            profile[name] = ShapeRange(least, tuple(leaf.shape), most)
+    return profile
+
+
+def _finding(name: str, axis: int, low: int, high: int | None, given: ShapeRange | None) -> Finding:
+    sizes = f"from {low} on" if high is None else f"from {low} to {high}"
+    message = f"the export holds only for sizes {sizes} on axis {axis} of input {name!r}"
+    if given is not None and axis < len(given.min):
+        least, most = given.min[axis], given.max[axis]
+        if least < low or (high is not None and most > high):
+            return NARROW_TRACE.finding(Problem("error", f"{message}, but the profile has {least} to {most}"))
+    return NARROW_TRACE.finding(Problem("note", message))
