@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 import trtscatter
-from tests.rules.example import Example, checked, unary
+from tests.rules.example import Example, unary
 from trtscatter.profiles import Profile, ShapeRange
 
 RELU = unary("out = Relu(x)", "float[n]", "float[n]")
 PAIRS = unary("shape = Constant<value=int64[2]{-1, 2}>()  out = Reshape(x, shape)", "float[n]", "float[m,2]")
 LOG = unary("out = Log(x)")
 X = {"x": np.array([-1, 2, -3, 4], "f")}
-ODD = {"x": np.ones(3, "f")}
 
 
 def validated(model, **options):
@@ -61,7 +60,6 @@ def relu(x):
 
 
 EXAMPLES = {
-    "TS207": Example(checked(PAIRS, inputs=ODD), checked(PAIRS, inputs=X)),
     "TS502": Example(
         validated(RELU, inputs=X, outputs={"out": X["x"]}),
         validated(RELU, inputs=X, outputs={"out": relu(X["x"])}),

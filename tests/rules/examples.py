@@ -67,10 +67,6 @@ def added_to_data(fill):
         out = Add(data, written) }}""")
 
 
-def counted(model):
-    return lambda: trtscatter.fix(model, target="rtx", report_bad_indices=True)
-
-
 def pyg_maximum(reducer):
     return parse(f"""g (int64[3] index, float[3] updates) => (float[4] out) {{
         zeros = Constant<value=float[4]{{0, 0, 0, 0}}>()  size = Shape(updates)
@@ -149,9 +145,6 @@ EXAMPLES = {
         checked(after_custom_operators("")),
         checked(after_custom_operators("<float[4] data, int64[3,1] index, float[3] updates>")),
     ),
-    "TS206": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
-    "TS208": Example(counted(after_custom_operators("")), counted(ADD)),
-    "TS209": Example(counted(ADD), lambda: trtscatter.fix(ADD, target="rtx")),
     "TS206": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
     "TS207": Example(reshaped(6), reshaped(4)),
     "TS208": Example(counted(after_custom_operators("")), counted(scatter())),
