@@ -2,8 +2,11 @@
 
 import pytest
 
-from tests.masks.exporting import ROWS, export, fixed_rightly, sample, torch
+import trtscatter
+from tests.masks.exporting import ROWS, Function, export, feeds, fixed_rightly, sample, torch
 from tests.support.graphs import count_nodes
+from tests.support.judges import run_strictly
+from tests.support.oracle import assert_close
 
 F = torch.nn.functional
 WEIGHT = torch.linspace(-1, 1, 16).reshape(4, 4).flip(0).sin()
@@ -40,6 +43,21 @@ def assign_in_batches(x, mask, index):
     chosen = x.sum(-1) > 0
     x[chosen] = x[chosen].softmax(-1)
     return x
+
+
+def assign_one_row(x, mask, index):
+    x[mask] = BIAS
+    return x
+
+
+def copy_rows(x, mask, index):
+    rows = mask.nonzero()[:, 0]
+    return x.index_copy(0, rows, x.index_select(0, rows) * 2)
+
+
+def convolve(x, mask, index):
+    images = x.reshape(-1, 1, 2, 2)
+    return put(images, mask, F.conv2d(images[mask], WEIGHT[:3, :3].reshape(1, 1, 3, 3), padding=1))
 
 
 def nested(x, mask, index):
@@ -111,6 +129,14 @@ ANY_MASK = {
     "padded": lambda x, mask, index: F.pad(x[mask], (1, 0, 2, 1), value=1.0).cumsum(0).sum(0),
     "integers": lambda x, mask, index: put(index, mask, index[mask] * 7),
     "booleans": lambda x, mask, index: put(mask, index > 1, (x[:, 0] > 0)[index > 1]),
+    "halves": lambda x, mask, index: put(x.half(), mask, x.half()[mask] * 2),
+    "any": lambda x, mask, index: (x[mask] > 1).any(),
+    "copy_rows": copy_rows,
+    "convolve": convolve,
+    "pairs": lambda x, mask, index: (x[mask][:, None] - x[~mask][None]).abs().sum(),
+    "ones_by_bin": lambda x, mask, index: torch.zeros(5).scatter_add(
+        0, index[mask], torch.ones_like(x[mask, 0])
+    ),
 }
 # PyTorch refuses these for an empty selection.
 SOME_ROWS = {
@@ -131,8 +157,8 @@ DYNAMO_ONLY = {
     "accumulate_in_place": lambda x, mask, index: put(x, mask, x[mask].exp(), accumulate=True),
 }
 FUNCTIONS = ANY_MASK | SOME_ROWS | DYNAMO_ONLY
-# The dynamo exporter cannot trace these without a promise about the count.
-TORCHSCRIPT_ONLY = set()
+# The dynamo exporter refuses these.
+TORCHSCRIPT_ONLY = {"columns", "masked_select", "zero_divisor_outside"}
 
 
 def exports():
@@ -157,3 +183,38 @@ def test_builds_and_equals_pytorch(name, exporter, dynamic):
     if name not in SOME_ROWS:
         samples.append(sample(density=0, seed=4))
     fixed_rightly(model, function, samples)
+
+
+@pytest.mark.parametrize("name", ["mean", "variance", "maximum", "layers"])
+def test_a_mask_that_selects_nothing_passes_the_comparison(name):
+    model = export(FUNCTIONS[name], "torchscript", True)
+    report = trtscatter.fix(model, target="rtx", inputs=feeds(model, sample(density=0)))
+    assert report.stage("fixed").status == "passed"
+
+
+def test_torchscripts_unbroadcast_row_reaches_every_selected_row():
+    model, inputs = export(assign_one_row, "torchscript", True), sample(seed=1)
+    fixed = trtscatter.fix(model, target="rtx").fixed_model
+    assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(assign_one_row)(*inputs).numpy())
+
+
+def assign_one_column(x, mask, index):
+    x[mask, 1] = x[mask, 0]
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        assign_one_column,
+        lambda x, mask, index: put(x, mask, x[mask][:, :1]),
+        lambda x, mask, index: (x[mask] * torch.arange(len(x[mask]))[:, None]).sum(),
+        lambda x, mask, index: x[mask].reshape(len(x[mask]), 2, 2).sum(),
+        lambda x, mask, index: sum(x[mask].unbind()),
+    ],
+    ids=["column", "broadcast", "traced_constant", "traced_shape", "traced_loop"],
+)
+def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function):
+    report = trtscatter.fix(export(function, "torchscript", True), target="rtx", verify=False)
+    assert any(f.code == "TS120" and not f.repaired for f in report.findings)
+    assert count_nodes(report.fixed_model, "NonZero")

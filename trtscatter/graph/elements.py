@@ -69,10 +69,25 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
         )
     if op_type in ("Cast", "CastLike"):
         return _fitting(inputs[0].elements, output)
+    if op_type == "ScatterElements":
+        return _with_sizes_set(node, inputs)
     operands = [fact.elements for fact in inputs if fact.elements is not None]
     if op_type in _ELEMENTWISE and len(operands) == len(inputs):
         return _fitting(as_objects(np.frompyfunc(_ELEMENTWISE[op_type], len(operands), 1)(*operands)), output)
     return None
+
+
+def _with_sizes_set(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
+    """How TorchScript sets one size of a shape, for `index_copy` and `index_fill`."""
+    shape, places, sizes = inputs[0].elements, inputs[1].ints(), inputs[2].elements
+    if shape is None or places is None or sizes is None or shape.ndim != 1 or sizes.shape != (1,):
+        return None
+    # With dynamo's metadata it may be a mean that was exported as an overwrite.
+    if len(places) != 1 or attribute(node, "reduction", "none") != "none" or node.metadata_props:
+        return None
+    result = shape.copy()
+    result[places[0]] = sizes[0]
+    return result
 
 
 def _move(node: ir.Node, inputs: Inputs) -> np.ndarray | None:

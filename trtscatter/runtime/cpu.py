@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtscatter.files import scratch_folder
 from trtscatter.graph import saving
+from trtscatter.graph.empty_reductions import with_pytorchs_empty_reductions
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.weights import external_tensors
 from trtscatter.lowerings.plugin_function import runnable
@@ -17,6 +18,8 @@ from trtscatter.lowerings.plugin_function import runnable
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
 _UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|[Uu]nsupported|opset")
+# onnxruntime's own source file and function.
+_CPP_PLACE = re.compile(r"/\S+\.(cc|h):\d+ [^()]*\([^()]*\)( const)?( \[with .*?\])? ")
 
 
 class RunError(Exception):
@@ -90,7 +93,7 @@ class ReferenceEvaluator:
 
 
 def cpu_runner(model: ir.Model) -> Runner:
-    model = runnable(model)
+    model = with_pytorchs_empty_reductions(runnable(model))
     try:
         return OnnxRuntime(model)
     except RunError as refusal:
@@ -135,4 +138,5 @@ def _with_numpy_types(model: ir.Model) -> ir.Model:
 
 def _summary(error: Exception) -> str:
     text = " ".join(str(error).split()) or type(error).__name__
+    text = _CPP_PLACE.sub("", text)
     return text.removeprefix("[ONNXRuntimeError] : ")[:600]

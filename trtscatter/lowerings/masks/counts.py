@@ -20,6 +20,13 @@ def unknown_size() -> Blocked:
     return Blocked("takes a size that is computed from their count in a way that has no known bound")
 
 
+def misfit() -> Blocked:
+    return Blocked(
+        "has sizes that do not fit their count, so the file fails in every runtime",
+        "TorchScript exports a broadcast in `x[mask] = v`, and `x[mask, i] = v`, wrongly: use `trtscatter export`",
+    )
+
+
 class Counts:
     def __init__(self) -> None:
         self._capacities: dict[Symbol, Dim] = {}
@@ -48,6 +55,14 @@ class Counts:
     def capacity(self, size: Dim) -> Dim:
         """The length of an axis of this size, with its padding."""
         return dims.maximum(self._bound(size, upper=True), 0) if self.varies(size) else size
+
+    def require_fit(self, size: Dim, wanted: Dim) -> None:
+        """Sizes of one count that differ agree at one count at most. Padding would hide the failure."""
+        if not (isinstance(size, Expr) and isinstance(wanted, Expr) and self.varies(size)):
+            return
+        are_plain = all(symbol.recipe[0] not in _DERIVED for symbol in size.symbols)
+        if size != wanted and size.symbols == wanted.symbols and are_plain:
+            raise misfit()
 
     def _meaning(self, symbol: Symbol) -> Dim:
         kind, first, second = symbol.recipe

@@ -38,6 +38,7 @@ def _common_size(s: Step, sizes: Sequence[Dim]) -> Dim:
             return size
     length, capacity = s.b.scalar(sizes[0]), s.counts.capacity(sizes[0])
     for size in sizes[1:]:
+        s.counts.require_fit(size, sizes[0])
         length = s.b.op("Where", s.b.op("Equal", length, 1), s.b.scalar(size), length)
         capacity = dims.maximum(capacity, s.counts.capacity(size))
     return s.counts.new(length, capacity)
@@ -90,7 +91,7 @@ def _expand(s: Step) -> list[Padded]:
     if source.shape == wanted:
         return [source]
     sizes, rank = common_sizes(s, [source.shape, wanted]), max(source.rank, len(wanted))
-    if not all(map(s.counts.varies, sizes.values())):
+    if s.padded_axes(source) and not all(map(s.counts.varies, sizes.values())):
         s.refuse_traced_count()
     core = stretched(s, source, sizes)
     room = s.room(sizes.get(axis, size) for axis, size in enumerate(wanted, -len(wanted)))

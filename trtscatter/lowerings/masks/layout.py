@@ -59,6 +59,7 @@ def _reshape(s: Step) -> list[Padded]:
         sizes[sizes.index(-1)] = rest
     if s.padded_axes(source) and not any(map(s.counts.varies, sizes)):
         s.refuse_traced_count()
+    s.counts.require_fit(dims.product(source.shape), dims.product(sizes))
     return [reshape(s, source, tuple(sizes))]
 
 

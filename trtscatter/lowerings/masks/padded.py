@@ -15,11 +15,14 @@ from trtscatter.lowerings.masks.counts import Blocked, Counts
 
 @dataclass(frozen=True)
 class Selection:
-    """A mask, flattened, and the packed position of each of its true elements."""
+    """A mask of this shape, as `rows` values that each stand for `width` elements."""
 
     shape: Shape
     mask: ir.Value
+    # The packed position of each selected row.
     slots: ir.Value
+    rows: Dim
+    width: Dim
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Padding:
     def widened(self, value: ir.Value) -> ir.Value:
         if not element_types.is_supported(self.b.dtype(value)):
             raise Blocked("works on an element type that no TensorRT layer selects")
-        return self.b.cast(value, element_types.work_type(self.b.dtype(value)))
+        return element_types.widen(self.b, value)
 
     def extended(self, value: ir.Value, room: Shape, axis: int, count: Dim) -> ir.Value:
         zeros = self.b.full(with_size(room, axis, count), 0, self.b.dtype(value))

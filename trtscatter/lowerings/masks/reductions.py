@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from trtscatter.graph import dims
+from trtscatter.graph.empty_reductions import result_of_nothing
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.padded import Padded, with_size
@@ -35,7 +36,8 @@ def _reduce(s: Step) -> list[Padded]:
     if not named and not s.attribute("noop_with_empty_axes"):
         named = range(source.rank)
     axes = [range(source.rank)[axis] for axis in named]
-    value = _neutral(s, source, _REDUCTIONS[s.node.op_type], axes)
+    is_any = result_of_nothing(s.node, s.facts) == 0
+    value = _neutral(s, source, "add" if is_any else _REDUCTIONS[s.node.op_type], axes)
     count = dims.product(source.shape[axis] for axis in axes)
     if s.node.op_type != "ReduceMean" or not s.counts.varies(count):
         return _reduced(s, source, s.copy([value])[0], axes)

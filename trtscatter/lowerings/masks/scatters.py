@@ -5,11 +5,12 @@ So it takes no part in an overwrite, a mean or `include_self=False`, whatever it
 
 import onnx_ir as ir
 
+from trtscatter.graph import dims
 from trtscatter.graph.dims import Shape
-from trtscatter.graph.nodes import operand
+from trtscatter.graph.nodes import operand, producer_of
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import element_types
-from trtscatter.lowerings.masks.counts import Blocked
+from trtscatter.lowerings.masks.counts import Blocked, misfit
 from trtscatter.lowerings.masks.gathers import coordinate_count, covering, wrapped
 from trtscatter.lowerings.masks.padded import Padded, Selection, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -42,8 +43,8 @@ def _scatter_nd(s: Step) -> list[Padded]:
     data, index = s.input(0), s.input(1)
     count, room = coordinate_count(index), s.room(data.shape)
     shape = (*index.shape[:-1], *data.shape[count:])
-    updates = _updates(s, operand(s.node, 2), shape)
     selection = index.selection if index.rank == 2 and s.attribute("reduction") != "mean" else None
+    updates = _repeated_row(s, selection, shape) or _updates(s, operand(s.node, 2), shape)
     if selection is not None and selection.shape == data.shape[:count]:
         return [Padded(_unpacked(s, data, selection, updates), data.shape)]
     targets = wrapped(s, index.value, data.shape[:count])
@@ -52,6 +53,26 @@ def _scatter_nd(s: Step) -> list[Padded]:
     targets = s.b.op("Where", real, _shifted(s, targets, room[:count]), 0)
     value = s.copy([_with_spare_bin(s, data.value, room, 0), targets, updates])[0]
     return [Padded(_without_spare_bin(s, value, 0), data.shape)]
+
+
+def _repeated_row(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
+    """TorchScript exports `x[mask] = row` as a masked_scatter of that row, which fails for a second one."""
+    cut = producer_of(operand(s.node, 2), "Slice")
+    if (
+        selection is None
+        or cut is None
+        or len(shape) != 1
+        or "pkg.torch.onnx.fx_node" in s.node.metadata_props
+    ):
+        return None
+    source, width = s.tensor(operand(cut, 0)), selection.width
+    if source.rank != 1 or s.input(2).shape != (dims.minimum(shape[0], source.shape[0]),):
+        return None
+    if source.shape[0] in (1, width):
+        return s.reshaped(s.b.expand(source.value, (selection.rows, width)), s.room(shape))
+    if dims.at_most(source.shape[0] + 1, width):
+        raise misfit()
+    return None
 
 
 def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
@@ -68,6 +89,8 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
     if fact.uniform is not None:
         return s.b.full(s.room(shape), fact.uniform, s.b.dtype(value))
     for axis in axes:
+        if not dims.at_most(shape[axis], updates.shape[axis]):
+            s.counts.require_fit(updates.shape[axis], shape[axis])
         updates = s.fitted(updates, axis, shape[axis])
     return updates.value
 
@@ -96,14 +119,14 @@ def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
 def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) -> ir.Value:
     """`data[mask] = updates` needs no scatter: each selected row fetches its update."""
     b, room, dtype = s.b, s.room(data.shape), s.b.dtype(data.value)
-    depth, reduction = len(selection.shape), s.attribute("reduction", "none")
-    # The updates are as long as the mask, so an empty one is never read.
-    value = s.reshaped(b.op("Gather", updates, b.op("Max", selection.slots, 0), axis=0), room)
+    reduction = s.attribute("reduction", "none")
+    table = (selection.rows, selection.width * dims.product(room[len(selection.shape) :]))
+    old = s.reshaped(data.value, table)
+    new = b.op("Gather", s.reshaped(updates, table), selection.slots, axis=0)
     if reduction != "none":
-        total = combine(b, reduction, s.widened(data.value), s.widened(value))
-        value = b.cast(element_types.wrapped(b, total, dtype), dtype)
-    mask = s.reshaped(selection.mask, [*room[:depth], *[1] * (data.rank - depth)])
-    return s.choose(mask, value, data.value)
+        total = combine(b, reduction, s.widened(old), s.widened(new))
+        new = b.cast(element_types.wrapped(b, total, dtype), dtype)
+    return s.reshaped(s.choose(b.unsqueeze(selection.mask, 1), new, old), room)
 
 
 HANDLERS: dict[str, Handler] = {"ScatterElements": _scatter_elements, "ScatterND": _scatter_nd}

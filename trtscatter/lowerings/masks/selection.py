@@ -16,46 +16,72 @@ from trtscatter.lowerings.prefix_sum import prefix_sum
 
 def count_of(s: Step, mask: ir.Value) -> Dim:
     """How many elements are true. Each spelling of one mask gets the same size."""
-    flat, total = _flat_mask(s, mask)
+    flat, rows, width = _row_mask(s, mask)
+    return _count(s, flat, rows) * width
+
+
+def _count(s: Step, flat: ir.Value, rows: Dim) -> Dim:
     if s.state.target.has_integer_reduce:
-        return s.counts.new(s.b.reduce("ReduceSum", s.b.cast(flat, INT32), 0), total)
-    totals = s.b.op("Concat", s.b.constant([0], INT32), _running_count(s, flat, total), axis=0)
-    return s.counts.new(s.b.op("Gather", totals, s.b.scalar(total)), total)
+        return s.counts.new(s.b.reduce("ReduceSum", s.b.cast(flat, INT32), 0), rows)
+    totals = s.b.op("Concat", s.b.constant([0], INT32), _running_count(s, flat, rows), axis=0)
+    return s.counts.new(s.b.op("Gather", totals, s.b.scalar(rows)), rows)
 
 
-def _running_count(s: Step, flat: ir.Value, total: Dim) -> ir.Value:
-    ones, bits = s.b.unsqueeze(s.b.cast(flat, INT32), 0), max(dims.largest(total), 1).bit_length()
-    return s.reshaped(prefix_sum(s.b, ones, total, bits, s.state.target), [total])
+def _running_count(s: Step, flat: ir.Value, rows: Dim) -> ir.Value:
+    ones, bits = s.b.unsqueeze(s.b.cast(flat, INT32), 0), max(dims.largest(rows), 1).bit_length()
+    return s.reshaped(prefix_sum(s.b, ones, rows, bits, s.state.target), [rows])
 
 
-def _flat_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim]:
-    while value not in s.state.tensors and (node := producer_of(value, "Cast", *RESHAPES)) is not None:
+def _row_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim, Dim]:
+    """The mask as a flat one, its length, and how many elements in a row each of its values stands for.
+
+    Exporters expand a mask of rows to every element. Counting the rows is cheaper by their width.
+    """
+    width: Dim = 1
+    while value not in s.state.tensors and (node := producer_of(value, "Cast", "Expand", *RESHAPES)):
         source = operand(node, 0)
         if source in s.state.tensors or s.facts[source].dtype != BOOL or s.facts[source].shape is None:
             break
+        if node.op_type == "Expand":
+            if (repeats := _trailing_repeats(s.tensor(source).shape, s.tensor(value).shape)) is None:
+                break
+            width *= repeats
         value = source
     mask = s.tensor(value)
-    truth, total = s.b.cast(mask.value, BOOL), dims.product(s.room(mask.shape))
+    truth, rows = s.b.cast(mask.value, BOOL), dims.product(s.room(mask.shape))
     if (real := s.is_real(mask.shape)) is not None:
         truth = s.b.op("And", truth, real)
-    return s.reshaped(truth, [total]), total
+    return s.reshaped(truth, [rows]), rows, width
+
+
+def _trailing_repeats(before: dims.Shape, after: dims.Shape) -> Dim | None:
+    kept = [1] * (len(after) - len(before)) + list(before)
+    while kept and kept[-1] == 1:
+        kept.pop()
+    return dims.product(after[len(kept) :]) if tuple(kept) == after[: len(kept)] else None
 
 
 def _packed(s: Step, mask: ir.Value) -> tuple[Padded, Selection | None]:
-    """The flat positions of the true elements, in order. The padding holds 0."""
+    """The flat positions of the true elements, in order. The padding repeats the first row."""
     b, fact = s.b, s.facts[mask]
     if (constant := fact.constant()) is not None:
         found = np.flatnonzero(constant)
         return Padded(b.constant(found), (len(found),)), None
-    flat, total = _flat_mask(s, mask)
+    flat, rows, width = _row_mask(s, mask)
     if fact.uniform and mask not in s.state.tensors:
-        return Padded(b.arange(total, INT64), (total,)), None
-    seen = _running_count(s, flat, total)
-    count, positions, slots = count_of(s, mask), b.arange(total), b.op("Sub", seen, 1)
+        return Padded(b.arange(rows * width, INT64), (rows * width,)), None
+    seen = _running_count(s, flat, rows)
+    count, positions, slots = _count(s, flat, rows), b.arange(rows), b.op("Sub", seen, 1)
     # The false elements go behind the true ones, so that no two writes meet.
     targets = b.op("Where", flat, slots, b.op("Add", b.op("Sub", positions, seen), count))
-    order = b.op("ScatterElements", positions, targets, b.op("Where", flat, positions, 0), axis=0)
-    return Padded(b.cast(order, INT64), (count,)), Selection(s.tensor(mask).shape, flat, b.cast(slots, INT64))
+    order = b.cast(
+        b.op("ScatterElements", positions, targets, b.op("Where", flat, positions, 0), axis=0), INT64
+    )
+    if width != 1:
+        order = b.op("Add", b.op("Mul", b.unsqueeze(order, 1), width), b.arange(width, INT64))
+        order = s.reshaped(order, [rows * width])
+    selection = Selection(s.tensor(mask).shape, flat, b.cast(b.op("Max", slots, 0), INT64), rows, width)
+    return Padded(order, (count * width,)), selection
 
 
 def _nonzero(s: Step) -> list[Padded]:
