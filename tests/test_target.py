@@ -3,7 +3,17 @@
 import onnx
 import pytest
 
-from tests.rules.example import cache, calling_a_function, loop, max_pool, scatter, scatter_nd, top_k, unary
+from tests.rules.example import (
+    cache,
+    calling_a_function,
+    loop,
+    max_pool,
+    overloaded,
+    scatter,
+    scatter_nd,
+    top_k,
+    unary,
+)
 from tests.support.graphs import parse
 from tests.support.judges import rtx_refusal
 from trtscatter.errors import UsageError
@@ -32,6 +42,8 @@ PROBES = {
     ),
     "nonzero": (unary("out = NonZero(x)", after="int64[1,n]"), RTX.takes_nonzero),
     "function": (calling_a_function(), RTX.takes_local_functions),
+    # It builds only because the second body, which has no layer, is never read.
+    "overload": (overloaded("y = Det(x)"), not RTX.reads_function_overloads),
     "varying loop": (loop("part = Slice(x, zero, at)"), RTX.takes_varying_loop_shapes),
     "steady loop": (loop("part = Gather(x, at)"), True),
     "pool indices": (max_pool("out, where"), RTX.has_max_pool_indices),

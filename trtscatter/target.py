@@ -35,6 +35,7 @@ class Target:
     refused_io_types: frozenset[str]
     reads_reduce_axes_input: bool
     takes_local_functions: bool
+    reads_function_overloads: bool
     takes_varying_loop_shapes: bool | None  # None where it is not known
     has_max_pool_indices: bool
     largest_top_k: int

@@ -118,6 +118,9 @@ TABLE = {
     "takes_local_functions": Behaviour(
         "Takes local functions", {(8, 5): _read(False), (9, 0): _read(True)}, _ran(True)
     ),
+    "reads_function_overloads": Behaviour(
+        "Tells a local function's overloads apart", {(8, 5): _inferred(False)}, _ran(False)
+    ),
     "takes_varying_loop_shapes": Behaviour(
         "Builds a Loop that computes a shape from its iteration", {(8, 5): _inferred(None)}, _ran(False)
     ),

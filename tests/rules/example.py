@@ -68,6 +68,16 @@ def cache(mode):
     )
 
 
+def overloaded(second="y = Neg(x)"):
+    """Calls two functions that differ only in their overload."""
+    functions = [
+        f'<domain: "my", overload: "{name}", opset_import: ["": 17]> Block(x) => (y) {{ {body} }}'
+        for name, body in (("a", "y = Abs(x)"), ("b", second))
+    ]
+    calls = "t = my.Block:a(x)  out = my.Block:b(t)"
+    return unary(calls, opset=17, imports=', "my": 1', functions="\n".join(functions))
+
+
 def calling_a_function(body="y = Relu(x)"):
     function = f'<domain: "my", opset_import: ["": 17]> Block(x) => (y) {{ {body} }}'
     return unary("out = my.Block(x)", opset=17, imports=', "my": 1', functions=function)

@@ -14,6 +14,7 @@ from tests.rules.example import (
     checked,
     loop,
     max_pool,
+    overloaded,
     scatter,
     scatter_nd,
     top_k,
@@ -35,7 +36,9 @@ def fed(*index):
 
 
 def reshaped(length):
-    model = unary("shape = Constant<value=int64[2]{2,2}>()  out = Reshape(x, shape)", "float[n]", "float[2,2]")
+    model = unary(
+        "shape = Constant<value=int64[2]{2,2}>()  out = Reshape(x, shape)", "float[n]", "float[2,2]"
+    )
 
     def run():
         report = checked(model, inputs={"x": np.zeros(length, "f")})()
@@ -162,6 +165,7 @@ EXAMPLES = {
     "TS305": Example(checked(ADD, "10.7"), checked(scatter(), "10.7")),
     "TS306": Example(checked(scatter(dtype="int64"), "8.6"), checked(scatter(dtype="int64"), "9.0")),
     "TS307": Example(checked(mean_over_rows(18), "9.3"), checked(mean_over_rows(17), "9.3")),
+    "TS308": Example(checked(overloaded()), checked(calling_a_function())),
     "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
     "TS311": Example(checked(pyg_maximum("ReduceMin")), checked(pyg_maximum("ReduceMax"))),
     "TS401": Example(

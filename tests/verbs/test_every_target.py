@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import trtscatter
-from tests.rules.example import cache, calling_a_function, scatter, scatter_nd
+from tests.rules.example import cache, calling_a_function, overloaded, scatter, scatter_nd
 from tests.support.cases import cases
 from tests.support.graphs import all_nodes, histogram, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
@@ -37,6 +37,7 @@ MODELS = {
     "nd none": scatter_nd(reduction="none"),
     "cache": cache("circular"),
     "excluding self": EXCLUDING_SELF,
+    "overloads": overloaded(),
     "function": calling_a_function(),
 }
 
@@ -48,6 +49,7 @@ def version_of(target):
 def assert_uses_only_what_it_has(model, target):
     version = version_of(target)
     assert version >= (9, 0) or not model.functions
+    assert not any(function.overload for function in model.functions)
     graph = onnx.shape_inference.infer_shapes(model).graph
     types = {v.name: v.type.tensor_type.elem_type for v in [*graph.input, *graph.value_info, *graph.output]}
     for node in all_nodes(graph):

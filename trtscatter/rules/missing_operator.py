@@ -28,7 +28,7 @@ RULE = Rule(
     explanation="""
     TensorRT imports no sequences, optionals, strings or bitwise operators, and lacks some others.
     PyTorch's dynamo exporter writes `embedding_bag` as a loop over a sequence. This is no scatter
-    or gather, so `trtscatter fix` leaves it.
+    or gather, so `trtscatter fix` leaves it. If you build with a plugin of that name, ignore this code.
     """,
     help="write that step of the model with other operations, and export it again",
     check=_check,

@@ -16,6 +16,7 @@ from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.lowerings.rewrite import obstacle
 from trtscatter.options import Settings
 from trtscatter.rules import failed_run, nvidia_plugin_use
+from trtscatter.rules.ignored_overload import confused_calls
 from trtscatter.rules.rule import Problem, Repair, Rule
 from trtscatter.verbs.guarding import rewrite_and_count, sites_to_count
 from trtscatter.verbs.inspection import Inspection, inspect
@@ -45,12 +46,7 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     rewrites, legend = rewrite_and_count(analysis, wanted, settings)
     report.rewrites += rewrites
     findings += legend
-    if not settings.target.takes_local_functions and analysis.original.functions:
-        inline_functions(analysis.model)
-        report.rewrites += [
-            Rewrite(node=name, lowering="inline", summary="a local function inlined")
-            for _, name, _ in sorted(analysis.original.functions.keys() - analysis.model.functions.keys())
-        ]
+    report.rewrites += _inline_unreadable_functions(analysis, settings)
     # What was said of NVIDIA's plugin no longer holds for a replaced site, unless it is chosen again.
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in builtin_notes)]
     findings += [builtin_notes[done.node] for done in report.rewrites if done.lowering == BUILTIN.name]
@@ -75,6 +71,15 @@ def _done_by_analysis(analysis: Analysis) -> list[Rewrite]:
     done = [(node, "unwrap", "removed") for node in analysis.wrappers]
     done += [(node, "accumulate", "the overwrite made a sum") for node in analysis.accumulations]
     return [Rewrite(node=label(node), lowering=name, summary=summary) for node, name, summary in done]
+
+
+def _inline_unreadable_functions(analysis: Analysis, settings: Settings) -> list[Rewrite]:
+    original, target = analysis.original, settings.target
+    if target.takes_local_functions and not confused_calls(original, target):
+        return []
+    inline_functions(analysis.model)
+    gone = sorted(original.functions.keys() - analysis.model.functions.keys())
+    return [Rewrite(node=name, lowering="inline", summary="a local function inlined") for _, name, _ in gone]
 
 
 def _findings(inspection: Inspection) -> list[Finding]:
