@@ -182,6 +182,16 @@ def test_nodes_with_and_without_a_count_run_together():
     assert outputs["count"] > 0
 
 
+def test_bad_indices_are_reported_beside_the_plugin():
+    model, inputs = fixed(rows(), report_bad_indices=True), row_inputs(bad=3)
+    wanted, bad_rows = expected(*inputs.values(), axis=0, reduction="add")
+    output, counts = in_stock_onnxruntime(model, inputs)
+    assert_same(output, wanted)
+    assert bad_rows > 0
+    assert counts.tolist() == (3 * bad_rows).tolist()
+    assert fixed(model) == model
+
+
 def test_a_build_asks_for_the_library_only_where_it_is_used(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTSCATTER_PLUGIN_DIR", str(tmp_path))
     with_plugin, standard = load(fixed(rows())).model, parse_target("10.16")

@@ -1,6 +1,5 @@
 """Any scatter as one node of this project's TensorRT plugin."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -34,19 +33,18 @@ def plugin_attributes(
     }
 
 
-def plugin_node(job: Job, *, counts: bool = False) -> Sequence[ir.Value]:
-    """The result and, with `counts`, the number of bad indices as int32 [1]. The plugin checks the index."""
+def _emit(job: Job) -> ir.Value:
+    """The plugin wraps and checks the index itself."""
     b, scatter = job.builder, job.scatter
     attributes = plugin_attributes(
         axis=scatter.axis,
         reduction=scatter.reduction,
         include_self=scatter.include_self,
         deterministic=job.settings.deterministic,
-        counts=counts,
+        counts=False,
     )
     inputs = [scatter.data, scatter.index, scatter.updates]
-    dtypes = [scatter.site.dtype, INT32] if counts else [scatter.site.dtype]
-    return b.node(PLUGIN_NAME, inputs, attributes, dtypes, domain=PLUGIN_DOMAIN)
+    return b.node(PLUGIN_NAME, inputs, attributes, [scatter.site.dtype], domain=PLUGIN_DOMAIN)[0]
 
 
 PLUGIN = Lowering(
@@ -55,6 +53,6 @@ PLUGIN = Lowering(
     strategies=frozenset({"plugin"}),
     # Asked for by name, so it wins wherever it fits.
     cost=lambda job: -1 if fits_plugin(job.scatter.site) else None,
-    emit=lambda job: plugin_node(job)[0],
+    emit=_emit,
     widens=lambda _: False,
 )

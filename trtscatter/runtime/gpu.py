@@ -19,12 +19,18 @@ def missing_gpu() -> str | None:
 def gpu_name() -> str:
     """Of the GPU that engines run on, where there is one."""
     driver, name = _driver(), ctypes.create_string_buffer(256)
-    major, minor = ctypes.c_int(), ctypes.c_int()
     driver.cuInit(0)
     driver.cuDeviceGetName(name, len(name), 0)
+    return f"{name.value.decode(errors='replace')} (SM {compute_capability()})"
+
+
+def compute_capability() -> int:
+    """Of that GPU, as 86 for 8.6."""
+    driver, major, minor = _driver(), ctypes.c_int(), ctypes.c_int()
+    driver.cuInit(0)
     driver.cuDeviceGetAttribute(ctypes.byref(major), 75, 0)  # COMPUTE_CAPABILITY_MAJOR
     driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, 0)
-    return f"{name.value.decode(errors='replace')} (SM {major.value}{minor.value})"
+    return 10 * major.value + minor.value
 
 
 def _driver() -> ctypes.CDLL:

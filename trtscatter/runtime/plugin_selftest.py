@@ -1,10 +1,8 @@
 """Small engines that hold the plugin, compared with NumPy on this machine's GPU."""
 
-import ctypes
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +21,10 @@ from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.profiles import ShapeRange
 from trtscatter.runtime.build import BuildRequest, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
-from trtscatter.runtime.cpu import Arrays
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.runtime.engine import open_engine
+from trtscatter.runtime.engine_file import EngineError, read_engine_file
+from trtscatter.runtime.gpu import compute_capability, missing_gpu
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import PLUGIN_NAME, Target, installed_standard
 
@@ -59,9 +59,10 @@ def selftest() -> Report:
     for dtype in VALUE_TYPES:
         progress.step(f"Testing {type_name(dtype)}")
         try:
-            report.stages.append(call_in_child(_test_on_gpu, target, library, dtype))
-        except ChildCrash as crash:
-            report.stages.append(Stage(name=type_name(dtype), status="failed", reason=f"TensorRT {crash}"))
+            report.stages.append(_test_on_gpu(target, library, dtype))
+        except (ChildCrash, EngineError, RunError) as error:
+            reason = f"TensorRT {error}" if isinstance(error, ChildCrash) else str(error)
+            report.stages.append(Stage(name=type_name(dtype), status="failed", reason=reason))
     return report
 
 
@@ -138,8 +139,8 @@ def _scatter(
 
 
 def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
-    """Runs in a child process. The engine goes through a file, as it does in deployment."""
-    if dtype == ir.DataType.BFLOAT16 and _compute_capability_major() < 8:
+    """The engine goes through a file, as it does in deployment."""
+    if dtype == ir.DataType.BFLOAT16 and compute_capability() < 80:
         return Stage(name=type_name(dtype), status="skipped", reason="TensorRT has no bfloat16 before Ampere")
     model = selftest_model(dtype, target)
     with tempfile.TemporaryDirectory(prefix="trtscatter-") as folder:
@@ -148,20 +149,12 @@ def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
         request = BuildRequest(
             target=target, model=path, engine=engine, profiles=[profile()], plugin_library=library
         )
-        result = build_engine(request)
+        result = call_in_child(build_engine, request)
         if result.engine is None:
             errors = [*result.parser_errors, *result.builder_errors]
-            reason = f"the build failed: {'; '.join(error.message for error in errors)}"
-            return Stage(name=type_name(dtype), status="failed", reason=reason)
-        with _engine_runner(engine) as run:
+            raise EngineError(f"the build failed: {'; '.join(error.message for error in errors)}")
+        with open_engine(read_engine_file(engine), target, library) as run:
             return compare(model, dtype, run)
-
-
-def _compute_capability_major() -> int:
-    driver, major = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    driver.cuInit(0)
-    driver.cuDeviceGetAttribute(ctypes.byref(major), 75, 0)  # COMPUTE_CAPABILITY_MAJOR of device 0
-    return major.value
 
 
 def profile() -> dict[str, ShapeRange]:
@@ -172,11 +165,3 @@ def profile() -> dict[str, ShapeRange]:
         name: ShapeRange((1, 1), usual, most)
         for name, usual, most in zip(_INPUTS, _SHAPES[1], largest, strict=True)
     }
-
-
-@contextmanager
-def _engine_runner(engine: Path) -> Iterator[Callable[[Arrays], Arrays]]:
-    from polygraphy.backend.trt import EngineFromBytes, TrtRunner
-
-    with TrtRunner(EngineFromBytes(engine.read_bytes())) as runner:
-        yield runner.infer
