@@ -52,7 +52,7 @@ def test_sarif_of_a_check_is_valid(code):
 
 
 def test_sarif_raises_no_alert_for_what_was_repaired():
-    results = valid_sarif(render_sarif(trtscatter.fix(histogram(), target="rtx")))["results"]
+    results = valid_sarif(render_sarif(trtscatter.fix(histogram(), target="rtx", select="TS1")))["results"]
     assert results and {(result["kind"], result["level"]) for result in results} == {("pass", "none")}
 
 

@@ -36,6 +36,7 @@ FORESEEN = {
     "TS104": scatter(dtype="uint8"),
     "TS106": scatter("4", "3", "4"),
     "TS107": scatter("4,2", "3"),
+    "TS107 with a reduction": scatter("4,2", "3,5", reduction="add"),
     "TS111": unary("out = Cast<to=1>(x)", "int16[4]"),
     "TS112": top_k(4000),
     "TS113": max_pool("out, where"),

@@ -13,7 +13,7 @@ from trtscatter.runtime.build import Complaint
 
 # Messages that name no node, or not the one that the rule names, and the rules that foresee them.
 _FORESEEN = {
-    "Unsupported reduction type": {"TS101"},
+    "Unsupported reduction type": {"TS101", "TS107"},
     "dimensions must be less than data dimensions": {"TS102", "TS106", "TS107"},
     "Failed to convert ONNX": {"TS111"},
     "makeScopeNodesContiguous": {"TS114"},
@@ -33,6 +33,7 @@ _CLEANING = (
     (r"[.! ]+$", ""),
 )
 _REMEDIES = {
+    "Unsupported reduction type": "`trtscatter fix` rewrites the scatters that have a reduction",
     "ScatterReduction plugin": "install NVIDIA's plugin library, or use `trtscatter fix --strategy native`",
     "Plugin not found": "export the step with standard operators; a plugin for it needs standard TensorRT",
     "UINT8": "cast to int32 right after the input, and to uint8 only at an output",
