@@ -14,6 +14,8 @@ TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 4e-2, torch.float32: 2e-5, to
 
 def module_of(function):
     """A module whose `forward` has the function's arguments."""
+    # PyTorch records a node's stack only from a frame of that name on.
+    function.__code__ = function.__code__.replace(co_name="forward")
     return type("Net", (torch.nn.Module,), {"forward": staticmethod(function)})().eval()
 
 

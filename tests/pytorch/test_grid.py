@@ -1,8 +1,11 @@
 """Each operation, by type, axis and static or dynamic shape, from a module to an engine.
 
 One module holds all the variants of an operation, since tracing and building have a fixed cost.
+TRTSCATTER_FULL_GRID=1 runs every combination.
 """
 
+import itertools
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -181,7 +184,7 @@ def gathers(d):
             x.gather(d.axis, index),
             x.gather(d.axis, thin),
             x.take_along_dim(index, d.axis),
-            x.take_along_dim(thin, d.axis),
+            torch.take_along_dim(x, -1 - thin, dim=d.axis),
             x.take_along_dim(index),
         ]
 
@@ -212,7 +215,7 @@ def bags(d):
     # Some bags are empty.
     offsets = torch.cat([torch.zeros(1).long(), torch.randint(d.writes + 1, [d.bins]).sort().values])
     return forward, {
-        "table": d.values(d.bins, 4),
+        "table": d.values(12, 4),
         "words": d.index(d.writes),
         "offsets": offsets,
         "ends": torch.cat([offsets, torch.tensor([d.writes])]),
@@ -222,15 +225,17 @@ def bags(d):
 
 
 def _cells():
-    """Every operation meets every axis, type and kind of shape; float32 meets them in all pairs."""
-    for operation in (scatter, scatter_reduce, index_family, index_put, masks, gathers, bincount, bags):
+    """Each operation with each type, in turn through the axes and kinds of shape; or the whole product."""
+    operations = (scatter, scatter_reduce, index_family, index_put, masks, gathers, bincount, bags)
+    for turn, operation in enumerate(operations):
         axes = (0,) if operation in (bincount, bags) else (0, 1, -1)
-        others = (F16, BF16) if operation is bags else (F16, BF16, I64, I32, BOOL)
-        cells = [(F32, axis, dynamic) for axis in axes for dynamic in (False, True)]
-        cells += [(dtype, axes[at % len(axes)], at % 2 == 1) for at, dtype in enumerate(others)]
-        for dtype, axis, dynamic in cells:
+        types = (F32, F16, BF16) if operation is bags else (F32, F16, BF16, I64, I32, BOOL)
+        cells = [(dtype, axes[(at + turn) % len(axes)], at % 3 == 1) for at, dtype in enumerate(types)]
+        if os.environ.get("TRTSCATTER_FULL_GRID"):
+            cells = list(itertools.product(types, axes, (False, True)))
+        for position, (dtype, axis, dynamic) in enumerate(cells):
             name = f"{operation.__name__}-{str(dtype)[6:]}-axis{axis}-{'dynamic' if dynamic else 'static'}"
-            marks = [] if (dtype, axis, dynamic) == (F32, 0, False) else [pytest.mark.slow]
+            marks = [pytest.mark.slow] if position else []
             yield pytest.param(operation, dtype, axis, dynamic, id=name, marks=marks)
 
 
@@ -239,9 +244,8 @@ def test_from_module_to_engine(operation, dtype, axis, dynamic, path):
     forward, example = operation(Draw(dtype, axis, 6, 9))
     sizes = [(11, 7), (5, 14)] if dynamic else [(6, 9)] * 2
     fresh = [operation(Draw(dtype, axis, *size))[1] for size in sizes]
-    # Without a largest size the rewrites are long and slow to build, so few cells go without.
-    is_bounded = (dtype, axis) != (F32, -1) or operation in (scatter_reduce, index_family)
-    dim = Dim.DYNAMIC(max=32) if is_bounded else Dim.DYNAMIC
+    # Without a largest size, the many rewrites of one module take long to build.
+    dim = Dim.DYNAMIC if operation in (masks, gathers, bincount) else Dim.DYNAMIC(max=32)
     shapes = {
         name: {at: dim for at, size in enumerate(x.shape) if size != fresh[0][name].shape[at]}
         for name, x in example.items()

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ _LIST_FLAG_ENDINGS = (
     "-select",
     "-ignore",
 )
+_FUNCTION = re.compile(r".+:(?!scalar$|inf$)[A-Za-z_][\w.]*")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,7 +75,7 @@ def _with_model_first(words: list[str]) -> list[str]:
         if word.startswith("-"):
             flag = word.lower()
         elif (
-            word.lower().endswith(".onnx")
+            (word.lower().endswith(".onnx") or (words[0] == "export" and _FUNCTION.fullmatch(word)))
             and flag.endswith(_LIST_FLAG_ENDINGS)
             and words[position - 1].lower() != flag
         ):

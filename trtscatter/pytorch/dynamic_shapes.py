@@ -24,12 +24,22 @@ _UNBOUNDED_BELOW = 2
 
 def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
     """Each axis that the profile lets differ from the example is dynamic."""
-    shapes = torch.export.ShapesCollection()
+    axes = {}
     for name, leaf in zip(example.names, example.leaves, strict=True):
         if torch.is_tensor(leaf) and name in profile:
             ends = enumerate(zip(profile[name].min, profile[name].max, leaf.shape, strict=False))
-            shapes[leaf] = {axis: torch.export.Dim.DYNAMIC for axis, sizes in ends if len(set(sizes)) > 1}
-    return shapes.dynamic_shapes(module, example.args, example.kwargs) if len(shapes) else None
+            axes[name] = [axis for axis, sizes in ends if len(set(sizes)) > 1]
+    return from_axes(module, example, axes)
+
+
+def from_axes(module: torch.nn.Module, example: Example, axes: Mapping[str, Any]) -> Any:
+    """`axes` is as `dynamic_axes`: a list of axes, or their names, by input."""
+    shapes, call = torch.export.ShapesCollection(), example.copy()
+    for name, leaf in zip(call.names, call.leaves, strict=True):
+        if torch.is_tensor(leaf) and (given := axes.get(name)):
+            is_named = isinstance(given, Mapping)
+            shapes[leaf] = dict(given) if is_named else dict.fromkeys(given, torch.export.Dim.DYNAMIC)
+    return shapes.dynamic_shapes(module, call.args, call.kwargs) if len(shapes) else None
 
 
 def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:
@@ -101,7 +111,7 @@ def as_profile(ranges: Ranges, example: Example) -> dict[str, ShapeRange]:
 
 
 def _finding(name: str, axis: int, low: int, high: int | None, given: ShapeRange | None) -> Finding:
-    sizes = f"from {low} on" if high is None else f"from {low} to {high}"
+    sizes = f"of at least {low}" if high is None else f"from {low} to {high}"
     message = f"the export holds only for sizes {sizes} on axis {axis} of input {name!r}"
     if given is not None and axis < len(given.min):
         least, most = given.min[axis], given.max[axis]

@@ -30,10 +30,6 @@ class Example:
     def leaves(self) -> list[Any]:
         return list(pytree.tree_leaves((self.args, self.kwargs)))
 
-    @property
-    def tensor_names(self) -> list[str]:
-        return [name for name, x in zip(self.names, self.leaves, strict=True) if torch.is_tensor(x)]
-
     def with_leaves(self, leaves: Sequence[Any]) -> "Example":
         args, kwargs = pytree.tree_unflatten(leaves, pytree.tree_structure((self.args, self.kwargs)))
         return replace(self, args=args, kwargs=kwargs)

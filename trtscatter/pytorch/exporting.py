@@ -13,12 +13,13 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from trtscatter.findings import Finding
+from trtscatter.graph.signature import require_known
 from trtscatter.profiles import ShapeRange
 from trtscatter.pytorch import dynamic_shapes
-from trtscatter.pytorch.bincount import BincountAsSum
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal, finding_for
 from trtscatter.pytorch.state import borrowed
+from trtscatter.pytorch.substitutes import Substitutes
 from trtscatter.pytorch.tidying import tidy
 from trtscatter.pytorch.translations import TABLE
 from trtscatter.rules.export_findings import EXPORT_REFUSED, LOST_WRITE
@@ -39,6 +40,7 @@ def to_onnx(
 
     `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
     """
+    require_known(options.get("dynamic_axes", ()), [*example.names, *output_names], "input")
     with _quiet(options.get("verbose", False)), borrowed(module):
         dynamic_shapes.spell_out_keywords(module, example)
         options = _exporter_options(module, example, profile, options)
@@ -66,12 +68,13 @@ def _exporter_options(
 ) -> dict[str, Any]:
     options = {"verbose": False, **given}
     options["custom_translation_table"] = {**TABLE, **given.get("custom_translation_table", {})}
+    axes = options.pop("dynamic_axes", None)
     if "dynamic_shapes" in given:
         options["dynamic_shapes"] = dynamic_shapes.completed(module, example, given["dynamic_shapes"])
-    elif "dynamic_axes" in given:
-        options["input_names"] = example.tensor_names
+    elif axes is not None:
+        options["dynamic_shapes"] = dynamic_shapes.from_axes(module, example, axes)
     else:
-        options["dynamic_shapes"] = dynamic_shapes.from_profile(module, example.copy(), profile)
+        options["dynamic_shapes"] = dynamic_shapes.from_profile(module, example, profile)
     return options
 
 
@@ -81,8 +84,7 @@ def _program(module: torch.nn.Module, example: Example, options: Mapping[str, An
         try:
             return _trace(module, example, options, is_never_empty=False), False
         except torch.onnx.OnnxExporterError as error:
-            is_dynamic = options.get("dynamic_shapes") or options.get("dynamic_axes")
-            if not is_dynamic or not isinstance(error.__cause__, GuardOnDataDependentSymNode):
+            if not options["dynamic_shapes"] or not isinstance(error.__cause__, GuardOnDataDependentSymNode):
                 raise
         return _trace(module, example, options, is_never_empty=True), True
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
@@ -92,7 +94,7 @@ def _program(module: torch.nn.Module, example: Example, options: Mapping[str, An
 def _trace(
     module: torch.nn.Module, example: Example, options: Mapping[str, Any], is_never_empty: bool
 ) -> Any:
-    with torch.inference_mode(False), torch.no_grad(), borrowed(module), BincountAsSum():
+    with torch.inference_mode(False), torch.no_grad(), borrowed(module), Substitutes():
         call = example.copy()
         if is_never_empty:
             module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)

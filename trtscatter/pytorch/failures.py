@@ -14,6 +14,7 @@ from trtscatter.rules.rule import Problem, Rule
 
 _OURS = str(Path(__file__).parent.parent) + os.sep
 _TORCH = str(Path(torch.__file__).parent) + os.sep
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 # PyTorch Geometric generates code into files that it names after its own modules.
 _LIBRARY = re.compile(r"(site|dist)-packages|torch_geometric\.")
@@ -70,7 +71,7 @@ def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSumma
         SourceLine(file=frame.filename, line=frame.lineno or 0, code=frame.line or "")
         for frame in frames
         if not frame.filename.startswith((_OURS, _TORCH, "<"))
-        and Path(frame.filename).name not in ("contextlib.py", "functools.py")
+        and Path(frame.filename).parent != _STANDARD_LIBRARY
     ]
     own = [line for line in lines if not _LIBRARY.search(line.file)]
     if own and own[-1] is not lines[-1]:
