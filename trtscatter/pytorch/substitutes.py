@@ -35,7 +35,7 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: An
     index_shape = data_shape.copy()
     data_shape[dim], index_shape[dim] = input.shape[dim], indices.shape[dim]
     # As in eager PyTorch, any index wraps around.
-    wrapped = indices.remainder(input.shape[dim])
+    wrapped = indices.remainder(indices.new_full([], input.shape[dim]))
     return torch.gather(input.expand(data_shape), dim, wrapped.expand(index_shape), out=out)
 
 
