@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -47,11 +47,12 @@ class Role:
 
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
-    """A cautious draw keeps integers of unknown meaning to 0 and 1."""
+    """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
     if role.demands:
         values = _indices(role, pattern, random)
     elif role.dtype == ir.DataType.BOOL or ("mask" in role.name.lower() and not role.is_payload):
-        values = _mask(role, pattern, random)
+        sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
+        values = _mask(role, sparse if is_cautious else pattern, random)
     elif role.is_float:
         values = _floats(role, pattern, random)
     else:
@@ -61,7 +62,7 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
 
 def _mask(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
     if role.allowed is not None and role.dtype != ir.DataType.BOOL and tuple(role.allowed) != (0, 1):
-        return (_floats(role, pattern, random)) if role.is_float else _integers(role, pattern, False, random)
+        return _floats(role, pattern, random) if role.is_float else _integers(role, pattern, False, random)
     mask = draw_mask(pattern, role.shape, "att" in role.name.lower(), random)
     return mask if role.allowed is None else np.clip(mask, math.ceil(role.allowed[0]), role.allowed[1])
 

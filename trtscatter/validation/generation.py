@@ -82,7 +82,7 @@ class Generator:
     def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
         """The set, and in case the model refuses it, a more cautious one."""
         name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
-        is_unsure = any(r.dtype.is_integer() and not r.demands and r.allowed is None for r in roles)
+        is_unsure = any(not r.is_float and not r.demands and r.allowed is None for r in roles)
         for is_cautious in (False, True)[: 1 + is_unsure]:
             random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
             arrays = {role.name: draw(role, pattern, is_cautious, random) for role in roles}

@@ -26,8 +26,8 @@ CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
 _Wish = Callable[[int, tuple[int, int, int] | None], int]
 
 _SMALL = (7, 37, 5, 11, 3, 13)
-# Prime, and within the 512 positions of most transformers.
-_LONG = 509
+# Primes: one within the 512 positions of most transformers, and one where a float16 sum has stalled.
+_LONG = {"long": 509, "longer": 4099}
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "Min": min,
     "Max": max,
@@ -90,8 +90,8 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
     if thorough:
         wishes["opt"] = lambda _, known: known[1] if known else 16
         wishes["odd"] = lambda number, known: (known[1] + known[2]) // 2 | 1 if known else 3 + 2 * number
-        for long in range(3):
-            wishes[f"long{long + 1}"] = _one_long(long)
+        for (title, size), which in itertools.product(_LONG.items(), range(3)):
+            wishes[f"{title}{which + 1}"] = _one_long(which, size)
         wishes["max"] = lambda _, known: known[2] if known else 2
     found: dict[Hashable, Point] = {}
     for name, wish in wishes.items():
@@ -139,8 +139,8 @@ def _elements(analysis: Analysis, value: ir.Value, point: Point) -> int:
     return math.prod(1 if size is None else max(size, 0) for size in sizes)
 
 
-def _one_long(long: int) -> _Wish:
-    return lambda number, _: _LONG if number == long else 3
+def _one_long(which: int, size: int) -> _Wish:
+    return lambda number, _: size if number == which else 3
 
 
 def _shapes(

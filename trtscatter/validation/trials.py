@@ -16,7 +16,7 @@ from trtscatter.validation.sizes import MAX_BYTES, Point, input_bytes, last_reso
 
 # How many tensor elements the runs at one choice of shapes may add up to. It decides how many patterns
 # are tried there, where a clock would make the result depend on the machine.
-_QUICK_BUDGET, _THOROUGH_BUDGET = 20_000_000, 2_000_000_000
+_QUICK_BUDGET, _THOROUGH_BUDGET = 20_000_000, 500_000_000
 _LEAST_PATTERNS = {False: 1, True: 3}
 
 Trial = tuple[Sample, Arrays]
@@ -48,6 +48,7 @@ class Trials:
     # Ordinary generated sets that the model refused at shapes where it took others.
     refused_values: list[Refusal] = field(default_factory=list)
     covered: list[Point] = field(default_factory=list)
+    generated: int = 0
 
     def __iter__(self) -> Iterator[Trial]:
         for sample in self.given:
@@ -94,6 +95,8 @@ class Trials:
         roles = generator.roles(point)
         work = sum(load_at(analysis, point).elements for analysis in self._analyses)
         budget = _THOROUGH_BUDGET if self.thorough else _QUICK_BUDGET
+        if self.covered and not point.corner and point.name != "odd" and work > budget // 10:
+            return  # Nobody asked for these shapes, and they are costly.
         wanted, count = max(budget // (work + 1), _LEAST_PATTERNS[self.thorough]), 0
         for pattern in [*generator.patterns(roles), PLAINEST]:
             if count < wanted and not (count and pattern is PLAINEST):
@@ -101,6 +104,7 @@ class Trials:
                     if not count:
                         self.covered.append(planned)
                     count += 1
+                    self.generated += 1
                     yield trial
 
     def _try(

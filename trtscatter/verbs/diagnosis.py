@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -109,9 +110,15 @@ def report_refusals(bench: Bench, trials: Trials) -> None:
     is_told = any(finding.code == failed_run.RULE.code for finding in bench.report.findings)
     groups: dict[Severity, list[Refusal]] = {
         "error": [each for each in trials.refused_given if each.error is None or not is_told],
-        "warning": trials.refused_shapes,
-        "note": trials.refused_values[:1],
+        "warning": list(trials.refused_shapes),
+        "note": [],
     }
+    if refused := len(trials.refused_values):
+        first = trials.refused_values[0]
+        what = (
+            f"{refused} of {refused + trials.generated} generated sets; the first is {first.what.split()[-1]}"
+        )
+        groups["warning" if refused > trials.generated else "note"].append(replace(first, what=what))
     for severity, refusals in groups.items():
         for refusal in refusals:
             if refusal.error is None:

@@ -1,0 +1,36 @@
+"""onnxruntime behind the engine's runner interface, for machines that cannot run an engine."""
+
+from contextlib import contextmanager, nullcontext
+from unittest import mock
+
+import onnx_ir as ir
+
+from trtscatter.graph.analysis import analyse
+from trtscatter.profiles import Profile, shape_ranges
+from trtscatter.runtime.engine import EngineRunner
+from trtscatter.validation.judge import Judge
+from trtscatter.validation.probing import probe
+from trtscatter.validation.samples import Sample
+
+# The first bytes of an engine of TensorRT-RTX 1.7.1.116, and of one of TensorRT 10.7.0.23.
+RTX_HEADER = b"vtrt".ljust(24, b"\0") + bytes([1, 7, 1, 116]).ljust(40, b"\0")
+STANDARD_HEADER = b"ftrt".ljust(24, b"\0") + bytes([10, 7, 0, 23]).ljust(40, b"\0")
+
+
+def runner_of(model, min_shapes=None, opt_shapes=None, max_shapes=None):
+    """It returns the inner tensors too, as the engine does that is built to find a node."""
+    judge = Judge(lambda: analyse(ir.from_proto(model), Profile()), as_written=True)
+    profile = Profile(shape_ranges(min_shapes or {}, opt_shapes or {}, max_shapes or {}))
+    return EngineRunner("a stand-in", profile, lambda inputs: probe(judge, judge.values, Sample("", inputs)))
+
+
+@contextmanager
+def as_if_with_gpu(runner=None):
+    """Any engine then behaves as `runner`. Without one, the real runtime is asked to load it."""
+    opening = mock.patch("trtscatter.verbs.engine_check.open_engine", lambda *_: nullcontext(runner))
+    with (
+        mock.patch("trtscatter.verbs.engine_check.missing_gpu", lambda: None),
+        mock.patch("trtscatter.verbs.validate.missing_gpu", lambda: None),
+        opening if runner else nullcontext(),
+    ):
+        yield
