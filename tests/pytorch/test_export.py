@@ -207,6 +207,33 @@ def test_scalars_empty_indices_and_odd_masks(path):
     travel(module_of(forward), draw(0.5), [draw(share) for share in (0, 0.5, 1)], path)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_small_integers_overflow_as_in_pytorch(dtype, path):
+    def forward(x, index, src, mask):
+        return [
+            x.scatter_reduce(0, index, src, "mean", include_self=False),
+            x.index_add(0, index, src, alpha=3),
+            x.masked_scatter(mask, src),
+            x.index_put([mask], src[0], accumulate=True),
+        ]
+
+    def draw():
+        x, src = (torch.randint(256, [size]).to(dtype) for size in (6, 9))
+        return {"x": x, "index": torch.randint(6, [9]), "src": src, "mask": torch.rand(6) < 0.7}
+
+    travel(module_of(forward), draw(), [draw(), draw()], path)
+
+
+def test_put_and_an_index_wrapped_by_a_dynamic_size(path):
+    def forward(x, index):
+        return x.put(index % x.numel(), x[index % x.shape[0], 0], accumulate=True)
+
+    def draw(rows):
+        return {"x": torch.randn(rows, 2), "index": torch.randint(-50, 50, [3, 2])}
+
+    travel(module_of(forward), draw(4), [draw(2), draw(7)], path, dynamic_shapes={"x": {0: "rows"}})
+
+
 def test_bincount_without_a_length_grows_as_in_pytorch(path):
     module = module_of(lambda values: values.bincount())
     report = trtscatter.export(module, torch.tensor([1, 3, 3]), path, target="10.7")

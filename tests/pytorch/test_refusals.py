@@ -86,6 +86,13 @@ def test_a_bad_index_is_found_before_the_operation_runs_and_cannot_be_caught(pat
     assert pickle.loads(pickle.dumps(error)).report == error.report
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of PyTorch and a GPU")
+def test_a_bad_index_leaves_cuda_usable(path):
+    finding, _ = refusal(lambda x, index: x.gather(0, index), (X.cuda(), SQUARE.cuda()), path)
+    assert finding.code == "TS601"
+    assert X.cuda().sum().item() == 0
+
+
 def test_further_inputs_are_compared_with_pytorch(path):
     def forward(x):
         return x * (2 if torch.compiler.is_exporting() else 3)
@@ -129,6 +136,7 @@ def test_a_right_model_that_the_target_refuses_is_written_and_still_raises(path)
         ("'input' is a NumPy array", torch.nn.ReLU(), X.numpy(), {}),
         ("did you mean 'dynamic_shapes'", torch.nn.ReLU(), X, {"dynamic_shape": {}}),
         ("only with dynamo=True", torch.nn.ReLU(), X, {"dynamo": False}),
+        ("in opset 99", torch.nn.ReLU(), X, {"opset_version": 99}),
         ("at most 1 names", torch.nn.ReLU(), X, {"input_names": ["a", "b"]}),
         ("no other input or output", torch.nn.ReLU(), X, {"output_names": ["input"]}),
     ],

@@ -51,7 +51,7 @@ def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:
 
 
 def spell_out_keywords(module: torch.nn.Module, example: Example) -> None:
-    """Name in `forward`'s signature what it takes through `**kwargs`: PyTorch fails on those with dynamic shapes."""
+    """Name in the signature what `forward` takes through `**kwargs`, which breaks dynamic shapes."""
     forward, signature = module.forward, inspect.signature(module.forward)
     named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     others = [name for name in example.kwargs if name not in {p.name for p in named}]

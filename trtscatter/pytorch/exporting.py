@@ -12,7 +12,9 @@ from onnx_ir.passes.common import NameFixPass
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from trtscatter.errors import UsageError
 from trtscatter.findings import Finding
+from trtscatter.graph.nodes import opset
 from trtscatter.graph.signature import require_known
 from trtscatter.profiles import ShapeRange
 from trtscatter.pytorch import dynamic_shapes
@@ -46,6 +48,10 @@ def to_onnx(
         options = _exporter_options(module, example, profile, options)
         program, is_never_empty = _program(module, example, options)
         tidy(program.model, options.get("optimize", True))
+    if (found := opset(program.model)) != options["opset_version"]:
+        raise UsageError(
+            f"PyTorch cannot write this model in opset {options['opset_version']}; it can in {found}"
+        )
     signature = program.exported_program.graph_signature
     inputs = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     outputs = [spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]

@@ -1,4 +1,4 @@
-"""Functions that are replaced while the module is traced, since tracing them loses what is known of a size."""
+"""Functions that are replaced while the module is traced, since PyTorch mishandles their sizes."""
 
 from typing import Any
 
@@ -35,11 +35,21 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: An
     index_shape = data_shape.copy()
     data_shape[dim], index_shape[dim] = input.shape[dim], indices.shape[dim]
     # As in eager PyTorch, any index wraps around.
-    wrapped = indices.remainder(indices.new_full([], input.shape[dim]))
+    wrapped = _remainder(indices, input.shape[dim])
     return torch.gather(input.expand(data_shape), dim, wrapped.expand(index_shape), out=out)
 
 
+def _remainder(input: Any, other: Any, **options: Any) -> Any:
+    """The exporter cannot translate `index % size` for a dynamic size."""
+    if isinstance(other, torch.SymInt):
+        other = input.new_full([], other, dtype=torch.result_type(input, 1))
+    return torch.remainder(input, other, **options)
+
+
 _TABLE: dict[Any, Any] = {
+    torch.remainder: _remainder,
+    torch.Tensor.remainder: _remainder,
+    torch.Tensor.__mod__: _remainder,
     torch.bincount: _bincount,
     torch.Tensor.bincount: _bincount,
     torch.take_along_dim: _take_along_dim,

@@ -112,9 +112,11 @@ def _translate(
     model, shapes = to_onnx(module, example, names, settings.shapes, exporter, report.findings)
     report.stages.append(Stage(name="export", status="passed"))
 
+    exported = {value.name for value in model.graph.outputs}
+
     def with_outputs(sample: Sample, result: Any) -> Sample:
         arrays = examples.named_arrays(names, result)
-        return replace(sample, expected={value.name: arrays[value.name] for value in model.graph.outputs})
+        return replace(sample, expected={name: arrays[name] for name in names if name in exported})
 
     subject = open_subject(model, replace(settings, shapes=shapes))
     fed = {name: array for name, array in example.arrays().items() if name in fed_inputs(model)}

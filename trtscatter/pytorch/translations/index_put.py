@@ -34,6 +34,12 @@ class _Put:
 
 
 def index_put(self: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    if not any(index is not None and _is_mask(index) for index in indices):
+        return _index_put(self, indices, values, accumulate)
+    return t.narrowed(_index_put(t.widened(self), indices, t.widened(values), accumulate), self.dtype)
+
+
+def _index_put(self: Tensor, indices: Any, values: Tensor, accumulate: bool) -> Tensor:
     given = [index for index in indices if index is not None]
     axes = _indexed_axes(indices)
     order = [*axes, *(axis for axis in range(t.rank(self)) if axis not in axes)]
@@ -97,7 +103,7 @@ def _selection_first(values: Tensor, start: int, length: int, slice_rank: int) -
 def _by_points(put: _Put) -> Tensor:
     if not put.indices:
         values = op.Expand(put.values, t.ints(put.slice_shape))
-        return t.add(put.data, values, put.dtype) if put.accumulate else values
+        return op.Add(put.data, values) if put.accumulate else values
     if len(put.indices) == 1 and _is_mask(mask := put.indices[0]):
         points = op.Transpose(op.NonZero(mask), perm=[1, 0])
         return put.scatter(put.data, points, [op.Shape(points, start=0, end=1)], put.values)
@@ -130,9 +136,9 @@ def _by_mask(put: _Put) -> Tensor:
     places = [] if t.is_one(put.values_shape[0]) else put.indexed_shape
     values = t.reshape(values, [*places, *put.values_shape[1:]])
     if put.accumulate:
-        values = t.add(put.data, values, put.dtype)
+        values = op.Add(put.data, values)
     rows = range(len(put.indexed_shape), len(put.indexed_shape) + len(put.slice_shape))
-    return t.where(t.unsqueeze(mask, rows), values, put.data, put.dtype)
+    return op.Where(t.unsqueeze(mask, rows), values, put.data)
 
 
 def _by_mask_and_points(put: _Put) -> Tensor:

@@ -10,6 +10,7 @@ from trtscatter.pytorch.translations.tensors import INT32, Size, Tensor
 
 
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    dtype, self, source = self.dtype, t.widened(self), t.widened(source)
     rank = max(t.rank(self), t.rank(mask))
     shape = [_broadcast_size(self, mask, axis - rank) for axis in range(rank)]
     # A mask that selects whole rows, as of image tokens, is counted once for each row.
@@ -26,7 +27,7 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     count = available // width if isinstance(available, int) else op.Div(available, t.ints([width]))
     rows = t.reshape(t.head(t.reshape(source, [available]), 0, t.product([count, width])), [count, width])
     spread = spread_rows(rows, [width], ordinals(t.reshape(selected, [places])), self.dtype)
-    return t.where(selected, t.reshape(spread, shape), self, self.dtype)
+    return t.narrowed(op.Where(selected, t.reshape(spread, shape), self), dtype)
 
 
 def is_all_true(self: Tensor) -> Tensor:

@@ -101,13 +101,21 @@ def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     updates = _at_least_1d(source)
     if isinstance(alpha, ir.Value) or alpha != 1:
-        updates = t.multiply(updates, t.scalar(alpha, self.dtype), self.dtype)
+        wide = t.work_type(self.dtype)
+        updates = t.narrowed(op.Mul(op.Cast(updates, to=wide), t.scalar(alpha, wide)), self.dtype)
     return _apply(self, _slice_places(self, dim, index), updates, "sum")
 
 
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     places = _slice_places(self, dim, index)
     return _apply(self, places, t.full(places.shape, value, self.dtype), "none")
+
+
+def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    shape, length = t.sizes(self), t.product(t.sizes(index))
+    places = row_places(0, index, length, [t.product(shape)])
+    data, updates = t.reshape(self, [t.product(shape)]), t.reshape(source, [length])
+    return t.reshape(places.write(data, updates, "add" if accumulate else "none"), shape)
 
 
 def _apply(self: Tensor, places: Places, updates: Tensor, reduce: str, include_self: bool = True) -> Tensor:
@@ -117,12 +125,14 @@ def _apply(self: Tensor, places: Places, updates: Tensor, reduce: str, include_s
 
 def _mean(data: Tensor, places: Places, updates: Tensor, dtype: ir.DataType, include_self: bool) -> Tensor:
     """Two sums. The node's metadata still says "mean", so an overwrite here would be taken for a lost one."""
-    counts, one = places.counts(), t.scalar(1, INT32)
+    counts, one, wide = places.counts(), t.scalar(1, INT32), t.work_type(dtype)
     if include_self:
-        return t.divide(places.write(data, updates, "add"), op.Add(counts, one), dtype)
-    total = places.write(t.full([op.Shape(data)], 0, dtype), updates, "add")
-    is_written = op.Greater(counts, t.scalar(0, INT32))
-    return t.where(is_written, t.divide(total, op.Max(counts, one), dtype), data, dtype)
+        mean = t.divide(places.write(data, updates, "add"), op.Add(counts, one), wide)
+    else:
+        total = places.write(t.full([op.Shape(data)], 0, dtype), updates, "add")
+        is_written = op.Greater(counts, t.scalar(0, INT32))
+        mean = op.Where(is_written, t.divide(total, op.Max(counts, one), wide), op.Cast(data, to=wide))
+    return op.Cast(mean, to=dtype)
 
 
 def _element_places(self: Tensor, dim: int, index: Tensor) -> Places:

@@ -93,27 +93,37 @@ def as_index(index: Tensor) -> Tensor:
     return index if index.dtype == INT64 else op.Cast(index, to=INT64)
 
 
-def where(mask: Tensor, chosen: Tensor, other: Tensor, dtype: ir.DataType) -> Tensor:
-    return _in_int32(lambda a, b: op.Where(mask, a, b), chosen, other, dtype)
+def widened(x: Tensor) -> Tensor:
+    """An argument of a small type in int32. Runtimes lack arithmetic, Where or constants for those."""
+    if work_type(x.dtype) == x.dtype:
+        return x
+    wide = op.Cast(x, to=INT32)
+    wide.dtype, wide.shape = INT32, x.shape
+    return wide
 
 
-def add(a: Tensor, b: Tensor, dtype: ir.DataType) -> Tensor:
-    return _in_int32(op.Add, a, b, dtype)
+def work_type(dtype: ir.DataType) -> ir.DataType:
+    return INT32 if dtype in _SMALL_INTEGERS else dtype
 
 
-def multiply(a: Tensor, b: Tensor, dtype: ir.DataType) -> Tensor:
-    return _in_int32(op.Mul, a, b, dtype)
+def narrowed(x: Tensor, dtype: ir.DataType) -> Tensor:
+    """Back from the work type. It overflows as in PyTorch, where a cast alone may saturate."""
+    if work_type(dtype) == dtype:
+        return x
+    if dtype != BOOL:
+        least, span = scalar(dtype.min, INT32), scalar(1 << dtype.bitwidth, INT32)
+        x = op.Add(op.Mod(op.Add(op.Mod(op.Sub(x, least), span), span), span), least)
+    return op.Cast(x, to=dtype)
 
 
 def divide(total: Tensor, count: Tensor, dtype: ir.DataType) -> Tensor:
-    """By a positive count. Integers round down in PyTorch and toward zero in Div."""
-    if dtype.is_floating_point():
-        wide = dtype if dtype.bitwidth >= 32 else ir.DataType.FLOAT
-        return op.Cast(op.Div(op.Cast(total, to=wide), op.Cast(count, to=wide)), to=dtype)
-    wide = INT64 if dtype == INT64 else INT32
+    """By a positive count, into `dtype`. Integers round down in PyTorch and toward zero in Div."""
+    wide = ir.DataType.FLOAT if dtype.is_floating_point() and dtype.bitwidth < 32 else dtype
     total, count = op.Cast(total, to=wide), op.Cast(count, to=wide)
     quotient = op.Div(total, count)
-    return op.Cast(op.Sub(quotient, op.Cast(op.Greater(op.Mul(quotient, count), total), to=wide)), to=dtype)
+    if dtype.is_floating_point():
+        return op.Cast(quotient, to=dtype)
+    return op.Sub(quotient, op.Cast(op.Greater(op.Mul(quotient, count), total), to=dtype))
 
 
 def before_expand(x: Tensor) -> tuple[Tensor, set[int]]:
@@ -125,10 +135,3 @@ def before_expand(x: Tensor) -> tuple[Tensor, set[int]]:
         source = node.inputs[0]
     before = [1] * (rank(x) - rank(source)) + list(source.shape)
     return source, {axis for axis, length in enumerate(before) if is_one(length)}
-
-
-def _in_int32(operation: Any, a: Tensor, b: Tensor, dtype: ir.DataType) -> Tensor:
-    """Runtimes lack these operators for small types."""
-    if dtype not in _SMALL_INTEGERS:
-        return operation(a, b)
-    return op.Cast(operation(op.Cast(a, to=INT32), op.Cast(b, to=INT32)), to=dtype)
