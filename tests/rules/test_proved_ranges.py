@@ -9,8 +9,10 @@ from tests.support.graphs import count_nodes, parse
 from tests.support.nested import cache
 
 INPUTS = "float[8] table, float[n] x, float[b,s] y, int64[k] i, int32[k] j, uint8[k] u, bool flag"
-SIZES = "sx = Shape(x)  n = Squeeze(sx)  b0 = Shape<end=1>(y)  b = Squeeze(b0)  s0 = Shape<start=1>(y)  s = Squeeze(s0)"
-OFFSETS = "rows = Range(#0, b, #1)  starts = Mul(rows, s)  column = Unsqueeze(starts, #[1])  flat = Reshape(y, #[-1])"
+SIZES = """sx = Shape(x)  n = Squeeze(sx)  b0 = Shape<end=1>(y)  b = Squeeze(b0)
+    s0 = Shape<start=1>(y)  s = Squeeze(s0)"""
+OFFSETS = """rows = Range(#0, b, #1)  starts = Mul(rows, s)  column = Unsqueeze(starts, #[1])
+    flat = Reshape(y, #[-1])"""
 CLIPPED = "c = Clip(x, #0.0, #7.0)  at = Cast<to=7>(c)  out = Gather(table, at)"
 
 
@@ -34,7 +36,8 @@ def looped(trips, start, step, goes_on="Identity(going)"):
 
 
 def branched(condition, one, other):
-    return f"""If({condition})<then_branch=p() => (p) {{ p = {one} }}, else_branch=q() => (q) {{ q = {other} }}>"""
+    return f"""If({condition})<then_branch=p() => (p) {{ p = {one} }},
+        else_branch=q() => (q) {{ q = {other} }}>"""
 
 
 def verdict(model, **options):
@@ -172,7 +175,8 @@ UNKNOWN = {
         "could not be proved",
     ),
     "branch may guard it": (
-        f"short = Less(n, #9)  at = Range(#0, n, #1)  out = {branched('short', 'Gather(table, at)', 'Identity(x)')}",
+        f"short = Less(n, #9)  at = Range(#0, n, #1)  "
+        f"out = {branched('short', 'Gather(table, at)', 'Identity(x)')}",
         PROFILE,
         "shape of input `x`",
     ),

@@ -5,8 +5,8 @@ import numpy as np
 from tests.support.graphs import parse
 
 # A gather at the top; in each of 3 trips a sum and, by `flag`, an overwrite or an ND gather.
-NESTED = parse("""g (float[6] data, int64[4] top, int64[3,4] rows, bool flag) => (float[4] first, float[6] out,
-        float[3,4] each) {
+NESTED = parse("""g (float[6] data, int64[4] top, int64[3,4] rows, bool flag)
+        => (float[4] first, float[6] out, float[3,4] each) {
     first = Gather(data, top)
     trips = Constant<value=int64{3}>()  go = Constant<value=bool{1}>()  one = Constant<value=int64[1]{1}>()
     out, each = Loop(trips, go, data)<body=step(int64 i, bool going, float[6] state)
