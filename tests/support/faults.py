@@ -1,4 +1,4 @@
-"""Pairs of a right model and one with a planted fault, of the kinds that scatter kernels and rewrites have."""
+"""Pairs of a right model and one with a planted fault of a kind that kernels and rewrites have."""
 
 from dataclasses import dataclass
 
@@ -97,7 +97,8 @@ FAULTS = {
     "strides from the wrong tensor": Fault(
         NARROW,
         ADD,
-        """width = Constant<value=int64{4}>() six = Constant<value=int64{6}>() columns = Range(zero, width, one)
+        """width = Constant<value=int64{4}>() six = Constant<value=int64{6}>()
+        columns = Range(zero, width, one)
         row = Mod(index, six) start = Mul(row, width) offsets = Add(start, columns) line = Reshape(data, flat)
         at = Reshape(offsets, flat) values = Reshape(updates, flat) shape = Shape(data)"""
         + scatter("add", "line", "at", "values", "sum")
@@ -120,8 +121,8 @@ FAULTS = {
     "an index carried as float16": Fault(
         WIDE,
         ADD,
-        "top = Constant<value=int64{2999}>() half = Cast<to=10>(index) back = Cast<to=7>(half) at = Min(back, top)"
-        + scatter(index="at"),
+        "top = Constant<value=int64{2999}>() half = Cast<to=10>(index) "
+        "back = Cast<to=7>(half) at = Min(back, top)" + scatter(index="at"),
     ),
     "values rounded to float16": Fault(
         LINE, ADD, "half = Cast<to=10>(updates) rounded = Cast<to=1>(half)" + scatter(updates="rounded")
@@ -130,7 +131,8 @@ FAULTS = {
         HALVES,
         ADD,
         """n = Size(index) go = Constant<value=bool{1}>()
-        out = Loop(n, go, data)<body=step(int64 i, bool going, float16[12] before) => (bool on, float16[12] after) {
+        out = Loop(n, go, data)<body=step(int64 i, bool going, float16[12] before)
+            => (bool on, float16[12] after) {
             on = Identity(going) row = Unsqueeze(i, at0) at = Gather(index, row) old = Gather(before, at)
             value = Gather(updates, row) new = Add(old, value) after = ScatterElements(before, at, new) }>""",
     ),
@@ -179,8 +181,8 @@ FAULTS = {
     "the first write wins": Fault(
         LINE,
         scatter("none"),
-        "stop = Neg(end) at = Slice(index, flat, stop, at0, flat) values = Slice(updates, flat, stop, at0, flat)"
-        + scatter("none", index="at", updates="values"),
+        "stop = Neg(end) at = Slice(index, flat, stop, at0, flat) "
+        "values = Slice(updates, flat, stop, at0, flat)" + scatter("none", index="at", updates="values"),
         is_undefined=True,
     ),
     "indices taken to be sorted": Fault(
@@ -203,5 +205,11 @@ FAULTS = {
         LINE, ADD, ONE_HOT + "weights = Cast<to=1>(hit) sum = MatMul(weights, updates) out = Add(data, sum)"
     ),
     "a voxel rounded, not floored": Fault(POINTS, VOXELS.format("Floor"), VOXELS.format("Round")),
+    "a lost factor in a long product": Fault(
+        LINE,
+        scatter("mul"),
+        POSITIONS + "top = Constant<value=int64{2000}>() lost = Equal(position, top) "
+        "kept = Where(lost, unit, updates)" + scatter("mul", updates="kept"),
+    ),
     "an ignored mask": Fault(MASKED, dropping("lost = Not(keep)"), ADD),
 }

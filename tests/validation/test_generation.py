@@ -107,7 +107,8 @@ def test_masks():
         for each in generated(model(MASKED, FAULTS["an ignored mask"].right_body)).values()
     }
     assert {0, 1} < shares
-    signature = "(float[50,4] table, int64[B,S] ids, int64[B,P] past, int64[B,T] attention_mask) => (float[B,S,4] out)"
+    signature = """(float[50,4] table, int64[B,S] ids, int64[B,P] past, int64[B,T] attention_mask)
+        => (float[B,S,4] out)"""
     proto = model(signature, "out = Gather(table, ids)")
     proto.graph.input[3].type.tensor_type.shape.dim[1].dim_param = "P + S"
     for each in generated(proto).values():

@@ -109,6 +109,18 @@ def test_an_engine_that_does_not_take_the_inputs(engine, options, runner, messag
     assert report.exit_code == 1 and message in findings(report, "TS505")[0].message
 
 
+def test_an_engine_computes_float64_in_float32(engine):
+    narrow = runner_of(model(LINE, ADD), **SHAPES)
+
+    def infer(inputs):
+        return narrow({name: x.astype("f") if x.dtype == "d" else x for name, x in inputs.items()})
+
+    report = validated(
+        model(LINE.replace("float", "double"), ADD), EngineRunner("", narrow.profile, infer), engine
+    )
+    assert report.stage("engine").status == "passed"
+
+
 def test_an_engine_that_crashes(engine):
     def crash(_):
         raise EngineError("TensorRT was stopped by SIGSEGV")

@@ -152,6 +152,20 @@ def test_a_model_that_onnxruntime_lacks_is_skipped_loudly():
     assert trtscatter.validate(proto, fixed=proto, require_verify=True, **data).exit_code == 3
 
 
+def test_external_weights_are_read_where_they_lie(folder, monkeypatch):
+    proto = network()
+    proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array([2], "f"), "weight"))
+    onnx.save(proto, "external.onnx", save_as_external_data=True, size_threshold=0)
+    monkeypatch.setattr("trtscatter.graph.saving.save", lambda *_: pytest.fail("the weights were copied"))
+    data = {"inputs": INPUTS, "outputs": {"out": np.tanh(2 * SUMS["out"])}, "build": False}
+    assert trtscatter.validate("external.onnx", **data).stage("expected").status == "passed"
+
+
+def test_a_fixed_model_with_another_plugin_is_skipped_loudly():
+    fixed = parse(f"g {LINE} {{ out = my.Scatter(data, index, updates) }}", imports=', "my": 1')
+    assert trtscatter.validate(model(LINE, ADD), fixed=fixed, build=False).stage("fixed").status == "skipped"
+
+
 def test_shapes_of_the_profile_that_the_model_refuses_are_named():
     body = "n = Shape(x) positions = Slice(table, at0, n) out = Add(x, positions)"
     proto = model("(float[S] x, float[512] table) => (float[S] out)", body)

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+import trtscatter
 from trtscatter.cli import arguments
 from trtscatter.report.plain import printable
 from trtscatter.target import parse_target
@@ -30,7 +31,7 @@ def _run(args: argparse.Namespace) -> int:
     from trtscatter.verbs.doctor import environment, try_stages
 
     target = parse_target(args.target)
-    found, stages = environment(), try_stages(target, args.require_gpu)
+    found, stages = environment(trtscatter.__version__), try_stages(target, args.require_gpu)
     report = Report(model="", target=target.name, stages=stages)
     if args.format == "json":
         head = {"schema": SCHEMA, "ok": report.ok, "target": target.name, "environment": found}

@@ -17,7 +17,9 @@ from trtscatter.lowerings.plugin_function import runnable
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
-_UNSUPPORTED = re.compile(r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|[Uu]nsupported|opset")
+_UNSUPPORTED = re.compile(
+    r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|[Uu]nsupported|opset|alloc"
+)
 # onnxruntime's own source file and function.
 _CPP_PLACE = re.compile(r"/\S+\.(cc|h):\d+ [^()]*\([^()]*\)( const)?( \[with .*?\])? ")
 

@@ -26,6 +26,8 @@ class Role:
     allowed: tuple[float, float] | None
     # Whether a scatter takes it as data or updates, so that any value is valid.
     is_payload: bool
+    # Whether a scatter multiplies by it.
+    is_factor: bool
     # The most that an integer may be in the target.
     largest: int
 
@@ -53,6 +55,8 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
     elif role.dtype == ir.DataType.BOOL or ("mask" in role.name.lower() and not role.is_payload):
         sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
         values = _mask(role, sparse if is_cautious else pattern, random)
+    elif role.is_factor and role.allowed is None:
+        values = _factors(role, random)
     elif role.is_float:
         values = _floats(role, pattern, random)
     else:
@@ -74,6 +78,16 @@ def _floats(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
     if pattern.twist == "infinite" and role.takes("infinite") and values.size:
         values.flat[random.integers(values.size)] = np.inf
     return values
+
+
+def _factors(role: Role, random: Generator) -> np.ndarray:
+    """A long product of these neither vanishes nor overflows, either of which would hide a lost factor."""
+    if not role.is_float:
+        return np.asarray(random.choice([-1, 1, 3] if role.dtype.is_signed() else [1, 3], role.shape))
+    spread = min(0.5, 2 / math.sqrt(math.prod(role.shape) + 1))
+    return np.asarray(
+        random.choice([-1, 1], role.shape) * np.exp(random.uniform(-spread, spread, role.shape))
+    )
 
 
 def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:

@@ -67,6 +67,7 @@ class Generator:
                 demands=found.get(name, ()),
                 allowed=self._allowed(name),
                 is_payload=name in self._payloads,
+                is_factor=name in self._factors,
                 largest=self.largest_integer,
             )
             for name, value in fed_inputs(self.analysis.model).items()
@@ -97,15 +98,17 @@ class Generator:
 
     @cached_property
     def _payloads(self) -> set[str]:
-        # A product overflows, and with an infinity it depends on the order.
-        scatters = [site.node for site in self.analysis.sites if site.is_scatter]
+        sites, model = self.analysis.sites, self.analysis.model
+        scatters = [*(site.node for site in sites if site.is_scatter), *plugin_nodes(model)]
+        written = [value for node in scatters for value in node.inputs[::2]]
+        gathered = [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
+        masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
+        return sources(self.analysis, [*written, *gathered]) - self._factors - masks
+
+    @cached_property
+    def _factors(self) -> set[str]:
         products = [site.node for site in self.analysis.sites if site.reduction == "mul"]
-        gathered: list[ir.Value | None] = [site.data for site in self.analysis.sites if not site.is_scatter]
-        written = [v for node in [*scatters, *plugin_nodes(self.analysis.model)] for v in node.inputs[::2]]
-        multiplied = [value for node in products for value in node.inputs[::2]]
-        moved = [value for value in gathered if value is not None and value.producer() is None]
-        masks = {name for name in fed_inputs(self.analysis.model) if "mask" in name.lower()}
-        return sources(self.analysis, [*written, *moved]) - sources(self.analysis, multiplied) - masks
+        return sources(self.analysis, [value for node in products for value in node.inputs[::2]])
 
     @cached_property
     def _size_inputs(self) -> list[str]:

@@ -29,8 +29,8 @@ class Pattern:
 PATTERNS = (
     Pattern("random"),
     Pattern("distinct", "distinct", density=1),
-    Pattern("one-bin", "one-bin", (0.25, 1), density=1),
     Pattern("negative", twist="negative"),
+    Pattern("one-bin", "one-bin", (0.25, 1), density=1),
     Pattern("empty-bins", "few-bins", (-1, -0.25), density=0.2),
     Pattern("ends", "ends", density=0),
     Pattern("sorted", "sorted", (0.25, 1)),

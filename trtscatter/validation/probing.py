@@ -82,9 +82,9 @@ def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample
 
     arrays = probe(judge, _worth_probing(judge, output, sample, judge.values), sample, backend)
     facts = judge.analysis.facts
-    chain = upstream(judge.values[output], lambda v: v.name not in arrays or has_it(arrays[v.name]))
+    chain = upstream(judge.values[output], lambda v: v.name not in arrays or has_it(arrays[v.name or ""]))
     for value in chain:
-        is_given = value.name in sample.arrays and has_it(sample.arrays[value.name])
+        is_given = has_it(sample.arrays.get(value.name or ""))
         if is_given or has_it(facts[value].constant()) or has_it(np.asarray(facts[value].uniform)):
             return None
     return next((name for name, v in judge.values.items() if v in chain and has_it(arrays.get(name))), None)

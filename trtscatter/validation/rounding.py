@@ -37,7 +37,7 @@ def fitted(tolerance: Tolerance, judge: Judge, output: str, sample: Sample, prod
         floor = max(5 * floor, products)
     if operators & _QUANTISING:
         floor = max(floor, HALF_PRODUCTS)
-    return replace(tolerance, floor=floor, crowd=_crowd(judge, nodes, sample))
+    return replace(tolerance, floor=max(floor, tolerance.floor), crowd=_crowd(judge, nodes, sample))
 
 
 def fullest_bin(index: np.ndarray, axis: int | None) -> int:

@@ -73,7 +73,7 @@ class Point:
 class Load:
     """What one run takes, as far as the shapes are known."""
 
-    # Of all tensors, weights included: a measure of the time.
+    # Of all tensors, and a share of the weights: a measure of the time.
     elements: int
     largest_bytes: int
 
@@ -108,7 +108,7 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
 def last_resorts(model: ir.Model, profile: Profile) -> Iterator[Point]:
     """For a model that takes none of the `points`: one that needs multiples of a block, or tiny sizes."""
     for size in (2, 16, 64):
-        shapes = _shapes(model, size_ranges(model, profile), lambda *_, size=size: size)  # type: ignore[misc]
+        shapes = _shapes(model, size_ranges(model, profile), lambda *_, size=size: size)
         yield Point(f"all-{size}", shapes)
 
 
@@ -128,8 +128,11 @@ def value_bytes(analysis: Analysis, value: ir.Value, point: Point) -> int:
 def load_at(analysis: Analysis, point: Point) -> Load:
     graph = analysis.model.graph
     made = [value for node in graph.all_nodes() for value in node.outputs]
+    # Of an embedding table only a few rows are read.
+    read = [w for w in graph.initializers.values() if any(user.op_type != "Gather" for user in w.consumers())]
     return Load(
-        sum(_elements(analysis, value, point) for value in [*made, *graph.initializers.values()]),
+        sum(_elements(analysis, value, point) for value in made)
+        + sum(_elements(analysis, weight, point) for weight in read) // 8,
         max((value_bytes(analysis, value, point) for value in made), default=0),
     )
 

@@ -17,7 +17,8 @@ from trtscatter.validation.sizes import MAX_BYTES, Point, input_bytes, last_reso
 # How many tensor elements the runs at one choice of shapes may add up to. It decides how many patterns
 # are tried there, where a clock would make the result depend on the machine.
 _QUICK_BUDGET, _THOROUGH_BUDGET = 20_000_000, 500_000_000
-_LEAST_PATTERNS = {False: 1, True: 3}
+# The second has distinct indices, which may be the only kind that an engine can be held to.
+_LEAST_PATTERNS = {False: 2, True: 4}
 
 Trial = tuple[Sample, Arrays]
 

@@ -69,11 +69,18 @@ class Bench:
         return Trials(self.reference, self.subject.samples, self.generator(profile), self.thorough, also_run)
 
     def compare(
-        self, sample: Sample, actual: Arrays, expected: Arrays, products: float, *, is_foreign: bool = False
+        self,
+        sample: Sample,
+        actual: Arrays,
+        expected: Arrays,
+        products: float,
+        *,
+        is_foreign: bool = False,
+        floor: float = 0,
     ) -> Mismatch | None:
         """`products` is the error of a matrix product. Another framework's sums may round at each step."""
         settings = self.subject.settings
-        strict = Tolerance(settings.rtol, settings.atol, sums_in_own_type=is_foreign)
+        strict = Tolerance(settings.rtol, settings.atol, floor, sums_in_own_type=is_foreign)
         found: list[tuple[Difference, Tolerance]] = []
         # Fitting the tolerance takes a run of its own, so it is done only where the strict one fails.
         for each in differences(actual, expected, strict):

@@ -95,7 +95,8 @@ def report_non_finite(bench: Bench, sample: Sample, outputs: Arrays) -> bool:
                 node = bench.reference.node_of(name)
                 assert node is not None
                 problem = Problem(
-                    "warning",
+                    # Generated values may overflow where real ones never do.
+                    "note" if sample.is_generated and kind != "NaN" else "warning",
                     f"with {sample.name}, {label(node)} turns finite inputs into {kind}",
                     (f"it reaches output {output!r}", *circumstances(bench, sample)),
                     node=node,

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-import trtscatter
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Stage
 from trtscatter.runtime.gpu import gpu_name, missing_gpu
@@ -30,9 +29,9 @@ _GATHER = """<ir_version: 8, opset_import: ["": 17]>
 doctor (float[8] data, int32[4] index) => (float[4] out) { out = Gather(data, index) }"""
 
 
-def environment() -> dict[str, str]:
+def environment(version: str) -> dict[str, str]:
     found = {
-        "trtscatter": trtscatter.__version__,
+        "trtscatter": version,
         "python": f"{platform.python_version()} on {platform.platform()}",
     }
     for title, names in _PACKAGES.items():

@@ -23,7 +23,7 @@ from trtscatter.runtime.engine import EngineRunner, open_engine
 from trtscatter.runtime.engine_file import EngineError, OtherCardError, read_engine_file
 from trtscatter.runtime.gpu import missing_gpu
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.validation.comparison import non_finite_kind
+from trtscatter.validation.comparison import non_finite_kind, rounding_of
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS
 from trtscatter.validation.samples import Sample
@@ -97,13 +97,15 @@ class _Comparison:
                 undefined.append(sample.name)
                 continue
             try:
-                actual = self._widened(self.engine(sample.arrays), expected)
+                actual = self._widened(self.engine(sample.arrays), bench.model)
             except RunError as error:
                 message = f"the engine does not run on {sample.name}: {error}"
                 problem = Problem("error", message, tuple(circumstances(bench, sample)))
                 bench.report.findings.append(ENGINE_UNUSABLE.finding(problem))
                 return "failed", f"it does not run on {sample.name}"
-            if (mismatch := bench.compare(sample, actual, expected, products)) is None:
+            if (
+                mismatch := bench.compare(sample, actual, expected, products, floor=rounding_of("float32"))
+            ) is None:
                 compared.append(sample.is_generated)
             elif self._is_undefined(sample, expected):
                 undefined.append(sample.name)
@@ -118,6 +120,8 @@ class _Comparison:
             )
             why = f"{undefined[0]} has repeated or negative indices where TensorRT leaves the result open"
             bench.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
+        if undefined and not compared:
+            return "skipped", "TensorRT leaves the result open for every generated set; use --load-inputs"
         judges = f"{self.engine.name} equals {bench.reference.run.name}"
         return shortfall(trials, compared) or ("passed", f"on {coverage(compared, trials)} {judges}")
 
@@ -145,18 +149,17 @@ class _Comparison:
             yield from (("the profile", asked.min), ("the profile", asked.max))
         yield from ((sample.name, sample.shapes[name]) for sample in self.bench.subject.samples)
 
-    def _widened(self, actual: Arrays, expected: Arrays) -> Arrays:
+    def _widened(self, outputs: Arrays, model: ir.Model) -> Arrays:
         """An engine has no float64, and before TensorRT 10 no int64."""
-        lacks = {"float64": "float32"} | (
-            {} if self.bench.subject.settings.target.has_int64 else {"int64": "int32"}
-        )
-        types = {name: np.asarray(wanted).dtype for name, wanted in expected.items()}
-        return {
-            name: array.astype(types[name])
-            if name in types and lacks.get(types[name].name) == array.dtype.name
-            else array
-            for name, array in actual.items()
-        }
+        stand_ins: dict[ir.DataType | None, type] = {ir.DataType.DOUBLE: np.float32}
+        if not self.bench.subject.settings.target.has_int64:
+            stand_ins[ir.DataType.INT64] = np.int32
+        widened = dict(outputs)
+        for value in model.graph.outputs:
+            name, dtype = value.name or "", value.dtype
+            if dtype and dtype in stand_ins and name in outputs and outputs[name].dtype == stand_ins[dtype]:
+                widened[name] = outputs[name].astype(dtype.numpy())
+        return widened
 
     def _is_undefined(self, sample: Sample, expected: Arrays) -> bool:
         """Whether the outputs hang on something that the user never promised and TensorRT leaves open."""
@@ -192,7 +195,7 @@ class _Comparison:
                 if report.engine is None:
                     raise RunError("TensorRT does not build the model with them as outputs")
                 with _opened(self.bench, folder / "probe.engine") as engine:
-                    return engine(inputs)
+                    return self._widened(engine(inputs), model)
             except TrtscatterError as error:
                 raise RunError(str(error)) from None
 

@@ -43,7 +43,7 @@ def compare_fixed(
     compared = []
     for sample, expected in watched(trials):
         if (failure := _failure(bench, sample, expected)) is not None:
-            return "failed", failure
+            return failure
         compared.append(sample.is_generated)
     return shortfall(trials, compared) or ("passed", f"equal on {coverage(compared, trials)} in {judge}")
 
@@ -60,16 +60,18 @@ def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None
     return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
 
 
-def _failure(bench: Bench, sample: Sample, expected: Arrays) -> str | None:
+def _failure(bench: Bench, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
     try:
         actual = bench.shipped.run(sample.arrays)
     except RunError as error:
+        if error.is_unsupported and bench.subject.settings.fixed is not None:
+            return "skipped", f"onnxruntime cannot run the fixed model: {error}"
         message = f"with {sample.name}, the fixed model does not run: {error}"
         node = blamed_node(bench.shipped, error)
         problem = Problem("error", message, tuple(circumstances(bench, sample)), node=node)
         bench.report.findings.append(FIXED_DIFFERS.finding(problem))
-        return f"it does not run with {sample.name}"
+        return "failed", f"it does not run with {sample.name}"
     if (mismatch := bench.compare(sample, actual, expected, FLOAT32_PRODUCTS)) is None:
         return None
     report_mismatch(bench, FIXED_DIFFERS, mismatch, on_cpu)
-    return f"it differs from the original with {sample.name}"
+    return "failed", f"it differs from the original with {sample.name}"
