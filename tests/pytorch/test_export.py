@@ -100,6 +100,19 @@ def test_a_dims_bound_makes_the_rewrite_shorter(path):
     assert nodes[1] < nodes[0] / 4
 
 
+def test_a_later_build_stays_inside_the_shapes_of_the_export(path, tmp_path):
+    module, rows = module_of(lambda x, index: x.index_add(0, index, x)), {0: Dim("rows", max=100)}
+    trtscatter.export(
+        module, (torch.randn(4), torch.arange(4)), path, target="rtx", dynamic_shapes=[rows] * 2
+    )
+    engine = tmp_path / "model.engine"
+    with pytest.raises(trtscatter.UsageError, match=r"made for input 'x' from \[0\] to \[100\]"):
+        trtscatter.convert(path, engine, target="rtx", max_shapes={"x": [101]})
+    report = trtscatter.convert(path, engine, target="rtx")
+    assert report.ok
+    assert "TS403" not in codes(report)
+
+
 class Restless(torch.nn.Module):
     def __init__(self):
         super().__init__()

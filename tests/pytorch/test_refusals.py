@@ -65,8 +65,9 @@ def refusal(function, args, path, **options):
         ("TS607", "output 'output' differs", lambda x: x + torch.compiler.is_exporting() + 1),
     ],
 )
-def test_the_line_is_named(code, words, function, path):
+def test_the_line_is_named(code, words, function, path, capsys):
     finding, error = refusal(function, X, path)
+    assert capsys.readouterr() == ("", "")
     assert (finding.code, finding.source.file) == (code, __file__)
     assert words in finding.message
     assert finding.source.line == function.__code__.co_firstlineno

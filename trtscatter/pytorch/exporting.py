@@ -1,9 +1,11 @@
 """`torch.onnx.export` with our translations."""
 
+import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import onnx_ir as ir
@@ -127,13 +129,13 @@ def _lost_writes(signature: Any, names: Mapping[str, str]) -> list[Finding]:
 
 @contextmanager
 def _quiet(verbose: bool) -> Iterator[None]:
-    """The exporter logs and warns about its own insides, and about what a finding says anyway."""
+    """The exporter logs, warns and prints whole graphs, about its insides or what a finding says anyway."""
     loggers = [] if verbose else [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
             logger.setLevel(logging.CRITICAL)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(sys.stderr if verbose else io.StringIO()):
             if not verbose:
                 warnings.simplefilter("ignore", FutureWarning)
                 warnings.filterwarnings("ignore", "# ")

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtscatter import files, progress
 from trtscatter.errors import ExportError, UnavailableError, UsageError
 from trtscatter.findings import Report, Stage, Status
-from trtscatter.graph import saving
+from trtscatter.graph import saving, size_limits
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, TRAINING_MODE
@@ -82,6 +82,9 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         ]
         return report
     fixed = repair(subject, report)
+    # A profile that the user gave limits only the rewrites; one from the trace limits the whole graph.
+    if report.rewrites or not settings.shapes:
+        size_limits.record(fixed, subject.profile.shapes)
     status, reason = _compare(Bench(subject, fixed, report))
     report.stages.append(Stage(name="expected", status=status, reason=reason, required=settings.verify))
     if status == "passed" or not settings.verify:
