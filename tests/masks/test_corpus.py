@@ -15,7 +15,7 @@ REFUSED = {"hf_mixtral": "TS120", "hf_switch": "TS120", "embedding_bag_max": "TS
 LOST = {
     "index_put_accumulate_mask__ts": "TorchScript wrote the Where of a plain assignment",
     "pyg_global_mean_pool__ts": "tracing froze the number of graphs",
-    "hf_longformer": "tracing froze the number of global tokens",
+    "hf_longformer": "the export differs from PyTorch before any rewrite",
 }
 
 

@@ -28,7 +28,8 @@ def codes(report):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int32", "int64", "int8"])
 def test_the_mean_in_each_type(dtype, include_self):
     def function(x, mask, index):
-        return reduced((x * 4).round().to(getattr(torch, dtype)), index, "mean", include_self)
+        values, data = ((part * 4).round().to(getattr(torch, dtype)) for part in (x, x[:5] * 2))
+        return reduced(values, index, "mean", include_self, data)
 
     report = fixed_rightly(export(function, "dynamo", False), function, samples(False))
     assert codes(report).count("TS303") == 1

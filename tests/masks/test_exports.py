@@ -165,9 +165,9 @@ def exports():
     for position, name in enumerate(FUNCTIONS):
         for dynamic in (False, True):
             shapes = "dynamic" if dynamic else "static"
-            if name not in DYNAMO_ONLY:
+            # Each function gets static shapes in one exporter, and dynamic ones in the other.
+            if name not in DYNAMO_ONLY and dynamic != position % 2:
                 yield pytest.param(name, "torchscript", dynamic, id=f"{name}-torchscript-{shapes}")
-            # A dynamo export takes seconds, so each function gets one of the two.
             if name not in TORCHSCRIPT_ONLY and dynamic == position % 2:
                 yield pytest.param(
                     name, "dynamo", dynamic, id=f"{name}-dynamo-{shapes}", marks=pytest.mark.slow

@@ -1,6 +1,8 @@
 """What the pass leaves alone and says so, which targets get it, and graphs that PyTorch does not write."""
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 
 import trtscatter
@@ -8,6 +10,9 @@ from tests.support.graphs import count_nodes, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close
 from trtscatter.cli.main import main
+from trtscatter.graph.builder import Builder
+from trtscatter.graph.facts import Facts
+from trtscatter.profiles import Profile
 
 SELECT = "at = NonZero(mask)  points = Transpose(at)  rows = GatherND(x, points)"
 SUMMED = f"g (float[6,2] x, bool[6] mask) => (float out) {{ {SELECT}  out = ReduceSum<keepdims=0>(rows) }}"
@@ -18,6 +23,10 @@ INPUTS = {"x": X, "mask": MASK}
 
 def mask_findings(report):
     return [finding for finding in report.findings if finding.code == "TS120"]
+
+
+def printed(model):
+    return [onnx.printer.to_text(node) for node in model.graph.node]
 
 
 def assert_fixed(model, expected, inputs=INPUTS, **options):
@@ -55,7 +64,7 @@ def test_what_cannot_be_padded_is_left_and_named(ending, remedy):
         assert (finding.node, finding.repaired, report.exit_code) == ("node_at", False, 1)
         assert "node_out" in finding.details[0]
         assert remedy in finding.help
-    assert fixed.fixed_model.graph.node == model.graph.node
+    assert printed(fixed.fixed_model) == printed(model)
 
 
 def test_one_selection_goes_while_another_stays_as_it_was():
@@ -63,7 +72,7 @@ def test_one_selection_goes_while_another_stays_as_it_was():
         {SELECT}  out = ReduceSum<keepdims=0>(rows)  found = NonZero(mask)  kept = Neg(found) }}""")
     report = trtscatter.fix(model, target="rtx")
     assert {f.node: f.repaired for f in mask_findings(report)} == {"node_at": True, "node_found": False}
-    assert list(report.fixed_model.graph.node)[-2:] == list(model.graph.node)[-2:]
+    assert printed(report.fixed_model)[-2:] == printed(model)[-2:]
     total, kept = run_strictly(report.fixed_model, INPUTS)
     assert (total, kept.tolist()) == (X[MASK].sum(), [[-1, -2, -5]])
     assert trtscatter.fix(report.fixed_model, target="rtx").fixed_model == report.fixed_model
@@ -95,6 +104,26 @@ def test_compress(axis, mask, target):
     model = parse(f"""g (float[6,2] x, bool[{len(mask)}] mask) => (float out) {{
         rows = Compress{spelled}(x, mask)  out = ReduceSumSquare<keepdims=0>(rows) }}""")
     assert_fixed(model, np.square(np.compress(mask, X, axis)).sum(), {"x": X, "mask": mask}, target=target)
+
+
+@pytest.mark.parametrize("reduction", ["none", "max"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "float16", "double", "bool"])
+def test_each_type_through_a_masked_scatter(dtype, reduction):
+    model = parse(f"""g ({dtype}[6,2] x, bool[6] mask, int64[6,1] index) => ({dtype}[6,2] out) {{
+        {SELECT}  bins = GatherND(index, points)  out = ScatterND<reduction="{reduction}">(x, bins, rows) }}""")
+    x, index = (X % 5).astype(dtype), np.array([[4], [3], [3], [1], [1], [0]])
+    expected = x.copy()
+    for (at,), row in zip(index[MASK], x[MASK], strict=True):
+        expected[at] = row if reduction == "none" else np.maximum(expected[at], row)
+    assert_fixed(model, expected, {"x": x, "mask": MASK, "index": index})
+
+
+def test_a_new_name_avoids_the_output_of_a_renamed_node():
+    model = ir.from_proto(parse("g (float[2] x) => (float[2] out) { t = Neg(x)  out = Abs(t) }"))
+    model.graph[0].outputs[0].name = "node_out/trtscatter/Relu_0_0"
+    b = Builder(model, Facts(model, Profile()))
+    b.before(model.graph[1])
+    assert b.op("Relu", model.graph.inputs[0]).name != model.graph[0].outputs[0].name
 
 
 def test_the_count_as_a_number():

@@ -205,6 +205,7 @@ class Builder:
 
     def _new_name(self, anchor: ir.Node, op_type: str) -> str:
         stem = label(anchor).partition(OWN_MARK)[0]
-        while (name := f"{stem}{OWN_MARK}{op_type}_{next(self._serial)}") in self._names:
+        # An earlier rewrite may have renamed a node and left the name of its output.
+        while {name := f"{stem}{OWN_MARK}{op_type}_{next(self._serial)}", f"{name}_0"} & self._names:
             pass
         return name

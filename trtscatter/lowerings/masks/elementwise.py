@@ -7,7 +7,6 @@ import onnx_ir as ir
 from trtscatter.graph import dims, shapes
 from trtscatter.graph.dims import Dim, Shape
 from trtscatter.graph.nodes import operand
-from trtscatter.lowerings.masks.counts import unknown_size
 from trtscatter.lowerings.masks.padded import Padded
 from trtscatter.lowerings.masks.step import Handler, Step
 
@@ -106,9 +105,7 @@ def _constant_of_shape(s: Step) -> list[Padded]:
 
 def _range(s: Step) -> list[Padded]:
     (start,), (end,), (step,) = s.sizes(0), s.sizes(1), s.ints(2)
-    span = dims.maximum(end - start if step > 0 else start - end, 0)
-    if (size := dims.quotient(span + (abs(step) - 1), abs(step))) is None:
-        raise unknown_size()
+    size = s.steps_in(end - start if step > 0 else start - end, step)
     value = s.b.op("Add", s.b.op("Mul", s.positions(size), step), start)
     return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,))]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter.graph import dims
-from trtscatter.graph.builder import INT64, Builder, Operand
+from trtscatter.graph.builder import INT32, INT64, Builder, Operand
 from trtscatter.graph.dims import Dim, Shape
 from trtscatter.lowerings import element_types
-from trtscatter.lowerings.masks.counts import Blocked, Counts
+from trtscatter.lowerings.masks.counts import Blocked, Counts, unknown_size
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,21 @@ class Padding:
     def padded_axes(self, tensor: Padded) -> list[int]:
         return [axis for axis, size in enumerate(tensor.shape) if self.counts.varies(size)]
 
+    def named(self, size: Dim) -> Dim:
+        """The same size as one symbol, whose bounds are plain."""
+        if not self.counts.varies(size):
+            return size
+        return self.counts.new(self.b.scalar(size), self.counts.capacity(size))
+
+    def steps_in(self, span: Dim, step: int) -> Dim:
+        """How many positions a slice or a range has."""
+        span = dims.maximum(span, 0)
+        if abs(step) > 1 and dims.bounds(span)[0] < 0:
+            span = self.named(span)
+        if (count := dims.quotient(span + (abs(step) - 1), abs(step))) is None:
+            raise unknown_size()
+        return count
+
     def positions(self, size: Dim) -> ir.Value:
         return self.b.arange(self.counts.capacity(size), INT64)
 
@@ -91,8 +106,14 @@ class Padding:
             raise Blocked("works on an element type that no TensorRT layer selects")
         return element_types.widen(self.b, value)
 
+    def filled(self, room: Shape, number: float, dtype: ir.DataType) -> ir.Value:
+        """TensorRT takes an 8-bit constant for a quantised one."""
+        if dtype in (ir.DataType.INT8, ir.DataType.UINT8):
+            return self.b.cast(self.b.full(room, int(number), INT32), dtype)
+        return self.b.full(room, number, dtype)
+
     def extended(self, value: ir.Value, room: Shape, axis: int, count: Dim) -> ir.Value:
-        zeros = self.b.full(with_size(room, axis, count), 0, self.b.dtype(value))
+        zeros = self.filled(with_size(room, axis, count), 0, self.b.dtype(value))
         return self.b.op("Concat", value, zeros, axis=axis)
 
     def resized(self, value: ir.Value, room: Shape, axis: int, wanted: Dim) -> ir.Value:

@@ -1,6 +1,6 @@
 """The pass: follow each selection forward until no size depends on it, and then replace that region."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -224,6 +224,8 @@ class _Walk:
         self.counts.derived.add(result)
 
     def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:
+        # In a deep graph the expressions would grow without end.
+        new = replace(new, shape=tuple(size if dims.is_simple(size) else s.named(size) for size in new.shape))
         for axis, size in enumerate(new.shape):
             self.counts.define(own_symbol(old, axis), size)
         if not s.padded_axes(new):

@@ -28,7 +28,7 @@ def _scatter_elements(s: Step) -> list[Padded]:
         value = _with_spare_bin(s, value, room, axis)
     targets = s.b.expand(targets, s.room(index.shape))
     if site is not None and site.fill is not None:
-        neutral = s.b.full(s.room(index.shape), identity_of(site.reduction, site.dtype), site.dtype)
+        neutral = s.filled(s.room(index.shape), identity_of(site.reduction, site.dtype), site.dtype)
         (value,) = s.b.node("ScatterElements", [value, targets, neutral], {"axis": axis}, [site.dtype])
         s.stand_for(site.fill, value)
     value = s.copy([value, targets, _updates(s, operand(s.node, 2), index.shape)])[0]
@@ -87,7 +87,7 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
     if fact.tensor is not None and axes:
         s.refuse_traced_count()
     if fact.uniform is not None:
-        return s.b.full(s.room(shape), fact.uniform, s.b.dtype(value))
+        return s.filled(s.room(shape), fact.uniform, s.b.dtype(value))
     for axis in axes:
         if not dims.at_most(shape[axis], updates.shape[axis]):
             s.counts.require_fit(updates.shape[axis], shape[axis])
@@ -96,7 +96,7 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
 
 
 def _with_spare_bin(s: Step, data: ir.Value, room: Shape, axis: int) -> ir.Value:
-    return s.b.op("Concat", s.b.full(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis=axis)
+    return s.b.op("Concat", s.filled(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis=axis)
 
 
 def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:

@@ -31,8 +31,7 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     else:
         first = dims.minimum(_clamped(start, size, 0, size), size - 1)
         span = first - _clamped(end, size, -1, size)
-    if (length := dims.quotient(dims.maximum(span, 0) + (abs(step) - 1), abs(step))) is None:
-        raise unknown_size()
+    length = s.steps_in(span, step)
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
