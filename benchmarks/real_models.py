@@ -40,7 +40,7 @@ def run_all(name: str, model: Path, folder: Path) -> None:
         "check": lambda: trtscatter.check(model, **options),
         "fix": lambda: trtscatter.fix(model, folder / "fixed.onnx", **options),
         "convert": lambda: trtscatter.convert(model, folder / "model.engine", **options),
-        "validate": lambda: trtscatter.validate(model, **options),
+        "validate": lambda: trtscatter.validate(model, fixed=folder / "fixed.onnx", **options),
     }
     for command, run in commands.items():
         started = time.perf_counter()
