@@ -162,6 +162,11 @@ UNKNOWN = {
         {"val_range": {"i": [20, 27]}},
         "`i`",
     ),
+    "length of a mask": (
+        "z = NonZero(x)  c = Size(z)  at = Range(#0, c, #1)  out = Gather(table, at)",
+        {},
+        "`x`",
+    ),
     "no profile": ("at = Range(#0, n, #1)  out = Gather(table, at)", {}, "shape of input `x`"),
     "one branch": (
         f"at = {branched('flag', 'Mod(i, #8)', 'Mod(i, #9)')}  out = Gather(table, at)",

@@ -231,7 +231,9 @@ def _move(m):
     return m.one_of(
         [
             lambda: m.op("Unsqueeze", x, m.constant([m.one_of([0, -1])])),
-            lambda: m.op("Reshape", x, m.one_of([other, m.constant([-1]), m.constant([0, -1])])),
+            lambda: m.op("Reshape", x, m.one_of([m.constant([-1]), m.constant([0, -1])])),
+            # The analysis takes a computed size of 0 to mean 0, as PyTorch does.
+            lambda: m.op("Reshape", x, other, allowzero=int(not m.values[other].all())),
             lambda: m.op("Flatten", x, axis=m.one_of([0, 1])),
             lambda: m.op("Squeeze", x, m.constant([m.axis(x)])),
             lambda: m.op("Expand", x, other),

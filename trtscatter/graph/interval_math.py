@@ -30,6 +30,11 @@ def is_made_of_sizes(*values: Dim) -> bool:
     return all(symbol.recipe[0] == "dim" for symbol in roots(*values))
 
 
+def is_made_of_input_sizes(*values: Dim) -> bool:
+    """The size of an inner tensor may depend on values, as NonZero's does."""
+    return is_made_of_sizes(*values) and all(symbol.recipe[1].producer() is None for symbol in roots(*values))
+
+
 def only_value(fact: Fact) -> Dim | None:
     """The value that each element has."""
     if fact.elements is not None and fact.elements.size == 1:

@@ -51,7 +51,9 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> Reals | None:
         found = _RULES[op_type](node, [of(fact) for fact in inputs])
     else:
         return None
-    return None if found == _ANY else found
+    # Clip's default limits turn an infinity into the largest finite value.
+    most = float(np.finfo(dtype.numpy()).max)
+    return None if found == _ANY else Reals(min(found.low, most), max(found.high, -most), found.may_be_nan)
 
 
 def _converted(a: Reals, dtype: ir.DataType) -> Reals:

@@ -59,7 +59,7 @@ def _is_outside(low: Dim, high: Dim, coordinate: Coordinate) -> bool:
 def _bad_corners(value: Dim, coordinate: Coordinate, count: Dim) -> tuple[str, ...]:
     wanted = (value, coordinate.lowest, coordinate.size, count)
     # The corners of an inner tensor's size come from its declaration, which may be stale.
-    if not all(s.recipe[0] == "dim" and s.recipe[1].producer() is None for s in im.roots(*wanted)):
+    if not im.is_made_of_input_sizes(*wanted):
         return ()
     values = {name: found for name, found in dims.corners(*wanted).items() if found[-1] > 0}
     return tuple(

@@ -43,7 +43,7 @@ def _deciders(site: Site, values: Origins, shapes: Origins) -> tuple[bool, froze
     """Whether values decide it, rather than shapes, and of which inputs."""
     coordinate = _open_coordinate(site)
     ends = () if coordinate.interval is None else (coordinate.interval.low, coordinate.interval.high)
-    is_bound_by_shapes = not dims.is_static(ends) and im.is_made_of_sizes(*ends)
+    is_bound_by_shapes = not dims.is_static(ends) and im.is_made_of_input_sizes(*ends)
     if values[site.index] and not is_bound_by_shapes:
         return True, values[site.index]
     names = frozenset().union(*(shapes[root.recipe[1]] for root in im.roots(coordinate.size, *ends)))
