@@ -123,6 +123,15 @@ def test_an_input_that_is_a_size_bounds_the_index():
     assert ends(ordinary(sets, "index")) == (0, 19)
 
 
+@pytest.mark.parametrize("known", [{}, {"val_range": {"index": (0, 11)}}])
+@pytest.mark.parametrize("signature", [LINE, ROWS, LINE.replace("12", "M")])
+def test_a_model_that_is_already_fixed_still_gets_every_bin(signature, known):
+    fixed = trtscatter.fix(model(signature, ADD), target="rtx", verify=False, **known).fixed_model
+    sets = generated(fixed, **known)
+    arrays = sets["equal/ends"]
+    assert set(arrays["index"].flat) == {0, 11 if known else len(arrays["data"]) - 1}
+
+
 def test_the_seed_decides():
     first, again, other = (generated(model(LINE, ADD), seed)["long1/random"]["index"] for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).any()

@@ -51,6 +51,12 @@ def test_a_wrong_engine_fails_and_the_node_is_named(name, engine):
     assert [finding.node for finding in findings(report, "TS504")] == ["node_out"]
 
 
+def test_an_engine_from_convert_needs_only_the_original(engine):
+    with as_if_with_gpu(runner_of(model(LINE, ADD), **SHAPES)):
+        report = trtscatter.validate(model(LINE, ADD), engine=engine, target="rtx")
+    assert (report.exit_code, report.stage("engine").status) == (0, "passed")
+
+
 def test_the_node_is_found_among_the_inner_tensors(engine):
     right, wrong = (model(LINE, scatter(how, out="sum") + "out = Tanh(sum)") for how in ("add", "none"))
     (finding,) = findings(validated(right, runner_of(wrong, **SHAPES), engine), "TS504")

@@ -89,7 +89,9 @@ def _profile(trt: Any, engine: Any) -> Profile:
             *map(tuple, engine.get_tensor_profile_shape(name, 0) if is_dynamic else [shape] * 3)
         )
         if engine.is_shape_inference_io(name):
-            values[name] = ShapeRange(*map(tuple, engine.get_tensor_profile_values(0, name)))
+            # The second is TensorRT 8's name. Both take the profile first, whatever their help says.
+            read = getattr(engine, "get_tensor_profile_values", None) or engine.get_profile_shape_input
+            values[name] = ShapeRange(*map(tuple, read(0, name)))
     return Profile(shapes, values)
 
 
@@ -111,7 +113,9 @@ def _infer(inputs: Arrays) -> Arrays:
     except PolygraphyException as error:
         raise EngineError(" ".join([*log.errors, str(error)])) from None
     return {
-        name: raw[name].array.view(numpy_type(engine.get_tensor_dtype(name).name)).reshape(raw[name].shape)
+        name: raw[name]
+        .array.view(numpy_type(engine.get_tensor_dtype(name).name))
+        .reshape(tuple(raw[name].shape))
         for name in names
         if name not in feeds
     }

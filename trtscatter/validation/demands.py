@@ -16,6 +16,7 @@ from trtscatter.graph.intervals import SELECTIONS
 from trtscatter.graph.nodes import (
     attribute,
     fed_inputs,
+    is_own,
     operator,
     optional_operand,
     plugin_nodes,
@@ -101,6 +102,21 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
         shape, axis = analysis.facts[optional_operand(node, 0)].shape, attribute(node, "axis", 0)
         if shape and -len(shape) <= axis < len(shape):
             yield optional_operand(node, 1), below(point.size(shape[axis]))
+    # In a model that is already fixed, the guard is what is left of a site.
+    for node in analysis.model.graph.all_nodes():
+        if is_own(node) and node.op_type == "Less" and _is_users(node.inputs[0]):
+            limit = analysis.facts[node.inputs[1]].elements
+            if limit is not None and limit.size == 1 and (size := point.size(limit.flat[0]) or 0) > 0:
+                yield node.inputs[0], replace(below(size), is_guarded=True)
+
+
+def _is_users(value: ir.Value | None) -> bool:
+    """Whether it holds values that a rewrite only moved."""
+    while value is not None and (node := value.producer()) is not None and is_own(node):
+        if node.op_type not in _MOVES:
+            return False
+        value = node.inputs[0]
+    return True
 
 
 class _Tracer:

@@ -94,6 +94,8 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
     least, most = type_limits(role.dtype)
     if role.allowed is not None:
         low, high = math.ceil(role.allowed[0]), math.floor(role.allowed[1])
+        if not role.is_payload and max(-low, high) < 2**61:  # It may be an index that was not traced.
+            return _indices(replace(role, demands=[Demand(low, high, 1, is_direct=False)]), pattern, random)
     elif pattern.twist == "wide" and role.takes("wide"):
         # As large as can be while no sum overflows.
         high = max(min(most, role.largest) // (2 * math.prod(role.shape) + 2), 1)

@@ -193,7 +193,9 @@ class _Comparison:
             try:
                 build(subject, _as_built(self.bench, model), report, folder / "probe.engine")
                 if report.engine is None:
-                    raise RunError("TensorRT does not build the model with them as outputs")
+                    raise RunError(
+                        "TensorRT does not build the model with them as outputs; give --fixed if there is one"
+                    )
                 with _opened(self.bench, folder / "probe.engine") as engine:
                     return self._widened(engine(inputs), model)
             except TrtscatterError as error:

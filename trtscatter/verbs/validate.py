@@ -54,7 +54,11 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
         require_room(generator, thorough=True)
 
     inspection = inspect(subject, shipped.model)
-    record_rules(report, inspection.findings(), settings)
+    findings = inspection.findings()
+    if engine is not None and settings.fixed is None:
+        # The engine exists, so whatever TensorRT refuses in the model was fixed on the way to it.
+        findings = [finding for finding in findings if not finding.code.startswith("TS1")]
+    record_rules(report, findings, settings)
     check_expected(bench)
     _run_on_cpu(bench)
     report.stages.append(inspection.indices)
