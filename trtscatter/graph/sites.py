@@ -195,7 +195,7 @@ class Site:
 
     @property
     def has_larger_updates(self) -> bool:
-        """Whether it is a ScatterElements whose updates exceed its index, as PyTorch allows and ONNX does not."""
+        """Whether a ScatterElements' updates exceed its index, as PyTorch allows and ONNX does not."""
         if not self.is_scatter or self.form != "elements":
             return False
         return any(
@@ -236,7 +236,9 @@ class Site:
             columns = [self.facts[value] for value in concat.inputs]
             if all(column.shape and column.shape[-1] == 1 for column in columns):
                 return columns
-        return [index if count == 1 else Fact(interval=index.interval, all_distinct=index.all_distinct)] * count
+        # A value that the index reaches may be in any column.
+        shared = Fact(interval=index.interval, all_distinct=index.all_distinct)
+        return [index if count == 1 else shared] * count
 
     @cached_property
     def _mask_shape(self) -> Shape | None:
@@ -251,6 +253,7 @@ class Site:
         size, last = self.data_shape[self.axis], self.writes - 1
         if attribute(self.node, "mode") == "circular":
             return Coordinate(self.axis, size, Interval(0, size - 1), wraps=False)
-        first, firsts = (Interval(0, 0), (0,)) if self.index is None else (starts.interval, reached.of(starts))
+        first = Interval(0, 0) if self.index is None else starts.interval
+        firsts = (0,) if self.index is None else reached.of(starts)
         interval = first and Interval(first.low, first.high + last)
         return Coordinate(self.axis, size, interval, (*firsts, *(at + last for at in firsts)), wraps=False)
