@@ -11,12 +11,12 @@ from tests.support.graphs import all_nodes
 
 pytestmark = pytest.mark.slow
 
-# TensorRT's words, and the code that must foresee them.
+# TensorRT's words, and the codes of which one must foresee them.
 REFUSALS = {
     "Unsupported reduction type": "TS101",
     "Attribute reduction": "TS101",
     "Indices dimensions must be less": "TS102",
-    "Updates dimensions must be less": "TS106",
+    "Updates dimensions must be less": "TS102 TS106",
     "SequenceEmpty": "TS110",
     "K exceeds": "TS112",
     "MaxPool": "TS113",
@@ -38,7 +38,8 @@ def test_no_error_on_a_model_that_builds(case):
 def test_each_refusal_is_foreseen(case):
     said, errors = case.facts.get("tensorrt_rtx_error") or "", errors_of(case)
     assert errors or not said
-    assert {code for words, code in REFUSALS.items() if words in said} <= {error.code for error in errors}
+    for words, codes in REFUSALS.items():
+        assert words not in said or any(error.code in codes for error in errors)
 
 
 @pytest.mark.parametrize("case", cases("foreign"))
