@@ -110,7 +110,8 @@ def test_compress(axis, mask, target):
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "float16", "double", "bool"])
 def test_each_type_through_a_masked_scatter(dtype, reduction):
     model = parse(f"""g ({dtype}[6,2] x, bool[6] mask, int64[6,1] index) => ({dtype}[6,2] out) {{
-        {SELECT}  bins = GatherND(index, points)  out = ScatterND<reduction="{reduction}">(x, bins, rows) }}""")
+        {SELECT}  bins = GatherND(index, points)
+        out = ScatterND<reduction="{reduction}">(x, bins, rows) }}""")
     x, index = (X % 5).astype(dtype), np.array([[4], [3], [3], [1], [1], [0]])
     expected = x.copy()
     for (at,), row in zip(index[MASK], x[MASK], strict=True):
@@ -155,7 +156,8 @@ def test_through_local_functions():
 
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_in_a_branch(is_inside):
-    model = parse(f"""g (float[6,2] x, bool[6] mask, bool flag) => (float out) {{ {"" if is_inside else SELECT}
+    model = parse(f"""g (float[6,2] x, bool[6] mask, bool flag) => (float out) {{
+        {"" if is_inside else SELECT}
         out = If<then_branch = a () => (float most) {{
                 {SELECT if is_inside else ""}  most = ReduceSum<keepdims=0>(rows) }},
             else_branch = b () => (float least) {{ least = ReduceMin<keepdims=0>(x) }}>(flag) }}""")

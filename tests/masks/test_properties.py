@@ -8,7 +8,8 @@ from tests.support.graphs import count_nodes, parse
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close
 
-CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1}, int64[1] two = {2},
+CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] second = {1},
+    int64[1] two = {2},
     int64[1] last = {-1}, int64[1] end = {9223372036854775807}, int64[1] start = {-9223372036854775807},
     int64[2] pairs = {-1, 2}, int64[2] wide = {2, -1}, int64[2] twice = {2, 1}, int64[2] thrice = {1, 3},
     int64[4] pads = {1, 0, 2, 0}, float limit = {0.1}, float[1,2] row = {0.5, -1.5}"""

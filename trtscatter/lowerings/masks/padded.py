@@ -114,7 +114,14 @@ class Padding:
 
     def extended(self, value: ir.Value, room: Shape, axis: int, count: Dim) -> ir.Value:
         zeros = self.filled(with_size(room, axis, count), 0, self.b.dtype(value))
-        return self.b.op("Concat", value, zeros, axis=axis)
+        return self.joined(value, zeros, axis)
+
+    def joined(self, first: ir.Value, second: ir.Value, axis: int) -> ir.Value:
+        """TensorRT has no inner tensors of uint8. A cast at the end is one that later steps look through."""
+        if self.b.dtype(first) != ir.DataType.UINT8:
+            return self.b.op("Concat", first, second, axis=axis)
+        wide = self.b.op("Concat", self.widened(first), self.widened(second), axis=axis)
+        return self.b.cast(wide, ir.DataType.UINT8)
 
     def resized(self, value: ir.Value, room: Shape, axis: int, wanted: Dim) -> ir.Value:
         """Cut or lengthened at the end of the axis."""

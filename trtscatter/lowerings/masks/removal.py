@@ -233,7 +233,7 @@ class _Walk:
         elif old.is_graph_output():
             raise Blocked(
                 f"returns them as the output {old.name!r}, whose size depends on the data",
-                "return the tensor at full length with its mask, and select the rows after the engine has run",
+                "return the tensor at full length with its mask, and select after the engine has run",
             )
         else:
             self.state.tensors[old] = new

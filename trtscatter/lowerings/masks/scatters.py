@@ -96,7 +96,7 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
 
 
 def _with_spare_bin(s: Step, data: ir.Value, room: Shape, axis: int) -> ir.Value:
-    return s.b.op("Concat", s.filled(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis=axis)
+    return s.joined(s.filled(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis)
 
 
 def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:
