@@ -147,6 +147,16 @@ def test_unreadable_files(tmp_path, content, message):
         load(tmp_path / "data")
 
 
+@pytest.mark.parametrize(("dtype", "values"), [("bfloat16", [1.5, 2.0]), ("string", ["a", "é"])])
+def test_types_that_numpy_lacks_are_saved_and_read_back(tmp_path, dtype, values):
+    proto = model(f"({dtype}[2] x) => ({dtype}[2] out)", "out = Identity(x)")
+    paths = tmp_path / "i.json", tmp_path / "o.json"
+    options = {"build": False, "generate": False}
+    trtscatter.validate(proto, inputs={"x": values}, save_inputs=paths[0], save_outputs=paths[1], **options)
+    report = trtscatter.validate(proto, inputs=paths[0], outputs=paths[1], **options)
+    assert report.stage("expected").status == "passed", report.findings
+
+
 def test_polygraphy_runs_on_what_is_saved(tmp_path):
     onnx.save(PROTO, tmp_path / "m.onnx")
     shapes = {"min_shapes": {"index": [1]}, "max_shapes": {"index": [9]}}

@@ -65,8 +65,11 @@ def write_text(path: Path, text: str) -> list[Path]:
 
 
 def _plain(arrays: Arrays) -> dict[str, np.ndarray]:
-    """NumPy's file format has no bfloat16."""
-    return {name: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for name, x in arrays.items()}
+    """NumPy's file format has no bfloat16, and without pickle no objects and no sequences."""
+    if odd := [name for name, x in arrays.items() if not isinstance(x, np.ndarray)]:
+        raise UsageError(f"{odd[0]!r} cannot be saved, because it is not a tensor")
+    stored = {"bfloat16": "float32", "object": "str"}
+    return {name: x.astype(stored.get(x.dtype.name, x.dtype), copy=False) for name, x in arrays.items()}
 
 
 def _read_file(path: Path) -> list[Arrays]:

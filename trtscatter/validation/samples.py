@@ -120,7 +120,7 @@ def _conformed_outputs(given: Mapping[str, Any], model: ir.Model) -> dict[str, n
 def _spellings(dtype: ir.DataType, array: np.ndarray) -> str:
     if dtype.is_floating_point():
         return "f" if array.itemsize >= dtype.itemsize else ""
-    return "iu" if dtype.is_integer() else ""
+    return "iu" if dtype.is_integer() else "U" if dtype == ir.DataType.STRING else ""
 
 
 def _converted(name: str, array: np.ndarray, value: ir.Value) -> np.ndarray:
