@@ -151,6 +151,17 @@ def test_half_sums_accumulate_in_float32(bins):
     assert run_strictly(fixed(model), inputs)[0][0] == 4096
 
 
+@pytest.mark.parametrize("bins", [3, 5000])
+@pytest.mark.parametrize("reduction", ["max", "min"])
+def test_int64_extremes_around_32_bits(bins, reduction):
+    model = parse(f"""g (int64[{bins}] data, int64[4096] index, int64[4096] updates) => (int64[{bins}] out)
+        {{ out = ScatterElements<reduction="{reduction}">(data, index, updates) }}""")
+    random = np.random.default_rng(1)
+    sizes = {"data": (2**32, bins), "index": (bins, 4096), "updates": (2**32, 4096)}
+    inputs = {name: random.integers(0, most, count) for name, (most, count) in sizes.items()}
+    assert_right(fixed(model), inputs, oracle.scatter_elements(*inputs.values(), 0, reduction))
+
+
 def test_sites_with_one_index_share_its_sort():
     text = """g (float[B,4] wide, float[B] thin, int64[N] index, float[N,4] rows, float[N] values)
         => (float[B,4] a, float[B] b) <int64[1] one = {{1}}> {{

@@ -10,13 +10,13 @@ from trtscatter.lowerings.normal_form import Scatter
 def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
     if reduction == "none":
         return later
-    if reduction in ("max", "min") and b.dtype(later).is_floating_point():
-        # Max and Min may drop a NaN. A comparison with one is false, which keeps `later`.
-        wins = b.op("Greater" if reduction == "max" else "Less", earlier, later)
-        return b.op("Where", b.op("Or", wins, b.op("IsNaN", earlier)), earlier, later)
-    return b.op(
-        {"add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}[reduction], earlier, later
-    )
+    if reduction not in ("max", "min"):
+        return b.op("Mul" if reduction == "mul" else "Add", earlier, later)
+    # Max and Min may drop a NaN, and onnxruntime's are wrong for int64 values past 31 bits.
+    wins = b.op("Greater" if reduction == "max" else "Less", earlier, later)
+    if b.dtype(later).is_floating_point():
+        wins = b.op("Or", wins, b.op("IsNaN", earlier))
+    return b.op("Where", wins, earlier, later)
 
 
 def finished(b: Builder, scatter: Scatter, data: ir.Value, reduced: ir.Value, count: Operand) -> ir.Value:
