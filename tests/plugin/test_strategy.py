@@ -15,8 +15,8 @@ from tests.plugin.oracle import assert_same, draw, expected
 from trtscatter.cli.main import main
 from trtscatter.graph.loading import load
 from trtscatter.runtime.cpu import cpu_runner
+from trtscatter.stages.building import plugin_library_for
 from trtscatter.target import parse_target
-from trtscatter.verbs.building import plugin_library_for
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"
 

@@ -27,9 +27,9 @@ def runner_of(model, min_shapes=None, opt_shapes=None, max_shapes=None):
 @contextmanager
 def as_if_with_gpu(runner=None):
     """Any engine then behaves as `runner`. Without one, the real runtime is asked to load it."""
-    opening = mock.patch("trtscatter.verbs.engine_check.open_engine", lambda *_: nullcontext(runner))
+    opening = mock.patch("trtscatter.stages.engine_check.open_engine", lambda *_: nullcontext(runner))
     with (
-        mock.patch("trtscatter.verbs.engine_check.missing_gpu", lambda: None),
+        mock.patch("trtscatter.stages.engine_check.missing_gpu", lambda: None),
         mock.patch("trtscatter.verbs.validate.missing_gpu", lambda: None),
         opening if runner else nullcontext(),
     ):

@@ -10,7 +10,7 @@ from tests.rules.example import loop, max_pool, scatter, scatter_nd, top_k, unar
 from tests.support.graphs import parse
 from trtscatter.rules.stage_findings import BUILD_FAILURE
 from trtscatter.runtime.build import Complaint
-from trtscatter.verbs.complaints import read_complaints
+from trtscatter.stages.complaints import read_complaints
 
 pytest.importorskip("tensorrt_rtx")
 

@@ -6,10 +6,10 @@ from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
-from trtscatter.verbs.building import build, missing_tensorrt
-from trtscatter.verbs.inspection import inspect
-from trtscatter.verbs.selection import record_rules, selecting
-from trtscatter.verbs.subject import open_subject
+from trtscatter.stages.building import build, missing_tensorrt
+from trtscatter.stages.inspection import inspect
+from trtscatter.stages.selection import record_rules, selecting
+from trtscatter.stages.subject import open_subject
 
 
 @selecting

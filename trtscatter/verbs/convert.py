@@ -7,13 +7,13 @@ from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import ConvertOptions, settings_from
+from trtscatter.stages.bench import Bench
+from trtscatter.stages.building import missing_tensorrt
+from trtscatter.stages.engine_check import build_shipped, check_engine
+from trtscatter.stages.selection import selecting
+from trtscatter.stages.subject import open_subject
 from trtscatter.validation.repro import repro_files
-from trtscatter.verbs.bench import Bench
-from trtscatter.verbs.building import missing_tensorrt
-from trtscatter.verbs.engine_check import build_shipped, check_engine
 from trtscatter.verbs.fix import fix_and_verify, model_files, write_model
-from trtscatter.verbs.selection import selecting
-from trtscatter.verbs.subject import open_subject
 
 
 @selecting

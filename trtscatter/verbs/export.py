@@ -17,14 +17,14 @@ from trtscatter.options import ExporterOptions, ExportOptions, Settings, setting
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, TRAINING_MODE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
+from trtscatter.stages.bench import Bench
+from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
+from trtscatter.stages.repair import repair
+from trtscatter.stages.selection import selecting
+from trtscatter.stages.subject import Subject, open_subject
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS
 from trtscatter.validation.samples import Sample, data_files, load_samples
-from trtscatter.verbs.bench import Bench
-from trtscatter.verbs.diagnosis import blamed_node, mismatch_problem
 from trtscatter.verbs.fix import write_model
-from trtscatter.verbs.repair import repair
-from trtscatter.verbs.selection import selecting
-from trtscatter.verbs.subject import Subject, open_subject
 
 _STAGES = ("eager", "export", "rules", "indices", "expected")
 # The exporter writes no opset below 18 by itself, and every TensorRT 10 takes 20.

@@ -10,12 +10,12 @@ from trtscatter.findings import Report
 from trtscatter.graph import saving
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import FixOptions, settings_from
+from trtscatter.stages.bench import Bench
+from trtscatter.stages.repair import repair
+from trtscatter.stages.selection import selecting
+from trtscatter.stages.subject import Subject, open_subject
+from trtscatter.stages.verification import verify
 from trtscatter.validation.repro import repro_files
-from trtscatter.verbs.bench import Bench
-from trtscatter.verbs.repair import repair
-from trtscatter.verbs.selection import selecting
-from trtscatter.verbs.subject import Subject, open_subject
-from trtscatter.verbs.verification import verify
 
 
 @selecting

@@ -18,19 +18,19 @@ from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
 from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.stages.bench import Bench
+from trtscatter.stages.building import missing_tensorrt
+from trtscatter.stages.diagnosis import report_non_finite, report_refusals
+from trtscatter.stages.engine_check import build_shipped, check_engine
+from trtscatter.stages.expectation import check_expected
+from trtscatter.stages.inspection import inspect
+from trtscatter.stages.selection import record_rules, selecting
+from trtscatter.stages.subject import Subject, open_subject
+from trtscatter.stages.verification import compare_fixed
 from trtscatter.validation.comparison import non_finite_kind
 from trtscatter.validation.data_files import inputs_json, outputs_json, write_text
 from trtscatter.validation.repro import repro_files
 from trtscatter.validation.trials import Refusal, Trial, Trials, require_room
-from trtscatter.verbs.bench import Bench
-from trtscatter.verbs.building import missing_tensorrt
-from trtscatter.verbs.diagnosis import report_non_finite, report_refusals
-from trtscatter.verbs.engine_check import build_shipped, check_engine
-from trtscatter.verbs.expectation import check_expected
-from trtscatter.verbs.inspection import inspect
-from trtscatter.verbs.selection import record_rules, selecting
-from trtscatter.verbs.subject import Subject, open_subject
-from trtscatter.verbs.verification import compare_fixed
 
 # Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.
 _MAX_SEARCHES = 12

@@ -13,13 +13,13 @@ from trtscatter.rules import failed_run
 from trtscatter.rules.comparison_findings import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.stages.bench import Bench, Mismatch
 from trtscatter.validation.comparison import Difference, non_finite_kind
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.probing import Backend, first_difference, first_non_finite, on_cpu
 from trtscatter.validation.repro import save_repro
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.trials import Refusal, Trials
-from trtscatter.verbs.bench import Bench, Mismatch
 
 _MAX_OUTPUTS_LISTED = 5
 

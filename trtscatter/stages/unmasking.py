@@ -8,8 +8,8 @@ from trtscatter.graph.nodes import label
 from trtscatter.lowerings.masks.removal import remove_masks
 from trtscatter.rules import assumed_distinct
 from trtscatter.rules.rule import Repair
-from trtscatter.verbs.inspection import Inspection
-from trtscatter.verbs.subject import Subject
+from trtscatter.stages.inspection import Inspection
+from trtscatter.stages.subject import Subject
 
 
 def has_removable_masks(inspection: Inspection) -> bool:

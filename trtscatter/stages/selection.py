@@ -9,7 +9,7 @@ from trtscatter.findings import Finding, Report
 from trtscatter.options import Settings
 from trtscatter.rules import RULES
 from trtscatter.rules.catalogue import rules_named
-from trtscatter.verbs.inspection import rules_stage
+from trtscatter.stages.inspection import rules_stage
 
 _Arguments = ParamSpec("_Arguments")
 

@@ -7,13 +7,13 @@ from trtscatter.findings import Status
 from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import FIXED_DIFFERS
 from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.stages.bench import Bench, coverage
+from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch
+from trtscatter.stages.expectation import check_expected
 from trtscatter.validation.probing import on_cpu
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.trials import Trial, Trials, require_room
-from trtscatter.verbs.bench import Bench, coverage
-from trtscatter.verbs.diagnosis import blamed_node, circumstances, report_mismatch
-from trtscatter.verbs.expectation import check_expected
 
 
 def verify(bench: Bench) -> None:

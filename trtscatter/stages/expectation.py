@@ -11,12 +11,12 @@ from trtscatter.graph.nodes import label
 from trtscatter.rules.comparison_findings import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
+from trtscatter.stages.bench import Bench, Mismatch
+from trtscatter.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.probing import on_cpu, probe, upstream
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS, fullest_bin
 from trtscatter.validation.samples import Sample
-from trtscatter.verbs.bench import Bench, Mismatch
-from trtscatter.verbs.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
 
 
 def check_expected(bench: Bench) -> None:

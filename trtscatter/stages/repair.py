@@ -18,11 +18,11 @@ from trtscatter.options import Settings
 from trtscatter.rules import failed_run, nvidia_plugin_use
 from trtscatter.rules.ignored_overload import confused_calls
 from trtscatter.rules.rule import Problem, Repair, Rule
-from trtscatter.verbs.guarding import rewrite_and_count, sites_to_count
-from trtscatter.verbs.inspection import Inspection, inspect
-from trtscatter.verbs.selection import record_rules
-from trtscatter.verbs.subject import Subject
-from trtscatter.verbs.unmasking import has_removable_masks, merged, unmask
+from trtscatter.stages.guarding import rewrite_and_count, sites_to_count
+from trtscatter.stages.inspection import Inspection, inspect
+from trtscatter.stages.selection import record_rules
+from trtscatter.stages.subject import Subject
+from trtscatter.stages.unmasking import has_removable_masks, merged, unmask
 
 
 def repair(subject: Subject, report: Report) -> ir.Model:

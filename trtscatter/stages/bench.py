@@ -10,13 +10,13 @@ from trtscatter.findings import Report, Stage, Status
 from trtscatter.graph.analysis import Analysis
 from trtscatter.profiles import Profile
 from trtscatter.runtime.cpu import Arrays
+from trtscatter.stages.subject import Subject
 from trtscatter.validation.comparison import Difference, Tolerance, difference, differences
 from trtscatter.validation.generation import Generator
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.rounding import fitted
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.trials import Trials
-from trtscatter.verbs.subject import Subject
 
 
 @dataclass(frozen=True)

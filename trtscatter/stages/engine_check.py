@@ -23,15 +23,15 @@ from trtscatter.runtime.engine import EngineRunner, open_engine
 from trtscatter.runtime.engine_file import EngineError, OtherCardError, read_engine_file
 from trtscatter.runtime.gpu import missing_gpu
 from trtscatter.runtime.plugin_library import built_library
+from trtscatter.stages.bench import Bench, coverage
+from trtscatter.stages.building import build, missing_tensorrt, plugin_library_for
+from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
+from trtscatter.stages.verification import shortfall
 from trtscatter.validation.comparison import non_finite_kind, rounding_of
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.undefined import make_contrary
-from trtscatter.verbs.bench import Bench, coverage
-from trtscatter.verbs.building import build, missing_tensorrt, plugin_library_for
-from trtscatter.verbs.diagnosis import circumstances, report_mismatch, report_refusals
-from trtscatter.verbs.verification import shortfall
 
 
 def build_shipped(bench: Bench, engine: Path | None) -> None:

@@ -9,8 +9,8 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import size_key, size_ranges, static_size
 from trtscatter.profiles import ShapeRange
+from trtscatter.stages.subject import Subject
 from trtscatter.validation.demands import index_inputs
-from trtscatter.verbs.subject import Subject
 
 # Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
 _GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))

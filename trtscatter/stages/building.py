@@ -1,11 +1,10 @@
 """The `build` stage: asking the installed TensorRT."""
 
-import tempfile
 from pathlib import Path
 
 import onnx_ir as ir
 
-from trtscatter.errors import UsageError
+from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.graph import saving
 from trtscatter.graph.nodes import plugin_nodes
@@ -14,10 +13,10 @@ from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARS
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.plugin_library import built_library
+from trtscatter.stages.build_profile import candidate_profiles, guessed_inputs, shape_values
+from trtscatter.stages.complaints import read_complaints
+from trtscatter.stages.subject import Subject
 from trtscatter.target import Target, installed_standard, is_installed
-from trtscatter.verbs.build_profile import candidate_profiles, guessed_inputs, shape_values
-from trtscatter.verbs.complaints import read_complaints
-from trtscatter.verbs.subject import Subject
 
 
 def missing_tensorrt(target: Target) -> str | None:
@@ -62,8 +61,8 @@ def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None
 def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
     target = subject.settings.target
     try:
-        with tempfile.TemporaryDirectory(prefix="trtscatter-") as folder:
-            saving.save(model, path := Path(folder, "model.onnx"))
+        with scratch_folder() as folder:
+            saving.save(model, path := folder / "model.onnx")
             request = BuildRequest(
                 target=target,
                 model=path,
@@ -76,8 +75,6 @@ def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> Bui
             return call_in_child(build_engine, request)
     except ChildCrash as crash:
         return BuildResult(builder_errors=[Complaint(f"it {crash}")])
-    except OSError as error:
-        raise UsageError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}") from error
 
 
 def _guesses(subject: Subject, result: BuildResult) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from trtscatter.graph.sites import Site
 from trtscatter.graph.violations import never_runs
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.stages.subject import Subject
 from trtscatter.validation.observing import Watched, watch
-from trtscatter.verbs.subject import Subject
 
 
 @dataclass(frozen=True)
