@@ -47,9 +47,7 @@ def run_all(name: str, model: Path, folder: Path) -> None:
         report = run()
         alarms = [finding.code for finding in report.findings if finding.severity != "note"]
         stages = ", ".join(f"{stage.name} {stage.status}" for stage in report.stages)
-        print(
-            f"{name} {command}: {time.perf_counter() - started:.0f} s; {stages}; errors and warnings: {alarms}"
-        )
+        print(f"{name} {command}: {time.perf_counter() - started:.0f} s; {stages}; alarms: {alarms}")
         assert report.ok, report.findings
 
 

@@ -127,7 +127,8 @@ class Builder:
     def constant(self, values: Any, dtype: ir.DataType = INT64) -> ir.Value:
         array = np.array(values, dtype.numpy())
         salt = (dtype, array.shape, array.tobytes())
-        value = self.node("Constant", [], {"value": ir.AttrTensor("value", ir.Tensor(array, dtype))}, [dtype], salt=salt)[0]
+        attributes = {"value": ir.AttrTensor("value", ir.Tensor(array, dtype))}
+        value = self.node("Constant", [], attributes, [dtype], salt=salt)[0]
         if not dtype.is_floating_point():
             self._constants[value] = array
         return value
