@@ -292,6 +292,14 @@ def test_a_wrong_rewrite_is_caught_and_not_written(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+def test_a_fixed_model_that_only_the_lenient_evaluator_runs_does_not_pass():
+    text = "g (float[2] x) => (float[2] out) { y = Neg(x) out = Neg(y) }"
+    invalid = parse(text)
+    invalid.graph.node[1].name = invalid.graph.node[0].name
+    report = trtscatter.validate(parse(text), fixed=invalid, target="rtx", build=False)
+    assert report.stage("fixed").status == "failed"
+
+
 def test_with_no_reference_the_stage_is_skipped(tmp_path):
     text = f"g ({SIGNATURE}) => (float[100] out) {{ x = custom.Op(updates) out = {ADD}(data, index, x) }}"
     model = parse(text, imports=', "custom": 1')

@@ -77,9 +77,11 @@ class OnnxRuntime:
 class ReferenceEvaluator:
     name = "ONNX's reference evaluator"
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, refusal: RunError) -> None:
         import onnx.reference
 
+        # Why onnxruntime does not run the model.
+        self.refusal = refusal
         try:
             self._evaluator = onnx.reference.ReferenceEvaluator(saving.to_proto(model))
         except Exception as error:  # It raises whatever the operator's Python does.
@@ -100,7 +102,7 @@ def cpu_runner(model: ir.Model) -> Runner:
         return OnnxRuntime(model)
     except RunError as refusal:
         try:
-            return ReferenceEvaluator(model)
+            return ReferenceEvaluator(model, refusal)
         except RunError:
             raise refusal from None
 

@@ -1,7 +1,6 @@
 """Small engines that hold the plugin, compared with NumPy on this machine's GPU."""
 
 import itertools
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.errors import UnavailableError
+from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.graph import saving
 from trtscatter.graph.fact import type_name
@@ -143,8 +143,8 @@ def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
     if dtype == ir.DataType.BFLOAT16 and compute_capability() < 80:
         return Stage(name=type_name(dtype), status="skipped", reason="TensorRT has no bfloat16 before Ampere")
     model = selftest_model(dtype, target)
-    with tempfile.TemporaryDirectory(prefix="trtscatter-") as folder:
-        saving.save(model, path := Path(folder, "model.onnx"))
+    with scratch_folder() as folder:
+        saving.save(model, path := folder / "model.onnx")
         engine = path.with_suffix(".engine")
         request = BuildRequest(
             target=target, model=path, engine=engine, profiles=[profile()], plugin_library=library

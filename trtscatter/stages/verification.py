@@ -6,7 +6,7 @@ from trtscatter import progress
 from trtscatter.findings import Status
 from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import FIXED_DIFFERS
-from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError, Runner
 from trtscatter.stages.bench import Bench, coverage
 from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch
 from trtscatter.stages.expectation import check_expected
@@ -60,9 +60,19 @@ def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None
     return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
 
 
+def _fixed_runner(bench: Bench) -> Runner:
+    """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
+    run = bench.shipped.run
+    if isinstance(bench.reference.run, ReferenceEvaluator):
+        return run
+    if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported:
+        raise run.refusal
+    return run
+
+
 def _failure(bench: Bench, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
     try:
-        actual = bench.shipped.run(sample.arrays)
+        actual = _fixed_runner(bench)(sample.arrays)
     except RunError as error:
         if error.is_unsupported and bench.subject.settings.fixed is not None:
             return "skipped", f"onnxruntime cannot run the fixed model: {error}"
