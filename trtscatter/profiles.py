@@ -21,6 +21,8 @@ class ShapeRange:
     min: Shape
     opt: Shape
     max: Shape
+    # A min that was only filled in serves the build, and promises nothing.
+    is_min_given: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRan
         ):
             if any(a > b for a, b in zip(below, above, strict=True)):
                 raise UsageError(f"input {name!r}: its {words.format(list(below), list(above))}")
-        ranges[name] = ShapeRange(least, middle, most)
+        ranges[name] = ShapeRange(least, middle, most, is_min_given=name in low)
     return ranges
 
 

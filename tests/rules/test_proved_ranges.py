@@ -209,7 +209,7 @@ def test_sites_that_one_input_decides_share_a_note_and_shape_gathers_have_none()
     ("starts", "expected"), [([0, 5], []), ([0, 6], ["note"]), ([-1, 5], ["note"]), ([6, 6], ["error"])]
 )
 def test_a_cache_must_hold_the_whole_update(starts, expected):
-    found = verdict(cache(), val_range={"at": starts}, opt_shapes={"new": [2, 2, 3, 4]})
+    found = verdict(cache(), val_range={"at": starts}, min_shapes={"new": [2, 2, 3, 4]})
     assert [severity for severity, _ in found] == expected
 
 

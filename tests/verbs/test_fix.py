@@ -220,6 +220,25 @@ def test_the_pair_for_include_self_false_becomes_one_site(reduction, clear, fill
     assert_right(fixed(model), inputs, oracle.scatter_elements(*inputs.values(), 0, reduction, False))
 
 
+def test_a_fixed_model_keeps_the_shapes_that_it_holds_for():
+    model = parse("""g (float[B,2] data, int64[N,1] index, float[N,2] updates) => (float[B,2] out)
+        { out = ScatterND<reduction="add">(data, index, updates) }""")
+    result = fixed(model, max_shapes={"data": [100, 2], "index": [1, 1]})
+    with pytest.raises(trtscatter.UsageError, match="make it again for these shapes"):
+        trtscatter.check(result, target="rtx", build=False, max_shapes={"index": [2, 1]})
+    assert trtscatter.check(result, target="rtx", build=False, max_shapes={"data": [5, 2]}).ok
+    assert (
+        trtscatter.validate(model, fixed=result, target="rtx", build=False).stage("fixed").status == "passed"
+    )
+
+
+def test_a_min_shape_that_was_not_given_proves_nothing():
+    model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")
+    result = fixed(model, max_shapes={"data": [100]}, val_range={"index": (0, 99)})
+    inputs = {"data": DATA[:50], "index": INDEX % 100, "updates": UPDATES}
+    assert_right(result, inputs, oracle.scatter_elements(*inputs.values(), 0, "add"))
+
+
 def test_a_fill_that_is_no_identity_is_kept():
     model = parse(f"""g ({SIGNATURE}) => (float[100] out) {{
         shape = Shape(updates)

@@ -98,6 +98,7 @@ def input_shapes(
 ) -> tuple[dict[str, Shape | None], dict[Hashable, Dim]]:
     """Each input's symbolic shape, and the dynamic sizes by `size_key`."""
     ranges = size_ranges(model, profile)
+    bounded_below = size_ranges(model, Profile({n: s for n, s in profile.shapes.items() if s.is_min_given}))
     sizes: dict[Hashable, Dim] = {}
 
     def size_of(name: str, value: ir.Value, axis: int) -> Dim:
@@ -109,6 +110,7 @@ def input_shapes(
             corners = dict(zip(PROFILE_CORNERS.values(), ranges.get(key, ()), strict=False))
             corners |= {sample: shapes[name][axis] for sample, shapes in samples.items() if name in shapes}
             low, _, high = ranges.get(key, (0, 0, MAX_SIZE))
+            low = low if key in bounded_below else 0
             title = key if isinstance(key, str) else f"{name}.shape[{axis}]"
             sizes[key] = Symbol(("dim", value, axis), title, low, high, corners).dim
         return sizes[key]

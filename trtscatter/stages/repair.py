@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
+from trtscatter.graph import size_limits
 from trtscatter.graph.analysis import Analysis, inline_functions
 from trtscatter.graph.nodes import PLUGIN_ID, label, opset
 from trtscatter.graph.sites import Site
@@ -57,6 +58,7 @@ def repair(subject: Subject, report: Report) -> ir.Model:
         report.rewrites.append(
             Rewrite(node=PLUGIN_ID[1], lowering="plugin", summary="local function removed")
         )
+    size_limits.record(analysis.model, subject.profile.shapes)
     return analysis.model if report.rewrites else original
 
 

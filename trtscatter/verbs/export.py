@@ -82,8 +82,8 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         ]
         return report
     fixed = repair(subject, report)
-    # A profile that the user gave limits only the rewrites; one from the trace limits the whole graph.
-    if report.rewrites or not settings.shapes:
+    # A profile from the trace limits the whole graph, rewritten or not.
+    if not settings.shapes:
         size_limits.record(fixed, subject.profile.shapes)
     status, reason = _compare(Bench(subject, fixed, report))
     report.stages.append(Stage(name="expected", status=status, reason=reason, required=settings.verify))

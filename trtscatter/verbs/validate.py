@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,6 +15,8 @@ from trtscatter.findings import Report, Status
 from trtscatter.graph.fact import type_name
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.signature import bind_profile
+from trtscatter.graph.size_limits import within_limits
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
@@ -46,6 +49,8 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     settings = settings_from(options, ValidateOptions)
     subject = open_subject(model, settings)
     shipped = subject.source if settings.fixed is None else _load_fixed(settings.fixed, subject)
+    shapes = within_limits(shipped.model, settings.shapes)
+    subject = replace(subject, profile=bind_profile(subject.source.model, shapes, settings.value_ranges))
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])
     report = subject.new_report()
