@@ -81,7 +81,7 @@ def test_an_index_that_sizes_the_output_gets_values_in_the_profile(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("reduction", "target"), [("add", "rtx"), ("max", "rtx"), ("none", "rtx"), ("add", "8.6")]
+    ("reduction", "target"), [("add", "rtx"), ("max", "rtx"), ("none", "rtx"), ("add", "10.7")]
 )
 def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     model = parse(f"""g (float[B,16] data, int64[N,1] index, float[N,16] updates) => (float[B,16] out) {{
@@ -90,3 +90,11 @@ def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     assert count_nodes(fixed, "Mod") == 31
     widths = {"data": (100_000, 16), "index": (1_000_000, 1), "updates": (1_000_000, 16)}
     assert rtx_refusal(fixed, {name: [(1, most[1]), most, most] for name, most in widths.items()}) is None
+
+
+def test_the_sort_for_tensorrt_8_builds():
+    model = parse("""g (float[200,4] data, int64[9000,1] index, float[9000,4] updates) => (float[200,4] out) {
+        out = ScatterND<reduction="add">(data, index, updates) }""")
+    report = trtscatter.fix(model, target="8.6")
+    assert [rewrite.lowering for rewrite in report.rewrites] == ["sort"]
+    assert rtx_refusal(report.fixed_model) is None
