@@ -12,7 +12,28 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
-    return Path(path).expanduser()
+    """As in a shell, a `~name` that is no user's stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  Path.expanduser raises for it
+
+
+def real_path(path: Path) -> Path:
+    """`Path.resolve` raises for a link that leads to itself."""
+    return Path(os.path.realpath(path))
+
+
+def output_path(given: PathLike) -> Path:
+    """`Path` drops a last slash, and publishing to /dev/stdout would replace that link."""
+    text, path = os.fspath(given), user_path(given)
+    if text.endswith(("/", os.sep, "/.")):
+        raise UsageError(f"{text} is a folder; name the file to write")
+    if text == "-" or path.absolute().parent in (Path("/dev"), Path("/dev/fd")):
+        raise UsageError(f"{text} is not a regular file; name a file to write")
+    return path
+
+
+def is_utf8(path: PathLike) -> bool:
+    """ONNX and onnxruntime take no other file name."""
+    return not any("\ud800" <= letter <= "\udfff" for letter in os.fspath(path))
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -20,9 +41,9 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     sources = [path for path in inputs if path.exists()]
     seen: set[Path] = set()
     for output in outputs:
-        if output.resolve() in seen:
+        if real_path(output) in seen:
             raise UsageError(f"{output} is named for two outputs")
-        seen.add(output.resolve())
+        seen.add(real_path(output))
         if os.path.isdir(output):  # noqa: PTH112  Path.is_dir raises for a folder that cannot be entered
             raise UsageError(f"{output} is a folder; name the file to write")
         with _scratch_beside(output):

@@ -178,6 +178,8 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         )
     if not isinstance(settings.seed, int) or settings.seed < 0:
         raise UsageError(f"the seed must be a whole number from 0 on, not {settings.seed!r}")
+    if (settings.save_inputs or settings.save_outputs) and not (settings.generate or settings.inputs):
+        raise UsageError("there would be nothing to save: give --load-inputs, or leave out --no-generate")
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")
     return settings

@@ -70,7 +70,7 @@ def checked_value_range(name: str, bounds: Sequence[float]) -> tuple[float, floa
     try:
         low, high = bounds
         ordered = math.isfinite(low) and math.isfinite(high) and low <= high
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         ordered = False
     if not ordered:
         raise UsageError(f"the value range of {name!r} must be [low,high] with low <= high, not {bounds}")

@@ -19,6 +19,8 @@ from tests.support.cases import ROOT
 from tests.support.graphs import histogram, parse
 from tests.support.judges import run_onnxruntime
 from trtscatter.cli.main import main
+from trtscatter.errors import UsageError
+from trtscatter.files import output_path
 
 DYNAMIC = """g (float[B] data, int64[N] index, float[N] updates) => (float[B] out) {
     out = ScatterElements<reduction="add">(data, index, updates) }"""
@@ -185,11 +187,78 @@ def test_sparse_initializers_and_deep_nesting(refused):
         ("-o model.onnx", "is an input"),
         ("-o ./x/../model.onnx", "is an input"),
         ("-o .", "is a folder"),
+        ("-o new/", "is a folder"),
+        ("-o -", "not a regular file"),
+        ("--load-inputs ~no-such-user/inputs.npz", "No such file"),
+        pytest.param(f"--val-range [0,{10**400}]", "low <= high", id="beyond every float"),
         ("-o model.onnx/out.onnx", "cannot write"),
     ],
 )
 def test_a_wrong_flag(refused, words, cause):
     assert cause in refused(*words.split())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no /dev")
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1"])
+def test_a_link_to_a_stream_is_no_output(name):
+    with pytest.raises(UsageError, match="not a regular file"):
+        output_path(name)
+
+
+def test_weights_behind_a_link_to_itself(refused):
+    with_weights("model.onnx", "loop")
+    Path("loop").symlink_to("loop")
+    assert "symbolic links" in refused()
+
+
+def test_a_weights_offset_that_is_no_number(refused):
+    with_weights("model.onnx")
+    model = onnx.load("model.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data[1].value = "start"
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    assert "'start'" in refused()
+
+
+@pytest.mark.parametrize("text", [b"index", b"NAME", b"TRACE", b"MAKER"])
+def test_text_in_the_model_that_is_not_utf8(refused, text):
+    model = parse(DYNAMIC)
+    model.graph.node[0].name, model.graph.node[0].doc_string, model.producer_name = "NAME", "TRACE", "MAKER"
+    Path("model.onnx").write_bytes(model.SerializeToString().replace(text, b"\xe9" + text[1:]))
+    assert "not UTF-8" in refused()
+
+
+def test_a_file_of_a_test_folder_is_an_input(refused):
+    folder = Path("data/test_data_set_0")
+    folder.mkdir(parents=True)
+    for position, dtype in enumerate([np.float32, np.int64, np.float32]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.zeros(2, dtype)), folder / f"input_{position}.pb")
+    assert "is an input" in refused("--load-inputs", "data", "-o", str(folder / "input_0.pb"))
+
+
+def test_saving_inputs_when_there_are_none(capsys, tmp_path):
+    words = ["--no-build", "--no-generate", "--save-inputs", str(tmp_path / "inputs.json")]
+    assert main(["validate", str(ROOT / "models/histogram.onnx"), *words]) == 2
+    assert "nothing to save" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_weights_at_a_path_that_is_not_utf8(refused):
+    with_weights("model.onnx")
+    name = os.fsdecode(b"caf\xe9")
+    assert "not UTF-8" in refused("-o", f"{name}.onnx")
+    Path(name).mkdir()
+    for file in ("model.onnx", "weights.bin"):
+        Path(file).rename(Path(name, file))
+    assert main(["fix", f"{name}/model.onnx", "-o", f"{name}/out.onnx", "--require-verify"]) == 0
+
+
+def test_an_output_that_is_listed_twice(tmp_path):
+    model = parse(DYNAMIC)
+    model.graph.output.append(model.graph.output[0])
+    onnx.save(model, tmp_path / "model.onnx")
+    assert (
+        main(["fix", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "a.onnx"), "--require-verify"]) == 0
+    )
 
 
 def test_one_name_for_two_outputs(refused):

@@ -91,6 +91,14 @@ def test_every_opset(opset):
     assert [node.name for node in result.graph.node if node.metadata_props] == ["node_out"]
 
 
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_an_old_operator_that_becomes_several_nodes(operator):
+    body = f"x = ScatterElements(data, index, updates) y = Unsqueeze<axes=[1]>(x) out = {operator}<axis=0>(y)"
+    result = fixed(parse(f"g ({SIGNATURE}) => (float[100,1] out) {{ {body} }}", 11))
+    shares = np.exp(LAST_WINS[:, None]) / np.exp(LAST_WINS).sum()
+    assert_right(result, INPUTS, shares if operator == "Softmax" else np.log(shares))
+
+
 def test_the_signature_and_metadata_stay():
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")
     model.doc_string, model.producer_name, model.graph.output[0].doc_string = "about", "maker", "the sums"

@@ -7,6 +7,7 @@ from typing import Any
 
 import trtscatter
 from trtscatter.cli import arguments
+from trtscatter.cli.output import print_result
 from trtscatter.report.plain import printable
 from trtscatter.target import parse_target
 
@@ -35,11 +36,11 @@ def _run(args: argparse.Namespace) -> int:
     report = Report(model="", target=target.name, stages=stages)
     if args.format == "json":
         head = {"schema": SCHEMA, "ok": report.ok, "target": target.name, "environment": found}
-        print(json.dumps({**head, "stages": list(map(asdict, stages)), "findings": []}, indent=2))
+        print_result(json.dumps({**head, "stages": list(map(asdict, stages)), "findings": []}, indent=2))
         return report.exit_code
     for name, value in found.items():
-        print(f"{name:19}{printable(value)}")
-    print(f"\nstages, tried on a small model for target {target.name}:")
+        print_result(f"{name:19}{printable(value)}")
+    print_result(f"\nstages, tried on a small model for target {target.name}:")
     for stage in stages:
-        print(f"{stage.name:10}{_VERDICTS[stage.status]:12}{printable(stage.reason)}".rstrip())
+        print_result(f"{stage.name:10}{_VERDICTS[stage.status]:12}{printable(stage.reason)}".rstrip())
     return report.exit_code

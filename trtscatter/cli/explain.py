@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from trtscatter.cli import arguments
+from trtscatter.cli.output import print_result
 
 
 def add_parser(subparsers: Any) -> None:
@@ -19,5 +20,5 @@ def _run(args: argparse.Namespace) -> int:
     from trtscatter.rules.catalogue import rules_named
 
     rules = rules_named(args.codes)
-    print(render_explanations(rules) if rules else render_index(rules_named("all")))
+    print_result(render_explanations(rules) if rules else render_index(rules_named("all")))
     return 0

@@ -47,7 +47,7 @@ def _run(args: argparse.Namespace) -> int:
     with showing_progress(), redirect_stdout(sys.stderr):
         progress.step(f"Calling {args.function}")
         function, source = _find(args.function)
-        files.check_outputs([files.user_path(args.output)], source)
+        files.check_outputs([files.output_path(args.output)], source)
         module, inputs, options = _unpacked(args.function, _guarded(args.function, function))
         try:
             report = trtscatter.export(module, inputs, args.output, **{**options, **flags})

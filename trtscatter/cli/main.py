@@ -1,7 +1,6 @@
 """The `trtscatter` command."""
 
 import argparse
-import os
 import re
 import signal
 import sys
@@ -62,8 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print_error("interrupted")
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        print_error(str(error))
+        return UsageError.exit_code
     finally:
         signal.signal(signal.SIGTERM, previous)
 

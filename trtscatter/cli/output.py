@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from trtscatter import progress
+from trtscatter.errors import UsageError
 from trtscatter.report.plain import printable
 
 if TYPE_CHECKING:
@@ -27,10 +30,28 @@ def print_report(report: Report, format_name: str) -> int:
     from trtscatter.report.text import render_text
 
     if format_name == "text":
-        Console().print(render_text(report), soft_wrap=True)
+        # Left to write it, rich would turn a closed pipe into exit 1.
+        console = Console()
+        with console.capture() as capture:
+            console.print(render_text(report), soft_wrap=True, end="")
+        print_result(capture.get())
     else:
-        print({"json": render_json, "sarif": render_sarif, "junit": render_junit}[format_name](report))
+        print_result({"json": render_json, "sarif": render_sarif, "junit": render_junit}[format_name](report))
     return report.exit_code
+
+
+def print_result(text: str) -> None:
+    """To stdout. A letter that its encoding lacks becomes an escape."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise UsageError(f"cannot write to stdout: {error.strerror}") from error
 
 
 def print_error(message: str) -> None:

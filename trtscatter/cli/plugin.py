@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any
 
-from trtscatter.cli.output import FORMATS, print_report, showing_progress
+from trtscatter.cli.output import FORMATS, print_report, print_result, showing_progress
 
 
 def add_parser(subparsers: Any) -> None:
@@ -63,14 +63,14 @@ def _build(args: argparse.Namespace) -> int:
 
     with showing_progress():
         library = build_plugin(args.arch, args.tensorrt_root, args.jobs)
-    print(library)
+    print_result(str(library))
     return 0
 
 
 def _path(args: argparse.Namespace) -> int:
     from trtscatter.runtime.plugin_library import LIBRARY, SELF_REGISTERING_LIBRARY, built_library
 
-    print(built_library(SELF_REGISTERING_LIBRARY if args.self_registering else LIBRARY))
+    print_result(str(built_library(SELF_REGISTERING_LIBRARY if args.self_registering else LIBRARY)))
     return 0
 
 

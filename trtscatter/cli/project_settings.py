@@ -14,6 +14,7 @@ from typing import Any
 
 from trtscatter.cli.arguments import options_of
 from trtscatter.errors import UsageError
+from trtscatter.files import user_path
 from trtscatter.options import ConvertOptions, settings_from
 from trtscatter.report.plain import printable
 
@@ -97,7 +98,7 @@ def _settings(table: Mapping[str, Any], known: Mapping[str, argparse.Action], fo
             raise UsageError(f"{name} is set twice, under two names")
         settings[action.dest] = _value(name, value, action)
         if action.option_strings[0] in _PATH_FLAGS:
-            settings[action.dest] = [str(folder / Path(file).expanduser()) for file in settings[action.dest]]
+            settings[action.dest] = [str(folder / user_path(file)) for file in settings[action.dest]]
     # One at a time, because a flag may yet replace one of two settings that do not go together.
     for dest in settings.keys() & {"target", "compute_capabilities", "val_range"}:
         settings_from(

@@ -102,8 +102,8 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
         return _valid(ir.from_proto(proto), name)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
+        while (earlier := cause.__cause__ or cause.__context__) is not None:
+            cause = earlier
         raise UsageError(f"{name} is not a valid ONNX model: {cause}") from error
 
 

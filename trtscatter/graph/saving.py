@@ -5,6 +5,8 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from trtscatter.errors import UsageError
+from trtscatter.files import is_utf8
 from trtscatter.graph.weights import external_tensors
 
 # Protobuf cannot hold 2 GiB.
@@ -12,6 +14,8 @@ _MAX_INLINE_BYTES = 1800 << 20
 
 
 def weights_path(path: Path) -> Path:
+    if not is_utf8(path.name):
+        raise UsageError(f"the name {path.name} is not UTF-8, so the model could not name its weights file")
     return path.with_name(path.name + ".data")
 
 

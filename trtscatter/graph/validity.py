@@ -1,5 +1,7 @@
 """What the analysis needs of any model. Looser than ONNX's checker, since TensorRT is too."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from trtscatter.graph.fact import MAX_CONSTANT
@@ -13,6 +15,9 @@ _CONSTANT_VALUES = {"value", "sparse_value"} | {
 
 def find_flaw(model: ir.Model) -> str | None:
     """Why the model is invalid. Nodes that are merely out of order are sorted: tools leave them so."""
+    # Protobuf hands such a string over as bytes.
+    if (text := next((text for text in _texts(model) if isinstance(text, bytes)), None)) is not None:
+        return f"its text {text[:60]!r} is not UTF-8"
     if _undefined_value(model.graph, set()) is not None:
         try:
             model.graph.sort()
@@ -29,6 +34,19 @@ def find_flaw(model: ir.Model) -> str | None:
                 return f"the data of {value.name!r} does not match its shape and type"
     flaws = (f"node {label(node)!r} {flaw}" for node in model.graph.all_nodes() if (flaw := _node_flaw(node)))
     return next(flaws, None)
+
+
+def _texts(model: ir.Model) -> Iterator[object]:
+    yield from (model.producer_name, model.producer_version, model.domain, model.doc_string)
+    yield from (*model.opset_imports, *model.metadata_props, *model.metadata_props.values())
+    functions = (function.graph for function in model.functions.values())
+    for graph in (each for top in (model.graph, *functions) for each in (top, *top.subgraphs())):
+        yield from (graph.name, graph.doc_string, *graph.initializers)
+        yield from (value.name for value in (*graph.inputs, *graph.outputs))
+        for node in graph:
+            yield from (node.name, node.op_type, node.domain, node.doc_string, *node.attributes)
+            yield from (*node.metadata_props, *node.metadata_props.values())
+            yield from (value.name for value in node.outputs)
 
 
 def _undefined_value(graph: ir.Graph, defined: set[ir.Value | None]) -> ir.Value | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
+from trtscatter.files import real_path
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -20,7 +21,7 @@ def locate_weights(model: ir.Model, path: Path) -> None:
     """Tell the tensors of the model that was read from `path` where their files are."""
     folder, store = path.absolute().parent, path.resolve().parent
     ir.external_data.set_base_dir(model.graph, folder)
-    real = {location: (folder / location).resolve() for location in _locations(model)}
+    real = {location: real_path(folder / location) for location in _locations(model)}
     # A Hugging Face cache holds the model and its weights as links into one folder.
     if not path.is_symlink() or any(target.parent != store for target in real.values()):
         return
@@ -61,7 +62,7 @@ def _locations(model: ir.Model) -> set[Path]:
 
 
 def _check_file(folder: Path, path: Path, size: int) -> None:
-    if not path.resolve().is_relative_to(folder.resolve()):
+    if not real_path(path).is_relative_to(real_path(folder)):
         raise UsageError(f"{path} is a link to a file outside the model's folder; put a copy in its place")
     try:
         status = path.stat()

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.files import scratch_folder
+from trtscatter.files import is_utf8, scratch_folder
 from trtscatter.graph import saving
 from trtscatter.graph.empty_reductions import with_pytorchs_empty_reductions
 from trtscatter.graph.nodes import fed_inputs
@@ -50,7 +50,7 @@ class OnnxRuntime:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
-        self._types = {value.name or "": value.dtype for value in model.graph.outputs}
+        self._types = [(value.name or "", value.dtype) for value in model.graph.outputs]
         with scratch_folder() as folder:
             path = folder / "model.onnx"
             source = _source(_with_numpy_types(model), path, options)
@@ -70,7 +70,7 @@ class OnnxRuntime:
             raise RunError(_summary(error)) from error
         return {
             name: found.astype(dtype.numpy()) if dtype == ir.DataType.BFLOAT16 else found
-            for (name, dtype), found in zip(self._types.items(), outputs, strict=True)
+            for (name, dtype), found in zip(self._types, outputs, strict=True)
         }
 
 
@@ -110,7 +110,7 @@ def cpu_runner(model: ir.Model) -> Runner:
 def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:
     """External weights are not copied: onnxruntime maps them where they lie, so sessions share them."""
     folders = {str(tensor.base_dir) for tensor in external_tensors(model)}
-    if len(folders) != 1:
+    if len(folders) != 1 or not is_utf8(*folders):
         saving.save(model, path)
         return path
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folders.pop())

@@ -36,7 +36,8 @@ class Sample:
 
 def data_files(given: Sequence[Data]) -> list[Path]:
     paths = [user_path(data) for data in given if isinstance(data, str | os.PathLike)]
-    return [file for path in paths for file in (path.glob("*.json") if path.is_dir() else [path])]
+    inside = ("*.json", "*.pb", "test_data_set_*/*.pb")
+    return [*paths, *(file for path in paths if path.is_dir() for each in inside for file in path.glob(each))]
 
 
 def load_samples(inputs: Sequence[Data], model: ir.Model, outputs: Sequence[Data] = ()) -> list[Sample]:

@@ -29,8 +29,8 @@ def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertO
             "standard TensorRT builds for this machine's GPU; only rtx takes compute capabilities"
         )
     subject = open_subject(model, settings)
-    path = files.user_path(output)
-    onnx_path = None if settings.save_onnx is None else files.user_path(settings.save_onnx)
+    path = files.output_path(output)
+    onnx_path = None if settings.save_onnx is None else files.output_path(settings.save_onnx)
     files.check_outputs(
         [path, *model_files(subject, onnx_path), *repro_files(settings.save_repro)], subject.files
     )

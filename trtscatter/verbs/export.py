@@ -45,7 +45,7 @@ def export(module: Any, args: Any, path: files.PathLike, **options: Unpack[Expor
     Takes the options of `fix` and of `torch.onnx.export`. Raises `ExportError` unless the report is ok.
     """
     require_torch()
-    report = _export(module, args, files.user_path(path), **_without_settled(options))
+    report = _export(module, args, files.output_path(path), **_without_settled(options))
     if not report.ok:
         raise ExportError(_account(report), report)
     return report

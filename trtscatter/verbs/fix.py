@@ -26,7 +26,7 @@ def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpac
     the original it goes nowhere. TensorRT is never started.
     """
     subject = open_subject(model, settings_from(options, FixOptions))
-    path = None if output is None else files.user_path(output)
+    path = None if output is None else files.output_path(output)
     files.check_outputs(
         [*model_files(subject, path), *repro_files(subject.settings.save_repro)], subject.files
     )

@@ -88,7 +88,7 @@ def _load_fixed(given: ModelLike, subject: Subject) -> Source:
 
 
 def _check_outputs(settings: Settings, inputs: list[Path]) -> None:
-    outputs = [files.user_path(path) for path in (settings.save_inputs, settings.save_outputs) if path]
+    outputs = [files.output_path(path) for path in (settings.save_inputs, settings.save_outputs) if path]
     for path in outputs:
         if path.suffix.lower() in (".npz", ".npy"):
             raise UsageError(f"{path} would hold many sets, in Polygraphy's JSON; name a .json file")
