@@ -46,7 +46,10 @@ def _restore_nodes(old: ir.Model, new: ir.Model) -> None:
     )
     for before, after in zip(*scatters, strict=True):
         after.outputs[0].name = before.outputs[0].name
+    # A Softmax comes back as several nodes, of which one has its name and another its output.
+    taken = {node.name for node in new.graph.all_nodes()}
     for node in new.graph.all_nodes():
         if node.outputs and (before_node := originals.get(node.outputs[0].name)) is not None:
-            node.name, node.doc_string = before_node.name, before_node.doc_string
+            node.name = node.name if before_node.name in taken else before_node.name
+            node.doc_string = before_node.doc_string
             node.metadata_props.update(before_node.metadata_props)
