@@ -22,7 +22,7 @@ class ShapeRange:
     opt: Shape
     max: Shape
     # A min that was only filled in serves the build, and promises nothing.
-    is_min_given: bool = field(default=True, compare=False)
+    is_min_given: bool = field(default=True, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)
