@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
@@ -145,6 +145,7 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         close = difflib.get_close_matches(name, allowed.__annotations__, 1)
         raise UsageError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
     given = {name: value for name, value in options.items() if value is not None}
+    _require_kinds(given)
     settings = Settings(
         target=parse_target(given.pop("target", None)),
         shapes=shape_ranges(*(given.pop(f"{corner}_shapes", {}) for corner in ("min", "opt", "max"))),
@@ -183,6 +184,19 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")
     return settings
+
+
+def _require_kinds(given: Mapping[str, Any]) -> None:
+    """The options that are easily given in the command line's form."""
+    for names, kind, words in (
+        (("min_shapes", "opt_shapes", "max_shapes"), Mapping, "a dict such as {'x': [1, 3]}"),
+        (("val_range",), Mapping, "a dict such as {'x': [0, 9]}"),
+        (("inputs", "outputs"), os.PathLike | Iterable, "a path, a dict of arrays, or a list of those"),
+        (("engine", "save_onnx", "save_inputs", "save_outputs", "save_repro"), str | os.PathLike, "a path"),
+    ):
+        for name in names:
+            if name in given and not isinstance(given[name], kind):
+                raise UsageError(f"{name} must be {words}, not {given[name]!r}")
 
 
 def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+import trtscatter
 from tests.support.cases import ROOT
 from tests.support.graphs import histogram, parse
 from tests.support.judges import run_onnxruntime
@@ -178,6 +179,7 @@ def test_sparse_initializers_and_deep_nesting(refused):
         ("--trt-max-shapes index:[-3]", "does not fit"),
         ("--trt-max-shapes index:[3] updates:[4]", "shares the dimension"),
         ("--val-range index:[5,1]", "low <= high"),
+        ("--val-range index:[0.2,0.7]", "holds none"),
         ("--val-range nothing:[0,1]", "no input 'nothing'"),
         ("--target 7.2", "unknown target"),
         ("--target jetson", "unknown target"),
@@ -259,6 +261,15 @@ def test_an_output_that_is_listed_twice(tmp_path):
     assert (
         main(["fix", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "a.onnx"), "--require-verify"]) == 0
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("max_shapes", "index:[3]"), ("val_range", (0, 1)), ("inputs", 3), ("save_repro", True)],
+)
+def test_a_keyword_of_the_wrong_kind(name, value):
+    with pytest.raises(UsageError, match=f"{name} must be"):
+        trtscatter.fix(parse(DYNAMIC), **{name: value})
 
 
 def test_one_name_for_two_outputs(refused):

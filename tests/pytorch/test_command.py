@@ -28,6 +28,18 @@ def bad():
 
 def broken():
     return {}["key"]
+
+def restless():
+    import os
+    os.system("echo compiling")
+    os.chdir("my_nets")
+    return example()
+
+def with_path():
+    return *example(), {"path": "other.onnx"}
+
+def with_count():
+    return *example(), {"input_names": 2}
 """
 
 
@@ -105,3 +117,17 @@ sys.exit(main(["export", "my_nets.net:example", "-o", "out.onnx"]))
     assert result.returncode == 3
     assert "export needs torch and onnxscript" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_code_that_starts_a_program_and_changes_the_folder(capfd, tmp_path):
+    assert main(["export", "my_nets.net:restless", "-o", "net.onnx", "--format", "json"]) == 0
+    out, err = capfd.readouterr()
+    assert json.loads(out)["ok"]
+    assert "compiling" in err
+    assert (tmp_path / "net.onnx").is_file()
+
+
+@pytest.mark.parametrize(("function", "cause"), [("with_path", "'path'"), ("with_count", "input_names")])
+def test_an_option_that_cannot_be_used(function, cause, capsys):
+    assert main(["export", f"my_nets.net:{function}", "-o", "net.onnx"]) == 2
+    assert cause in capsys.readouterr().err

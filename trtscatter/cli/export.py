@@ -2,10 +2,11 @@
 
 import argparse
 import importlib
+import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +44,32 @@ def _run(args: argparse.Namespace) -> int:
 
     flags = arguments.options_of(args, ExportOptions)
     require_torch()
-    # What the user's code prints must not end up in the report.
-    with showing_progress(), redirect_stdout(sys.stderr):
+    output = files.output_path(args.output).absolute()
+    with showing_progress(), _stdout_to_stderr():
         progress.step(f"Calling {args.function}")
-        function, source = _find(args.function)
-        files.check_outputs([files.output_path(args.output)], source)
-        module, inputs, options = _unpacked(args.function, _guarded(args.function, function))
+        # The flags' paths keep their meaning if the user's code changes the folder.
+        with chdir(Path.cwd()):
+            function, source = _find(args.function)
+            files.check_outputs([output], source)
+            module, inputs, options = _unpacked(args.function, _guarded(args.function, function))
         try:
             report = trtscatter.export(module, inputs, args.output, **{**options, **flags})
         except ExportError as error:
             report = error.report
     return print_report(report, args.format)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What the user's code prints, or a compiler that it starts, must not end up in the report."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _find(text: str) -> tuple[Callable[[], Any], list[Path]]:
@@ -109,6 +125,8 @@ def _unpacked(text: str, result: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     if isinstance(result, tuple | list) and len(result) == 2:
         return result[0], result[1], {}
     if isinstance(result, tuple | list) and len(result) == 3 and isinstance(result[2], Mapping):
+        if taken := sorted(result[2].keys() & {"module", "args", "path"}):
+            raise UsageError(f"{text} cannot give {taken[0]!r} as an option")
         return result[0], result[1], result[2]
     raise UsageError(
         f"{text} must return (module, example inputs), with a dict of options such as "

@@ -1,6 +1,7 @@
 """The model's inputs, held against the profile that the user gave."""
 
 import difflib
+import math
 from collections.abc import Hashable, Iterable, Mapping
 
 import onnx_ir as ir
@@ -71,6 +72,9 @@ def bind_profile(
             wrong = next(shape for shape in (given.min, given.opt, given.max) if not fits(value, shape))
             raise UsageError(f"shape {list(wrong)} does not fit input {name!r}, which is {describe(value)}")
     bounds = {name: found for name in inputs if (found := value_ranges.get(name, value_ranges.get("")))}
+    for name, (low, high) in bounds.items():
+        if (dtype := inputs[name].dtype) is not None and dtype.is_integer() and math.ceil(low) > high:
+            raise UsageError(f"input {name!r} takes whole numbers, and its range [{low},{high}] holds none")
     profile = Profile(shapes, shape_values, bounds)
     size_ranges(model, profile)
     return profile

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -142,7 +142,8 @@ def _renamed(
     own: list[str], leaves: list[Any], given: Sequence[str], side: str, taken: Sequence[str]
 ) -> list[str]:
     tensors = [at for at, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
-    if isinstance(given, str) or len(given) > len(tensors) or len({*given} - {*taken}) < len(given):
+    is_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not is_list or len(given) > len(tensors) or len({*given} - {*taken}) < len(given):
         raise UsageError(
             f"{side}_names must be a list of at most {len(tensors)} names that no other input or output has"
         )
