@@ -91,6 +91,14 @@ def test_every_opset(opset):
     assert [node.name for node in result.graph.node if node.metadata_props] == ["node_out"]
 
 
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+@pytest.mark.parametrize(("operator", "index"), [("ScatterElements", "9"), ("ScatterND", "9,1")])
+def test_a_reduction_of_booleans_is_verified(operator, index, reduction):
+    model = parse(f"""g (bool[4] data, int64[{index}] index, bool[9] updates) => (bool[4] out)
+        {{ out = {operator}<reduction="{reduction}">(data, index, updates) }}""")
+    assert trtscatter.fix(model, target="rtx").stage("fixed").status == "passed"
+
+
 @pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
 def test_an_old_operator_that_becomes_several_nodes(operator):
     body = f"x = ScatterElements(data, index, updates) y = Unsqueeze<axes=[1]>(x) out = {operator}<axis=0>(y)"

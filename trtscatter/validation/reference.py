@@ -32,7 +32,7 @@ def make_runnable_as_written(analysis: Analysis) -> ir.Model:
         if site.is_sound and site.is_scatter and site.written_reduction != "none":
             data, reduction = operand(site.node, 0), site.written_reduction
             literal = replace(site, data=data, reduction=reduction, include_self=True, fill=None)
-            if reduction == "mean" or site.dtype in _HALVES or _may_lose_nan(literal):
+            if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):
                 repair_site(b, literal, site.index)
     b.finish()
     return analysis.model
@@ -47,7 +47,7 @@ def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:
 def _scatter(b: Builder, site: Site, index: ir.Value) -> ir.Value:
     """What PyTorch computes for a ScatterElements or ScatterND site."""
     assert site.updates is not None
-    dtype = FLOAT if site.dtype in _HALVES else site.dtype
+    dtype = _work_type(site)
     data, updates = b.cast(site.data, dtype), b.cast(site.updates, dtype)
     if _may_have_larger_updates(site):
         rank = len(site.index_shape)
@@ -77,9 +77,16 @@ def _scatter(b: Builder, site: Site, index: ir.Value) -> ir.Value:
 def needs_repair(site: Site) -> bool:
     if not site.is_scatter or site.form == "cache":
         return False
-    rounds_each_step = site.dtype in _HALVES and site.reduction != "none"
+    is_too_narrow = _work_type(site) != site.dtype and site.reduction != "none"
     is_lost = site.reduction == "mean" or not site.include_self or _may_lose_nan(site)
-    return is_lost or rounds_each_step or _may_have_larger_updates(site)
+    return is_lost or is_too_narrow or _may_have_larger_updates(site)
+
+
+def _work_type(site: Site) -> ir.DataType:
+    """Halves would round at each step, and onnxruntime has no extremes of booleans."""
+    if site.dtype == ir.DataType.BOOL and site.reduction in ("max", "min"):
+        return INT32
+    return FLOAT if site.dtype in _HALVES else site.dtype
 
 
 def _may_have_larger_updates(site: Site) -> bool:
