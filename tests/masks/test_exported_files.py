@@ -124,3 +124,40 @@ def test_without_the_flag_the_overwrite_stays():
 def test_distinct_indices_lose_nothing_and_get_no_warning():
     model = export(lambda x, mask, index: x.index_add(0, torch.tensor([3, 1]), x[:2]), "torchscript", False)
     assert "TS310" not in codes(trtscatter.check(model, target="rtx", build=False))
+
+
+def assigned(place, value):
+    def function(x, mask, index):
+        x[place(mask)] = value(x, mask)
+        return x
+
+    return function
+
+
+BESIDE_A_MASK = {
+    "column": assigned(lambda mask: (mask, 1), lambda x, mask: 5.0),
+    "copied column": assigned(lambda mask: (mask, 1), lambda x, mask: x[mask, 2]),
+    "slice": assigned(lambda mask: (mask, slice(2)), lambda x, mask: 0.0),
+    "one row for all": assigned(lambda mask: (mask, slice(None)), lambda x, mask: x[1] * 2),
+    "whole rows": assigned(lambda mask: (mask, slice(None)), lambda x, mask: x[mask] * 2),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", BESIDE_A_MASK)
+def test_a_mask_beside_another_index_writes_only_its_rows(name, dynamic):
+    model = export(BESIDE_A_MASK[name], "torchscript", dynamic)
+    inputs = [*samples(dynamic), sample(density=0)]
+    inputs[0][1][0] = False
+    assert "TS312" in codes(fixed_rightly(model, BESIDE_A_MASK[name], inputs))
+
+
+def test_a_mask_of_two_axes_beside_another_index_is_an_error():
+    def function(x, mask, index):
+        x = x.reshape(3, 4, 4).clone()
+        x[mask.reshape(3, 4), 1] = 5.0
+        return x
+
+    report = trtscatter.fix(export(function, "torchscript", False), target="10.7")
+    assert not report.ok
+    assert [f.repaired for f in report.findings if f.code == "TS312"] == [False]

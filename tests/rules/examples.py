@@ -70,6 +70,16 @@ def added_to_data(fill):
         out = Add(data, written) }}""")
 
 
+def masked_column(shape):
+    return parse(f"""g (float[3,2] data, bool[3] mask) => (float[3,2] out) {{
+        shape = Constant<value_ints={shape}>()  one = Constant<value_ints=[1]>()
+        last = Constant<value_ints=[-1]>()  five = Constant<value_float=5.0>()
+        shaped = Reshape(mask, shape)  found = NonZero(shaped)  both = Add(found, one)  size = Shape(both)
+        rows = Expand(found, size)  columns = Expand(one, size)  updates = Expand(five, size)
+        first = Unsqueeze(rows, last)  second = Unsqueeze(columns, last)
+        index = Concat<axis=-1>(first, second)  out = ScatterND(data, index, updates) }}""")
+
+
 def pyg_maximum(reducer):
     return parse(f"""g (int64[3] index, float[3] updates) => (float[4] out) {{
         zeros = Constant<value=float[4]{{0, 0, 0, 0}}>()  size = Shape(updates)
@@ -168,6 +178,7 @@ EXAMPLES = {
     "TS308": Example(checked(overloaded()), checked(calling_a_function())),
     "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
     "TS311": Example(checked(pyg_maximum("ReduceMin")), checked(pyg_maximum("ReduceMax"))),
+    "TS312": Example(checked(masked_column([-1, 1])), checked(masked_column([-1]))),
     "TS401": Example(
         checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
     ),

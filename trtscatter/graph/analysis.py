@@ -9,6 +9,7 @@ from onnx_ir.passes.common import InlinePass
 from trtscatter.errors import UsageError
 from trtscatter.graph.accumulation import ACCUMULATING_OPSET, lost_accumulations
 from trtscatter.graph.facts import Facts
+from trtscatter.graph.mask_indices import restore_masks
 from trtscatter.graph.nodes import PLUGIN_DOMAIN, SELECTORS, operator, opset
 from trtscatter.graph.site_search import find_sites
 from trtscatter.graph.sites import FORMS, Site
@@ -30,6 +31,8 @@ class Analysis:
     original: ir.Model
     # Scatters that overwrite in the original, and add in `model`.
     accumulations: tuple[ir.Node, ...] = ()
+    # NonZero nodes that list the axes of a reshaped mask in the original, and its positions in `model`.
+    restored_masks: tuple[ir.Node, ...] = ()
 
 
 def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None) -> Analysis:
@@ -40,13 +43,14 @@ def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] 
     selects = any(operator(node) in SELECTORS for body in bodies for node in body.all_nodes())
     _inline(model, lambda function: selects or function.identifier() in indexing)
     wrappers = remove_wrappers(model)
+    masks = tuple(restore_masks(model))
     facts = Facts(model, profile, samples)
     sites = find_sites(model, facts)
     # Another function may hide the type or rank of a site's operand.
     if not all(site.is_outlined for site in sites) and _inline(model, lambda _: True):
         facts = Facts(model, profile, samples)
         sites = find_sites(model, facts)
-    return Analysis(model, profile, facts, sites, wrappers, original)
+    return Analysis(model, profile, facts, sites, wrappers, original, restored_masks=masks)
 
 
 def analyse_as_sums(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes]) -> Analysis:

@@ -72,6 +72,7 @@ def _inspect_upgraded(subject: Subject, model: ir.Model) -> Inspection:
 def _done_by_analysis(analysis: Analysis) -> list[Rewrite]:
     done = [(node, "unwrap", "removed") for node in analysis.wrappers]
     done += [(node, "accumulate", "the overwrite made a sum") for node in analysis.accumulations]
+    done += [(node, "reindex", "only the mask's own axis listed") for node in analysis.restored_masks]
     return [Rewrite(node=label(node), lowering=name, summary=summary) for node, name, summary in done]
 
 

@@ -23,7 +23,7 @@ def unknown_size() -> Blocked:
 def misfit() -> Blocked:
     return Blocked(
         "has sizes that do not fit their count, so the file fails in every runtime",
-        "TorchScript gets `x[mask, i] = v` and a broadcast in `x[mask] = v` wrong: use `trtscatter export`",
+        "TorchScript gets a broadcast in `x[mask] = v` wrong: use `trtscatter export`",
     )
 
 

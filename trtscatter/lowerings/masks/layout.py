@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.graph import dims
 from trtscatter.graph.dims import Dim, Shape
+from trtscatter.graph.nodes import operator
 from trtscatter.lowerings.masks.counts import Blocked, unknown_size
 from trtscatter.lowerings.masks.padded import Padded
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -59,8 +60,18 @@ def _reshape(s: Step) -> list[Padded]:
         sizes[sizes.index(-1)] = rest
     if s.padded_axes(source) and not any(map(s.counts.varies, sizes)):
         s.refuse_traced_count()
+    if _is_a_lost_broadcast(s, source, sizes):
+        return [Padded(s.b.expand(source.value, s.room(sizes)), tuple(sizes))]
     s.counts.require_fit(dims.product(source.shape), dims.product(sizes))
     return [reshape(s, source, tuple(sizes))]
+
+
+def _is_a_lost_broadcast(s: Step, source: Padded, sizes: list[Dim]) -> bool:
+    """TorchScript reshapes the `row` of `x[positions] = row`, which works only for a single position."""
+    uses = {(operator(user), position) for user, position in s.node.outputs[0].uses()}
+    if uses != {("ScatterND", 2)} or s.padded_axes(source) or source.rank > len(sizes):
+        return False
+    return all(size in (1, wanted) for size, wanted in zip(source.shape[::-1], sizes[::-1], strict=False))
 
 
 def _flatten(s: Step) -> list[Padded]:
