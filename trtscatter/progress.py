@@ -2,13 +2,15 @@
 
 import logging
 
+from trtscatter.names import printable
+
 logger = logging.getLogger("trtscatter.progress")
 
 
 def step(description: str) -> None:
-    logger.info(description)
+    logger.info(printable(description))
 
 
 def detail(description: str) -> None:
     """A quickly changing state within a step, shown only on a terminal."""
-    logger.debug(description)
+    logger.debug(printable(description))

@@ -244,7 +244,7 @@ def test_saving_inputs_when_there_are_none(capsys, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
-def test_weights_at_a_path_that_is_not_utf8(refused):
+def test_weights_at_a_path_that_is_not_utf8(refused, caplog):
     with_weights("model.onnx")
     name = os.fsdecode(b"caf\xe9")
     assert "not UTF-8" in refused("-o", f"{name}.onnx")
@@ -252,6 +252,7 @@ def test_weights_at_a_path_that_is_not_utf8(refused):
     for file in ("model.onnx", "weights.bin"):
         Path(file).rename(Path(name, file))
     assert main(["fix", f"{name}/model.onnx", "-o", f"{name}/out.onnx", "--require-verify"]) == 0
+    assert r"Writing caf\udce9/out.onnx" in caplog.messages
 
 
 def test_an_output_that_is_listed_twice(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import trtscatter
 from trtscatter.cli import arguments
 from trtscatter.cli.output import print_result
-from trtscatter.report.plain import printable
+from trtscatter.names import printable
 from trtscatter.target import parse_target
 
 _VERDICTS = {"passed": "can run", "skipped": "cannot run", "failed": "is broken"}

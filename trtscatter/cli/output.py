@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from trtscatter import progress
 from trtscatter.errors import UsageError
-from trtscatter.report.plain import printable
+from trtscatter.names import printable
 
 if TYPE_CHECKING:
     from trtscatter.findings import Report
@@ -71,9 +71,9 @@ def showing_progress() -> Iterator[None]:
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            display.update(task, description=printable(record.getMessage()))
+            display.update(task, description=record.getMessage())
             if not console.is_terminal and record.levelno >= logging.INFO:
-                print(printable(record.getMessage()), file=sys.stderr)
+                print(record.getMessage(), file=sys.stderr)
 
     progress.logger.setLevel(logging.DEBUG)
     progress.logger.addHandler(handler := Handler())

@@ -15,8 +15,8 @@ from typing import Any
 from trtscatter.cli.arguments import options_of
 from trtscatter.errors import UsageError
 from trtscatter.files import user_path
+from trtscatter.names import printable
 from trtscatter.options import ConvertOptions, settings_from
-from trtscatter.report.plain import printable
 
 # These and the --save flags belong to one run, and a default would overwrite or judge the wrong file.
 _NOT_SETTINGS = {"help", "use_config", "output", "fixed", "engine"} | {

@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from trtscatter.findings import Finding, Report, Stage
-from trtscatter.report.plain import printable
+from trtscatter.names import printable
 
 
 def render_junit(report: Report) -> str:

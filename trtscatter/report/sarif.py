@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import trtscatter
 from trtscatter.findings import Finding, Report, Stage
-from trtscatter.report.plain import printable
+from trtscatter.names import printable
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Rule
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from trtscatter.findings import Engine, Finding, Report
+from trtscatter.names import printable
 from trtscatter.report.grouping import grouped
-from trtscatter.report.plain import printable
 
 _PLACES_SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "repaired": "green"}
