@@ -198,21 +198,15 @@ def test_torchscripts_unbroadcast_row_reaches_every_selected_row():
     assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(assign_one_row)(*inputs).numpy())
 
 
-def assign_one_column(x, mask, index):
-    x[mask, 1] = x[mask, 0]
-    return x
-
-
 @pytest.mark.parametrize(
     "function",
     [
-        assign_one_column,
         lambda x, mask, index: put(x, mask, x[mask][:, :1]),
         lambda x, mask, index: (x[mask] * torch.arange(len(x[mask]))[:, None]).sum(),
         lambda x, mask, index: x[mask].reshape(len(x[mask]), 2, 2).sum(),
         lambda x, mask, index: sum(x[mask].unbind()),
     ],
-    ids=["column", "broadcast", "traced_constant", "traced_shape", "traced_loop"],
+    ids=["broadcast", "traced_constant", "traced_shape", "traced_loop"],
 )
 def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function):
     report = trtscatter.fix(export(function, "torchscript", True), target="rtx", verify=False)

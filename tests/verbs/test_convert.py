@@ -86,7 +86,7 @@ def test_an_index_that_sizes_the_output_gets_values_in_the_profile(tmp_path):
 def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     model = parse(f"""g (float[B,16] data, int64[N,1] index, float[N,16] updates) => (float[B,16] out) {{
         out = ScatterND<reduction="{reduction}">(data, index, updates) }}""")
-    fixed = trtscatter.fix(model, target=target, harden=True).fixed_model
+    fixed = trtscatter.fix(model, target=target, strategy="native", harden=True).fixed_model
     assert count_nodes(fixed, "Mod") == 31
     widths = {"data": (100_000, 16), "index": (1_000_000, 1), "updates": (1_000_000, 16)}
     assert rtx_refusal(fixed, {name: [(1, most[1]), most, most] for name, most in widths.items()}) is None
