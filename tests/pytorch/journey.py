@@ -60,3 +60,12 @@ def travel(module, example, fresh, path, constants=None, strictly=True, **option
         for judge in [run_onnxruntime] * (not has_bfloat16) + [run_strictly] * strictly:
             assert_equals_eager(path, module, inputs, judge, **constants)
     return report
+
+
+def shape(path, position=0):
+    dims = onnx.load(path).graph.input[position].type.tensor_type.shape.dim
+    return [dim.dim_param or dim.dim_value for dim in dims]
+
+
+def codes(report):
+    return [finding.code for finding in report.findings]

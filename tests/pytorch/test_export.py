@@ -6,24 +6,14 @@ import onnx
 import pytest
 import torch
 from onnxscript import opset18
-from torch.export import Dim
 
 import trtscatter
-from tests.pytorch.journey import assert_equals_eager, module_of, travel
+from tests.pytorch.journey import assert_equals_eager, codes, module_of, shape, travel
 
 
 def signature(path):
     graph = onnx.load(path).graph
     return [value.name for value in graph.input], [value.name for value in graph.output]
-
-
-def shape(path, position=0):
-    dims = onnx.load(path).graph.input[position].type.tensor_type.shape.dim
-    return [dim.dim_param or dim.dim_value for dim in dims]
-
-
-def codes(report):
-    return [finding.code for finding in report.findings]
 
 
 def test_inputs_keep_the_names_of_forward(path):
@@ -74,43 +64,6 @@ def test_the_exporters_options_pass_through(path):
     assert (signature(path), shape(path), len(calls)) == ((["features"], ["scores"]), ["batch", 30], 1)
     assert onnx.load(path).opset_import[0].version == 21
     assert report.written == [path.with_name("model.onnx.data"), path]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"dynamic_axes": {"x": {0: "rows"}}},
-        {"dynamic_shapes": {"x": {0: Dim("rows", max=9)}}},
-        {"min_shapes": {"x": [1, 3]}, "max_shapes": {"x": [9, 3]}},
-    ],
-)
-def test_ways_to_make_an_axis_dynamic(options, path):
-    module = module_of(lambda x, **more: x.index_add(1, more["index"], x))
-    index = torch.tensor([0, 2, 2])
-    trtscatter.export(module, {"x": torch.randn(4, 3), "index": index}, path, **options)
-    assert isinstance(shape(path)[0], str)
-    assert_equals_eager(path, module, {"x": torch.randn(7, 3), "index": index})
-
-
-def test_a_dims_bound_makes_the_rewrite_shorter(path):
-    module, nodes = module_of(lambda x, index: x.index_add(0, index, x)), []
-    for rows in (Dim("rows"), Dim("rows", max=100)):
-        trtscatter.export(module, (torch.randn(4), torch.arange(4)), path, dynamic_shapes=[{0: rows}] * 2)
-        nodes.append(len(onnx.load(path).graph.node))
-    assert nodes[1] < nodes[0] / 4
-
-
-def test_a_later_build_stays_inside_the_shapes_of_the_export(path, tmp_path):
-    module, rows = module_of(lambda x, index: x.index_add(0, index, x)), {0: Dim("rows", max=100)}
-    trtscatter.export(
-        module, (torch.randn(4), torch.arange(4)), path, target="rtx", dynamic_shapes=[rows] * 2
-    )
-    engine = tmp_path / "model.engine"
-    with pytest.raises(trtscatter.UsageError, match=r"made for input 'x' from \[0\] to \[100\]"):
-        trtscatter.convert(path, engine, target="rtx", max_shapes={"x": [101]})
-    report = trtscatter.convert(path, engine, target="rtx")
-    assert report.ok
-    assert "TS403" not in codes(report)
 
 
 class Restless(torch.nn.Module):
@@ -245,6 +198,24 @@ def test_put_and_an_index_wrapped_by_a_dynamic_size(path):
         return {"x": torch.randn(rows, 2), "index": torch.randint(-50, 50, [3, 2])}
 
     travel(module_of(forward), draw(4), [draw(2), draw(7)], path, dynamic_shapes={"x": {0: "rows"}})
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int8, torch.float32])
+@pytest.mark.parametrize("mode", ["trunc", "floor", None])
+def test_division_of_large_indices_is_exact(mode, dtype, path):
+    def forward(x, by):
+        return [
+            torch.div(x, by, rounding_mode=mode),
+            x.clone().div(3, rounding_mode=mode),
+            torch.divide(x, -2.5, rounding_mode=mode),
+        ]
+
+    def draw():
+        most = 100 if dtype in (torch.int8, torch.float32) else 2**30
+        by = torch.randint(1, 9, [40]) * torch.tensor([1, -1]).repeat(20)
+        return {"x": torch.randint(-most, most, [40]).to(dtype), "by": by.to(dtype)}
+
+    travel(module_of(forward), draw(), [draw()], path)
 
 
 def test_bincount_without_a_length_grows_as_in_pytorch(path):

@@ -209,6 +209,7 @@ def bags(d):
                 embedding_bag(words.int(), table, offsets.int(), mode=mode),
                 embedding_bag(words, table, ends, mode=mode, include_last_offset=True, padding_idx=1),
                 embedding_bag(square, table, mode=mode),
+                embedding_bag(square, table, mode=mode, padding_idx=-11),
             ]
         return results
 

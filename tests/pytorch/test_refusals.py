@@ -45,6 +45,8 @@ def refusal(function, args, path, **options):
         ("TS601", "on the rows of embedding", lambda x: embedding(INDEX, x)),
         ("TS601", "on the rows of embedding_bag", lambda x: embedding_bag(INDEX[None], x)),
         ("TS601", "on the offsets", lambda x: embedding_bag(FINE, x, torch.tensor([0, 4]))),
+        ("TS601", "not in ascending order", lambda x: embedding_bag(FINE, x, torch.tensor([0, 2, 1]))),
+        ("TS601", "no bag", lambda x: embedding_bag(FINE, x, FINE[:1], mode="max", include_last_offset=True)),
         ("TS601", "[-12, 12) on the elements of take", lambda x: x.take(INDEX * 3)),
         ("TS601", "of bincount is negative", lambda x: (-INDEX).bincount()),
         ("TS608", "value 4, but its minlength is 3", lambda x: INDEX.bincount(minlength=3)),

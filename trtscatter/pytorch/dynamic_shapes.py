@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import constrain_range
 from torch.utils import _pytree as pytree
 
 from trtscatter.findings import Finding
+from trtscatter.graph.dims import MAX_SIZE
 from trtscatter.profiles import ShapeRange
 from trtscatter.pytorch.example import Example
 from trtscatter.rules.export_findings import NARROW_TRACE
@@ -17,9 +18,6 @@ from trtscatter.rules.rule import Problem
 
 # The least and the largest size of each dynamic axis, by input.
 Ranges: TypeAlias = dict[str, dict[int, tuple[int, int | None]]]
-
-# PyTorch gives 2 as the least size where it knows of no bound.
-_UNBOUNDED_BELOW = 2
 
 
 def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
@@ -84,8 +82,8 @@ def traced_ranges(program: Any, names: Mapping[str, str], is_never_empty: bool) 
         for axis, size in enumerate(node.meta["val"].shape):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                 bounds = program.range_constraints.get(size.node.expr)
-                low = int(bounds.lower) if bounds and bounds.lower > _UNBOUNDED_BELOW else int(is_never_empty)
-                high = int(bounds.upper) if bounds and bounds.upper.is_Integer else None
+                low = int(max(bounds.lower if bounds else 0, int(is_never_empty)))
+                high = int(bounds.upper) if bounds and bounds.upper < MAX_SIZE else None
                 ranges.setdefault(names[node.name], {})[axis] = (low, high)
     return ranges
 
@@ -99,15 +97,20 @@ def range_findings(ranges: Ranges, profile: Mapping[str, ShapeRange]) -> list[Fi
     ]
 
 
-def as_profile(ranges: Ranges, example: Example) -> dict[str, ShapeRange]:
-    """For the inputs whose dynamic axes all have a largest size. The rewrites are cheaper for those."""
-    profile = {}
+def limits(ranges: Ranges, example: Example, profile: Mapping[str, ShapeRange]) -> dict[str, ShapeRange]:
+    """For each dynamic input, the shapes that are both in the profile and in the traced ranges."""
+    found = {}
     for name, leaf in zip(example.names, example.leaves, strict=True):
-        if name in ranges and all(high is not None for _, high in ranges[name].values()):
-            ends = [ranges[name].get(axis, (size, size)) for axis, size in enumerate(leaf.shape)]
-            least, most = zip(*ends, strict=True)
-            profile[name] = ShapeRange(least, tuple(leaf.shape), most)
-    return profile
+        if name not in ranges:
+            continue
+        ends = [ranges[name].get(axis, (size, size)) for axis, size in enumerate(leaf.shape)]
+        least = tuple(low for low, _ in ends)
+        if (given := profile.get(name)) is not None and len(given.max) == len(ends):
+            found[name] = ShapeRange(given.min if given.is_min_given else least, given.opt, given.max)
+        else:
+            most = tuple(MAX_SIZE if high is None else high for _, high in ends)
+            found[name] = ShapeRange(least, tuple(leaf.shape), most)
+    return found
 
 
 def _finding(name: str, axis: int, low: int, high: int | None, given: ShapeRange | None) -> Finding:

@@ -16,10 +16,11 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from trtscatter.errors import UsageError
 from trtscatter.findings import Finding
+from trtscatter.graph import size_limits
 from trtscatter.graph.nodes import opset
 from trtscatter.graph.signature import require_known
-from trtscatter.profiles import ShapeRange
-from trtscatter.pytorch import dynamic_shapes
+from trtscatter.profiles import ShapeRange, Shapes
+from trtscatter.pytorch import dynamic_shapes, size_conditions
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal, finding_for
 from trtscatter.pytorch.state import borrowed
@@ -39,8 +40,8 @@ def to_onnx(
     profile: Mapping[str, ShapeRange],
     options: Mapping[str, Any],
     findings: list[Finding],
-) -> tuple[ir.Model, Mapping[str, ShapeRange]]:
-    """The model, and the profile: the given one, else what the dynamic shapes' bounds make.
+) -> tuple[ir.Model, dict[str | None, list[Shapes]]]:
+    """The model with its limits recorded, and the shapes inside them at which it may not be the module.
 
     `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
     """
@@ -68,7 +69,9 @@ def to_onnx(
         if finding.severity == "error":
             raise Refusal(finding)
         findings.append(finding)
-    return program.model, profile or dynamic_shapes.as_profile(ranges, example)
+    limits = dynamic_shapes.limits(ranges, example, profile)
+    size_limits.record(program.model, limits)
+    return program.model, size_conditions.doubts(program.exported_program, names, limits)
 
 
 def _exporter_options(

@@ -45,6 +45,7 @@ def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
         or next(filter(None, (_type(name, use.index) for use in uses)), None)
         or (_source(name, data, operands) if name in _SLICE_WRITERS else None)
         or next(filter(None, (_range(name, data, use) for use in uses)), None)
+        or (_offsets(name, operands) if "offsets" in operands else None)
     )
 
 
@@ -115,6 +116,16 @@ def _range(name: str, data: Any, use: _Use) -> Finding | None:
     value, detail = outside
     message = f"index {value} is outside [{low}, {use.size}) on {use.place} of {name}"
     return finding_here(BAD_INDEX, "error", message, detail, f"the data is {list(data.shape)}")
+
+
+def _offsets(name: str, operands: Mapping[str, Any]) -> Finding | None:
+    """PyTorch does not check these, and may crash on them."""
+    offsets = operands["offsets"].flatten()
+    if operands["indices"].numel() and len(offsets) <= int(operands.get("include_last_offset", False)):
+        return finding_here(BAD_INDEX, "error", f"the offsets of {name} make no bag for its indices")
+    if not offsets.is_meta and (offsets[1:] < offsets[:-1]).any():
+        return finding_here(BAD_INDEX, "error", f"the offsets of {name} are not in ascending order")
+    return None
 
 
 def _bincount(operands: Mapping[str, Any]) -> Finding | None:

@@ -112,7 +112,8 @@ NARROW_TRACE = Rule(
     explanation="""
     A `Dim` with bounds, or a branch on a size in `forward`, limits the sizes for which the traced graph
     is the module. PyTorch checks that when its own program runs; an ONNX model does not, and may give
-    other values outside the range.
+    other values outside them. A range is kept in the file. Any other condition, such as an even size, is
+    tested by a comparison with the module at sizes that break it.
     """,
     help="keep the engine's profile inside that range",
 )

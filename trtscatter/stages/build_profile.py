@@ -5,9 +5,11 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.graph import size_limits
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import size_key, size_ranges, static_size
+from trtscatter.graph.size_limits import Sizes
 from trtscatter.profiles import ShapeRange
 from trtscatter.stages.subject import Subject
 from trtscatter.validation.demands import index_inputs
@@ -22,12 +24,14 @@ def candidate_profiles(subject: Subject) -> list[Mapping[str, ShapeRange]]:
     """Shapes for every dynamic input, the most useful first."""
     model = subject.source.model
     known = size_ranges(model, subject.profile)
+    limits = size_limits.by_size(model)
     profiles: list[Mapping[str, ShapeRange]] = []
     for guess in _GUESSES:
         profile = {}
         for name, value in fed_inputs(model).items():
             if value.shape is not None and any(static_size(size) is None for size in value.shape):
                 axes = [_size_range(subject, value, axis, known) or guess for axis in range(len(value.shape))]
+                axes = [_inside(sizes, limits.get(size_key(value, a))) for a, sizes in enumerate(axes)]
                 profile[name] = ShapeRange(*zip(*axes, strict=True))
         if profile not in profiles:
             profiles.append(profile)
@@ -62,13 +66,18 @@ def shape_values(subject: Subject, analysis: Analysis) -> dict[str, ShapeRange]:
 
 
 def _size_range(
-    subject: Subject, value: ir.Value, axis: int, known: Mapping[Hashable, tuple[int, int, int]]
-) -> tuple[int, int, int] | None:
+    subject: Subject, value: ir.Value, axis: int, known: Mapping[Hashable, Sizes]
+) -> Sizes | None:
     assert value.shape is not None and value.name is not None
     if (static := static_size(value.shape[axis])) is not None:
         return static, static, static
     seen = [sample.shapes[value.name][axis] for sample in subject.samples]
     return known.get(size_key(value, axis)) or ((min(seen), seen[0], max(seen)) if seen else None)
+
+
+def _inside(sizes: Sizes, limit: Sizes | None) -> Sizes:
+    least, usual, most = sizes if limit is None else (min(max(n, limit[0]), limit[2]) for n in sizes)
+    return least, usual, most
 
 
 def _values(subject: Subject, name: str, count: int, is_index: bool) -> ShapeRange:

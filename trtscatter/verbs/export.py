@@ -10,19 +10,17 @@ import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.errors import ExportError, UnavailableError, UsageError
-from trtscatter.findings import Report, Stage, Status
-from trtscatter.graph import saving, size_limits
+from trtscatter.findings import Report, Stage
+from trtscatter.graph import saving
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
-from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, TRAINING_MODE
+from trtscatter.rules.export_findings import TRAINING_MODE
 from trtscatter.rules.rule import Problem
-from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.bench import Bench
-from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
+from trtscatter.stages.eager_comparison import Eager, compare
 from trtscatter.stages.repair import repair
 from trtscatter.stages.selection import selecting
 from trtscatter.stages.subject import Subject, open_subject
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS
 from trtscatter.validation.samples import Sample, data_files, load_samples
 from trtscatter.verbs.fix import write_model
 
@@ -72,7 +70,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     files.check_outputs([path], data_files(settings.inputs))
     report = Report(model=type(module).__name__, target=settings.target.name)
     try:
-        subject = _translate(module, args, settings, exporter, report)
+        subject, eager = _translate(module, args, settings, exporter, report)
     except Refusal as refusal:
         report.findings.append(refusal.finding)
         failed, *rest = _STAGES[len(report.stages) :]
@@ -82,10 +80,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         ]
         return report
     fixed = repair(subject, report)
-    # A profile from the trace limits the whole graph, rewritten or not.
-    if not settings.shapes:
-        size_limits.record(fixed, subject.profile.shapes)
-    status, reason = _compare(Bench(subject, fixed, report))
+    status, reason = compare(Bench(subject, fixed, report), eager)
     report.stages.append(Stage(name="expected", status=status, reason=reason, required=settings.verify))
     if status == "passed" or not settings.verify:
         _write(fixed, path, is_external, report)
@@ -94,11 +89,12 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
 
 def _translate(
     module: Any, args: Any, settings: Settings, exporter: dict[str, Any], report: Report
-) -> Subject:
+) -> tuple[Subject, Eager]:
     """The unfixed ONNX model, with samples that hold PyTorch's outputs."""
     from trtscatter.pytorch import example as examples
     from trtscatter.pytorch.eager import run_eagerly
     from trtscatter.pytorch.exporting import to_onnx
+    from trtscatter.pytorch.failures import Refusal
 
     module = examples.checked_module(module)
     report.model = type(module).__name__
@@ -112,7 +108,7 @@ def _translate(
     report.stages.append(Stage(name="eager", status="passed"))
 
     progress.step("Exporting")
-    model, shapes = to_onnx(module, example, names, settings.shapes, exporter, report.findings)
+    model, doubts = to_onnx(module, example, names, settings.shapes, exporter, report.findings)
     report.stages.append(Stage(name="export", status="passed"))
 
     exported = {value.name for value in model.graph.outputs}
@@ -121,44 +117,22 @@ def _translate(
         arrays = examples.named_arrays(names, result)
         return replace(sample, expected={name: arrays[name] for name in names if name in exported})
 
-    subject = open_subject(model, replace(settings, shapes=shapes))
+    def run(sample: Sample) -> Sample:
+        return with_outputs(sample, run_eagerly(module, example.with_arrays(sample.arrays), []))
+
+    def attempt(sample: Sample) -> Sample | None:
+        try:
+            return run(sample)
+        except Refusal:
+            return None
+
+    subject = open_subject(model, settings)
     fed = {name: array for name, array in example.arrays().items() if name in fed_inputs(model)}
     samples = [with_outputs(replace(load_samples([fed], model)[0], name="the example inputs"), result)]
     for sample in subject.samples:
         progress.step(f"Running the module on {sample.name}")
-        samples.append(with_outputs(sample, run_eagerly(module, example.with_arrays(sample.arrays), [])))
-    return replace(subject, samples=samples)
-
-
-def _compare(bench: Bench) -> tuple[Status, str]:
-    if not bench.subject.settings.verify:
-        return "skipped", "turned off (--no-verify)"
-    progress.step("Comparing with eager PyTorch")
-    for sample in bench.subject.samples:
-        try:
-            problem = _difference(bench, sample)
-        except RunError as error:
-            if error.is_unsupported:
-                return "skipped", f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
-            message = f"with {sample.name}, the model does not run: {error}"
-            problem = Problem("error", message, node=blamed_node(bench.shipped, error))
-        if problem is not None:
-            bench.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
-            return "failed", f"it differs from eager PyTorch with {sample.name}"
-    count = len(bench.subject.samples)
-    sets = f"{count} set{'s' * (count > 1)} of inputs"
-    return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
-
-
-def _difference(bench: Bench, sample: Sample) -> Problem | None:
-    """It points to the line that makes the output."""
-    assert sample.expected is not None
-    actual = bench.shipped.run(sample.arrays)
-    mismatch = bench.compare(sample, actual, sample.expected, FLOAT32_PRODUCTS, is_foreign=True)
-    if mismatch is None:
-        return None
-    makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
-    return mismatch_problem(bench, mismatch, makers[mismatch.differences[0].output], [])
+        samples.append(run(sample))
+    return replace(subject, samples=samples), Eager(attempt, doubts)
 
 
 def _write(model: ir.Model, path: Path, is_external: bool, report: Report) -> None:

@@ -5,7 +5,7 @@ Each translation is valid ONNX for every target; `fix` then adapts it to one.
 
 import torch
 
-from trtscatter.pytorch.translations import bags, index_put, masked, scatters
+from trtscatter.pytorch.translations import bags, division, index_put, masked, scatters
 
 aten = torch.ops.aten
 
@@ -27,7 +27,9 @@ TABLE = {
     aten.masked_scatter.default: masked.masked_scatter,
     aten._is_all_true.default: masked.is_all_true,
     aten.embedding_bag.default: bags.embedding_bag,
-    aten.embedding_bag.padding_idx: bags.embedding_bag,
+    aten.embedding_bag.padding_idx: bags.padded_embedding_bag,
     aten._embedding_bag.default: bags.embedding_bag,
     aten._embedding_bag_forward_only.default: bags.embedding_bag,
+    aten.div.Tensor_mode: division.divide,
+    aten.div.Scalar_mode: division.divide,
 }

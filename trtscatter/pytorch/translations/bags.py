@@ -30,13 +30,31 @@ def embedding_bag(
         rows = op.Mul(rows, t.reshape(per_sample_weights, [length, 1]))
     # Padding, and whatever follows a last offset, goes to one more bag, which is cut off.
     bag_of = _bag_of_each(offsets, length)
-    if padding_idx is not None and padding_idx >= 0:
+    if padding_idx is not None and not (isinstance(padding_idx, int) and padding_idx < 0):
         bag_of = op.Where(op.Equal(words, t.scalar(padding_idx, INT64)), t.scalar(bags, INT64), bag_of)
     shape = [t.plus(bags, 1), width]
     places, zeros = row_places(0, bag_of, length, shape), t.full(shape, 0, weight.dtype)
     result = reduce_into(zeros, places, rows, weight.dtype, _MODES[mode], include_self=mode == 0)
     # The other three results serve only the backward pass.
     return t.head(result, 0, bags), *(t.full([0], 0, INT64) for _ in range(3))
+
+
+def padded_embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Any,
+    include_last_offset: bool,
+    padding_idx: Any,
+) -> Any:
+    """In this overload a negative `padding_idx` counts from the end. In the others it means none."""
+    if padding_idx is not None and padding_idx < 0:
+        padding_idx = t.plus(t.size(weight, 0), padding_idx)
+    options = (scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx)
+    return embedding_bag(weight, indices, offsets, *options)
 
 
 def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:

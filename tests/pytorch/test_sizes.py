@@ -1,0 +1,153 @@
+"""Dynamic axes, and the sizes for which an export holds."""
+
+import math
+
+import onnx
+import pytest
+import torch
+from torch.export import Dim
+
+import trtscatter
+from tests.pytorch.journey import assert_equals_eager, codes, module_of, shape
+from trtscatter.options import FixOptions, settings_from
+from trtscatter.stages.build_profile import candidate_profiles
+from trtscatter.stages.subject import open_subject
+
+BOTH = [{0: Dim.DYNAMIC}] * 2
+
+
+def pair():
+    return torch.randn(12, 3), torch.randn(7, 3)
+
+
+def size_findings(report):
+    return [(f.severity, f.message) for f in report.findings if f.code == "TS611"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dynamic_axes": {"x": {0: "rows"}}},
+        {"dynamic_shapes": {"x": {0: Dim("rows", max=9)}}},
+        {"min_shapes": {"x": [1, 3]}, "max_shapes": {"x": [9, 3]}},
+    ],
+)
+def test_ways_to_make_an_axis_dynamic(options, path):
+    module = module_of(lambda x, **more: x.index_add(1, more["index"], x))
+    index = torch.tensor([0, 2, 2])
+    trtscatter.export(module, {"x": torch.randn(4, 3), "index": index}, path, **options)
+    assert isinstance(shape(path)[0], str)
+    assert_equals_eager(path, module, {"x": torch.randn(7, 3), "index": index})
+
+
+def test_a_dims_bound_makes_the_rewrite_shorter(path):
+    module, nodes = module_of(lambda x, index: x.index_add(0, index, x)), []
+    for rows in (Dim("rows"), Dim("rows", max=100)):
+        trtscatter.export(module, (torch.randn(4), torch.arange(4)), path, dynamic_shapes=[{0: rows}] * 2)
+        nodes.append(len(onnx.load(path).graph.node))
+    assert nodes[1] < nodes[0] / 4
+
+
+def test_a_later_build_stays_inside_the_shapes_of_the_export(path, tmp_path):
+    module, rows = module_of(lambda x, index: x.index_add(0, index, x)), {0: Dim("rows", max=100)}
+    trtscatter.export(
+        module, (torch.randn(4), torch.arange(4)), path, target="rtx", dynamic_shapes=[rows] * 2
+    )
+    engine = tmp_path / "model.engine"
+    with pytest.raises(trtscatter.UsageError, match=r"made for input 'x' from \[0\] to \[100\]"):
+        trtscatter.convert(path, engine, target="rtx", max_shapes={"x": [101]})
+    report = trtscatter.convert(path, engine, target="rtx")
+    assert report.ok
+    assert "TS403" not in codes(report)
+
+
+FROZEN = {
+    "fraction": (lambda x, y: x[: int(x.shape[0] * 0.7)], "== 8"),
+    "parity": (lambda x, y: x.flip(0) if x.shape[0] % 2 else x, "(x.shape[0] % 2) == 0"),
+    "one size": (lambda x, y: x * 2 if x.shape[0] == 500 else x, "x.shape[0] != 500"),
+    "order": (lambda x, y: x.sum(0) if x.shape[0] > y.shape[0] else x.mean(0), "y.shape[0] < x.shape[0]"),
+    "product": (lambda x, y: x * 2 if x.shape[0] * y.shape[0] > 5000 else x, "5000"),
+    "loop": (lambda x, y: sum(x[i] for i in range((x.shape[0] + 3) // 4)), "// 4) == 3"),
+    "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),
+}
+
+
+@pytest.mark.parametrize("name", FROZEN)
+def test_a_size_that_tracing_froze_is_an_error(name, path):
+    forward, words = FROZEN[name]
+    with pytest.raises(trtscatter.ExportError) as raised:
+        trtscatter.export(module_of(forward), pair(), path, dynamic_shapes=BOTH)
+    (message,) = (text for severity, text in size_findings(raised.value.report) if severity == "error")
+    assert words in message
+    assert not path.exists()
+
+
+def test_a_profile_in_which_the_condition_holds_passes_and_is_kept(path):
+    module = module_of(FROZEN["loop"][0])
+    report = trtscatter.export(module, pair(), path, min_shapes={"x": [9, 3]}, max_shapes={"x": [12, 3]})
+    assert {severity for severity, _ in size_findings(report)} <= {"note"}
+    assert_equals_eager(path, module, {"x": torch.randn(9, 3), "y": torch.randn(7, 3)})
+    with pytest.raises(trtscatter.UsageError, match=r"from \[9, 3\] to \[12, 3\]"):
+        trtscatter.check(path, max_shapes={"x": [13, 3]})
+
+
+def test_a_condition_that_was_not_compared_is_a_warning(path):
+    report = trtscatter.export(
+        module_of(FROZEN["parity"][0]), pair(), path, dynamic_shapes=BOTH, verify=False
+    )
+    assert [severity for severity, _ in size_findings(report)] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x, y: x[1:].t().contiguous()[:, ::2],
+        lambda x, y: x[: math.floor(x.shape[0] * 0.7)],
+        lambda x, y: x[: min(x.shape[0], 20)],
+    ],
+    ids=["layout", "floor", "min"],
+)
+def test_a_condition_that_changes_no_value_is_not_reported(forward, path):
+    assert not size_findings(trtscatter.export(module_of(forward), pair(), path, dynamic_shapes=BOTH))
+    assert_equals_eager(path, module_of(forward), {"x": torch.randn(31, 3), "y": torch.randn(2, 3)})
+
+
+def test_sizes_that_the_module_refuses_too_are_a_note(path):
+    report = trtscatter.export(module_of(lambda x, y: x.view(-1, 2, 3)), pair(), path, dynamic_shapes=BOTH)
+    assert {severity for severity, _ in size_findings(report)} == {"note"}
+
+
+def test_derived_sizes_are_tried_as_they_are_derived(path):
+    half, module = Dim("half", max=50), module_of(lambda x, y: x * 2 if x.shape[0] == 20 else x + y.sum())
+    with pytest.raises(trtscatter.ExportError, match=r"x:\[20, 3\]"):
+        trtscatter.export(module, pair(), path, dynamic_shapes=[{0: 2 * half}, None])
+
+
+@pytest.mark.parametrize(
+    ("least", "options"),
+    [
+        (11, {"dynamic_shapes": {"x": {0: Dim.DYNAMIC}}}),
+        (11, {"max_shapes": {"x": [40, 3]}}),
+        (11, {"min_shapes": {"x": [11, 3]}, "max_shapes": {"x": [40, 3]}}),
+        (2, {"dynamic_shapes": {"x": {0: Dim.DYNAMIC}}}),
+    ],
+)
+def test_the_least_size_of_a_branch_reaches_the_build(least, options, path, tmp_path):
+    trtscatter.export(module_of(lambda x, y: x * 2 if x.shape[0] >= least else x), pair(), path, **options)
+    (default, *_) = candidate_profiles(open_subject(path, settings_from({}, FixOptions)))
+    assert default["x"].min == (least, 3)
+    shapes = {"min_shapes": {"x": [least - 1, 3]}, "max_shapes": {"x": [20, 3]}}
+    with pytest.raises(trtscatter.UsageError, match=rf"made for input 'x' from \[{least}, 3\]"):
+        trtscatter.convert(path, tmp_path / "model.engine", target="rtx", **shapes)
+
+
+def test_a_profile_for_one_input_keeps_the_limits_of_the_others(path, tmp_path):
+    module = module_of(lambda x, index, rows: x.index_add(0, index, rows))
+    nodes, edges = {0: Dim("nodes", max=30)}, {0: Dim("edges", max=100)}
+    inputs = (torch.randn(4), torch.tensor([0, 1, 1]), torch.randn(3))
+    trtscatter.export(module, inputs, path, target="rtx", dynamic_shapes=[nodes, edges, edges])
+    for given, expected in (({"x": [20]}, [20, 100, 100]), ({"index": [50]}, [30, 50, 50])):
+        settings = settings_from({"max_shapes": given}, FixOptions)
+        (profile,) = candidate_profiles(open_subject(path, settings))
+        assert [shapes.max[0] for shapes in profile.values()] == expected
+        assert trtscatter.convert(path, tmp_path / "model.engine", target="rtx", max_shapes=given).ok
