@@ -5,7 +5,7 @@ import pytest
 import trtscatter
 from tests.masks.exporting import ROWS, Function, export, feeds, fixed_rightly, sample, torch
 from tests.support.graphs import count_nodes
-from tests.support.judges import run_strictly
+from tests.support.judges import rtx_refusal, run_strictly
 from tests.support.oracle import assert_close
 
 F = torch.nn.functional
@@ -198,6 +198,37 @@ def test_torchscripts_unbroadcast_row_reaches_every_selected_row():
     assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(assign_one_row)(*inputs).numpy())
 
 
+def with_unrelated_sizes(model):
+    """As from `dynamic_axes={"x": [0], "mask": [0]}`: nothing says that the mask is as long as the data."""
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = f"{value.name}_rows"
+    return model
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        assign_one_row,
+        lambda x, mask, index: put(x, mask, x[:1] * 2),
+        lambda x, mask, index: put(x, mask, x[mask].sum(0)),
+        lambda x, mask, index: put(x, mask, x[mask] * 2),
+        lambda x, mask, index: put(x.reshape(-1, 2, 2).clone(), mask, x[0, :2]),
+    ],
+    ids=["constant", "leading_one", "sum", "own_rows", "two_axes"],
+)
+def test_a_row_reaches_every_selected_row_whatever_the_sizes_are_named(function):
+    fixed = trtscatter.fix(
+        with_unrelated_sizes(export(function, "torchscript", True)), target="rtx"
+    ).fixed_model
+    assert not count_nodes(fixed, "NonZero")
+    for inputs in (sample(seed=1), sample(31, seed=2), sample(density=0)):
+        assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(function)(*inputs).numpy())
+    arrays = feeds(fixed, sample())
+    profile = {name: [(rows, *x.shape[1:]) for rows in (2, ROWS, 64)] for name, x in arrays.items()}
+    assert rtx_refusal(fixed, profile, arrays) is None
+
+
+@pytest.mark.parametrize("rename", [lambda model: model, with_unrelated_sizes], ids=["shared", "unrelated"])
 @pytest.mark.parametrize(
     "function",
     [
@@ -208,7 +239,7 @@ def test_torchscripts_unbroadcast_row_reaches_every_selected_row():
     ],
     ids=["broadcast", "traced_constant", "traced_shape", "traced_loop"],
 )
-def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function):
-    report = trtscatter.fix(export(function, "torchscript", True), target="rtx", verify=False)
+def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function, rename):
+    report = trtscatter.fix(rename(export(function, "torchscript", True)), target="rtx", verify=False)
     assert any(f.code == "TS120" and not f.repaired for f in report.findings)
     assert count_nodes(report.fixed_model, "NonZero")

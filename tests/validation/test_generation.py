@@ -1,6 +1,8 @@
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
+from polygraphy.json import load_json
 
 import trtscatter
 from tests.support.faults import ADD, FAULTS, GRID, LINE, MASKED, ROWS, model, scatter
@@ -45,6 +47,32 @@ def test_each_pattern_is_what_its_name_says():
     assert (np.diff(index["sorted"]) >= 0).all()
     assert np.bincount(index["skewed"]).max() > 509 / 3
     assert len(set(sets["small/distinct"]["index"])) == 7
+
+
+def looking_for_a_token(room):
+    """Each image token takes one of `room` rows."""
+    return onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 18]>
+        tokens (int64[40] ids, float[{room}] image) => (float[?] out)
+        <int64 token = {{32000}}, int64 one = {{1}}, int64 zero = {{0}}> {{
+            found = Equal(ids, token)
+            ones = Cast<to = 7>(found)
+            seen = CumSum(ones, zero)
+            slots = Sub(seen, one)
+            selected = Compress(slots, found)
+            out = Gather(image, selected)
+        }}""")
+
+
+@pytest.mark.parametrize(("room", "tokens"), [(40, 12), (2, 1)])
+def test_a_number_that_the_model_looks_for_is_drawn_as_often_as_it_fits(room, tokens, tmp_path):
+    saved = tmp_path / "inputs.json"
+    trtscatter.validate(looking_for_a_token(room), build=False, save_inputs=saved)
+    assert (load_json(str(saved))[0]["ids"] == 32000).sum() == tokens
+
+
+def test_a_marker_stays_inside_the_value_range():
+    assert ordinary(generated(looking_for_a_token(40), val_range={"ids": (0, 99)}), "ids").max() <= 99
 
 
 def test_distinct_means_no_element_is_written_twice():

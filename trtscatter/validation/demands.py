@@ -28,6 +28,7 @@ from trtscatter.validation.sizes import Point
 _OPEN_SIZE = 8
 # Arithmetic can reach one tensor with ever new demands.
 _MAX_PER_VALUE = 32
+_MAX_MARKERS = 16
 _MOVES = SELECTIONS | {"Cast", "CastLike", "Compress", "Pad"}
 
 
@@ -84,6 +85,20 @@ def sources(analysis: Analysis, values: list[ir.Value | None]) -> set[str]:
             if (node := producer_of(value, *_MOVES, "Concat")) is not None:
                 pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
     return {name for name, value in fed_inputs(analysis.model).items() if value in seen}
+
+
+def markers(analysis: Analysis) -> dict[str, set[int]]:
+    """By input, the numbers that the model looks for, such as an image token. Chance seldom draws one."""
+    found: dict[str, set[int]] = {}
+    for node in analysis.model.graph.all_nodes():
+        if operator(node) != "Equal" or is_own(node):
+            continue
+        for value, other in zip(node.inputs, node.inputs[::-1], strict=True):
+            constant = analysis.facts[other].constant(_MAX_MARKERS)
+            if constant is not None and constant.dtype.kind in "iu":
+                for name in sources(analysis, [value]):
+                    found.setdefault(name, set()).update(constant.ravel().tolist())
+    return found
 
 
 def _roots(analysis: Analysis, point: Point) -> _Steps:

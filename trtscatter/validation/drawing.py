@@ -1,7 +1,7 @@
 """The values of one input, given what the model does with it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,10 +30,24 @@ class Role:
     is_factor: bool
     # The most that an integer may be in the target.
     largest: int
+    # The numbers that the model tests it for.
+    markers: Collection[int] = ()
 
     @property
     def is_float(self) -> bool:
         return self.dtype.is_floating_point()
+
+    @property
+    def is_mask(self) -> bool:
+        return self.dtype == ir.DataType.BOOL or ("mask" in self.name.lower() and not self.is_payload)
+
+    @property
+    def valid_markers(self) -> list[int]:
+        if self.is_mask or not self.dtype.is_integer():
+            return []
+        least, most = type_limits(self.dtype)
+        low, high = self.allowed or (least, most)
+        return sorted(n for n in self.markers if max(low, least) <= n <= min(high, most, self.largest))
 
     def takes(self, twist: str | None) -> bool:
         """Whether the twist changes its values."""
@@ -52,7 +66,7 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
     """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
     if role.demands:
         values = _indices(role, pattern, random)
-    elif role.dtype == ir.DataType.BOOL or ("mask" in role.name.lower() and not role.is_payload):
+    elif role.is_mask:
         sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
         values = _mask(role, sparse if is_cautious else pattern, random)
     elif role.is_factor and role.allowed is None:
@@ -62,6 +76,18 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
     else:
         values = _integers(role, pattern, is_cautious, random)
     return np.asarray(values).astype(role.dtype.numpy(), order="C", copy=False)
+
+
+def marked(role: Role, values: np.ndarray, share: float, random: Generator) -> np.ndarray:
+    """With markers in that share of the places, and in one at least."""
+    if not role.valid_markers or not values.size:
+        return values
+    places = random.choice(values.size, max(int(share * values.size), 1), replace=False)
+    result = values.copy()
+    result.flat[places] = np.resize(
+        random.permutation(np.array(role.valid_markers, values.dtype)), len(places)
+    )
+    return result
 
 
 def _mask(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:

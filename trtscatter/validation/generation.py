@@ -1,5 +1,6 @@
 """Seeded sets of inputs that are valid for a model's sites, and hard on them."""
 
+import itertools
 import math
 import zlib
 from collections.abc import Iterator
@@ -13,8 +14,8 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.dims import Expr
 from trtscatter.graph.nodes import fed_inputs, plugin_nodes
 from trtscatter.profiles import Profile
-from trtscatter.validation.demands import demands, index_inputs, sources
-from trtscatter.validation.drawing import Role, draw
+from trtscatter.validation.demands import demands, index_inputs, markers, sources
+from trtscatter.validation.drawing import Role, draw, marked
 from trtscatter.validation.patterns import PATTERNS, Pattern
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.sizes import CORNERS, Point
@@ -69,6 +70,7 @@ class Generator:
                 is_payload=name in self._payloads,
                 is_factor=name in self._factors,
                 largest=self.largest_integer,
+                markers=self._markers.get(name, ()),
             )
             for name, value in fed_inputs(self.analysis.model).items()
             if name not in point.values and value.dtype is not None
@@ -81,12 +83,16 @@ class Generator:
         return [p for p in PATTERNS if p.twist is None or any(role.takes(p.twist) for role in roles)]
 
     def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
-        """The set, and in case the model refuses it, a more cautious one."""
+        """The set, and in case the model refuses it, more cautious ones."""
         name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
         is_unsure = any(not r.is_float and not r.demands and r.allowed is None for r in roles)
-        for is_cautious in (False, True)[: 1 + is_unsure]:
+        # A model may have room for only a few markers, or for none.
+        shares = (pattern.markers, 0.0) if pattern.markers and any(r.valid_markers for r in roles) else ()
+        for share, is_cautious in itertools.product((*shares, None), (False, True)[: 1 + is_unsure]):
             random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
             arrays = {role.name: draw(role, pattern, is_cautious, random) for role in roles}
+            if share is not None:
+                arrays = {role.name: marked(role, arrays[role.name], share, random) for role in roles}
             arrays = {name: arrays[name] if name in arrays else point.values[name] for name in point.shapes}
             yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=bool(pattern.twist))
 
@@ -95,6 +101,10 @@ class Generator:
         if (given := self.profile.shape_values.get(name)) is not None and given.min:
             return max(given.min), min(given.max)
         return self.profile.value_ranges.get(name)
+
+    @cached_property
+    def _markers(self) -> dict[str, set[int]]:
+        return markers(self.analysis)
 
     @cached_property
     def _payloads(self) -> set[str]:

@@ -23,18 +23,20 @@ class Pattern:
     density: float = 0.6
     # What it adds that a model is seldom meant for.
     twist: Literal["negative", "outside", "wide", "infinite"] | None = None
+    # The share of an input that holds the numbers that the model tests it for.
+    markers: float = 0
 
 
 # The most searching first: a large model gets only the first few.
 PATTERNS = (
-    Pattern("random"),
+    Pattern("random", markers=0.3),
     Pattern("distinct", "distinct", density=1),
     Pattern("negative", twist="negative"),
     Pattern("one-bin", "one-bin", (0.25, 1), density=1),
     Pattern("empty-bins", "few-bins", (-1, -0.25), density=0.2),
     Pattern("ends", "ends", density=0),
     Pattern("sorted", "sorted", (0.25, 1)),
-    Pattern("skewed", "skewed", (-2, 8)),
+    Pattern("skewed", "skewed", (-2, 8), markers=0.6),
     Pattern("outside", twist="outside"),
     Pattern("wide", twist="wide"),
     Pattern("infinite", twist="infinite"),

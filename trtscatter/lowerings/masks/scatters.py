@@ -3,6 +3,8 @@
 So it takes no part in an overwrite, a mean or `include_self=False`, whatever it holds.
 """
 
+import itertools
+
 import onnx_ir as ir
 
 from trtscatter.graph import dims
@@ -44,7 +46,7 @@ def _scatter_nd(s: Step) -> list[Padded]:
     count, room = coordinate_count(index), s.room(data.shape)
     shape = (*index.shape[:-1], *data.shape[count:])
     selection = index.selection if index.rank == 2 and s.attribute("reduction") != "mean" else None
-    updates = _repeated_row(s, selection, shape) or _updates(s, operand(s.node, 2), shape)
+    updates = _broadcast_source(s, selection, shape) or _updates(s, operand(s.node, 2), shape)
     if selection is not None and selection.shape == data.shape[:count]:
         return [Padded(_unpacked(s, data, selection, updates), data.shape)]
     targets = wrapped(s, index.value, data.shape[:count])
@@ -55,24 +57,35 @@ def _scatter_nd(s: Step) -> list[Padded]:
     return [Padded(_without_spare_bin(s, value, 0), data.shape)]
 
 
-def _repeated_row(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
-    """TorchScript exports `x[mask] = row` as a masked_scatter of that row, which fails for a second one."""
+def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
+    """TorchScript exports `x[mask] = row` as a masked_scatter of that row, which fails for a second one.
+
+    Reading the source round and round changes nothing where it is long enough, and else repeats the row.
+    """
     cut = producer_of(operand(s.node, 2), "Slice")
-    if (
-        selection is None
-        or cut is None
-        or len(shape) != 1
-        or "pkg.torch.onnx.fx_node" in s.node.metadata_props
-    ):
+    is_dynamo = "pkg.torch.onnx.fx_node" in s.node.metadata_props
+    if selection is None or cut is None or len(shape) != 1 or is_dynamo:
         return None
-    source, width = s.tensor(operand(cut, 0)), selection.width
+    source = s.tensor(operand(cut, 0))
     if source.rank != 1 or s.input(2).shape != (dims.minimum(shape[0], source.shape[0]),):
         return None
-    if source.shape[0] in (1, width):
-        return s.reshaped(s.b.expand(source.value, (selection.rows, width)), s.room(shape))
-    if dims.at_most(source.shape[0] + 1, width):
+    (length,), (room,) = source.shape, s.room(shape)
+    if dims.at_most(shape[0], length) or dims.at_most(room, length):
+        return None
+    if _has_short_axis(s, operand(cut, 0), selection.shape):
         raise misfit()
-    return None
+    if length in (1, selection.width):
+        return s.reshaped(s.b.expand(source.value, (selection.rows, selection.width)), [room])
+    positions = s.b.op("Mod", s.positions(shape[0]), dims.maximum(length, 1))
+    return s.take(source.value, s.room(source.shape), 0, positions)
+
+
+def _has_short_axis(s: Step, flat: ir.Value, wanted: Shape) -> bool:
+    """Whether the source was to be broadcast along an inner axis, as a column is."""
+    flatten = producer_of(flat, "Reshape")
+    sizes = () if flatten is None else s.tensor(operand(flatten, 0)).shape
+    inner = list(itertools.dropwhile(lambda size: size == 1, sizes))
+    return any(size == 1 != full for size, full in zip(inner[::-1], wanted[::-1], strict=False))
 
 
 def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
