@@ -10,6 +10,8 @@ from trtscatter.errors import UsageError
 
 Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
+# The shape of each tensor, and the value of each input that is a Python int.
+InputSizes = Mapping[str, Shape | int]
 T = TypeVar("T")
 
 # A name may hold colons, so the value decides where the name ends.

@@ -213,10 +213,24 @@ def with_unrelated_sizes(model):
         lambda x, mask, index: put(x, mask, x[mask].sum(0)),
         lambda x, mask, index: put(x, mask, x[mask] * 2),
         lambda x, mask, index: put(x.reshape(-1, 2, 2).clone(), mask, x[0, :2]),
+        lambda x, mask, index: put(x, mask, x[mask][:, :1]),
+        lambda x, mask, index: put(x.reshape(-1, 2, 2).clone(), mask, x[mask][:, None, :2]),
+        lambda x, mask, index: put(x.reshape(-1, 2, 2).clone(), mask, x[0, :2, None]),
+        lambda x, mask, index: x.masked_scatter(mask[:, None], x.reshape(-1, 1).repeat(2, 1)[1:]),
     ],
-    ids=["constant", "leading_one", "sum", "own_rows", "two_axes"],
+    ids=[
+        "constant",
+        "leading_one",
+        "sum",
+        "own_rows",
+        "two_axes",
+        "column",
+        "middle",
+        "one_column",
+        "masked_scatter",
+    ],
 )
-def test_a_row_reaches_every_selected_row_whatever_the_sizes_are_named(function):
+def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
     fixed = trtscatter.fix(
         with_unrelated_sizes(export(function, "torchscript", True)), target="rtx"
     ).fixed_model
@@ -232,12 +246,11 @@ def test_a_row_reaches_every_selected_row_whatever_the_sizes_are_named(function)
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, mask, index: put(x, mask, x[mask][:, :1]),
         lambda x, mask, index: (x[mask] * torch.arange(len(x[mask]))[:, None]).sum(),
         lambda x, mask, index: x[mask].reshape(len(x[mask]), 2, 2).sum(),
         lambda x, mask, index: sum(x[mask].unbind()),
     ],
-    ids=["broadcast", "traced_constant", "traced_shape", "traced_loop"],
+    ids=["traced_constant", "traced_shape", "traced_loop"],
 )
 def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function, rename):
     report = trtscatter.fix(rename(export(function, "torchscript", True)), target="rtx", verify=False)

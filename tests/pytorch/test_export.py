@@ -207,6 +207,7 @@ def test_division_of_large_indices_is_exact(mode, dtype, path):
         return [
             torch.div(x, by, rounding_mode=mode),
             x.clone().div(3, rounding_mode=mode),
+            torch.div(100, by, rounding_mode=mode),
             torch.divide(x, -2.5, rounding_mode=mode),
         ]
 

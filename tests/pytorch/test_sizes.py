@@ -68,6 +68,9 @@ FROZEN = {
     "order": (lambda x, y: x.sum(0) if x.shape[0] > y.shape[0] else x.mean(0), "y.shape[0] < x.shape[0]"),
     "product": (lambda x, y: x * 2 if x.shape[0] * y.shape[0] > 5000 else x, "5000"),
     "loop": (lambda x, y: sum(x[i] for i in range((x.shape[0] + 3) // 4)), "// 4) == 3"),
+    "above one": (lambda x, y: x * 2 if x.shape[0] > 1 else x, "2"),
+    "multiple": (lambda x, y: x * 2 if (x.shape[0] + 300) % 37 else x, "% 37) != 0"),
+    "in patches": (lambda x, y: x.view(-1, 4, 3).mean(1) * (2 if x.shape[0] % 8 else 1), "% 8) != 0"),
     "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),
 }
 
@@ -117,6 +120,54 @@ def test_sizes_that_the_module_refuses_too_are_a_note(path):
     assert {severity for severity, _ in size_findings(report)} == {"note"}
 
 
+def test_padding_to_a_multiple_is_found_far_from_the_ends_of_the_profile(path):
+    def forward(x):
+        return torch.nn.functional.pad(x, (0, 14 - x.shape[0] % 14)) if x.shape[0] % 14 else x
+
+    with pytest.raises(trtscatter.ExportError, match=r"x:\[294\]"):
+        trtscatter.export(
+            module_of(forward), torch.randn(300), path, min_shapes={"x": [200]}, max_shapes={"x": [500]}
+        )
+
+
+def test_a_shortcut_for_size_one_does_not_limit_the_profile(path):
+    module = module_of(lambda x, y: x.cumsum(0) if x.shape[0] > 1 else x.clone())
+    report = trtscatter.export(module, pair(), path, min_shapes={"x": [1, 3]}, max_shapes={"x": [20, 3]})
+    assert not size_findings(report)
+    assert trtscatter.check(path, build=False, min_shapes={"x": [1, 3]}, max_shapes={"x": [9, 3]}).ok
+
+
+def test_a_dynamic_int_is_tried_like_a_size(path):
+    options = {"dynamic_shapes": [{0: Dim.DYNAMIC}, Dim.DYNAMIC]}
+    assert not size_findings(
+        trtscatter.export(module_of(lambda x, n: x[:n]), (pair()[0], 5), path, **options)
+    )
+    for forward in (lambda x, n: x * 2 if n % 2 else x, lambda x, n: x * n if n > 3 else x):
+        with pytest.raises(trtscatter.ExportError, match="holds only where"):
+            trtscatter.export(module_of(forward), (pair()[0], 5), path, **options)
+
+
+def test_values_that_differ_by_themselves_are_not_blamed_on_the_size(path):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    inputs = {
+        "src": torch.randn(2, 6, 8),
+        "src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [3]]),
+    }
+    assert not size_findings(
+        trtscatter.export(layer, inputs, path, dynamic_axes=dict.fromkeys(inputs, (0, 1)))
+    )
+    norm = torch.nn.GroupNorm(4, 4).eval()
+    assert not size_findings(
+        trtscatter.export(norm, torch.randn(2, 4, 9), path, dynamic_shapes=[{2: "length"}])
+    )
+
+
+def test_inputs_outside_the_limits_are_refused(path):
+    trtscatter.export(module_of(lambda x: x + 1), torch.randn(4), path, dynamic_shapes=[{0: Dim("n", max=9)}])
+    with pytest.raises(trtscatter.UsageError, match=r"to \[9\], but in .* it is \[10\]"):
+        trtscatter.validate(path, inputs={"x": torch.randn(10)})
+
+
 def test_derived_sizes_are_tried_as_they_are_derived(path):
     half, module = Dim("half", max=50), module_of(lambda x, y: x * 2 if x.shape[0] == 20 else x + y.sum())
     with pytest.raises(trtscatter.ExportError, match=r"x:\[20, 3\]"):
@@ -129,7 +180,7 @@ def test_derived_sizes_are_tried_as_they_are_derived(path):
         (11, {"dynamic_shapes": {"x": {0: Dim.DYNAMIC}}}),
         (11, {"max_shapes": {"x": [40, 3]}}),
         (11, {"min_shapes": {"x": [11, 3]}, "max_shapes": {"x": [40, 3]}}),
-        (2, {"dynamic_shapes": {"x": {0: Dim.DYNAMIC}}}),
+        (2, {"dynamic_shapes": {"x": {0: Dim("rows", min=2)}}}),
     ],
 )
 def test_the_least_size_of_a_branch_reaches_the_build(least, options, path, tmp_path):

@@ -10,7 +10,7 @@ from trtscatter.errors import UsageError
 from trtscatter.graph.dims import MAX_SIZE
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import fits, size_key, static_size
-from trtscatter.profiles import ShapeRange
+from trtscatter.profiles import Shape, ShapeRange
 
 # Stored in the graph's metadata: a JSON object with the min, opt and max shape of each input.
 # A max of null is no limit.
@@ -49,7 +49,11 @@ def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[s
     inputs, limits, asked = fed_inputs(model), by_size(model), dict[Hashable, Sizes]()
     for name, shapes in given.items():
         if name in inputs and all(fits(inputs[name], shape) for shape in (shapes.min, shapes.max)):
-            _require_inside(inputs[name], shapes, limits)
+            if made_for := _breach(inputs[name], shapes, limits):
+                raise UsageError(
+                    f"{made_for}, and may be wrong from {list(shapes.min)} to {list(shapes.max)}: make it "
+                    "again for these shapes"
+                )
             asked.update(_axes(inputs[name], shapes))
     profile = dict(given)
     for name, limit in _recorded(model).items():
@@ -61,16 +65,23 @@ def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[s
     return profile
 
 
-def _require_inside(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, Sizes]) -> None:
+def require_fitting(model: ir.Model, title: str, shapes: Mapping[str, Shape]) -> None:
+    """For one set of inputs."""
+    inputs, limits = fed_inputs(model), by_size(model)
+    for name in [name for name in shapes if name in inputs and limits]:
+        shape = shapes[name]
+        if made_for := _breach(inputs[name], ShapeRange(shape, shape, shape), limits):
+            raise UsageError(f"{made_for}, but in {title} it is {list(shape)}")
+
+
+def _breach(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, Sizes]) -> str | None:
+    """What the model was made for, if that does not cover what is asked."""
     allowed = [limits.get(key, (0, 0, MAX_SIZE)) for key, _ in _axes(value, asked)]
     ends = zip(allowed, asked.min, asked.max, strict=True)
-    if any(least < low or high < min(most, MAX_SIZE) for (low, _, high), least, most in ends):
-        highs = ", ".join(str(high) if high < MAX_SIZE else "any" for _, _, high in allowed)
-        raise UsageError(
-            f"the model was made for input {value.name!r} from {[low for low, _, _ in allowed]} to "
-            f"[{highs}], and may be wrong from {list(asked.min)} to {list(asked.max)}: make it again for "
-            "these shapes"
-        )
+    if all(low <= least and min(most, MAX_SIZE) <= high for (low, _, high), least, most in ends):
+        return None
+    highs = ", ".join(str(high) if high < MAX_SIZE else "any" for _, _, high in allowed)
+    return f"the model was made for input {value.name!r} from {[low for low, _, _ in allowed]} to [{highs}]"
 
 
 def _axes(value: ir.Value, shapes: ShapeRange) -> list[tuple[Hashable, Sizes]]:

@@ -73,8 +73,11 @@ def promise_no_empty_axis(_: torch.nn.Module, args: Any, kwargs: Any) -> None:
                 constrain_range(size, min=1)
 
 
-def traced_ranges(program: Any, names: Mapping[str, str], is_never_empty: bool) -> Ranges:
+def traced_ranges(program: Any, names: Mapping[str, str], given: Any, is_never_empty: bool) -> Ranges:
     """Tracing takes one side of a branch on a size, and the ONNX model does not check which it is on."""
+    # Attention masks and others ask `size > 1` only to take a shortcut. Unless the user gave 2 as a least
+    # size, a comparison at 1 decides.
+    doubted = 0 if any(getattr(leaf, "min", None) == 2 for leaf in pytree.tree_leaves(given)) else 2
     ranges: Ranges = {}
     for node in program.graph.find_nodes(op="placeholder"):
         if node.name not in names or not torch.is_tensor(node.meta.get("val")):
@@ -82,7 +85,7 @@ def traced_ranges(program: Any, names: Mapping[str, str], is_never_empty: bool) 
         for axis, size in enumerate(node.meta["val"].shape):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                 bounds = program.range_constraints.get(size.node.expr)
-                low = int(max(bounds.lower if bounds else 0, int(is_never_empty)))
+                low = max(int(bounds.lower) if bounds and bounds.lower > doubted else 0, int(is_never_empty))
                 high = int(bounds.upper) if bounds and bounds.upper < MAX_SIZE else None
                 ranges.setdefault(names[node.name], {})[axis] = (low, high)
     return ranges

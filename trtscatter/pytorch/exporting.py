@@ -18,8 +18,8 @@ from trtscatter.errors import UsageError
 from trtscatter.findings import Finding
 from trtscatter.graph import size_limits
 from trtscatter.graph.nodes import opset
-from trtscatter.graph.signature import require_known
-from trtscatter.profiles import ShapeRange, Shapes
+from trtscatter.graph.signature import bind_profile, require_known
+from trtscatter.profiles import InputSizes, ShapeRange
 from trtscatter.pytorch import dynamic_shapes, size_conditions
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal, finding_for
@@ -40,7 +40,7 @@ def to_onnx(
     profile: Mapping[str, ShapeRange],
     options: Mapping[str, Any],
     findings: list[Finding],
-) -> tuple[ir.Model, dict[str | None, list[Shapes]]]:
+) -> tuple[ir.Model, dict[str | None, list[InputSizes]]]:
     """The model with its limits recorded, and the shapes inside them at which it may not be the module.
 
     `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
@@ -64,14 +64,17 @@ def to_onnx(
 
     names = {argument.name: name for argument, name in zip(inputs, example.names, strict=True)}
     findings += _lost_writes(signature, names)
-    ranges = dynamic_shapes.traced_ranges(program.exported_program, names, is_never_empty)
+    ranges = dynamic_shapes.traced_ranges(
+        program.exported_program, names, options["dynamic_shapes"], is_never_empty
+    )
     for finding in dynamic_shapes.range_findings(ranges, profile):
         if finding.severity == "error":
             raise Refusal(finding)
         findings.append(finding)
+    int_ranges = bind_profile(program.model, profile, {}).shape_values
     limits = dynamic_shapes.limits(ranges, example, profile)
     size_limits.record(program.model, limits)
-    return program.model, size_conditions.doubts(program.exported_program, names, limits)
+    return program.model, size_conditions.doubts(program.exported_program, names, {**limits, **int_ranges})
 
 
 def _exporter_options(

@@ -4,8 +4,9 @@
 memory layout, which changes no value: only a comparison at those shapes tells the two apart.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import sympy
@@ -13,9 +14,9 @@ import torch
 from torch.utils._sympy.printers import PythonPrinter
 
 from trtscatter.graph.dims import MAX_SIZE
-from trtscatter.profiles import ShapeRange, Shapes
+from trtscatter.profiles import InputSizes, ShapeRange
 
-_PER_CONDITION = 2
+_PER_CONDITION, _RANKED = 2, 40
 _POWERS = tuple(2**exponent + step for exponent in range(4, 25, 2) for step in (0, 1))
 
 # A number for each symbol.
@@ -24,34 +25,45 @@ _Choice: TypeAlias = dict[Any, Any]
 
 def doubts(
     program: Any, names: Mapping[str, str], limits: Mapping[str, ShapeRange]
-) -> dict[str | None, list[Shapes]]:
+) -> dict[str | None, list[InputSizes]]:
     """By condition, input shapes inside `limits` that break it. Under None, each size at its least.
 
     Tracing takes no size for 1 and records nothing of that, although `squeeze()` and others depend on it.
     """
-    tensors = {
+    inputs = {
         names[node.name]: node.meta["val"]
         for node in program.graph.find_nodes(op="placeholder")
-        if node.name in names and torch.is_tensor(node.meta.get("val"))
+        if node.name in names and isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)
     }
-    symbolic = [s.node for x in tensors.values() for s in x.shape if isinstance(s, torch.SymInt)]
+    ints = {name for name, x in inputs.items() if not torch.is_tensor(x)}
+    sizes = {name: [x] if name in ints else list(x.shape) for name, x in inputs.items()}
+    symbolic = [s.node for each in sizes.values() for s in each if isinstance(s, torch.SymInt)]
     if not symbolic:
         return {}
     shapes = {
-        name: [s.node.expr if isinstance(s, torch.SymInt) else sympy.Integer(s) for s in x.shape]
-        for name, x in tensors.items()
+        name: [s.node.expr if isinstance(s, torch.SymInt) else sympy.Integer(s) for s in each]
+        for name, each in sizes.items()
     }
-    space, environment = _Space(shapes, limits, _example(symbolic)), symbolic[0].shape_env
-    recorded = [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]
-    conditions = dict.fromkeys(environment.replace(each.expr) for each in recorded)
-    kept = [c for c in conditions if c.free_symbols and c.free_symbols <= space.example.keys()]
-    found: dict[str | None, list[Shapes]] = {}
-    for condition in kept:
-        # Where the others hold, the module is likelier to run.
-        broken = sorted(space.breaking(condition), key=lambda at: sum(_breaks(c, at) for c in kept))
-        if broken:
-            found[space.spelled(condition)] = [space.shapes_at(at) for at in broken[:_PER_CONDITION]]
-    return {**found, None: [space.shapes_at(at) for at in space.smallest()]}
+    example = _example(symbolic)
+    assumed = dict.fromkeys(_conditions(symbolic[0].shape_env, program.range_constraints))
+    kept = [each for each in assumed if each.free_symbols and each.free_symbols <= example.keys()]
+    space = _Space(shapes, ints, limits, example, kept)
+    found: dict[str | None, list[InputSizes]] = {
+        space.spelled(condition): [space.sizes_at(at) for at in broken]
+        for condition in kept
+        if (broken := space.breaking(condition))
+    }
+    return {**found, None: [space.sizes_at(at) for at in space.smallest()]}
+
+
+def _conditions(environment: Any, ranges: Mapping[Any, Any]) -> Iterator[Any]:
+    for recorded in [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]:
+        yield environment.replace(recorded.expr)
+    for size, bounds in ranges.items():
+        if bounds.lower > 1:
+            yield sympy.Ge(size, bounds.lower)
+        if bounds.upper < MAX_SIZE:
+            yield sympy.Le(size, bounds.upper)
 
 
 def _example(sizes: list[Any]) -> _Choice:
@@ -74,32 +86,45 @@ def _breaks(condition: Any, choice: _Choice) -> bool:
 @dataclass(frozen=True)
 class _Space:
     shapes: Mapping[str, list[Any]]
+    # The inputs that are Python ints. Each has its value for a shape.
+    ints: set[str]
     limits: Mapping[str, ShapeRange]
     example: _Choice
+    conditions: list[Any]
+    _broken_counts: dict[tuple[Any, ...], int] = field(default_factory=dict)
 
-    def shapes_at(self, choice: _Choice) -> Shapes:
-        return {name: tuple(int(s.xreplace(choice)) for s in sizes) for name, sizes in self.shapes.items()}
+    def sizes_at(self, choice: _Choice) -> InputSizes:
+        found = {name: tuple(int(s.xreplace(choice)) for s in sizes) for name, sizes in self.shapes.items()}
+        return {name: sizes[0] if name in self.ints else sizes for name, sizes in found.items()}
 
     def spelled(self, condition: Any) -> str:
-        axes = [(name, *axis) for name, sizes in self.shapes.items() for axis in enumerate(sizes)]
-        words = {s: sympy.Symbol(f"{n}.shape[{a}]", integer=True) for n, a, s in axes[::-1] if s.is_Symbol}
+        words = {
+            size: sympy.Symbol(name if name in self.ints else f"{name}.shape[{axis}]", integer=True)
+            for name, sizes in reversed(list(self.shapes.items()))
+            for axis, size in enumerate(sizes)
+            if size.is_Symbol
+        }
         with sympy.evaluate(False):
             return str(PythonPrinter().doprint(condition.xreplace(words)))
 
     def smallest(self) -> list[_Choice]:
         start = self._start()
-        changed = [{**start, symbol: self._ends(symbol)[0]} for symbol in start]
+        changed = [self._moved(start, symbol, self._ends(symbol)[0]) for symbol in start]
         return [at for at in changed if at != self.example and self._is_allowed(at)]
 
     def breaking(self, condition: Any) -> list[_Choice]:
-        """The few that are nearest to the example: at the smallest sizes, two branches often agree."""
-        found: list[_Choice] = []
-        for choice in sorted(self._near(condition), key=self._distance):
-            if choice not in found and _breaks(condition, choice) and self._is_allowed(choice):
-                found.append(choice)
-            if len(found) == 4 * _PER_CONDITION:
-                break
-        return found
+        """A few near the example, since at the smallest sizes two branches often agree.
+
+        Where the other conditions hold, the module is likelier to run.
+        """
+        near = sorted({tuple(at.values()): at for at in self._near(condition)}.values(), key=self._distance)
+        found = (at for at in near if _breaks(condition, at) and self._is_allowed(at))
+        return sorted(itertools.islice(found, _RANKED), key=self._broken_count)[:_PER_CONDITION]
+
+    def _broken_count(self, choice: _Choice) -> int:
+        if (key := tuple(choice.values())) not in self._broken_counts:
+            self._broken_counts[key] = sum(_breaks(condition, choice) for condition in self.conditions)
+        return self._broken_counts[key]
 
     def _distance(self, choice: _Choice) -> int:
         return sum(abs(int(choice[symbol] - size)) for symbol, size in self.example.items())
@@ -112,8 +137,21 @@ class _Space:
             for symbol in symbols:
                 low, high = self._ends(symbol)
                 marks = {low, high, 2 * start[symbol], *base.values(), *condition.atoms(sympy.Integer)}
+                for number in self._numbers(symbol):
+                    marks |= {(start[symbol] // number + step) * number for step in (-1, 0, 1)}
                 sizes = {*_POWERS, *(abs(int(mark)) + step for mark in marks for step in range(-2, 3))}
-                yield from ({**base, symbol: sympy.Integer(n)} for n in sorted(sizes) if low <= n <= high)
+                yield from (self._moved(base, symbol, n, symbols) for n in sorted(sizes) if low <= n <= high)
+
+    def _moved(self, base: _Choice, symbol: Any, size: Any, apart: Collection[Any] = ()) -> _Choice:
+        """A size that is alike in the example and the limits is most likely the same one, and moves too."""
+        alike = (self.example[symbol], self._ends(symbol))
+        twins = [s for s in base if s not in apart and (self.example[s], self._ends(s)) == alike]
+        return {**base, **dict.fromkeys([symbol, *twins], sympy.Integer(size))}
+
+    def _numbers(self, symbol: Any) -> set[Any]:
+        """Those that the symbol may have to be a multiple of."""
+        own = [condition for condition in self.conditions if symbol in condition.free_symbols]
+        return {number for condition in own for number in condition.atoms(sympy.Integer) if number > 1}
 
     def _start(self) -> _Choice:
         return {s: min(max(size, self._ends(s)[0]), self._ends(s)[1]) for s, size in self.example.items()}
@@ -127,6 +165,7 @@ class _Space:
         return all(max(low, 1) <= size.xreplace(choice) <= high for size, low, high in self._bounds())
 
     def _bounds(self) -> Iterator[tuple[Any, int, int]]:
-        for name, limit in self.limits.items():
+        for name in self.limits.keys() & self.shapes.keys():
+            limit = self.limits[name]
             axes = zip(self.shapes[name], limit.min, limit.max, strict=True)
             yield from (axis for axis in axes if axis[0].free_symbols)

@@ -1,31 +1,32 @@
 """The `expected` stage of `export`: the fixed model against eager PyTorch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
 
 from trtscatter import progress
 from trtscatter.findings import Severity, Status
-from trtscatter.graph.nodes import fed_inputs
-from trtscatter.profiles import Shapes
+from trtscatter.profiles import InputSizes
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
-from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.bench import Bench
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
-from trtscatter.validation.generation import Generator, ungenerable
-from trtscatter.validation.patterns import PLAINEST, Pattern
+from trtscatter.validation.generation import Generator
+from trtscatter.validation.resizing import Resizer, title
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS
 from trtscatter.validation.samples import Sample
-from trtscatter.validation.sizes import Point, input_bytes, load_at
 
-# Offsets and batch vectors must be sorted, and no other index minds.
-_PATTERNS = (Pattern("sorted", "sorted"), PLAINEST)
-# Of the inputs, or of one tensor, at shapes that nobody asked for.
-_MAX_BYTES = 256 << 20
+# As a share of the example's usual output.
+_NOISE = 1e-4
 _HELP = (
     "leave those sizes out with --trt-min-shapes and --trt-max-shapes, or write forward without the test "
     "of a size: int(n * 0.7) makes a constant, math.floor(n * 0.7) does not"
 )
+
+_Outcome: TypeAlias = Problem | Literal["equal", "refused", "unsure"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Eager:
     # A sample with the module's outputs; None if the module refuses it.
     run: Callable[[Sample], Sample | None]
     # By condition that tracing assumed, shapes that break it. Under None, others worth a try.
-    doubts: Mapping[str | None, list[Shapes]]
+    doubts: Mapping[str | None, list[InputSizes]]
 
 
 def compare(bench: Bench, eager: Eager) -> tuple[Status, str]:
@@ -83,62 +84,71 @@ def _report_doubt(bench: Bench, condition: str, severity: Severity, why: str) ->
 
 class _OtherSizes:
     def __init__(self, bench: Bench, eager: Eager) -> None:
+        self._bench, self._eager, self._example = bench, eager, bench.subject.samples[0]
         subject = bench.subject
-        self._bench, self._eager, self._example = bench, eager, subject.samples[0]
-        self._generator = Generator(bench.reference.analysis, subject.profile, subject.settings.seed)
-        self._outcomes: dict[str, Problem | str] = {}
+        generator = Generator(bench.reference.analysis, subject.profile, subject.settings.seed)
+        self._resizer = Resizer(generator, self._example)
+        self._outcomes: dict[str, _Outcome] = {}
 
     @property
     def count(self) -> int:
         return list(self._outcomes.values()).count("equal")
 
-    def settles(self, condition: str | None, places: list[Shapes]) -> bool:
+    def settles(self, condition: str | None, places: list[InputSizes]) -> bool:
         """False if the model is wrong at one of them."""
-        outcomes = [self._outcome(shapes) for shapes in places]
+        outcomes = [self._outcome(sizes) for sizes in places]
         if problem := next((each for each in outcomes if isinstance(each, Problem)), None):
             claim = "the export does not hold for all its sizes"
             claim = claim if condition is None else f"the export holds only where {condition}"
             problem = replace(problem, message=claim, details=(problem.message, *problem.details), help=_HELP)
             self._bench.report.findings.append(NARROW_TRACE.finding(problem))
             return False
-        if condition is not None and "untried" in outcomes:
-            _report_doubt(self._bench, condition, "warning", "other sizes could not be compared")
+        if "unsure" in outcomes:
+            where = condition or "no size is at its least"
+            _report_doubt(self._bench, where, "warning", "a comparison elsewhere could not settle it")
         elif condition is not None and "equal" not in outcomes:
             _report_doubt(self._bench, condition, "note", "the module refused the inputs tried elsewhere")
         return True
 
-    def _outcome(self, all_shapes: Shapes) -> Problem | str:
-        shapes = {name: tuple(all_shapes[name]) for name in fed_inputs(self._bench.subject.source.model)}
-        title = "inputs of shapes " + " ".join(f"{name}:{list(shape)}" for name, shape in shapes.items())
-        if title not in self._outcomes:
-            self._outcomes[title] = self._try(Point(title, shapes))
-        return self._outcomes[title]
+    def _outcome(self, sizes: InputSizes) -> _Outcome:
+        name = title(sizes)
+        if name not in self._outcomes:
+            progress.detail(f"Trying {name}")
+            self._outcomes[name] = self._try(sizes) if self._resizer.can_make(sizes) else "unsure"
+        return self._outcomes[name]
 
-    def _try(self, point: Point) -> Problem | str:
-        analysis = self._generator.analysis
-        if ungenerable(analysis.model) or input_bytes(analysis.model, point) > _MAX_BYTES:
-            return "untried"
-        if load_at(analysis, self._generator.completed(point)).largest_bytes > _MAX_BYTES:
-            return "untried"
-        progress.detail(f"Trying {point.name}")
-        kept = {n: x for n, x in self._example.arrays.items() if x.shape == point.shapes[n]}
-        usual = Point("the example's shapes", self._example.shapes)
-        for drawn, control in zip(self._drawn(point, kept), self._drawn(usual, kept), strict=False):
-            if (sample := self._eager.run(drawn)) is None:
-                continue
-            if (problem := _difference(self._bench, sample)) is None:
-                return "equal"
-            # Made-up values can differ by themselves, as ties in a sort do. Then the size is not the cause.
-            checked = self._eager.run(control)
-            return "untried" if checked and _difference(self._bench, checked) else problem
-        return "refused"
+    def _try(self, sizes: InputSizes) -> _Outcome:
+        """Made-up values can differ by themselves, as ties in a sort or a row that is all padding do.
 
-    def _drawn(self, planned: Point, kept: Arrays) -> Iterator[Sample]:
-        """The example's own values are likelier to be valid, where their shape still fits."""
-        point = self._generator.completed(planned)
-        roles = self._generator.roles(point)
-        for pattern in _PATTERNS:
-            for sample in self._generator.tries(point, roles, pattern):
-                if kept:
-                    yield Sample(point.name, {**sample.arrays, **kept})
-                yield Sample(point.name, sample.arrays)
+        So the size is blamed only if every set differs, and such a set at the example's sizes does not.
+        """
+        problems = self._problems(self._resizer.samples(sizes))
+        first = next(problems, "refused")
+        if not isinstance(first, Problem):
+            return "equal" if first is None else "refused"
+        ints = {n: self._example.arrays[n].item() for n, size in sizes.items() if isinstance(size, int)}
+        usual = self._problems(self._resizer.generated(ints))
+        return first if all(problems) and next(usual, None) is None else "unsure"
+
+    def _problems(self, samples: Iterable[Sample]) -> Iterator[Problem | None]:
+        """For each sample that the module takes."""
+        for sample in filter(None, map(self._eager.run, samples)):
+            problem = _difference(self._bench, sample)
+            yield None if problem is None or self._is_noise(sample) else problem
+
+    def _is_noise(self, sample: Sample) -> bool:
+        """An output that cancels to nothing at this size, as a norm of one value does, has no scale."""
+        assert sample.expected is not None and self._example.expected is not None
+        try:
+            actual = self._bench.shipped.run(sample.arrays)
+        except RunError:
+            return False
+        for name, expected in sample.expected.items():
+            usual, found = np.abs(self._example.expected[name].astype(np.float64)), actual[name]
+            is_float = expected.dtype.kind not in "biu" and usual.size
+            limit = _NOISE * np.nan_to_num(np.median(usual), posinf=0) if is_float else 0
+            if found.shape != expected.shape or not (
+                np.allclose(found.astype(np.float64), expected.astype(np.float64), 0, limit, equal_nan=True)
+            ):
+                return False
+        return True

@@ -10,7 +10,7 @@ from trtscatter.findings import Report
 from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.signature import bind_profile, require_known
-from trtscatter.graph.size_limits import within_limits
+from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings
 from trtscatter.profiles import Profile
 from trtscatter.validation.samples import Sample, data_files, load_samples
@@ -43,4 +43,7 @@ def open_subject(model: ModelLike, settings: Settings) -> Subject:
     profile = bind_profile(source.model, within_limits(source.model, settings.shapes), settings.value_ranges)
     outputs = [value.name or "" for value in source.model.graph.outputs]
     require_known(filter(None, [*settings.rtol, *settings.atol]), outputs, "output")
-    return Subject(source, settings, profile, load_samples(settings.inputs, source.model, settings.outputs))
+    samples = load_samples(settings.inputs, source.model, settings.outputs)
+    for sample in samples:
+        require_fitting(source.model, sample.name, sample.shapes)
+    return Subject(source, settings, profile, samples)

@@ -16,7 +16,7 @@ from trtscatter.graph.fact import type_name
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import bind_profile
-from trtscatter.graph.size_limits import within_limits
+from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
@@ -50,6 +50,8 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     subject = open_subject(model, settings)
     shipped = subject.source if settings.fixed is None else _load_fixed(settings.fixed, subject)
     shapes = within_limits(shipped.model, settings.shapes)
+    for sample in subject.samples:
+        require_fitting(shipped.model, sample.name, sample.shapes)
     subject = replace(subject, profile=bind_profile(subject.source.model, shapes, settings.value_ranges))
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])

@@ -3,6 +3,7 @@
 So it takes no part in an overwrite, a mean or `include_self=False`, whatever it holds.
 """
 
+import functools
 import itertools
 
 import onnx_ir as ir
@@ -12,7 +13,7 @@ from trtscatter.graph.dims import Shape
 from trtscatter.graph.nodes import operand, producer_of
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import element_types
-from trtscatter.lowerings.masks.counts import Blocked, misfit
+from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.gathers import coordinate_count, covering, wrapped
 from trtscatter.lowerings.masks.padded import Padded, Selection, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -58,9 +59,9 @@ def _scatter_nd(s: Step) -> list[Padded]:
 
 
 def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
-    """TorchScript exports `x[mask] = row` as a masked_scatter of that row, which fails for a second one.
+    """TorchScript exports `x[mask] = v` as a masked_scatter, which fails where `v` was to be broadcast.
 
-    Reading the source round and round changes nothing where it is long enough, and else repeats the row.
+    Only the sizes in a run tell the two apart: a source that is too short is broadcast.
     """
     cut = producer_of(operand(s.node, 2), "Slice")
     is_dynamo = "pkg.torch.onnx.fx_node" in s.node.metadata_props
@@ -72,20 +73,27 @@ def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.
     (length,), (room,) = source.shape, s.room(shape)
     if dims.at_most(shape[0], length) or dims.at_most(room, length):
         return None
-    if _has_short_axis(s, operand(cut, 0), selection.shape):
-        raise misfit()
-    if length in (1, selection.width):
+    flatten = producer_of(operand(cut, 0), "Reshape")
+    sizes = source.shape if flatten is None else s.tensor(operand(flatten, 0)).shape
+    sizes = tuple(itertools.dropwhile(lambda size: size == 1, sizes)) or (1,)
+    if len(sizes) == 1 and length in (1, selection.width):
         return s.reshaped(s.b.expand(source.value, (selection.rows, selection.width)), [room])
-    positions = s.b.op("Mod", s.positions(shape[0]), dims.maximum(length, 1))
+    if len(sizes) > len(selection.shape):
+        return None
+    positions = s.positions(shape[0])
+    is_short = s.b.op("Less", s.b.scalar(length), s.b.scalar(shape[0]))
+    positions = s.b.op("Where", is_short, _broadcast(s, positions, sizes, selection.shape), positions)
     return s.take(source.value, s.room(source.shape), 0, positions)
 
 
-def _has_short_axis(s: Step, flat: ir.Value, wanted: Shape) -> bool:
-    """Whether the source was to be broadcast along an inner axis, as a column is."""
-    flatten = producer_of(flat, "Reshape")
-    sizes = () if flatten is None else s.tensor(operand(flatten, 0)).shape
-    inner = list(itertools.dropwhile(lambda size: size == 1, sizes))
-    return any(size == 1 != full for size, full in zip(inner[::-1], wanted[::-1], strict=False))
+def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.Value:
+    """Where each flat position lies in a tensor of `sizes` that is repeated to the last axes of `wanted`."""
+    b, parts, rest = s.b, [], positions
+    for axis in range(-1, -len(sizes) - 1, -1):
+        own = b.op("Mod", rest, dims.maximum(sizes[axis], 1))
+        parts.append(b.op("Mul", own, dims.product(sizes[len(sizes) + axis + 1 :])))
+        rest = b.op("Div", rest, dims.maximum(wanted[axis], 1))
+    return functools.reduce(functools.partial(b.op, "Add"), parts)
 
 
 def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:

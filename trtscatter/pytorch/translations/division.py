@@ -9,12 +9,14 @@ from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import Tensor
 
 
-def divide(x: Tensor, other: Any, rounding_mode: str | None = None) -> Tensor:
-    is_exact = rounding_mode is not None and not x.dtype.is_floating_point()
-    dtype = x.dtype if is_exact or x.dtype.is_floating_point() else ir.DataType.FLOAT
+def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
+    """Either operand may be a Python number. Tensors arrive in their common type."""
+    tensor: Tensor = x if isinstance(x, ir.Value) else other
+    dtype: ir.DataType = tensor.dtype
+    is_exact = rounding_mode is not None and not dtype.is_floating_point()
+    dtype = dtype if is_exact or dtype.is_floating_point() else ir.DataType.FLOAT
     work = t.work_type(dtype)
-    top = op.Cast(x, to=work)
-    bottom = op.Cast(other, to=work) if isinstance(other, ir.Value) else t.scalar(other, work)
+    top, bottom = (op.Cast(n, to=work) if isinstance(n, ir.Value) else t.scalar(n, work) for n in (x, other))
     quotient, zero = op.Div(top, bottom), t.scalar(0, work)
     if rounding_mode is None:
         return quotient
