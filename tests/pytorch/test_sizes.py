@@ -68,7 +68,7 @@ FROZEN = {
     "order": (lambda x, y: x.sum(0) if x.shape[0] > y.shape[0] else x.mean(0), "y.shape[0] < x.shape[0]"),
     "product": (lambda x, y: x * 2 if x.shape[0] * y.shape[0] > 5000 else x, "5000"),
     "loop": (lambda x, y: sum(x[i] for i in range((x.shape[0] + 3) // 4)), "// 4) == 3"),
-    "above one": (lambda x, y: x * 2 if x.shape[0] > 1 else x, "2"),
+    "above one": (lambda x, y: x * 2 if x.shape[0] > 1 else x, "x.shape[0] >= 2"),
     "multiple": (lambda x, y: x * 2 if (x.shape[0] + 300) % 37 else x, "% 37) != 0"),
     "in patches": (lambda x, y: x.view(-1, 4, 3).mean(1) * (2 if x.shape[0] % 8 else 1), "% 8) != 0"),
     "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),

@@ -7,7 +7,7 @@ graph and mean the overwrite, so nothing in the file proves the intent.
 from collections.abc import Iterable
 
 from trtscatter.graph.fact import Fact
-from trtscatter.graph.nodes import is_own, operator
+from trtscatter.graph.nodes import is_from_dynamo, is_own, operator
 from trtscatter.graph.sites import Site
 
 # The first opset whose scatters have a reduction.
@@ -22,7 +22,7 @@ def _may_have_lost_its_sum(site: Site) -> bool:
     if not site.is_scatter or site.form == "cache" or site.reduction != "none" or is_own(site.node):
         return False
     # The dynamo exporter keeps the sum, so there the author wrote this.
-    if "pkg.torch.onnx.fx_node" in site.node.metadata_props:
+    if is_from_dynamo(site.node):
         return False
     result = site.node.outputs[0]
     readers = [operator(user) for user, _ in result.uses() if operator(user) not in ("Shape", "Size")]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.graph.editing import remove_unused
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import OWN_MARK, label, operand, operator, producer_of
+from trtscatter.graph.nodes import OWN_MARK, is_from_dynamo, label, operand, operator, producer_of
 from trtscatter.profiles import Profile
 
 # From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
@@ -43,7 +43,7 @@ def _is_an_index(node: ir.Node) -> bool:
     """PyTorch's own `nonzero` is always transposed first."""
     if len(node.inputs) != 1 or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
         return False
-    if "pkg.torch.onnx.fx_node" in node.metadata_props:
+    if is_from_dynamo(node):
         return False
     if {operator(user) for user in node.successors()} != {"Add", "Expand"}:
         return False

@@ -9,6 +9,8 @@ from trtscatter.target import PLUGIN_NAME
 
 # In the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
+# In a node's metadata: the PyTorch call that the dynamo exporter made it from.
+FX_CALL = "pkg.torch.onnx.fx_node"
 PLUGIN_DOMAIN = "trt.plugins"
 PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 
@@ -22,6 +24,10 @@ SELECTORS = frozenset({"NonZero", "Compress"})
 def operator(node: ir.Node | None) -> str:
     """The name of a standard operator; "" for any other node and for none."""
     return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
+
+
+def is_from_dynamo(node: ir.Node) -> bool:
+    return FX_CALL in node.metadata_props
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:

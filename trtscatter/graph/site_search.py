@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.fact import Fact, type_limits
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import RESHAPES, is_own, operator, optional_operand, producer_of
+from trtscatter.graph.nodes import FX_CALL, RESHAPES, is_own, operator, optional_operand, producer_of
 from trtscatter.graph.site_defects import find_defect
 from trtscatter.graph.sites import FORMS, Site
 
@@ -50,7 +50,7 @@ def _site(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
 
 def _restore_mean(site: Site) -> None:
     """PyTorch's exporter writes a mean as an overwrite, but its metadata still tells."""
-    call = _MEAN_CALL.search(site.node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
+    call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
     if call is None or site.reduction != "none":
         return
     include_self = "include_self: False" not in call["keywords"]

@@ -1,7 +1,7 @@
 """The shapes that a model was made for, kept in the file: beyond them it may be wrong."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -65,13 +65,15 @@ def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[s
     return profile
 
 
-def require_fitting(model: ir.Model, title: str, shapes: Mapping[str, Shape]) -> None:
-    """For one set of inputs."""
+def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, Shape]]]) -> None:
+    """Each set of inputs, given by its name and its shapes, must lie inside the limits."""
     inputs, limits = fed_inputs(model), by_size(model)
-    for name in [name for name in shapes if name in inputs and limits]:
-        shape = shapes[name]
-        if made_for := _breach(inputs[name], ShapeRange(shape, shape, shape), limits):
-            raise UsageError(f"{made_for}, but in {title} it is {list(shape)}")
+    for title, shapes in sets if limits else ():
+        for name, shape in shapes.items():
+            if name in inputs and (
+                made_for := _breach(inputs[name], ShapeRange(shape, shape, shape), limits)
+            ):
+                raise UsageError(f"{made_for}, but in {title} it is {list(shape)}")
 
 
 def _breach(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, Sizes]) -> str | None:

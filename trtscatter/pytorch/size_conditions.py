@@ -7,6 +7,7 @@ memory layout, which changes no value: only a comparison at those shapes tells t
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import sympy
@@ -109,7 +110,7 @@ class _Space:
 
     def smallest(self) -> list[_Choice]:
         start = self._start()
-        changed = [self._moved(start, symbol, self._ends(symbol)[0]) for symbol in start]
+        changed = [self._moved(start, symbol, self._ends[symbol][0]) for symbol in start]
         return [at for at in changed if at != self.example and self._is_allowed(at)]
 
     def breaking(self, condition: Any) -> list[_Choice]:
@@ -132,10 +133,10 @@ class _Space:
     def _near(self, condition: Any) -> Iterator[_Choice]:
         """One size moves at a time, from the example and from both corners."""
         start, symbols = self._start(), sorted(condition.free_symbols, key=str)
-        corners = [{**start, **{s: self._ends(s)[end] for s in symbols}} for end in (0, 1)]
+        corners = [{**start, **{s: self._ends[s][end] for s in symbols}} for end in (0, 1)]
         for base in [start, *corners][: 1 if len(symbols) == 1 else None]:
             for symbol in symbols:
-                low, high = self._ends(symbol)
+                low, high = self._ends[symbol]
                 marks = {low, high, 2 * start[symbol], *base.values(), *condition.atoms(sympy.Integer)}
                 for number in self._numbers(symbol):
                     marks |= {(start[symbol] // number + step) * number for step in (-1, 0, 1)}
@@ -144,8 +145,8 @@ class _Space:
 
     def _moved(self, base: _Choice, symbol: Any, size: Any, apart: Collection[Any] = ()) -> _Choice:
         """A size that is alike in the example and the limits is most likely the same one, and moves too."""
-        alike = (self.example[symbol], self._ends(symbol))
-        twins = [s for s in base if s not in apart and (self.example[s], self._ends(s)) == alike]
+        alike = (self.example[symbol], self._ends[symbol])
+        twins = [s for s in base if s not in apart and (self.example[s], self._ends[s]) == alike]
         return {**base, **dict.fromkeys([symbol, *twins], sympy.Integer(size))}
 
     def _numbers(self, symbol: Any) -> set[Any]:
@@ -154,18 +155,26 @@ class _Space:
         return {number for condition in own for number in condition.atoms(sympy.Integer) if number > 1}
 
     def _start(self) -> _Choice:
-        return {s: min(max(size, self._ends(s)[0]), self._ends(s)[1]) for s, size in self.example.items()}
+        return {s: min(max(size, self._ends[s][0]), self._ends[s][1]) for s, size in self.example.items()}
 
-    def _ends(self, symbol: Any) -> tuple[Any, Any]:
-        own = [(low, high) for size, low, high in self._bounds() if size == symbol]
-        least, most = max([1, *(low for low, _ in own)]), min([MAX_SIZE, *(high for _, high in own)])
-        return sympy.Integer(least), sympy.Integer(most)
+    @cached_property
+    def _ends(self) -> dict[Any, tuple[Any, Any]]:
+        ends = dict.fromkeys(self.example, (1, MAX_SIZE))
+        for size, low, high in self._bounds:
+            if size in ends:
+                ends[size] = max(low, ends[size][0]), min(high, ends[size][1])
+        return {symbol: (sympy.Integer(low), sympy.Integer(high)) for symbol, (low, high) in ends.items()}
 
     def _is_allowed(self, choice: _Choice) -> bool:
-        return all(max(low, 1) <= size.xreplace(choice) <= high for size, low, high in self._bounds())
+        return all(max(low, 1) <= size.xreplace(choice) <= high for size, low, high in self._bounds)
 
-    def _bounds(self) -> Iterator[tuple[Any, int, int]]:
-        for name in self.limits.keys() & self.shapes.keys():
-            limit = self.limits[name]
-            axes = zip(self.shapes[name], limit.min, limit.max, strict=True)
-            yield from (axis for axis in axes if axis[0].free_symbols)
+    @cached_property
+    def _bounds(self) -> list[tuple[Any, int, int]]:
+        """Each dynamic size, with its least and its largest value."""
+        return [
+            axis
+            for name, limit in self.limits.items()
+            if name in self.shapes
+            for axis in zip(self.shapes[name], limit.min, limit.max, strict=True)
+            if axis[0].free_symbols
+        ]

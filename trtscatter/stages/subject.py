@@ -44,6 +44,5 @@ def open_subject(model: ModelLike, settings: Settings) -> Subject:
     outputs = [value.name or "" for value in source.model.graph.outputs]
     require_known(filter(None, [*settings.rtol, *settings.atol]), outputs, "output")
     samples = load_samples(settings.inputs, source.model, settings.outputs)
-    for sample in samples:
-        require_fitting(source.model, sample.name, sample.shapes)
+    require_fitting(source.model, ((sample.name, sample.shapes) for sample in samples))
     return Subject(source, settings, profile, samples)

@@ -48,8 +48,6 @@ class Difference:
     description: str
     # "NaN" or "infinity", if the output has one where the expected output has none.
     non_finite: str | None = None
-    # Whether a larger tolerance could make it go away.
-    may_be_rounding: bool = False
 
 
 def rounding_of(type_name: str) -> float:
@@ -116,7 +114,7 @@ def _float_difference(
     if is_finite[worst]:
         description += f" (allowed: {atol + rtol * abs(e[worst]):.2g})"
     is_new = (np.isnan(a) & ~np.isnan(e)) | (np.isinf(a) & np.isfinite(e))
-    return Difference(name, description, non_finite_kind(a[is_new]), bool(is_finite[worst]))
+    return Difference(name, description, non_finite_kind(a[is_new]))
 
 
 def _counted(actual: np.ndarray, expected: np.ndarray, count: int, position: np.integer) -> str:

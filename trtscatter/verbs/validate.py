@@ -50,8 +50,7 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     subject = open_subject(model, settings)
     shipped = subject.source if settings.fixed is None else _load_fixed(settings.fixed, subject)
     shapes = within_limits(shipped.model, settings.shapes)
-    for sample in subject.samples:
-        require_fitting(shipped.model, sample.name, sample.shapes)
+    require_fitting(shipped.model, ((sample.name, sample.shapes) for sample in subject.samples))
     subject = replace(subject, profile=bind_profile(subject.source.model, shapes, settings.value_ranges))
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtscatter.graph import dims
 from trtscatter.graph.dims import Shape
-from trtscatter.graph.nodes import operand, producer_of
+from trtscatter.graph.nodes import is_from_dynamo, operand, producer_of
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import element_types
 from trtscatter.lowerings.masks.counts import Blocked
@@ -64,8 +64,7 @@ def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.
     Only the sizes in a run tell the two apart: a source that is too short is broadcast.
     """
     cut = producer_of(operand(s.node, 2), "Slice")
-    is_dynamo = "pkg.torch.onnx.fx_node" in s.node.metadata_props
-    if selection is None or cut is None or len(shape) != 1 or is_dynamo:
+    if selection is None or cut is None or len(shape) != 1 or is_from_dynamo(s.node):
         return None
     source = s.tensor(operand(cut, 0))
     if source.rank != 1 or s.input(2).shape != (dims.minimum(shape[0], source.shape[0]),):

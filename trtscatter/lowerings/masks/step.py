@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.dims import Dim, Shape, Symbol
-from trtscatter.graph.nodes import attribute, operand, optional_operand
+from trtscatter.graph.nodes import attribute, is_from_dynamo, operand, optional_operand
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings.masks.counts import Blocked, Counts, unknown_size
 from trtscatter.lowerings.masks.padded import Padded, Padding
@@ -72,7 +72,7 @@ class Step(Padding):
 
     def refuse_traced_count(self) -> None:
         """The original fails at any other count, where the padded graph would go on with wrong values."""
-        if "pkg.torch.onnx.fx_node" not in self.node.metadata_props:
+        if not is_from_dynamo(self.node):
             raise Blocked(
                 "needs one fixed count of them, most likely the one that was seen in tracing",
                 "avoid len(), int() and Python loops on a selection: tracing makes constants of them",
