@@ -71,6 +71,7 @@ FROZEN = {
     "above one": (lambda x, y: x * 2 if x.shape[0] > 1 else x, "x.shape[0] >= 2"),
     "multiple": (lambda x, y: x * 2 if (x.shape[0] + 300) % 37 else x, "% 37) != 0"),
     "in patches": (lambda x, y: x.view(-1, 4, 3).mean(1) * (2 if x.shape[0] % 8 else 1), "% 8) != 0"),
+    "large integers": (lambda x, y: x.long() * 0 + 2**60 + (1 if x.shape[0] % 2 else 0), "% 2) == 0"),
     "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.bench import Bench
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
+from trtscatter.validation.comparison import Tolerance, differences
 from trtscatter.validation.generation import Generator
 from trtscatter.validation.resizing import Resizer, title
 from trtscatter.validation.rounding import FLOAT32_PRODUCTS
@@ -60,8 +62,8 @@ def compare(bench: Bench, eager: Eager) -> tuple[Status, str]:
     return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
 
 
-def _difference(bench: Bench, sample: Sample) -> Problem | None:
-    """It points to the line that makes the output."""
+def _difference(bench: Bench, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
+    """It points to the line that makes the output. Outputs that are all within `noise` do not differ."""
     assert sample.expected is not None
     try:
         actual = bench.shipped.run(sample.arrays)
@@ -71,7 +73,7 @@ def _difference(bench: Bench, sample: Sample) -> Problem | None:
         message = f"with {sample.name}, the model does not run: {error}"
         return Problem("error", message, node=blamed_node(bench.shipped, error))
     mismatch = bench.compare(sample, actual, sample.expected, FLOAT32_PRODUCTS, is_foreign=True)
-    if mismatch is None:
+    if mismatch is None or (noise is not None and not differences(actual, sample.expected, noise)):
         return None
     makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
     return mismatch_problem(bench, mismatch, makers[mismatch.differences[0].output], [])
@@ -133,22 +135,14 @@ class _OtherSizes:
     def _problems(self, samples: Iterable[Sample]) -> Iterator[Problem | None]:
         """For each sample that the module takes."""
         for sample in filter(None, map(self._eager.run, samples)):
-            problem = _difference(self._bench, sample)
-            yield None if problem is None or self._is_noise(sample) else problem
+            yield _difference(self._bench, sample, self._noise)
 
-    def _is_noise(self, sample: Sample) -> bool:
-        """An output that cancels to nothing at this size, as a norm of one value does, has no scale."""
-        assert sample.expected is not None and self._example.expected is not None
-        try:
-            actual = self._bench.shipped.run(sample.arrays)
-        except RunError:
-            return False
-        for name, expected in sample.expected.items():
-            usual, found = np.abs(self._example.expected[name].astype(np.float64)), actual[name]
-            is_float = expected.dtype.kind not in "biu" and usual.size
-            limit = _NOISE * np.nan_to_num(np.median(usual), posinf=0) if is_float else 0
-            if found.shape != expected.shape or not (
-                np.allclose(found.astype(np.float64), expected.astype(np.float64), 0, limit, equal_nan=True)
-            ):
-                return False
-        return True
+    @cached_property
+    def _noise(self) -> Tolerance:
+        """An output that cancels to nothing at another size, as a norm of one value does, has no scale."""
+        assert self._example.expected is not None
+        usual = {
+            name: np.median(np.abs(output.astype(np.float64))) if output.size else 0
+            for name, output in self._example.expected.items()
+        }
+        return Tolerance({"": 0}, {n: _NOISE * float(np.nan_to_num(x, posinf=0)) for n, x in usual.items()})
