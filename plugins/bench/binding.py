@@ -59,11 +59,27 @@ def make_problem(
     return Problem(len(data), axis, *shapes, *codes, include_self, deterministic)
 
 
+def _stream(tensor: torch.Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream if tensor.is_cuda else None)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise RuntimeError(f"the launch returned status {status}")
+
+
 class Kernels:
     def __init__(self, library: Path) -> None:
         self._library = ctypes.CDLL(str(library))
         self._library.probe_workspace_size.restype = ctypes.c_size_t
         self.last_kernel = ""
+
+    def default_tuning(self, **changes: int) -> Tuning:
+        tuning = Tuning()
+        self._library.probe_default_tuning(ctypes.byref(tuning))
+        for name, value in changes.items():
+            setattr(tuning, name, value)
+        return tuning
 
     def workspace_size(self, problem: Problem, tuning: Tuning | None = None) -> int:
         return self._library.probe_workspace_size(ctypes.byref(problem), tuning and ctypes.byref(tuning))
@@ -78,17 +94,15 @@ class Kernels:
         """`tensors` are data, index, updates, output and the count of bad indices."""
         pointers = (None if tensor is None else tensor.data_ptr() for tensor in (*tensors, workspace))
         buffers = _Buffers(*pointers, workspace.numel())
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         kernel = ctypes.c_char_p()
         status = self._library.probe_launch(
             ctypes.byref(problem),
             tuning and ctypes.byref(tuning),
             ctypes.byref(buffers),
-            stream,
+            _stream(workspace),
             ctypes.byref(kernel),
         )
-        if status:
-            raise RuntimeError(f"trtscatter_launch returned status {status}")
+        _check(status)
         self.last_kernel = (kernel.value or b"").decode()
 
     def scatter(
@@ -103,11 +117,22 @@ class Kernels:
         deterministic: bool = False,
         bad_count: torch.Tensor | None = None,
         tuning: Tuning | None = None,
+        output: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Out of place, with the output and the workspace from PyTorch's allocator."""
         shapes = data.shape, index.shape, updates.shape
         problem = make_problem(*shapes, axis, reduction, data.dtype, index.dtype, include_self, deterministic)
         workspace = torch.empty(self.workspace_size(problem, tuning), dtype=torch.uint8, device=data.device)
-        output = torch.empty_like(data)
+        output = torch.empty_like(data) if output is None else output
         self.launch(problem, (data, index, updates, output, bad_count), workspace, tuning)
+        return output
+
+    def baseline(
+        self, data: torch.Tensor, index: torch.Tensor, updates: torch.Tensor, reduction: str
+    ) -> torch.Tensor:
+        """One atomic for each element: float32, on axis 0, with a valid int64 index of the updates' shape."""
+        problem = make_problem(data.shape, index.shape, updates.shape, 0, reduction)
+        output = torch.empty_like(data)
+        pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (data, index, updates, output))
+        _check(self._library.probe_baseline(ctypes.byref(problem), *pointers, _stream(data)))
         return output

@@ -1,19 +1,18 @@
-"""The kernels against PyTorch. As a program, given the library, it is what compute-sanitizer watches."""
+"""The kernels against PyTorch."""
 
 import itertools
-import sys
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
 from .binding import REDUCTIONS, Kernels
 from .cases import KERNELS, Case, listed_cases, random_cases
+from .device import Device, Host
 from .reference import expected_scatter
-
-DEVICE = "cuda"
+from .results import Result, result
 
 
 def _assert_equal(actual: torch.Tensor, expected: torch.Tensor, what: object) -> None:
@@ -22,21 +21,25 @@ def _assert_equal(actual: torch.Tensor, expected: torch.Tensor, what: object) ->
     )
 
 
-def _on_device(tensor: torch.Tensor, unaligned: bool = False) -> torch.Tensor:
-    memory = torch.empty(tensor.numel() + unaligned, dtype=tensor.dtype, device=DEVICE)
+def _on_device(device: Device, tensor: torch.Tensor, unaligned: bool = False) -> torch.Tensor:
+    memory = torch.empty(tensor.numel() + unaligned, dtype=tensor.dtype, device=device.name)
     return memory[int(unaligned) :].view(tensor.shape).copy_(tensor)
 
 
-def _run_cases(kernels: Kernels, cases: Iterable[Case], spoil_workspace: bool = True) -> dict[str, int]:
+def _run_cases(
+    kernels: Kernels, device: Device, cases: Iterable[Case], spoil_workspace: bool = True
+) -> dict[str, int]:
     ran: Counter[str] = Counter()
     for case in cases:
         tensors = case.tensors()
-        data, index, updates = (_on_device(tensor, case.unaligned) for tensor in tensors)
-        output = data if case.in_place else _on_device(torch.full_like(tensors[0], 77), case.unaligned)
-        bad_count = _on_device(torch.tensor([77], dtype=torch.int32))
+        data, index, updates = (_on_device(device, tensor, case.unaligned) for tensor in tensors)
+        output = (
+            data if case.in_place else _on_device(device, torch.full_like(tensors[0], 77), case.unaligned)
+        )
+        bad_count = _on_device(device, torch.tensor([77], dtype=torch.int32))
         problem, tuning = case.problem(), case.geometry.tuning
         size = kernels.workspace_size(problem, tuning)
-        workspace = torch.empty(size + case.unaligned, dtype=torch.uint8, device=DEVICE)[
+        workspace = torch.empty(size + case.unaligned, dtype=torch.uint8, device=device.name)[
             int(case.unaligned) :
         ]
         if spoil_workspace:
@@ -50,9 +53,21 @@ def _run_cases(kernels: Kernels, cases: Iterable[Case], spoil_workspace: bool = 
     return dict(ran)
 
 
-def small_cases(kernels: Kernels) -> dict[str, int]:
+def _thinned(cases: Iterable[Case], device: Device) -> Iterable[Case]:
+    """The host tests run them all."""
+    return itertools.islice(cases, 0, 500, 11) if isinstance(device, Host) else cases
+
+
+def small_cases(kernels: Kernels, device: Device) -> Iterator[Result]:
     """Every reduction and type, with NaN, negative and bad indices, unaligned pointers and in place."""
-    return _run_cases(kernels, itertools.chain(*map(listed_cases, range(3)), random_cases(1500)))
+    cases = itertools.chain(*map(listed_cases, range(3)), random_cases(1500))
+    yield result("small cases, by kernel", _run_cases(kernels, device, _thinned(cases, device)))
+
+
+def watched_cases(kernels: Kernels, device: Device) -> Iterator[Result]:
+    """What compute-sanitizer watches. The workspace stays unwritten, for initcheck."""
+    ran = _run_cases(kernels, device, _thinned(listed_cases(), device), spoil_workspace=False)
+    yield result("watched cases, by kernel", ran)
 
 
 # (bins, length, width, updates sent to 3 hot bins): many blocks contend, under the default thresholds.
@@ -66,10 +81,11 @@ _FULL_SIZE = (
 )
 
 
-def _inputs(bins: int, length: int, width: int, hot: int) -> tuple[torch.Tensor, ...]:
-    index = torch.randint(-bins, bins, (length, 1), device=DEVICE)
-    index[torch.randperm(length, device=DEVICE)[:hot]] %= 3
-    return torch.randn(bins, width, device=DEVICE), index, torch.randn(length, width, device=DEVICE)
+def _inputs(device: Device, *sizes: int) -> tuple[torch.Tensor, ...]:
+    bins, length, width, hot = map(device.size, sizes)
+    index = torch.randint(-bins, bins, (length, 1), device=device.name)
+    index[torch.randperm(length, device=device.name)[:hot]] %= 3
+    return torch.randn(bins, width, device=device.name), index, torch.randn(length, width, device=device.name)
 
 
 def _expected_rows(
@@ -79,19 +95,19 @@ def _expected_rows(
     if reduction == "overwrite":
         positions = torch.arange(len(index))[:, None]
         last = expected_scatter(torch.full((len(data), 1), -1), index.cpu(), positions, reduction)[0].to(
-            DEVICE
+            data.device
         )
         return torch.where(last < 0, data, updates[last[:, 0]])
     if reduction in ("add", "mean"):
         return expected_scatter(data, index, updates, reduction)[0]
-    return expected_scatter(data.cpu(), index.cpu(), updates.cpu(), reduction)[0].to(DEVICE)
+    return expected_scatter(data.cpu(), index.cpu(), updates.cpu(), reduction)[0].to(data.device)
 
 
-def graph_replays(kernels: Kernels) -> dict[str, int]:
+def graph_replays(kernels: Kernels, device: Device) -> Iterator[Result]:
     """A captured launch, replayed twice on inputs other than those it was captured with."""
     ran: Counter[str] = Counter()
     for sizes, reduction in itertools.product(_FULL_SIZE, REDUCTIONS):
-        data, index, updates = _inputs(*sizes)
+        data, index, updates = _inputs(device, *sizes)
         index[::1000] = len(data)
         if reduction in ("add", "mean"):
             data, updates = data.round(), updates.round()
@@ -100,44 +116,45 @@ def graph_replays(kernels: Kernels) -> dict[str, int]:
         expected = _expected_rows(data, index, updates, reduction)
         for deterministic in (False, True):
             captured = [torch.zeros_like(tensor) for tensor in (data, index, updates)]
-            bad_count = torch.ones(1, dtype=torch.int32, device=DEVICE)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                output = kernels.scatter(
-                    *captured, reduction, deterministic=deterministic, bad_count=bad_count
-                )
+            bad_count = torch.ones(1, dtype=torch.int32, device=device.name)
+            output = torch.empty_like(data)
+            options = {"deterministic": deterministic, "bad_count": bad_count, "output": output}
+            replay = device.capture(partial(kernels.scatter, *captured, reduction, **options))
             for target, source in zip(captured, (data, index, updates), strict=True):
                 target.copy_(source)
-            graph.replay()
-            graph.replay()
+            replay()
+            replay()
             _assert_equal(output, expected, (sizes, reduction, deterministic))
             assert bad_count.item() == len(index[::1000]), f"{sizes}: {bad_count.item()} bad indices counted"
             ran[kernels.last_kernel] += 1
-    return dict(ran)
+    yield result("graph replays, by kernel", dict(ran))
 
 
-def equal_bits(kernels: Kernels) -> dict[str, int]:
+def equal_bits(kernels: Kernels, device: Device) -> Iterator[Result]:
     """Sums that round give the same bits in every run, wherever the tensors lie."""
     ran: Counter[str] = Counter()
     for sizes, reduction in itertools.product((*_FULL_SIZE, (5, 32, 4096, 0)), ("add", "mean")):
-        tensors = _inputs(*sizes)
+        tensors = _inputs(device, *sizes)
         first = kernels.scatter(*tensors, reduction, deterministic=True)
         torch.testing.assert_close(first, expected_scatter(*tensors, reduction)[0], rtol=1e-4, atol=1e-3)
         for unaligned in (False, True) * 3:
-            moved = [_on_device(tensor, unaligned) for tensor in tensors]
+            moved = [_on_device(device, tensor, unaligned) for tensor in tensors]
             again = kernels.scatter(*moved, reduction, deterministic=True)
             _assert_equal(again.view(torch.int32), first.view(torch.int32), (sizes, reduction))
             ran[kernels.last_kernel] += 1
-    return dict(ran)
+    yield result("equal bits, by kernel", dict(ran))
 
 
-HUGE_BYTES = 64 << 30
+_HUGE_BYTES = 64 << 30
 
 
-def huge_tensors(kernels: Kernels) -> dict[str, int]:
+def huge_tensors(kernels: Kernels, device: Device) -> Iterator[Result]:
     """More than 2^31 elements: of the data, of rows of updates, and along the axis."""
+    if device.free_bytes() < _HUGE_BYTES:
+        yield result("huge tensors", f"needs {_HUGE_BYTES >> 30} GiB of free GPU memory", "skipped")
+        return
     ran: Counter[str] = Counter()
-    size = (1 << 31) + (1 << 20)
+    size, many, few = map(device.size, ((1 << 31) + (1 << 20), 1 << 20, 4096))
 
     def compare(expected: torch.Tensor, *arguments: Any, **options: Any) -> None:
         assert torch.equal(kernels.scatter(*arguments, **options), expected), (
@@ -147,39 +164,34 @@ def huge_tensors(kernels: Kernels) -> dict[str, int]:
         torch.cuda.empty_cache()
 
     def small_integers(*shape: int) -> torch.Tensor:
-        return torch.randint(-3, 4, shape, dtype=torch.float16, device=DEVICE)
+        return torch.randint(-3, 4, shape, dtype=torch.float16, device=device.name)
 
     for width in (1, 128):
-        data, updates = small_integers(size // width, width), small_integers(4096, width)
-        index = len(data) - 1 - torch.randperm(4096, device=DEVICE)[:, None] * (len(data) // 4096)
+        data, updates = small_integers(max(few, size // width), width), small_integers(few, width)
+        index = len(data) - 1 - torch.randperm(few, device=device.name)[:, None] * (len(data) // few)
         compare(data.index_copy(0, index[:, 0], updates), data, index, updates, "overwrite")
         summed = data.index_add(0, index[:, 0], updates)
         for deterministic in (False, True):
             compare(summed, data, index, updates, deterministic=deterministic)
     del data, summed
 
-    for bins, width in ((20, 1), (1 << 20, 1), (1 << 20, 8), (1 << 20, 128)):
+    for bins, width in ((20, 1), (many, 1), (many, 8), (many, 128)):
         data, updates = small_integers(bins, width), small_integers(size // width, width)
-        index = torch.randint(bins, (len(updates), 1), dtype=torch.int32, device=DEVICE)
+        index = torch.randint(bins, (len(updates), 1), dtype=torch.int32, device=device.name)
         # In slices, so that PyTorch's side needs no large offsets; spread out, so that it need not contend.
-        spread = (1 << 20) // bins
-        total = torch.zeros(bins * spread, width, device=DEVICE)
+        spread = many // bins
+        total = torch.zeros(bins * spread, width, device=device.name)
         for rows, values in zip(index.split(1 << 22), updates.split(1 << 22), strict=True):
-            copy = torch.arange(len(rows), device=DEVICE) % spread
+            copy = torch.arange(len(rows), device=device.name) % spread
             total.index_add_(0, rows[:, 0] * spread + copy, values.float())
         summed = (data + total.view(bins, spread, width).sum(1)).half()
         compare(summed, data, index, updates)
         if width == 1:
             compare(summed, data, index, updates, deterministic=True)
-            index[-bins:, 0] = torch.arange(bins, device=DEVICE)
+            index[-bins:, 0] = torch.arange(bins, device=device.name)
             compare(updates[-bins:], data, index, updates, "overwrite")
-            bad_count = torch.zeros(1, dtype=torch.int32, device=DEVICE)
+            bad_count = torch.zeros(1, dtype=torch.int32, device=device.name)
             compare(data, data, index.fill_(bins), updates, bad_count=bad_count)
-            assert bad_count.item() == (1 << 31) - 1, f"the count of bad indices is {bad_count.item()}"
+            assert bad_count.item() == min(size, (1 << 31) - 1), f"{bad_count.item()} bad indices counted"
         del index, updates
-    return dict(ran)
-
-
-if __name__ == "__main__":
-    # The workspace stays unwritten, for initcheck.
-    print(_run_cases(Kernels(Path(sys.argv[1])), listed_cases(), spoil_workspace=False))
+    yield result("huge tensors, by kernel", dict(ran))

@@ -16,3 +16,5 @@ extern "C" int probe_launch(const trtscatter_problem* problem, const Tuning* tun
   *kernel = name(chosen);
   return status;
 }
+
+extern "C" void probe_default_tuning(Tuning* tuning) { *tuning = {}; }

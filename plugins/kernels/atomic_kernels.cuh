@@ -22,7 +22,7 @@ TRTSCATTER_KERNEL void scatter_runs(const Task task) {
                        [&](auto op, int64_t bin, const auto& total) {
                          auto* target = first_bin + bin * task.layout.bin_stride;
                          if constexpr (V == 1) {
-                           op.atomic(target, total.at[0]);
+                           op.atomic(target, total.at[0], op.guess(target));
                          } else {
                            op.atomic4(target, total.at);
                          }

@@ -57,7 +57,7 @@ TRTSCATTER_KERNEL void scatter_bins(const Task task) {
       if (copies == rows) {
         *target = op.combine(*target, total.at[0]);
       } else {
-        op.atomic(target, total.at[0]);
+        op.atomic(target, total.at[0], nothing);
       }
     });
   }

@@ -32,6 +32,8 @@ using Signed = std::conditional_t<sizeof(A) == 8, long long, int>;
 template <class A>
 using Wrapping = std::conditional_t<std::is_integral_v<A>, Unsigned<A>, A>;
 
+// In each reduction, atomic(target, value, guess) takes a value that the target once held, or the identity, and
+// guess(target) reads one from global memory. Shared memory is never read so: racecheck would call it a race.
 struct Add {
   template <class A>
   static TRTSCATTER_DEVICE A identity() {
@@ -42,7 +44,11 @@ struct Add {
     return static_cast<A>(static_cast<Wrapping<A>>(a) + static_cast<Wrapping<A>>(b));
   }
   template <class A>
-  static TRTSCATTER_DEVICE void atomic(A* target, A value) {
+  static TRTSCATTER_DEVICE A guess(const A*) {
+    return identity<A>();
+  }
+  template <class A>
+  static TRTSCATTER_DEVICE void atomic(A* target, A value, A) {
     atomicAdd(reinterpret_cast<Wrapping<A>*>(target), static_cast<Wrapping<A>>(value));
   }
   static TRTSCATTER_DEVICE void atomic4(float* target, const float (&values)[4]) { atomic_add4(target, values); }
@@ -58,9 +64,13 @@ struct Mul {
     return static_cast<A>(static_cast<Wrapping<A>>(a) * static_cast<Wrapping<A>>(b));
   }
   template <class A>
-  static TRTSCATTER_DEVICE void atomic(A* target, A value) {
+  static TRTSCATTER_DEVICE A guess(const A* target) {
+    return peek(target);
+  }
+  template <class A>
+  static TRTSCATTER_DEVICE void atomic(A* target, A value, A guess) {
     auto* bits = reinterpret_cast<Unsigned<A>*>(target);
-    Unsigned<A> seen = peek(bits), expected;
+    Unsigned<A> seen = bit_cast<Unsigned<A>>(guess), expected;
     do {
       expected = seen;
       seen = atomicCAS(bits, expected, bit_cast<Unsigned<A>>(combine(bit_cast<A>(expected), value)));
@@ -68,7 +78,7 @@ struct Mul {
   }
   static TRTSCATTER_DEVICE void atomic4(float* target, const float (&values)[4]) {
     TRTSCATTER_UNROLL
-    for (int v = 0; v < 4; ++v) atomic(target + v, values[v]);
+    for (int v = 0; v < 4; ++v) atomic(target + v, values[v], guess(target + v));
   }
 };
 
@@ -98,27 +108,14 @@ struct Extreme {
   }
 
   template <class A>
-  static TRTSCATTER_DEVICE void atomic(A* target, A value) {
-    improve(target, peek(target), value);
-  }
-
-  static TRTSCATTER_DEVICE void atomic4(float* target, const float (&values)[4]) {
-    float held[4];
-    peek4(target, held);
-    TRTSCATTER_UNROLL
-    for (int v = 0; v < 4; ++v) improve(target + v, held[v], values[v]);
-  }
-
- private:
-  static TRTSCATTER_DEVICE int rank(float value) {
-    const int bits = bit_cast<int>(value);
-    return bits < 0 ? bits ^ 0x7fffffff : bits;
+  static TRTSCATTER_DEVICE A guess(const A* target) {
+    return peek(target);
   }
 
   // The target only moves one way, so a stale `held` costs an atomic and nothing else. A NaN of the data's own is
-  // there from the start: every thread sees it and leaves it.
+  // there from the start, and must be passed as `held`, so that every thread leaves it.
   template <class A>
-  static TRTSCATTER_DEVICE void improve(A* target, A held, A value) {
+  static TRTSCATTER_DEVICE void atomic(A* target, A value, A held) {
     const auto bits = bit_cast<Signed<A>>(combine(held, value));
     if (bits == bit_cast<Signed<A>>(held)) return;
     // There is no float atomic. Positive floats order like signed integers, negative ones against unsigned ones.
@@ -129,6 +126,19 @@ struct Extreme {
       auto* word = reinterpret_cast<Unsigned<A>*>(target);
       kMax ? atomicMin(word, static_cast<Unsigned<A>>(bits)) : atomicMax(word, static_cast<Unsigned<A>>(bits));
     }
+  }
+
+  static TRTSCATTER_DEVICE void atomic4(float* target, const float (&values)[4]) {
+    float held[4];
+    peek4(target, held);
+    TRTSCATTER_UNROLL
+    for (int v = 0; v < 4; ++v) atomic(target + v, values[v], held[v]);
+  }
+
+ private:
+  static TRTSCATTER_DEVICE int rank(float value) {
+    const int bits = bit_cast<int>(value);
+    return bits < 0 ? bits ^ 0x7fffffff : bits;
   }
 };
 

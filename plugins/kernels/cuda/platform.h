@@ -79,7 +79,7 @@ TRTSCATTER_DEVICE T load_once(const T* source) {
   return value;
 }
 
-// Reads what other threads may be changing with atomics.
+// Reads global memory that other threads may be changing with atomics.
 template <class T>
 TRTSCATTER_DEVICE T peek(const T* source) {
   return *static_cast<const volatile T*>(source);
