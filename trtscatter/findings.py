@@ -66,6 +66,7 @@ class Engine:
     size_bytes: int
     scratch_bytes: int | None
     build_seconds: float
+    tf32: bool = True
 
 
 @dataclass(kw_only=True)

@@ -26,7 +26,14 @@ class Target:
     has_fast_integer_cumsum: bool
     has_integer_reduce: bool
     has_int64: bool
+    has_strong_typing: bool
+    has_exact_mod: bool
+    cast_types: frozenset[str]
+    casts_uint8_freely: bool
+    scatters_shape_tensors: bool
+    largest_shape_tensor: int | None  # None where it is not known
     takes_nonzero: bool
+    scatters_selected_rows: bool
     takes_our_plugin: bool
     prefers_plugin_to_function: bool
     highest_opset: int

@@ -27,7 +27,7 @@ def _ran(value: Any) -> Entry:
 
 
 def _read(value: Any) -> Entry:
-    """From NVIDIA's source, operator list or changelog."""
+    """From NVIDIA's source, documentation, changelog or issue tracker."""
     return Entry(value, "read")
 
 
@@ -98,6 +98,33 @@ TABLE = {
     "has_int64": Behaviour(
         "Keeps int64 values in 64 bits", {(8, 5): _read(False), (9, 0): _read(True)}, _inferred(True)
     ),
+    "has_strong_typing": Behaviour(
+        "Keeps float32 layers in float32 under `--fp16`",
+        {(8, 5): _read(False), (9, 0): _read(True)},
+        _ran(True),
+    ),
+    "has_exact_mod": Behaviour(
+        "Computes an integer Mod rightly above 2²⁴",
+        {(8, 5): _inferred(False), (10, 7): _read(False)},
+        # Its builder logs a kernel of integer steps, with no cast.
+        _inferred(True),
+    ),
+    "cast_types": Behaviour(
+        "Types that it casts",
+        {(8, 5): _read(_TYPES_8 - {"int8"} | {"bool", "uint8"}), (9, 0): _read(_TYPES_9 | {"bool", "uint8"})},
+        _ran(_TYPES_9 | {"bool", "uint8"}),
+    ),
+    "casts_uint8_freely": Behaviour(
+        "Casts uint8 to and from integers and bool",
+        {(8, 5): _read(False), (9, 0): _inferred(True), (10, 6): _read(True)},
+        _ran(True),
+    ),
+    "scatters_shape_tensors": Behaviour(
+        "Lets a scatter or a OneHot compute a shape", {(8, 5): _read(False)}, _ran(True)
+    ),
+    "largest_shape_tensor": Behaviour(
+        "Most elements of a tensor that a shape is computed from", {(8, 5): _inferred(64)}, _inferred(None)
+    ),
     "has_tensor_scatter": Behaviour(
         "Has TensorScatter, for a linear 4-D cache", {(8, 5): _read(False), (10, 15): _read(True)}, _ran(True)
     ),
@@ -115,6 +142,11 @@ TABLE = {
         _ran(True),
     ),
     "takes_nonzero": Behaviour("Takes NonZero", {(8, 5): _read(True)}, _ran(False)),
+    "scatters_selected_rows": Behaviour(
+        "Builds a scatter whose shapes come from NonZero",
+        {(8, 5): _read(False), (8, 6): _inferred(True)},
+        _ran(False),
+    ),
     "takes_local_functions": Behaviour(
         "Takes local functions", {(8, 5): _read(False), (9, 0): _read(True)}, _ran(True)
     ),

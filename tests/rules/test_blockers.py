@@ -28,6 +28,12 @@ MODELS = {
     "sequence input": (parse("g (seq(float[4]) s, float[4] x) => (float[4] out) { out = Neg(x) }"), "TS111"),
     "int16 output": (unary("out = Cast<to=5>(x)", after="int16[4]"), "TS111"),
     "expand in a loop": (loop("one = Gather(x, at)  part = Expand(one, at)"), "TS114"),
+    "split in a loop": (
+        loop(
+            "n = Shape(x)  rest = Sub(n, at)  sizes = Concat<axis=0>(at, rest)  part, tail = Split(x, sizes)"
+        ),
+        "TS114",
+    ),
     "shape of a varying value": (
         loop("one = Gather(x, at)  size = Shape(one)  part = Expand(one, size)"),
         None,
@@ -47,13 +53,14 @@ def test_rule_and_builder_agree(name):
 
 
 @pytest.mark.parametrize(
-    ("usual", "longest", "severities"), [(8, 3840, []), (8, 3841, ["warning"]), (3841, 3841, ["error"])]
+    ("usual", "longest", "severities"), [(8, 3840, []), (8, 3841, ["error"]), (3841, 3841, ["error"])]
 )
 def test_a_sort_is_judged_at_the_profile(usual, longest, severities):
     shapes = {"min_shapes": {"x": [1]}, "opt_shapes": {"x": [usual]}, "max_shapes": {"x": [longest]}}
     report = trtscatter.check(SORT, target="rtx", build=False, **shapes)
     assert [finding.severity for finding in report.findings] == severities
-    assert report.ok == (rtx_refusal(SORT, {"x": [[1], [usual], [longest]]}) is None)
+    # The builder looks only at the opt shapes.
+    assert (usual <= 3840) == (rtx_refusal(SORT, {"x": [[1], [usual], [longest]]}) is None)
 
 
 def test_fix_does_not_call_a_refused_input_repaired():

@@ -1,5 +1,8 @@
 """`fix --target X` gives a model that `check --target X` passes, made only of what X has."""
 
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -10,16 +13,12 @@ from tests.rules.example import cache, calling_a_function, overloaded, scatter, 
 from tests.support.cases import cases
 from tests.support.graphs import all_nodes, histogram, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
+from tests.support.legality import illegal_nodes
 from tests.support.nvidia_plugin import run_with_nvidia_plugin
 from tests.support.oracle import assert_close
 
 # One for each release in which the rewrites or the rules change.
 TARGETS = ["8.5", "9.0", "10.0", "10.8", "10.9", "10.15", "rtx"]
-# From NVIDIA's operator list for 8.5, and not from the table under test.
-IN_EVERY_RELEASE = """Add And Cast Concat Constant CumSum Div Equal Expand Gather GatherElements GatherND
-    Greater GreaterOrEqual Identity IsNaN Less LessOrEqual Max Min Mod Mul Neg Not Or Range ReduceMax
-    ReduceMin ReduceProd ReduceSum Reshape ScatterElements ScatterND Shape Slice Squeeze Sub Transpose
-    Unsqueeze Where"""
 EXCLUDING_SELF = parse("""g (float[4] data, int64[9] index, float[9] updates) => (float[4] out) {
     zeros = Constant<value=float[9]{0,0,0,0,0,0,0,0,0}>()
     cleared = ScatterElements(data, index, zeros)
@@ -64,12 +63,6 @@ def assert_uses_only_what_it_has(model, target):
         if node.op_type.startswith("Scatter"):
             assert dtype != TensorProto.UINT8 and (dtype != TensorProto.BOOL or target == "rtx")
         assert node.op_type != "TensorScatter" or version >= (10, 15)
-        if "/trtscatter/" in node.name:
-            assert node.op_type in IN_EVERY_RELEASE.split()
-            assert node.op_type != "CumSum" or version >= (10, 8)
-            if node.op_type.startswith("Reduce"):
-                assert dtype not in (TensorProto.INT32, TensorProto.INT64) or version >= (9, 0)
-                assert node.op_type == "ReduceSum" or len(node.input) == 1 or version >= (10, 0)
 
 
 def fixed_for(model, target, **options):
@@ -77,6 +70,7 @@ def fixed_for(model, target, **options):
     assert report.ok, report.findings
     fixed = report.fixed_model
     assert_uses_only_what_it_has(fixed, target)
+    assert not illegal_nodes(fixed, target, onnx.load(model) if isinstance(model, Path) else model)
     shared = {name: value for name, value in options.items() if name not in ("verify", "strategy")}
     again = trtscatter.check(fixed, target=target, build=False, **shared)
     assert again.ok, again.findings
@@ -88,8 +82,8 @@ def judge_of(target):
     return run_with_nvidia_plugin if target != "rtx" and version_of(target) >= (10, 0) else run_strictly
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", MODELS)
+# TensorRT 8 cannot cast int8, which tests/targets/test_casts.py covers.
+@pytest.mark.parametrize(("name", "target"), [p for p in product(MODELS, TARGETS) if p != ("int8", "8.5")])
 def test_small_models(name, target):
     # A bound on the sizes keeps the sort short.
     shapes = {"data": [8, 3], "index": [8, 3], "updates": [8, 3]} if name == "dynamic" else None

@@ -11,11 +11,15 @@ from trtscatter.graph.accumulation import ACCUMULATING_OPSET, lost_accumulations
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.mask_indices import restore_masks
 from trtscatter.graph.nodes import PLUGIN_DOMAIN, SELECTORS, operator, opset
+from trtscatter.graph.precision import Precision
 from trtscatter.graph.site_search import find_sites
 from trtscatter.graph.sites import FORMS, Site
 from trtscatter.graph.upgrade import upgraded
 from trtscatter.graph.wrappers import remove_wrappers
 from trtscatter.profiles import Profile, Shapes
+
+# The operators that a repair may replace, and that must therefore lie in the main graph.
+_INDEXING = {*FORMS, "Mod", "OneHot"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class Analysis:
     restored_masks: tuple[ir.Node, ...] = ()
 
 
-def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None) -> Analysis:
+def analyse(
+    original: ir.Model,
+    profile: Profile,
+    samples: Mapping[str, Shapes] | None = None,
+    precision: Precision | None = None,
+) -> Analysis:
     model = original.clone()
     indexing = _indexing_functions(model)
     # The rows that a mask selects are followed into any function.
@@ -44,26 +53,30 @@ def analyse(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes] 
     _inline(model, lambda function: selects or function.identifier() in indexing)
     wrappers = remove_wrappers(model)
     masks = tuple(restore_masks(model))
-    facts = Facts(model, profile, samples)
+    facts = Facts(model, profile, samples, precision)
     sites = find_sites(model, facts)
     # Another function may hide the type or rank of a site's operand.
-    if not all(site.is_outlined for site in sites) and _inline(model, lambda _: True):
-        facts = Facts(model, profile, samples)
+    operands = [v for node in model.graph.all_nodes() if operator(node) in _INDEXING for v in node.inputs]
+    is_known = all(facts[v].dtype is not None and facts[v].shape is not None for v in operands if v)
+    if not (is_known and all(site.is_outlined for site in sites)) and _inline(model, lambda _: True):
+        facts = Facts(model, profile, samples, precision)
         sites = find_sites(model, facts)
     return Analysis(model, profile, facts, sites, wrappers, original, restored_masks=masks)
 
 
-def analyse_as_sums(original: ir.Model, profile: Profile, samples: Mapping[str, Shapes]) -> Analysis:
+def analyse_as_sums(
+    original: ir.Model, profile: Profile, samples: Mapping[str, Shapes], precision: Precision
+) -> Analysis:
     """`analyse`, with each scatter that may have lost its sum taken to be one."""
-    analysis = analyse(original, profile, samples)
+    analysis = analyse(original, profile, samples, precision)
     if not lost_accumulations(analysis.sites):
         return analysis
     if opset(original) < ACCUMULATING_OPSET:
-        analysis = analyse(upgraded(original, ACCUMULATING_OPSET), profile, samples)
+        analysis = analyse(upgraded(original, ACCUMULATING_OPSET), profile, samples, precision)
     nodes = tuple(site.node for site in lost_accumulations(analysis.sites))
     for node in nodes:
         node.attributes["reduction"] = ir.AttrString("reduction", "add")
-    facts = Facts(analysis.model, profile, samples)
+    facts = Facts(analysis.model, profile, samples, precision)
     return replace(analysis, facts=facts, sites=find_sites(analysis.model, facts), accumulations=nodes)
 
 
@@ -79,7 +92,9 @@ def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
             name
             for name, function in model.functions.items()
             if name[0] != PLUGIN_DOMAIN
-            and any(operator(node) in FORMS or node.op_identifier() in found for node in function.all_nodes())
+            and any(
+                operator(node) in _INDEXING or node.op_identifier() in found for node in function.all_nodes()
+            )
         }
         if more == found:
             return found

@@ -152,6 +152,10 @@ class Builder:
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         return value if self.dtype(value) == dtype else self.op("Cast", value, to=int(dtype))
 
+    def remainder(self, dividend: ir.Value, divisor: Operand) -> ir.Value:
+        """With the dividend's sign. Not Mod, which standard TensorRT gets wrong above 2^24."""
+        return self.op("Sub", dividend, self.op("Mul", self.op("Div", dividend, divisor), divisor))
+
     def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
         while (earlier := producer_of(value, *RESHAPES)) is not None and self._is_typed(operand(earlier, 0)):
             value = operand(earlier, 0)

@@ -11,7 +11,7 @@ from trtscatter.graph import dims, folding
 from trtscatter.graph.dims import Dim
 from trtscatter.graph.fact import Fact, type_limits
 from trtscatter.graph.interval_math import is_made_of_sizes
-from trtscatter.graph.nodes import attribute, operator
+from trtscatter.graph.nodes import FX_CALL, attribute, operator
 from trtscatter.graph.shapes import Inputs
 
 
@@ -69,25 +69,46 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
         )
     if op_type in ("Cast", "CastLike"):
         return _fitting(inputs[0].elements, output)
-    if op_type == "ScatterElements":
-        return _with_sizes_set(node, inputs)
+    if op_type in ("Scatter", "ScatterElements", "ScatterND"):
+        return _overwritten(node, inputs)
+    if op_type == "OneHot":
+        return _one_hot(node, inputs)
     operands = [fact.elements for fact in inputs if fact.elements is not None]
     if op_type in _ELEMENTWISE and len(operands) == len(inputs):
         return _fitting(as_objects(np.frompyfunc(_ELEMENTWISE[op_type], len(operands), 1)(*operands)), output)
     return None
 
 
-def _with_sizes_set(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
-    """How TorchScript sets one size of a shape, for `index_copy` and `index_fill`."""
-    shape, places, sizes = inputs[0].elements, inputs[1].ints(), inputs[2].elements
-    if shape is None or places is None or sizes is None or shape.ndim != 1 or sizes.shape != (1,):
+def _overwritten(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
+    """`sizes[level, 0] = height`, and how TorchScript sets one size of a shape for `index_copy`."""
+    data, index, updates = inputs[0].elements, inputs[1].constant(), inputs[2].elements
+    # dynamo exports a mean as an overwrite.
+    is_plain = attribute(node, "reduction", "none") == "none"
+    if data is None or index is None or updates is None or not is_plain:
         return None
-    # With dynamo's metadata it may be a mean that was exported as an overwrite.
-    if len(places) != 1 or attribute(node, "reduction", "none") != "none" or node.metadata_props:
+    if "mean" in node.metadata_props.get(FX_CALL, "").partition("(args")[2]:
         return None
-    result = shape.copy()
-    result[places[0]] = sizes[0]
-    return result
+    if node.op_type == "ScatterND":
+        points = list(np.moveaxis(index, -1, 0))
+    else:
+        points = list(np.indices(index.shape))
+        points[attribute(node, "axis", 0)] = index
+    places = np.asarray(np.arange(data.size).reshape(data.shape)[tuple(points)])
+    # TensorRT does not define which of two writes wins.
+    if places.shape != updates.shape or np.unique(places).size < places.size:
+        return None
+    result = data.flatten()
+    result[places.ravel()] = updates.ravel()
+    return result.reshape(data.shape)
+
+
+def _one_hot(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
+    """How TorchScript builds the repeats of `repeat_interleave`."""
+    index, depth, values = inputs[0].constant(), inputs[1].ints(), inputs[2].elements
+    if index is None or not depth or values is None or index.dtype.kind != "i" or (index < 0).any():
+        return None
+    is_hot = np.moveaxis(index[..., None] == np.arange(depth[0]), -1, attribute(node, "axis", -1))
+    return values[is_hot.astype(int)]
 
 
 def _move(node: ir.Node, inputs: Inputs) -> np.ndarray | None:

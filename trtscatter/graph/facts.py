@@ -21,13 +21,15 @@ from trtscatter.graph import (
     interval_math,
     intervals,
     onnx_inference,
+    precision,
     reached,
     reals,
     shapes,
 )
 from trtscatter.graph.dims import Dim, Symbol
-from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, Lookup, type_limits
+from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
 from trtscatter.graph.nodes import PLUGIN_ID, attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.graph.precision import Precision
 from trtscatter.graph.shapes import Inputs, PartialShape
 from trtscatter.graph.signature import input_shapes
 from trtscatter.profiles import Profile, Shapes
@@ -45,10 +47,16 @@ class Facts:
     """`facts[value]` for every value of the main graph and its subgraphs."""
 
     def __init__(
-        self, model: ir.Model, profile: Profile, samples: Mapping[str, Shapes] | None = None
+        self,
+        model: ir.Model,
+        profile: Profile,
+        samples: Mapping[str, Shapes] | None = None,
+        formats: Precision | None = None,
     ) -> None:
         """`samples` names further sets of input shapes, which become corners of the sizes."""
+        self.profile, self.precision = profile, formats or Precision()
         self._facts: dict[ir.Value, Fact] = {}
+        self._volumes: set[Dim] = set()
         self._numbers: dict[Hashable, int] = {}
         self._counter = itertools.count()
         self._opset = opset(model)
@@ -61,7 +69,7 @@ class Facts:
                 least, most = type_limits(value.dtype or ir.DataType.INT64)
                 fact.interval = Interval(max(least, math.ceil(low)), min(most, math.floor(high)))
             elif fact.dtype in reals.TYPES and name in profile.value_ranges:
-                fact.reals = reals.promised(*profile.value_ranges[name], fact.dtype)
+                fact.reals = reals.promised(*profile.value_ranges[name], self._computed_as(fact))
             self._finish(value, fact)
         self._visit_graph(model.graph)
 
@@ -92,11 +100,11 @@ class Facts:
             outlines = []
         for position, value in enumerate(node.outputs):
             fact = self._outline(value, *(outlines[position] if position < len(outlines) else (None, None)))
-            if (folded := _folded(node, inputs, fact)) is not None:
+            if (folded := _folded(node, inputs, fact, self.precision)) is not None:
                 self._set_constant(value, ir.tensor(folded))
                 continue
             try:
-                _learn_values(node, self.__getitem__, position, fact)
+                self._learn_values(node, inputs, position, fact)
             except _MALFORMED:
                 fact = Fact(fact.dtype, fact.shape)
             if fact.is_integer and operator(node) in folding.FOLDABLE:
@@ -104,6 +112,36 @@ class Facts:
                 settings = (repr(folding.plain_attributes(node)), fact.uniform)
                 fact.number = self._number((node.op_type, settings, operands))
             self._finish(value, fact)
+
+    def _learn_values(self, node: ir.Node, inputs: Inputs, position: int, fact: Fact) -> None:
+        fact.uniform = _uniform(node, inputs, fact, self.precision)
+        has_32_bits = fact.is_integer and self._computed_as(fact) != fact.dtype
+        if has_32_bits and precision.reads_clamped_value(node, inputs):
+            return
+        may_wrap = has_32_bits and precision.may_wrap(node, inputs)
+        if fact.is_integer:
+            found = intervals.infer(node, self.__getitem__, position, fact)
+            fact.interval = self._unwrapped(found, fact) if may_wrap else found
+            fact.reached = reached.infer(node, inputs, fact)
+            fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
+        elif fact.dtype in reals.TYPES:
+            fact.reals = reals.infer(node, inputs, fact, self._computed_as(fact))
+        if _is_followed(fact) and intervals.remainder_operands(node, self.__getitem__) is None:
+            fact.elements = elements.infer(node, inputs, fact)
+        if may_wrap and fact.elements is not None:
+            kept = [e if e is None or precision.element_fits_int32(e) else None for e in fact.elements.flat]
+            fact.elements = elements.as_objects(kept).reshape(fact.elements.shape)
+
+    def _computed_as(self, fact: Fact) -> ir.DataType:
+        assert fact.dtype is not None
+        return self.precision.computed_as(fact.dtype)
+
+    def _unwrapped(self, interval: Interval | None, fact: Fact) -> Interval | None:
+        """The bounds, unless they pass the 32 bits in which the engine computes this int64 tensor."""
+        if interval is None or self._computed_as(fact) == fact.dtype:
+            return interval
+        volumes = [dims.product(fact.shape or ()), *self._volumes]
+        return interval if precision.fits_int32(interval, volumes) else None
 
     def _share_rank(self, node: ir.Node) -> None:
         """These operands have one rank, which tells that of one made by a custom operator."""
@@ -175,7 +213,8 @@ class Facts:
         else:
             kept, bounds = [*loose], [None] * len(starts)
             results = self._visit_body(body, counters + kept, trips)[1:]
-        better = [a or b for a, b in zip(bounds, carried.at_entry(node, self.__getitem__), strict=True)]
+        totals = map(self._unwrapped, carried.at_entry(node, self.__getitem__), starts)
+        better = [a or b for a, b in zip(bounds, totals, strict=True)]
         if better != bounds and self._depth <= _MAX_OPTIMISTIC_DEPTH:
             results = self._visit_body(body, counters + kept, trips + better)[1:]
         stacked = [(fact.dtype, _outside(fact.shape)) for fact in results[len(kept) :]]
@@ -211,7 +250,7 @@ class Facts:
                 fact.reached = (int(array.min()), int(array.max()))
                 fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
             elif fact.dtype in reals.TYPES:
-                fact.reals = reals.of_constant(array)
+                fact.reals = reals.of_constant(array, self._computed_as(fact))
         if array is not None and _is_followed(fact):
             fact.elements = array.astype(np.int64 if array.dtype == bool else array.dtype).astype(object)
         self._finish(value, fact)
@@ -223,6 +262,8 @@ class Facts:
             fact.number = next(self._counter)
         if fact.all_distinct and fact.shape is not None:
             fact.distinct_axes = frozenset(range(len(fact.shape)))
+        if self.precision.integer != ir.DataType.INT64 and self._depth <= 1 and fact.shape:
+            self._volumes |= {dims.product(fact.shape)} if not dims.is_static(fact.shape) else set()
         self._facts[value] = fact
 
     def _name_elements(self, value: ir.Value, fact: Fact) -> None:
@@ -306,7 +347,7 @@ def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(node.outputs[0])
 
 
-def _folded(node: ir.Node, inputs: Inputs, fact: Fact) -> np.ndarray | None:
+def _folded(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> np.ndarray | None:
     if operator(node) not in folding.FOLDABLE or fact.shape is None:
         return None
     limit = MAX_CONSTANT if fact.dtype in _INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
@@ -315,30 +356,17 @@ def _folded(node: ir.Node, inputs: Inputs, fact: Fact) -> np.ndarray | None:
         found.tensor is None or found.tensor.size > limit for found in given
     ):
         return None
-    result = folding.fold(
+    result = formats.fold(
         node.op_type, folding.plain_attributes(node), [found.constant() for found in inputs]
     )
     return result if result is not None and fact.dtype and result.dtype == fact.dtype.numpy() else None
 
 
-def _learn_values(node: ir.Node, known: Lookup, position: int, fact: Fact) -> None:
-    inputs = [known(value) for value in node.inputs]
-    fact.uniform = _uniform(node, inputs, fact)
-    if fact.is_integer:
-        fact.interval = intervals.infer(node, known, position, fact)
-        fact.reached = reached.infer(node, inputs, fact)
-        fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
-    elif fact.dtype in reals.TYPES:
-        fact.reals = reals.infer(node, inputs, fact)
-    if _is_followed(fact):
-        fact.elements = elements.infer(node, inputs, fact)
-
-
-def _uniform(node: ir.Node, inputs: Inputs, fact: Fact) -> Any:
+def _uniform(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> Any:
     op_type = operator(node)
     if op_type == "ConstantOfShape":
         return attribute(node, "value").numpy().flat[0] if "value" in node.attributes else np.float32(0)
     if op_type in ("Cast", "CastLike") and inputs[0].uniform is not None and fact.dtype is not None:
-        cast = folding.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
+        cast = formats.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
         return None if cast is None else cast[()]
     return inputs[0].uniform if op_type in intervals.SELECTIONS else None

@@ -11,7 +11,15 @@ from trtscatter.graph import interval_math as im
 from trtscatter.graph.dims import Dim
 from trtscatter.graph.fact import Fact, Interval, Lookup, type_limits
 from trtscatter.graph.interval_math import ZERO, hull, of
-from trtscatter.graph.nodes import GATHERS, RESHAPES, attribute, operator, optional_operand, producer_of
+from trtscatter.graph.nodes import (
+    GATHERS,
+    RESHAPES,
+    attribute,
+    operand,
+    operator,
+    optional_operand,
+    producer_of,
+)
 from trtscatter.graph.shapes import Inputs
 
 Rule = Callable[[ir.Node, Inputs], Interval | None]
@@ -30,6 +38,8 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
         found: Interval | None = Interval(int(output.uniform), int(output.uniform))
     elif op_type == "Where":
         found = hull(_chosen(node, known, branch) for branch in (1, 2))
+    elif (pair := remainder_operands(node, known)) is not None:
+        found = im.remainder(*map(of, pair), sign_of_dividend=True)
     elif op_type in ("If", "Loop"):
         found = carried.at_exit(node, known, position)
     elif op_type in ("TopK", "Unique") and position == 0:
@@ -39,6 +49,17 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
     if found is None or not im.fits(found := im.simplified(found), output.dtype):
         return None
     return None if found == Interval(*type_limits(output.dtype)) else found
+
+
+def remainder_operands(node: ir.Node, known: Lookup) -> tuple[Fact, Fact] | None:
+    """`a` and `b`, if the node is the last step of `a - a / b * b`."""
+    if operator(node) != "Sub" or (product := producer_of(operand(node, 1), "Mul")) is None:
+        return None
+    if (division := producer_of(operand(product, 0), "Div")) is None:
+        return None
+    a, b = map(known, division.inputs)
+    is_same = (a.number, b.number) == (known(node.inputs[0]).number, known(product.inputs[1]).number)
+    return (a, b) if is_same and a.is_integer and b.is_integer else None
 
 
 def reads_in_range(node: ir.Node, inputs: Inputs) -> bool:

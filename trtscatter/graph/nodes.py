@@ -19,6 +19,19 @@ RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
 # Operators whose output has a row for each true element of a mask.
 SELECTORS = frozenset({"NonZero", "Compress"})
+# The input of which an operator reads only the shape or the type.
+READS_NO_VALUES = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
+# The inputs whose values decide the shape of an operator's output.
+_SHAPE_INPUTS = {
+    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "Col2Im", "DFT", "Expand", "OneHot", "Pad"), (1,)),
+    **dict.fromkeys(("Reshape", "Split", "Tile", "TopK", "Upsample"), (1,)),
+    "MaxUnpool": (2,),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+    "STFT": (1, 3),
+}
 
 
 def operator(node: ir.Node | None) -> str:
@@ -44,6 +57,14 @@ def operand(node: ir.Node, position: int) -> ir.Value:
 
 def optional_operand(node: ir.Node, position: int) -> ir.Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
+
+
+def shape_operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that TensorRT calls shape tensors."""
+    positions = _SHAPE_INPUTS.get(operator(node), ())
+    if operator(node) == "Resize" and len(node.inputs) > 2:  # from opset 11 the second is a region
+        positions = positions[1:]
+    return [value for at in positions if (value := optional_operand(node, at)) is not None]
 
 
 def producer_of(value: ir.Value, *operators: str) -> ir.Node | None:

@@ -4,11 +4,9 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from trtscatter.graph.nodes import fed_inputs, operator, subgraphs
+from trtscatter.graph.nodes import READS_NO_VALUES, fed_inputs, operator, subgraphs
 
 Origins = defaultdict[ir.Value | None, frozenset[str]]
-
-_READS_NO_VALUES = {"Shape": 0, "Size": 0, "CastLike": 1}
 
 
 def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
@@ -17,7 +15,7 @@ def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
 
     def visit(graph: ir.Graph) -> None:
         for node in graph:
-            skipped = None if through_shapes else _READS_NO_VALUES.get(operator(node))
+            skipped = None if through_shapes else READS_NO_VALUES.get(operator(node))
             names = frozenset().union(*(found[v] for i, v in enumerate(node.inputs) if i != skipped))
             for body in subgraphs(node):
                 found.update(dict.fromkeys(body.inputs, names))

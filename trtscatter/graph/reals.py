@@ -25,8 +25,9 @@ def of(fact: Fact) -> Reals:
     return fact.reals or _ANY
 
 
-def of_constant(array: np.ndarray) -> Reals | None:
-    return None if np.isnan(array).any() else Reals(float(array.min()), float(array.max()), False)
+def of_constant(array: np.ndarray, dtype: ir.DataType) -> Reals | None:
+    """As it is, and rounded to `dtype`."""
+    return None if np.isnan(array).any() else promised(float(array.min()), float(array.max()), dtype)
 
 
 def promised(low: float, high: float, dtype: ir.DataType) -> Reals:
@@ -34,11 +35,11 @@ def promised(low: float, high: float, dtype: ir.DataType) -> Reals:
     return _converted(Reals(low, high, False), dtype)
 
 
-def infer(node: ir.Node, inputs: Inputs, output: Fact) -> Reals | None:
-    op_type, dtype = operator(node), output.dtype
-    assert dtype is not None
+def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Reals | None:
+    """`dtype` is the narrowest type in which the output may be computed."""
+    op_type = operator(node)
     if op_type == "ConstantOfShape":
-        return of_constant(np.asarray(output.uniform))
+        return of_constant(np.asarray(output.uniform), dtype)
     if op_type in ("Cast", "CastLike"):
         is_whole = inputs[0].is_integer or inputs[0].dtype == ir.DataType.BOOL
         source = (
@@ -47,6 +48,8 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> Reals | None:
         found = _converted(source, dtype)
     elif op_type in _ARITHMETIC:
         found = _widened(_arithmetic(op_type, *map(of, inputs)), dtype)
+    elif op_type == "Clip" and node.attributes:  # its limits are float32, whatever it computes in
+        found = _converted(_clip(node, [of(fact) for fact in inputs]), dtype)
     elif op_type in _RULES:
         found = _RULES[op_type](node, [of(fact) for fact in inputs])
     else:
@@ -57,7 +60,7 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> Reals | None:
 
 
 def _converted(a: Reals, dtype: ir.DataType) -> Reals:
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         is_exact = [float(dtype.numpy().type(float(end))) == end for end in (a.low, a.high)]
     wide = _widened(a, dtype)
     return Reals(a.low if is_exact[0] else wide.low, a.high if is_exact[1] else wide.high, a.may_be_nan)

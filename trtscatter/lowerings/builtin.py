@@ -9,6 +9,7 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.graph.dims import Shape
+from trtscatter.graph.extremes import largest_reached
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.element_types import wrapped
@@ -32,7 +33,7 @@ def _cost(job: Job) -> float | None:
     updates = dims.product(scatter.updates_shape)
     data = dims.product(_with_bins(scatter, scatter.data_shape, spare=1))
     # The plugin's offsets have 32 bits.
-    if any(count > dims.MAX_SIZE for size in (data, updates) for (count,) in dims.corners(size).values()):
+    if any((largest_reached(size, job.builder.facts) or 0) > dims.MAX_SIZE for size in (data, updates)):
         return None
     if settings.strategy == "builtin":
         return -1

@@ -29,7 +29,7 @@ def has_counts(model: ir.Model) -> bool:
     return False
 
 
-def candidates(analysis: Analysis) -> dict[Site, str | None]:
+def candidates(analysis: Analysis, target: Target) -> dict[Site, str | None]:
     """Each site whose range is not proved, with why it cannot be counted."""
     if has_counts(analysis.model):
         return {}
@@ -42,7 +42,9 @@ def candidates(analysis: Analysis) -> dict[Site, str | None]:
         ):
             continue
         can_lift = lift.can_lift(site.node, held_by, summed=True)
-        found[site] = obstacle(site) or (None if can_lift else "it is in a body other than If, Loop or Scan")
+        found[site] = obstacle(site, target) or (
+            None if can_lift else "it is in a body other than If, Loop or Scan"
+        )
     return found
 
 

@@ -70,8 +70,8 @@ def wrapped(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         return value
     least, most = type_limits(dtype)
     span = most - least + 1
-    # Twice, so that the result is the same whichever sign Mod gives to a negative operand.
-    remainder = b.op("Mod", b.op("Add", b.op("Mod", value, span), span - least), span)
+    # Twice, since the first may be negative.
+    remainder = b.remainder(b.op("Add", b.remainder(value, span), span - least), span)
     return b.op("Add", remainder, least) if least else remainder
 
 

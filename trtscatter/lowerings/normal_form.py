@@ -138,7 +138,7 @@ def _from_cache(b: Builder, scatter: Scatter) -> Scatter:
     if site.index is not None:
         index = b.op("Add", b.unsqueeze(b.cast(site.index, INT64), 1), index)
     if attribute(site.node, "mode") == "circular":
-        index = b.op("Mod", b.op("Add", b.op("Mod", index, site.bins), site.bins), site.bins)
+        index = b.remainder(b.op("Add", b.remainder(index, site.bins), site.bins), site.bins)
     elif site.may_be_negative:  # such a position is bad, and does not count from the end
         index = b.op("Where", b.op("Less", index, 0), site.bins, index)
     index_shape = tuple(batch if at == 0 else size if at == axis else 1 for at, size in enumerate(shape))

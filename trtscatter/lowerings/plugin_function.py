@@ -97,7 +97,13 @@ _MEAN_DIVISOR = """
     whole_divisor = Where (is_written, weights, one)
     divisor = CastLike (whole_divisor, values)
 """
-_FLOOR_DIVIDE = "rest = Mod (sums, divisor) even = Sub (sums, rest) mean_result = Div (even, divisor)"
+_FLOOR_DIVIDE = """
+    truncated = Div (sums, divisor)
+    multiple = Mul (truncated, divisor)
+    is_too_high = Greater (multiple, sums)
+    excess = CastLike (is_too_high, sums)
+    mean_result = Sub (truncated, excess)
+"""
 _DIVIDE = "mean_result = Div (sums, divisor)"
 
 

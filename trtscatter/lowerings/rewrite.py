@@ -8,8 +8,9 @@ import onnx_ir as ir
 from trtscatter.findings import Rewrite
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import Builder
+from trtscatter.graph.fact import type_name
 from trtscatter.graph.sites import Site
-from trtscatter.lowerings import element_types
+from trtscatter.lowerings import element_types, shape_arithmetic
 from trtscatter.lowerings.builtin import BUILTIN
 from trtscatter.lowerings.compare import COMPARE
 from trtscatter.lowerings.constant import CONSTANT
@@ -20,11 +21,12 @@ from trtscatter.lowerings.normal_form import normal_form
 from trtscatter.lowerings.plugin import PLUGIN
 from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
+from trtscatter.target import Target
 
 LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT, BUILTIN, PLUGIN)
 
 
-def obstacle(site: Site) -> str | None:
+def obstacle(site: Site, target: Target) -> str | None:
     """Why no lowering can replace the site."""
     if site.defect is not None:
         return "the node is invalid"
@@ -35,6 +37,8 @@ def obstacle(site: Site) -> str | None:
         ir.DataType.BOOL,
     ):
         return "no TensorRT layer computes this in its element type"
+    if (name := type_name(site.dtype)) in target.gather_types - target.cast_types:
+        return f"{target.title} has no cast for {name}; pass and return these values as int32"
     return None
 
 
@@ -46,13 +50,16 @@ def rewrite(
 ) -> list[Rewrite]:
     """Edit `analysis.model`. `wanted` maps each site to replace to whether it may have duplicates."""
     b = Builder(analysis.model, analysis.facts)
+    in_shapes = shape_arithmetic.match(analysis, settings) if wanted else {}
     rewrites = []
     for site in analysis.sites:
         if site not in wanted:
             continue
         b.before(site.node)
         if site.is_scatter:
-            lowering, result = _lower(b, site, wanted[site], settings, lowerings)
+            is_unrolled = site.node in in_shapes and in_shapes[site.node] is None
+            offered = [shape_arithmetic.UNROLLED] if is_unrolled else lowerings
+            lowering, result = _lower(b, site, wanted[site], settings, offered)
             rewrites.append(Rewrite(node=site.label, lowering=lowering.name, summary=lowering.summary))
         else:
             result = emit_gather(b, site, settings.target)

@@ -68,7 +68,7 @@ def _sorted(
     """Each pass moves the keys with a clear bit before those with a set one. No two share a destination."""
     order, length = positions, layout.writes
     for shift in range(_bits(layout.bins)):
-        bit = b.op("Mod", b.op("Div", keys, 1 << shift) if shift else keys, 2)
+        bit = b.remainder(b.op("Div", keys, 1 << shift) if shift else keys, 2)
         ones = prefix_sum(b, bit, length, min(_bits(length - 2) + 1, _ALL_BITS), target)
         before_ones = b.op("Sub", length - 1, b.slice(ones, 1, length - 1))
         moves = b.op(

@@ -1,4 +1,5 @@
 from trtscatter.graph import dims
+from trtscatter.graph.extremes import largest_reached
 from trtscatter.graph.nodes import is_own
 from trtscatter.graph.sites import Site
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
@@ -10,8 +11,10 @@ def _check(site: Site, context: Context) -> Problem | None:
         return None
     if site.written_reduction == "mean":
         return Problem("error", 'NVIDIA\'s plugin computes a sum for reduction="mean"', repair=Repair.SITE)
-    counts = dims.corners(dims.product(site.data_shape)), dims.corners(dims.product(site.updates_shape))
-    if (most := max((count for found in counts for (count,) in found.values()), default=0)) > dims.MAX_SIZE:
+    counts = (
+        largest_reached(dims.product(shape), site.facts) for shape in (site.data_shape, site.updates_shape)
+    )
+    if (most := max(count or 0 for count in counts)) > dims.MAX_SIZE:
         message = f"NVIDIA's plugin has 32-bit offsets, and a tensor here has {most} elements"
         return Problem("error", message, repair=Repair.SITE)
     # A rewrite's index spans its data, even where the analysis cannot see that.

@@ -29,6 +29,8 @@ class Repair(enum.Enum):
     DUPLICATES = enum.auto()
     # Remove the NonZero or Compress, before any site is replaced.
     MASK = enum.auto()
+    # Replace a node that is no site.
+    NODE = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,24 @@ from trtscatter.graph.analysis import analyse
 from trtscatter.graph.nodes import label, opset
 from trtscatter.graph.source_lines import source_line
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
-from trtscatter.lowerings.masks.removal import Obstacle, is_refused, remove_masks, unwanted_selectors
+from trtscatter.lowerings.masks.removal import Obstacle, refused_selectors, remove_masks, unwanted_selectors
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    model, settings = context.analysis.model, context.settings
-    if not unwanted_selectors(model, settings):
+    analysis, settings = context.analysis, context.settings
+    if not unwanted_selectors(analysis, settings):
         return
-    trial = analyse(model if opset(model) >= OLDEST_OPSET else upgraded(model), context.analysis.profile)
+    model = analysis.model if opset(analysis.model) >= OLDEST_OPSET else upgraded(analysis.model)
+    trial = analyse(model, analysis.profile, precision=analysis.facts.precision)
+    refused = refused_selectors(trial, context.target)
     for node, obstacle in remove_masks(trial, settings).selectors.items():
-        yield _problem(node, obstacle, context)
+        yield _problem(node, refused.get(node), obstacle, context)
 
 
-def _problem(node: ir.Node, obstacle: Obstacle | None, context: Context) -> Problem:
-    refused = is_refused(node, context.target)
+def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, context: Context) -> Problem:
     if refused:
-        message = f"{context.target.title} refuses {node.op_type}, whose size depends on the data"
+        message = f"{context.target.title} refuses {refused}"
     else:
         message = f"the size of {node.op_type} depends on the data"
     if obstacle is None:
@@ -48,9 +49,9 @@ RULE = Rule(
     keeps the selected rows in a tensor with room for all rows, until a scatter or a reduction ends the
     selection. It cannot where their count sets the size of an output, or reaches an operator that
     padding would change: that part of the graph then stays as it is. Standard TensorRT takes NonZero
-    and keeps it, unless --remove-nonzero is given.
+    and keeps it, unless --remove-nonzero is given; 8.5 does not where it gives a scatter its shapes.
     """,
-    help="compute that step on all rows and mask its result with `torch.where`, or target standard TensorRT, "
-    "which takes NonZero",
+    help="compute that step on all rows and mask its result with `torch.where`, or target standard TensorRT "
+    "from 8.6 on, which takes NonZero",
     check=_check,
 )

@@ -14,7 +14,7 @@ def _check(context: Context) -> Iterator[Problem]:
     if any(map(is_own, model.graph.all_nodes())):
         message = "what an earlier fix rewrote is guarded, but its bad indices are not counted"
         yield Problem("warning", message, help="give --report-bad-indices the original model")
-    for site, reason in counting.candidates(context.analysis).items():
+    for site, reason in counting.candidates(context.analysis, context.target).items():
         if reason is not None:
             yield Problem("warning", f"bad indices of {site.label} are not counted: {reason}", node=site.node)
 

@@ -1,39 +1,48 @@
 import onnx_ir as ir
 
+from trtscatter.graph import dims
+from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.dataflow import Dataflow
 from trtscatter.graph.nodes import attribute, label, operator
 from trtscatter.rules.imported_nodes import each_node
 from trtscatter.rules.rule import Context, Problem, Rule
-
-# The inputs whose values decide the output's shape.
-_SHAPE_INPUTS = {
-    "ConstantOfShape": slice(0, None),
-    "Range": slice(0, None),
-    **dict.fromkeys(("Expand", "Pad", "Reshape", "Tile", "TopK"), slice(1, 2)),
-    "Slice": slice(1, None),
-}
 
 
 @each_node
 def _check(node: ir.Node, context: Context) -> Problem | None:
     target = context.target
-    if operator(node) != "Loop" or target.takes_varying_loop_shapes:
+    if operator(node) not in ("Loop", "Scan") or target.takes_varying_loop_shapes:
         return None
-    if (body := attribute(node, "body")) is None or (culprit := _first_varying_shape(body)) is None:
+    body = attribute(node, "body")
+    if (
+        body is None
+        or (cause := _varying_shape(body, context.analysis) or _growing_value(node, context)) is None
+    ):
         return None
-    details = (f"The shape of {culprit.op_type} {label(culprit)} is computed from the iteration.",)
-    what = "a Loop whose shapes may change with each iteration"
+    what = f"a {node.op_type} whose shapes may change with each iteration"
     if target.takes_varying_loop_shapes is None:
-        return Problem("warning", f"{target.title} may not build {what}", details)
-    return Problem("error", f"{target.title} cannot build {what}", details)
+        return Problem("warning", f"{target.title} may not build {what}", (cause,))
+    return Problem("error", f"{target.title} cannot build {what}", (cause,))
 
 
-def _first_varying_shape(body: ir.Graph) -> ir.Node | None:
-    varying: set[ir.Value | None] = set(body.inputs)
+def _varying_shape(body: ir.Graph, analysis: Analysis) -> str | None:
+    flow, inner = Dataflow(analysis.model), {body, *body.subgraphs()}
     for node in body.all_nodes():
-        if not varying.isdisjoint(node.inputs[_SHAPE_INPUTS.get(operator(node), slice(0))]):
-            return node
-        if operator(node) not in ("Shape", "Size") and not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
+        sources = flow.upstream(flow.shape_operands(node), lambda value: value.graph in inner)
+        if not sources.isdisjoint(body.inputs):
+            return f"The shape of {node.op_type} {label(node)} is computed from the iteration."
+    return None
+
+
+def _growing_value(loop: ir.Node, context: Context) -> str | None:
+    """A carried tensor that the body lengthens or shortens, as `torch.cat([done, step])` does."""
+    if operator(loop) != "Loop":
+        return None
+    body, facts = attribute(loop, "body"), context.analysis.facts
+    for received, passed in zip(body.inputs[2:], body.outputs[1:], strict=False):
+        for before, after in zip(facts[received].shape or (), facts[passed].shape or (), strict=False):
+            if dims.at_most(before + 1, after) or dims.at_most(after + 1, before):
+                return f"The body changes the shape of the carried value {received.name!r}."
     return None
 
 
@@ -42,8 +51,8 @@ RULE = Rule(
     title="shape computed inside a Loop",
     explanation="""
     TensorRT works out shapes before a loop runs, so none may depend on the counter or on a carried
-    value. TensorRT-RTX stops with an internal error that names no node. Both of PyTorch's exporters
-    write `embedding_bag` this way, with one slice for each bag.
+    value, and a carried tensor must keep its shape. TensorRT-RTX stops with an internal error that names
+    no node. Both of PyTorch's exporters write `embedding_bag` this way, with one slice for each bag.
     """,
     help="use `index_select` for a slice of fixed length. Write an embedding_bag as `F.embedding` and then "
     "`index_add` or `scatter_reduce` by bag number",

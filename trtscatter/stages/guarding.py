@@ -14,7 +14,7 @@ from trtscatter.rules import uncounted_site
 
 def sites_to_count(analysis: Analysis, settings: Settings) -> list[Site]:
     """Each must be replaced too: its guard lets the model run on to its outputs."""
-    found = counting.candidates(analysis) if settings.report_bad_indices else {}
+    found = counting.candidates(analysis, settings.target) if settings.report_bad_indices else {}
     return [site for site, obstacle in found.items() if obstacle is None]
 
 

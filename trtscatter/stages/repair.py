@@ -8,38 +8,51 @@ from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
 from trtscatter.graph import size_limits
 from trtscatter.graph.analysis import Analysis, inline_functions
-from trtscatter.graph.nodes import PLUGIN_ID, label, opset
+from trtscatter.graph.facts import Facts
+from trtscatter.graph.nodes import OWN_MARK, PLUGIN_ID, label, opset
 from trtscatter.graph.sites import Site
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.lowerings.builtin import BUILTIN
+from trtscatter.lowerings.casts import CASTS
+from trtscatter.lowerings.flat_choices import flatten_choices
 from trtscatter.lowerings.plugin import fits_plugin
 from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
+from trtscatter.lowerings.remainders import REMAINDERS
 from trtscatter.lowerings.rewrite import obstacle
+from trtscatter.lowerings.shape_arithmetic import ONE_HOTS
 from trtscatter.options import Settings
-from trtscatter.rules import failed_run, nvidia_plugin_use
+from trtscatter.rules import failed_run, nvidia_plugin_use, refused_cast
 from trtscatter.rules.ignored_overload import confused_calls
-from trtscatter.rules.rule import Problem, Repair, Rule
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
 from trtscatter.stages.guarding import rewrite_and_count, sites_to_count
 from trtscatter.stages.inspection import Inspection, inspect
 from trtscatter.stages.selection import record_rules
 from trtscatter.stages.subject import Subject
 from trtscatter.stages.unmasking import has_removable_masks, merged, unmask
+from trtscatter.target import Target
 
 
 def repair(subject: Subject, report: Report) -> ir.Model:
     """The fixed model; the original itself if nothing needed a rewrite."""
-    original, settings = subject.source.model, subject.settings
+    original, settings, target = subject.source.model, subject.settings, subject.settings.target
     inspection = _inspect_upgraded(subject, original)
-    findings, indices = _findings(inspection), inspection.indices
+    findings, indices = _findings(inspection, target), inspection.indices
     report.rewrites += _done_by_analysis(inspection.analysis)
     overwrites: frozenset[str] = frozenset()
     if has_removable_masks(inspection):
         removed, overwrites = unmask(subject, inspection)
         report.rewrites += removed
         inspection = _inspect_upgraded(subject, inspection.analysis.model)
-        findings = merged(findings, _findings(inspection), overwrites)
+        findings = merged(findings, _findings(inspection, target), overwrites)
+    for replacement in (ONE_HOTS, REMAINDERS):
+        if replaced := replacement.apply(inspection.analysis, settings):
+            report.rewrites += replaced
+            inspection = _inspect_upgraded(subject, inspection.analysis.model)
+            findings = merged(findings, _findings(inspection, target), overwrites)
     wanted = _sites_to_replace(inspection, settings)
-    wanted |= {s: True for s in inspection.analysis.sites if s.label in overwrites and not obstacle(s)}
+    wanted |= {
+        s: True for s in inspection.analysis.sites if s.label in overwrites and not obstacle(s, target)
+    }
     builtin_notes = {site.label: nvidia_plugin_use.note_on_rewrite(site) for site in wanted}
 
     analysis = inspection.analysis
@@ -47,7 +60,14 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     rewrites, legend = rewrite_and_count(analysis, wanted, settings)
     report.rewrites += rewrites
     findings += legend
-    report.rewrites += _inline_unreadable_functions(analysis, settings)
+    if inlined := _inline_unreadable_functions(analysis, settings):
+        report.rewrites += inlined
+        analysis = replace(analysis, facts=Facts(analysis.model, subject.profile))
+    if report.rewrites:
+        flatten_choices(analysis, settings)
+    # Last, since each step before may add casts. Ours are part of the rewrite that made them.
+    report.rewrites += [done for done in CASTS.apply(analysis, settings) if _is_news(done, report)]
+    findings += [found for found in _refused_casts(analysis, settings) if found not in findings]
     # What was said of NVIDIA's plugin no longer holds for a replaced site, unless it is chosen again.
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in builtin_notes)]
     findings += [builtin_notes[done.node] for done in report.rewrites if done.lowering == BUILTIN.name]
@@ -85,34 +105,48 @@ def _inline_unreadable_functions(analysis: Analysis, settings: Settings) -> list
     return [Rewrite(node=name, lowering="inline", summary="a local function inlined") for _, name, _ in gone]
 
 
-def _findings(inspection: Inspection) -> list[Finding]:
-    return [_finding(rule, problem) for rule, problem in inspection.problems]
+def _is_news(done: Rewrite, report: Report) -> bool:
+    stem, mark, _ = done.node.partition(OWN_MARK)
+    return not mark or all(earlier.node != stem for earlier in report.rewrites)
+
+
+def _refused_casts(analysis: Analysis, settings: Settings) -> list[Finding]:
+    """Those that a rewrite needed, and that no other cast can replace."""
+    rule = refused_cast.RULE
+    return [rule.finding(problem) for problem in rule.check(Context(analysis, settings, {}))]
+
+
+def _findings(inspection: Inspection, target: Target) -> list[Finding]:
+    return [_finding(rule, problem, target) for rule, problem in inspection.problems]
 
 
 def _needed_opset(inspection: Inspection, settings: Settings) -> int:
     sites = _sites_to_replace(inspection, settings)
     if settings.strategy == "plugin" and any(map(fits_plugin, sites)):
         return LOWEST_OPSET
-    return OLDEST_OPSET if sites or has_removable_masks(inspection) else 0
+    edits_nodes = any(problem.repair in (Repair.MASK, Repair.NODE) for _, problem in inspection.problems)
+    return OLDEST_OPSET if sites or edits_nodes else 0
 
 
 def _sites_to_replace(inspection: Inspection, settings: Settings) -> dict[Site, bool]:
-    wanted: dict[Site, bool] = {}
+    wanted, target = dict[Site, bool](), settings.target
     if settings.strategy == "plugin":  # no reduction is left to NVIDIA's plugin, even where that is right
-        wanted = {s: False for s in inspection.analysis.sites if s.reduction != "none" and not obstacle(s)}
+        wanted = {
+            s: False for s in inspection.analysis.sites if s.reduction != "none" and not obstacle(s, target)
+        }
     wanted |= dict.fromkeys(sites_to_count(inspection.analysis, settings), False)
     for _, problem in inspection.problems:
-        if problem.repair is not None and problem.site is not None and obstacle(problem.site) is None:
+        if problem.repair is not None and problem.site is not None and obstacle(problem.site, target) is None:
             wanted[problem.site] = wanted.get(problem.site, False) or problem.repair is Repair.DUPLICATES
     return wanted
 
 
-def _finding(rule: Rule, problem: Problem) -> Finding:
+def _finding(rule: Rule, problem: Problem, target: Target) -> Finding:
     finding = rule.finding(problem)
     if rule is failed_run.RULE:  # it skips the comparison, which `require_verify` makes a failure
         return replace(finding, severity="warning")
     if problem.repair is None:
         return finding
-    if problem.site is not None and (reason := obstacle(problem.site)) is not None:
+    if problem.site is not None and (reason := obstacle(problem.site, target)) is not None:
         return replace(finding, help=f"it cannot be rewritten: {reason}")
     return replace(finding, repaired=True)

@@ -44,7 +44,7 @@ def _sources(s: Step, before: list[Dim], after: list[Dim]) -> ir.Value:
     place: ir.Value = b.constant(0)
     stride: Dim = 1
     for size in reversed(before[1:]):
-        place = b.op("Add", place, b.op("Mul", b.op("Mod", ordinal, dims.maximum(size, 1)), stride))
+        place = b.op("Add", place, b.op("Mul", b.remainder(ordinal, dims.maximum(size, 1)), stride))
         ordinal, stride = b.op("Div", ordinal, dims.maximum(size, 1)), stride * s.counts.capacity(size)
     return b.op("Add", place, b.op("Mul", ordinal, stride))
 

@@ -7,9 +7,11 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import BOOL, Builder
+from trtscatter.graph.dataflow import Dataflow
 from trtscatter.graph.dims import Dim, Symbol
 from trtscatter.graph.editing import remove_unused
-from trtscatter.graph.nodes import OWN_MARK, SELECTORS, label, operand, operator, producer_of
+from trtscatter.graph.interval_math import is_made_of_input_sizes
+from trtscatter.graph.nodes import OWN_MARK, SELECTORS, label, operand, operator, producer_of, shape_operands
 from trtscatter.lowerings.masks import (
     elementwise,
     gathers,
@@ -30,19 +32,6 @@ _HANDLERS = {
     name: handler
     for module in (elementwise, gathers, layers, layout, reductions, scatters, selection, slicing)
     for name, handler in module.HANDLERS.items()
-}
-# The operands that set the size of the output.
-_SIZE_OPERANDS = {
-    "ConstantOfShape": [0],
-    "Expand": [1],
-    "OneHot": [1],
-    "Pad": [1],
-    "Range": [0, 1, 2],
-    "Reshape": [1],
-    "Slice": [1, 2, 3, 4],
-    "Split": [1],
-    "Tile": [1],
-    "TopK": [1],
 }
 # An invalid node makes a handler fail in one of these ways.
 _MALFORMED = (AssertionError, LookupError, ValueError)
@@ -72,25 +61,46 @@ class _Region:
     obstacle: Obstacle | None = None
 
 
-def is_refused(selector: ir.Node, target: Target) -> bool:
-    return selector.op_type == "Compress" or not target.takes_nonzero
+def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
+    """Each NonZero and Compress that the target cannot build, with what it refuses."""
+    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
+    refused = {}
+    for node in nodes:
+        if node.op_type == "Compress" or not target.takes_nonzero:
+            refused[node] = f"{node.op_type}, whose size depends on the data"
+        elif node in sizing:
+            refused[node] = "a scatter whose shapes come from NonZero"
+    return refused
 
 
-def unwanted_selectors(model: ir.Model, settings: Settings) -> list[ir.Node]:
-    return [
-        node
-        for node in model.graph.all_nodes()
-        if operator(node) in SELECTORS and (settings.remove_nonzero or is_refused(node, settings.target))
-    ]
+def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
+    """The nodes from which a scatter's operands may have a size that depends on the data."""
+
+    def may_vary(value: ir.Value, *, or_holds_sizes: bool = True) -> bool:
+        fact = analysis.facts[value]
+        held = fact.elements.flat if or_holds_sizes and fact.elements is not None else ()
+        return fact.shape is None or not is_made_of_input_sizes(*fact.shape, *held)
+
+    operands = [value for site in analysis.sites if site.is_scatter for value in site.node.inputs]
+    varying = [value for value in operands if value is not None and may_vary(value, or_holds_sizes=False)]
+    sources = Dataflow(analysis.model, through_shapes=True).upstream(varying, may_vary)
+    return {value.producer() for value in sources}
+
+
+def unwanted_selectors(analysis: Analysis, settings: Settings) -> list[ir.Node]:
+    if settings.remove_nonzero:
+        return [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    return list(refused_selectors(analysis, settings.target))
 
 
 def remove_masks(analysis: Analysis, settings: Settings) -> Removal:
     """Edits `analysis.model`, which must have `OLDEST_OPSET`. Its facts and sites are then stale."""
-    b = Builder(analysis.model, analysis.facts)
+    b, unwanted = Builder(analysis.model, analysis.facts), unwanted_selectors(analysis, settings)
     walk = _Walk(State(b, settings.target, {site.node: site for site in analysis.sites}))
     for node in list(analysis.model.graph.all_nodes()):
         walk.visit(node)
-    regions = {node: walk.regions[node] for node in unwanted_selectors(analysis.model, settings)}
+    regions = {node: walk.regions[node] for node in unwanted}
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
     for old, new in (pair for region in cleared for pair in region.exits):
         b.before(_producer(old))
@@ -200,7 +210,7 @@ class _Walk:
 
     def _rewrite(self, s: Step, region: _Region, summed: ir.Value | None) -> None:
         node, op_type = s.node, operator(s.node)
-        sized = [value for i, value in enumerate(node.inputs) if i in _SIZE_OPERANDS.get(op_type, ())]
+        sized = shape_operands(node)
         is_padded = any(value in self.state.tensors for value in node.inputs)
         if summed is not None:
             self._count(s, region, summed, is_padded)

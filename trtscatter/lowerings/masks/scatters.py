@@ -89,7 +89,7 @@ def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.
     """Where each flat position lies in a tensor of `sizes` that is repeated to the last axes of `wanted`."""
     b, parts, rest = s.b, [], positions
     for axis in range(-1, -len(sizes) - 1, -1):
-        own = b.op("Mod", rest, dims.maximum(sizes[axis], 1))
+        own = b.remainder(rest, dims.maximum(sizes[axis], 1))
         parts.append(b.op("Mul", own, dims.product(sizes[len(sizes) + axis + 1 :])))
         rest = b.op("Div", rest, dims.maximum(wanted[axis], 1))
     return functools.reduce(functools.partial(b.op, "Add"), parts)

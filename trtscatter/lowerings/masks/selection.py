@@ -91,7 +91,7 @@ def _nonzero(s: Step) -> list[Padded]:
     packed, selection = _packed(s, operand(s.node, 0))
     rest, rows = s.b.unsqueeze(packed.value, 0), []
     for size in reversed(room[1:]):
-        rows.append(s.b.op("Mod", rest, dims.maximum(size, 1)))
+        rows.append(s.b.remainder(rest, dims.maximum(size, 1)))
         rest = s.b.op("Div", rest, dims.maximum(size, 1))
     value = s.b.op("Concat", rest, *reversed(rows), axis=0) if rows else rest
     return [Padded(value, (len(room), *packed.shape), selection=selection)]

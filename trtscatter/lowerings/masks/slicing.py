@@ -89,7 +89,7 @@ def _tile(s: Step) -> list[Padded]:
     for axis, times in enumerate(repeats):
         size = tensor.shape[axis]
         if times != 1:
-            positions = s.b.op("Mod", s.positions(size * times), dims.maximum(size, 1))
+            positions = s.b.remainder(s.positions(size * times), dims.maximum(size, 1))
             tensor = s.taken(tensor, axis, positions, size * times)
     return [tensor]
 

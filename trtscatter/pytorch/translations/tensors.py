@@ -112,8 +112,13 @@ def narrowed(x: Tensor, dtype: ir.DataType) -> Tensor:
         return x
     if dtype != BOOL:
         least, span = scalar(dtype.min, INT32), scalar(1 << dtype.bitwidth, INT32)
-        x = op.Add(op.Mod(op.Add(op.Mod(op.Sub(x, least), span), span), span), least)
+        x = op.Add(_remainder(op.Add(_remainder(op.Sub(x, least), span), span), span), least)
     return op.Cast(x, to=dtype)
+
+
+def _remainder(x: Tensor, divisor: Tensor) -> Tensor:
+    """Not Mod, which standard TensorRT gets wrong above 2^24."""
+    return op.Sub(x, op.Mul(op.Div(x, divisor), divisor))
 
 
 def divide(total: Tensor, count: Tensor, dtype: ir.DataType) -> Tensor:
