@@ -45,6 +45,12 @@ def test_convert(home):
     assert (home / "a.engine").stat().st_size > 0
 
 
+def test_the_engines_process_loads_the_cuda_runtime_that_came_with_it(home):
+    code = "from tests.support.engines_process import loaded_runtime; print(loaded_runtime())"
+    loaded = run("env/bin/python", "-c", f"import sys; sys.path.append({str(ROOT)!r}); {code}", cwd=home)
+    assert loaded.startswith(str(home / "env"))
+
+
 def test_torch_is_not_installed_with_it(home):
     assert "torch" not in run("env/bin/pip", "freeze", cwd=home)
 

@@ -68,6 +68,7 @@ class ValidateOptions(CheckOptions, ComparisonOptions, total=False):
     engine: PathLike | None
     generate: bool
     fp16: bool
+    tf32: bool | None
     require_gpu: bool
     require_verify: bool
     save_inputs: PathLike | None
@@ -77,6 +78,7 @@ class ValidateOptions(CheckOptions, ComparisonOptions, total=False):
 class ConvertOptions(FixOptions, total=False):
     save_onnx: PathLike | None
     fp16: bool
+    tf32: bool | None
     compute_capabilities: Sequence[int | str] | None
     require_gpu: bool
 
@@ -124,6 +126,8 @@ class Settings:
     require_verify: bool = False
     save_onnx: PathLike | None = None
     fp16: bool = False
+    # None leaves it to the model.
+    tf32: bool | None = None
     compute_capabilities: tuple[int, ...] = ()
     require_gpu: bool = False
     outputs: Sequence[Data] = ()
@@ -190,6 +194,7 @@ def _require_kinds(given: Mapping[str, Any]) -> None:
     """The options that are easily given in the command line's form."""
     for names, kind, words in (
         (("min_shapes", "opt_shapes", "max_shapes"), Mapping, "a dict such as {'x': [1, 3]}"),
+        (("tf32",), bool, "True, False or None"),
         (("val_range",), Mapping, "a dict such as {'x': [0, 9]}"),
         (("inputs", "outputs"), os.PathLike | Iterable, "a path, a dict of arrays, or a list of those"),
         (("engine", "save_onnx", "save_inputs", "save_outputs", "save_repro"), str | os.PathLike, "a path"),

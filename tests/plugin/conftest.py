@@ -7,7 +7,7 @@ import pytest
 
 from tests.plugin import tools
 from tests.plugin.driver import Driver
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_build import build_plugin
 
 
@@ -32,7 +32,7 @@ def plugin_folder(builds, headers):
 
     def build(folder):
         with mock.patch.dict(os.environ, TRTSCATTER_PLUGIN_DIR=str(folder)):
-            build_plugin(["86" if missing_gpu() else "native"], str(headers), os.cpu_count())
+            build_plugin(["86" if this_machine().missing_gpu else "native"], str(headers), os.cpu_count())
 
     return tools.once(builds / "plugin libraries", build)
 
@@ -47,7 +47,7 @@ def host_driver(builds, headers):
 
 @pytest.fixture(scope="session")
 def gpu_driver(request, builds, headers):
-    if reason := missing_gpu():
+    if reason := this_machine().missing_gpu:
         pytest.skip(reason)
     folder = tools.once(
         builds / "gpu driver", lambda folder: tools.build_driver(folder, headers, on_host=False)

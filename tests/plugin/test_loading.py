@@ -3,7 +3,9 @@
 import json
 import os
 import platform
+import re
 import sys
+import sysconfig
 import textwrap
 
 import numpy as np
@@ -14,7 +16,7 @@ from tests.plugin import tools
 from tests.plugin.driver import fields
 from tests.plugin.models import plugin_model
 from tests.plugin.oracle import assert_same, draw, expected
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import this_machine
 
 PRELUDE = """
 import ctypes, json, os, sys
@@ -133,7 +135,7 @@ def test_a_plugin_outlives_the_library_handle(python):
 
 
 def test_a_runtimes_own_registry_loads_it_and_its_logger_gets_the_errors(python, lean_of_the_headers):
-    if reason := missing_gpu():
+    if reason := this_machine().missing_gpu:
         pytest.skip(reason)
     code = """
         import tensorrt_lean as trt
@@ -171,15 +173,25 @@ def test_the_self_registering_library_refuses_another_major_version(python, lean
     assert "this library is for standard TensorRT 10" in result.stderr
 
 
-def test_polygraphy_loads_the_self_registering_library(python, lean_of_the_headers):
+def test_the_documented_polygraphy_command_registers_the_plugin(python, lean_of_the_headers, plugin_folder):
+    """Polygraphy opens its plugins before it imports TensorRT, and so does this."""
+    page = (tools.ROOT / "docs" / "deployment.md").read_text()
+    recipe = re.search(r"## Polygraphy\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    recipe = recipe.replace("tensorrt_libs", "tensorrt_lean_libs").replace("libnvinfer", "libnvinfer_lean")
     code = """
+        import subprocess
+        prelude = 'polygraphy() { command polygraphy "$@" --gen-script -; }\\n'
+        script = subprocess.check_output(["bash", "-ec", prelude + json.load(sys.stdin)], text=True)
+        from polygraphy.backend.trt import LoadPlugins
+        load = next(line for line in script.splitlines() if line.startswith("load_plugins = "))
+        assert not any(name.startswith("tensorrt") for name in sys.modules)
+        eval(load.partition(" = ")[2].partition(", obj=")[0] + ")")()
         import tensorrt_lean as trt
-        sys.modules["tensorrt"] = trt
-        from polygraphy.backend.trt import load_plugins
-        load_plugins([FOLDER + "/libtrtscatter_register.so"])
         print(copies(trt))
     """
-    assert python(code, lean_of_the_headers).stdout.endswith("\n1\n")
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    result = python(code, lean_of_the_headers, recipe, PATH=path)
+    assert result.stdout.endswith("\n1\n") and "not registered" not in result.stderr
 
 
 def test_neither_library_enters_tensorrt_rtx(python):

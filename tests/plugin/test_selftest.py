@@ -9,7 +9,7 @@ from tests.plugin.driver import as_field
 from trtscatter.cli.main import main
 from trtscatter.graph.nodes import plugin_nodes
 from trtscatter.runtime.cpu import cpu_runner
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_selftest import compare, profile, selftest_model
 from trtscatter.target import installed_standard, parse_target
 
@@ -62,7 +62,9 @@ def test_without_standard_tensorrt_it_does_not_pass(capsys):
 
 
 def test_in_real_engines(request, monkeypatch):
-    if reason := missing_gpu() or (not installed_standard() and "standard TensorRT is not installed"):
+    if reason := this_machine().missing_gpu or (
+        not installed_standard() and "standard TensorRT is not installed"
+    ):
         pytest.skip(reason)
     monkeypatch.setenv("TRTSCATTER_PLUGIN_DIR", str(request.getfixturevalue("plugin_folder")))
     assert main(["plugin", "selftest"]) == 0

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from trtscatter.graph.analysis import analyse
 from trtscatter.profiles import Profile, shape_ranges
 from trtscatter.runtime.engine import EngineRunner
+from trtscatter.runtime.machine import Gpu, Machine
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.probing import probe
 from trtscatter.validation.samples import Sample
@@ -29,8 +30,7 @@ def as_if_with_gpu(runner=None):
     """Any engine then behaves as `runner`. Without one, the real runtime is asked to load it."""
     opening = mock.patch("trtscatter.stages.engine_check.open_engine", lambda *_: nullcontext(runner))
     with (
-        mock.patch("trtscatter.stages.engine_check.missing_gpu", lambda: None),
-        mock.patch("trtscatter.verbs.validate.missing_gpu", lambda: None),
+        mock.patch("trtscatter.runtime.machine._probed", lambda _: Machine(driver=(13, 0), gpu=Gpu("A", 86))),
         opening if runner else nullcontext(),
     ):
         yield

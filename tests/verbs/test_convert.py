@@ -8,10 +8,10 @@ from tests.support.graphs import count_nodes, histogram, parse
 from tests.support.judges import rtx_refusal
 from trtscatter.lowerings.half_precision import with_half_matrix_products
 from trtscatter.profiles import Profile
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import this_machine
 
 pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
-without_gpu = pytest.mark.skipif(missing_gpu() is None, reason="this machine has a GPU")
+without_gpu = pytest.mark.skipif(this_machine().missing_gpu is None, reason="this machine has a GPU")
 
 
 @pytest.mark.parametrize("name", ["histogram", "graph_conv", "bev_pool"])
@@ -87,7 +87,7 @@ def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     model = parse(f"""g (float[B,16] data, int64[N,1] index, float[N,16] updates) => (float[B,16] out) {{
         out = ScatterND<reduction="{reduction}">(data, index, updates) }}""")
     fixed = trtscatter.fix(model, target=target, strategy="native", harden=True).fixed_model
-    assert count_nodes(fixed, "Mod") == 31
+    assert count_nodes(fixed, "ScatterElements") >= 2 * 30  # The keys and their order, for each bit.
     widths = {"data": (100_000, 16), "index": (1_000_000, 1), "updates": (1_000_000, 16)}
     assert rtx_refusal(fixed, {name: [(1, most[1]), most, most] for name, most in widths.items()}) is None
 

@@ -6,16 +6,19 @@ import pytest
 import trtscatter
 from tests.support.engines import RTX_HEADER, STANDARD_HEADER, as_if_with_gpu, runner_of
 from tests.support.faults import ADD, FAULTS, LINE, model, scatter
+from trtscatter.profiles import Profile, ShapeRange
 from trtscatter.runtime.engine import EngineRunner, numpy_type
-from trtscatter.runtime.engine_file import EngineError, OtherCardError, load_failure, read_engine_file
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.engine_file import EngineError, load_failure, read_engine_file, run_failure
+from trtscatter.runtime.machine import Gpu, Machine, this_machine
 from trtscatter.target import parse_target
 
 trt = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
-with_gpu = pytest.mark.skipif(missing_gpu() is not None, reason=missing_gpu() or "")
-without_gpu = pytest.mark.skipif(missing_gpu() is None, reason="this machine has a GPU")
+OBSTACLE = this_machine().obstacle(parse_target(None))
+with_gpu = pytest.mark.skipif(OBSTACLE is not None, reason=OBSTACLE or "")
+without_gpu = pytest.mark.skipif(this_machine().missing_gpu is None, reason="this machine has a GPU")
 
 SHAPES = {"min_shapes": {"index": [1]}, "opt_shapes": {"index": [9]}, "max_shapes": {"index": [99]}}
+T4 = Machine(driver=(13, 0), gpu=Gpu("T4", 75))
 FIRST_WINS = FAULTS["the first write wins"]
 REPEATS = {"data": np.zeros(12, "f"), "index": np.array([3, 3]), "updates": np.array([1, 2], "f")}
 
@@ -91,11 +94,12 @@ def test_an_unguarded_site_is_never_given_a_negative_index(engine):
     assert min(seen) == 0
 
 
-def test_matrix_products_may_be_rounded_as_a_gpu_does(engine):
+@pytest.mark.parametrize(("tf32", "status"), [(None, "passed"), (True, "passed"), (False, "failed")])
+def test_matrix_products_may_be_rounded_unless_tf32_is_off(engine, tf32, status):
     signature = "(float[8,64] x, float[64,8] w) => (float[8,8] out)"
     right = model(signature, "out = MatMul(x, w)")
-    halves = "a = Cast<to=10>(x) b = Cast<to=1>(a) out = MatMul(b, w)"
-    assert validated(right, runner_of(model(signature, halves)), engine).stage("engine").status == "passed"
+    rounding = runner_of(model(signature, "a = Cast<to=10>(x) b = Cast<to=1>(a) out = MatMul(b, w)"))
+    assert validated(right, rounding, engine, tf32=tf32).stage("engine").status == status
 
 
 @pytest.mark.parametrize(
@@ -157,20 +161,64 @@ def test_convert_writes_only_an_engine_that_passes(tmp_path, reduction, status):
             "magicTag == kEXPECTED_MAGIC_TAG failed",
             "TensorRT-RTX 1.7.1.116 and loads only",
         ),
-        (
-            STANDARD_HEADER,
-            "10.7",
-            "generated on an incompatible device, expecting compute 8.9",
-            "another kind of GPU",
-        ),
         (STANDARD_HEADER, "10.7", "Cannot deserialize plugin since corresponding", "needs a plugin"),
     ],
 )
 def test_a_refusal_to_load_names_the_cause(engine, header, target, complaint, cause):
     engine.write_bytes(header)
-    error = load_failure(read_engine_file(engine), parse_target(target), "this one", complaint)
+    error = load_failure(read_engine_file(engine), parse_target(target), T4, "this one", complaint)
     assert cause in str(error) and complaint in str(error)
-    assert isinstance(error, OtherCardError) == ("GPU" in cause)
+    assert isinstance(error, EngineError)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "remedy"),
+    [
+        ("generated on an incompatible device, expecting compute 8.9", "--compute-capabilities 7.5"),
+        ("The engine cannot run on this GPU, which has compute capability 7.5", "--compute-capabilities 7.5"),
+        ("cudaError 35: CUDA driver version is insufficient for CUDA runtime version", "update the driver"),
+        ("The engine has been created with CUDA driver version 13020, but", "update the driver"),
+        ("Cuda Runtime (cudaError 801: operation not supported)", "nvidia-smi"),
+        ("CUDA initialization failure with error: 999", "nvidia-smi"),
+        ("Error Code 2: OutOfMemory (Requested size was 1024 bytes.)", "stop other programs"),
+    ],
+)
+def test_a_refusal_to_load_that_is_the_machines_fault(engine, complaint, remedy):
+    error = load_failure(read_engine_file(engine), parse_target("rtx"), T4, "this one", complaint)
+    assert isinstance(error, trtscatter.UnavailableError)
+    assert remedy in str(error) and complaint in str(error)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "status"),
+    [
+        ("CUDA Error: 2. To figure out what this means", "skipped"),
+        ("CUDA Error: 214. To figure out what this means", "failed"),
+        ("cudaError 700: an illegal memory access was encountered", "failed"),
+    ],
+)
+def test_convert_keeps_an_engine_that_only_lacked_memory(tmp_path, complaint, status):
+    def infer(_):
+        raise run_failure(complaint)
+
+    with as_if_with_gpu(EngineRunner("", runner_of(model(LINE, ADD), **SHAPES).profile, infer)):
+        report = trtscatter.convert(model(LINE, ADD), tmp_path / "a.engine", target="rtx", **SHAPES)
+    assert report.stage("engine").status == status
+    assert report.ok == (tmp_path / "a.engine").exists() == (status == "skipped")
+
+
+@pytest.mark.parametrize("told", [(3, 4), (3,)], ids=["from 10", "before 10"])
+def test_the_values_of_a_shape_input_come_from_the_engine_if_it_tells_them_all(engine, told):
+    proto, seen = model("(float[1,1] x, int64[2] size) => (float[?,?] out)", "out = Expand(x, size)"), []
+
+    def infer(inputs):
+        seen.append(tuple(inputs["size"]))
+        return {"out": np.broadcast_to(inputs["x"], seen[-1])}
+
+    shapes = {"x": ShapeRange(*[(1, 1)] * 3), "size": ShapeRange(*[(2,)] * 3)}
+    runner = EngineRunner("", Profile(shapes, {"size": ShapeRange(told, told, told)}), infer)
+    assert validated(proto, runner, engine).stage("engine").status == "passed"
+    assert {len(size) for size in seen} == {2} and (set(seen) == {told}) == (len(told) == 2)
 
 
 def test_the_types_of_tensorrt_have_numpy_types():
@@ -185,9 +233,6 @@ def test_without_a_gpu(tmp_path):
     assert read_engine_file(path).maker == f"TensorRT-RTX {trt.__version__}"
     assert trtscatter.validate(proto, engine=path, target="rtx").exit_code == 3
     assert trtscatter.validate(proto, require_gpu=True, target="rtx").exit_code == 3
-    with as_if_with_gpu():  # The real runtime, through Polygraphy, as far as it gets.
-        report = trtscatter.validate(proto, engine=path, target="rtx")
-    assert "CUDA does not work here" in findings(report, "TS505")[0].message
 
 
 @with_gpu

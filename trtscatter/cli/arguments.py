@@ -104,6 +104,22 @@ def add_comparing(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
+def add_tf32(group: Any) -> None:
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
+        "--tf32",
+        action="store_true",
+        help="allow TF32 in matrix products (default: unless one decides an index)",
+    )
+    either.add_argument(
+        "--no-tf32",
+        "--noTF32",
+        dest="tf32",
+        action="store_false",
+        help="keep matrix products in full float32",
+    )
+
+
 def options_of(args: argparse.Namespace, allowed: type) -> Any:
     """The keyword arguments for a public function that takes the `allowed` options."""
     given = {name: value for name, value in vars(args).items() if name in allowed.__annotations__}

@@ -21,11 +21,12 @@ def add_parser(subparsers: Any) -> None:
     group = parser.add_argument_group("building")
     group.add_argument("--save-onnx", metavar="FILE", help="keep the fixed model")
     group.add_argument("--fp16", action="store_true", help="run matrix products and convolutions in float16")
+    arguments.add_tf32(group)
     group.add_argument(
         "--compute-capabilities",
         "--compute-capability",
         metavar="SM",
-        help="for rtx, such as 8.6 8.9 (default: Ampere and later)",
+        help="for rtx, such as 8.6 8.9 (default: Ampere and later, and this machine's GPU)",
         **arguments.MANY,
     )
     group.add_argument("--require-gpu", action="store_true", help="exit 3 if the engine cannot be run")

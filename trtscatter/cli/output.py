@@ -71,6 +71,11 @@ def showing_progress() -> Iterator[None]:
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno >= logging.WARNING:
+                console.print(
+                    f"warning: {record.getMessage()}", markup=False, highlight=False, soft_wrap=True
+                )
+                return
             display.update(task, description=record.getMessage())
             if not console.is_terminal and record.levelno >= logging.INFO:
                 print(record.getMessage(), file=sys.stderr)

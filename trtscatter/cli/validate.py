@@ -22,6 +22,7 @@ def add_parser(subparsers: Any) -> None:
     group = arguments.add_comparing(parser)
     group.add_argument("--no-generate", dest="generate", action="store_false", help="use only --load-inputs")
     group.add_argument("--fp16", action="store_true", help="the engine's matrix products are in float16")
+    arguments.add_tf32(group)
     group.add_argument(
         "--no-build", dest="build", action="store_false", help="do not start TensorRT's builder"
     )

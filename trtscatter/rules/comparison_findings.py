@@ -40,8 +40,9 @@ ENGINE_UNUSABLE = Rule(
     code="TS505",
     title="the engine does not load or run",
     explanation="""
-    An engine loads only in the runtime and version that built it, on the kind of GPU that it was
-    built for, with its plugins registered. It takes only the shapes of its profile.
+    An engine loads only in the runtime and version that built it, with its plugins registered. It
+    takes only the shapes of its profile. Where the machine is the obstacle, as with an old driver or
+    another kind of GPU, the stage is skipped and there is no finding.
     """,
     help="build the engine on this machine from this model, with `trtscatter convert`",
 )

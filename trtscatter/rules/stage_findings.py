@@ -32,6 +32,17 @@ GUESSED_PROFILE = Rule(
     help="give the real range with --trt-min-shapes, --trt-opt-shapes and --trt-max-shapes",
 )
 
+DECIDING_PRODUCT = Rule(
+    code="TS405",
+    title="a matrix product decides an index",
+    explanation="""
+    TensorRT rounds the inputs of a float32 matrix product or convolution to TF32, which has ten bits.
+    Where the result becomes an integer, by a cast, ArgMax, TopK or a mask, that can choose another bin
+    or row than PyTorch does. So such a model is built without TF32. With --tf32 or --fp16 this is a warning.
+    """,
+    help="--tf32 allows it, for speed; give trtexec --noTF32 if you build the model there",
+)
+
 FIXED_DIFFERS = Rule(
     code="TS501",
     title="the fixed model differs from the original",

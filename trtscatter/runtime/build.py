@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +12,9 @@ from trtscatter import progress
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Engine
 from trtscatter.profiles import ShapeRange
+from trtscatter.runtime.machine import import_tensorrt, rtx_capabilities
 from trtscatter.runtime.plugin_library import load_plugins
+from trtscatter.runtime.precision import allow_float16, network_flags
 from trtscatter.target import Target
 
 
@@ -28,6 +29,7 @@ class BuildRequest:
     # For each input that may turn out to be a shape tensor.
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     compute_capabilities: tuple[int, ...] = ()
+    tf32: bool = True
     # For a model that holds this project's plugin nodes.
     plugin_library: Path | None = None
 
@@ -50,13 +52,6 @@ class BuildResult:
     # What the last try used.
     profile: Mapping[str, ShapeRange] = field(default_factory=dict)
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
-
-
-def import_tensorrt(target: Target) -> ModuleType:
-    try:
-        return import_module("tensorrt_rtx" if target.is_rtx else "tensorrt")
-    except (ImportError, OSError) as error:
-        raise UnavailableError(f"{target.title} does not load: {error}") from None
 
 
 def recording_logger(trt: ModuleType) -> Any:
@@ -83,9 +78,7 @@ def build_engine(request: BuildRequest) -> BuildResult:
     if request.plugin_library is not None:
         load_plugins(request.plugin_library)
     builder = _builder(trt, log, request.target)
-    # Strong typing keeps each float32 accumulation in float32. TensorRT 8 has only explicit batch.
-    flags = trt.NetworkDefinitionCreationFlag
-    network = builder.create_network(1 << int(getattr(flags, "STRONGLY_TYPED", None) or flags.EXPLICIT_BATCH))
+    network = builder.create_network(network_flags(trt.NetworkDefinitionCreationFlag))
     parser = trt.OnnxParser(network, log)
     progress.step(f"Parsing with {request.target.title}")
     if not parser.parse_from_file(str(request.model)):
@@ -102,6 +95,8 @@ def build_engine(request: BuildRequest) -> BuildResult:
     for shapes in request.profiles:
         log.errors.clear()
         config = _config(trt, builder, request, shapes, values)
+        if not hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
+            allow_float16(trt, network, config)
         started = time.perf_counter()
         if (plan := builder.build_serialized_network(network, config)) is not None:
             break
@@ -114,6 +109,7 @@ def build_engine(request: BuildRequest) -> BuildResult:
         runtime="TensorRT-RTX" if request.target.is_rtx else "TensorRT",
         version=trt.__version__,
         compute_capabilities=request.compute_capabilities,
+        tf32=config.get_flag(trt.BuilderFlag.TF32),
         size_bytes=plan.nbytes,
         scratch_bytes=max(map(int, scratch), default=None),
         build_seconds=time.perf_counter() - started,
@@ -130,7 +126,9 @@ def _builder(trt: ModuleType, log: Any, target: Target) -> Any:
     try:
         builder = trt.Builder(log)
     except (TypeError, RuntimeError):
-        raise UnavailableError(f"{target.title} needs a GPU to build: {' '.join(log.errors[-1:])}") from None
+        raise UnavailableError(
+            f"{target.title}'s builder does not start: {' '.join(log.errors[-1:])}"
+        ) from None
     if not target.is_rtx:
         trt.init_libnvinfer_plugins(log, "")
     return builder
@@ -150,6 +148,8 @@ def _config(
     values: Mapping[str, ShapeRange],
 ) -> Any:
     config = builder.create_builder_config()
+    if not request.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
     if shapes or values:
         profile = builder.create_optimization_profile()
         for name, given in shapes.items():
@@ -158,12 +158,13 @@ def _config(
             profile.set_shape_input(name, given.min, given.opt, given.max)
         config.add_optimization_profile(profile)
     if request.compute_capabilities:
-        known = {
-            int(name[2:]): v for name, v in trt.ComputeCapability.__members__.items() if name.startswith("SM")
-        }
+        known = rtx_capabilities(trt)
         config.num_compute_capabilities = len(request.compute_capabilities)
         for position, capability in enumerate(request.compute_capabilities):
             if capability not in known or not config.set_compute_capability(known[capability], position):
                 choices = ", ".join(map(str, sorted(known)))
-                raise UsageError(f"{request.target.title} builds for SM {choices}, not for SM {capability}")
+                raise UsageError(
+                    f"{request.target.title} builds for SM {choices}, not for SM {capability}: on that GPU, "
+                    "use standard TensorRT, with `pip install 'trtscatter[tensorrt]'`"
+                )
     return config

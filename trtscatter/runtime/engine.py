@@ -1,6 +1,7 @@
 """Running an engine with Polygraphy's runner, in a child process that holds it between runs."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.errors import UnavailableError
 from trtscatter.profiles import Profile, ShapeRange
-from trtscatter.runtime.build import import_tensorrt, recording_logger
+from trtscatter.runtime.build import recording_logger
 from trtscatter.runtime.child import Child, ChildCrash, start_child
 from trtscatter.runtime.cpu import Arrays, RunError
-from trtscatter.runtime.engine_file import EngineError, EngineFile, load_failure
+from trtscatter.runtime.cuda_packages import RUNTIME_PACKAGES
+from trtscatter.runtime.engine_file import EngineError, EngineFile, cuda_obstacle, load_failure, run_failure
+from trtscatter.runtime.machine import CHECK_CUDA, Machine, import_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import load_plugins
 from trtscatter.target import Target
 
@@ -29,7 +33,7 @@ class EngineRunner:
     infer: Callable[[Arrays], Arrays]
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        """Raises `RunError`."""
+        """Raises `RunError`, or `UnavailableError` if the machine is at fault."""
         try:
             return self.infer(inputs)
         except EngineError as error:
@@ -38,9 +42,15 @@ class EngineRunner:
 
 @contextmanager
 def open_engine(engine: EngineFile, target: Target, plugin_library: Path | None) -> Iterator[EngineRunner]:
-    """Raises `EngineError` if it does not load."""
+    """Raises `EngineError` if it does not load, or `UnavailableError` if the machine is at fault."""
+    machine = this_machine()
     with start_child() as child:
-        name, profile = _ask(child, _load, engine, target, plugin_library)
+        # First without the engine, so that what fails here is not laid at its door.
+        try:
+            child.call(start_cuda, target, machine)
+        except ChildCrash as crash:
+            raise UnavailableError(f"the process that started CUDA {crash}; {CHECK_CUDA}") from None
+        name, profile = _ask(child, _load, engine, target, machine, plugin_library)
         yield EngineRunner(name, profile, lambda inputs: _ask(child, _infer, dict(inputs)))
 
 
@@ -55,8 +65,36 @@ def _ask(child: Child, function: Callable[..., T], *arguments: Any) -> T:
 _held: dict[str, Any] = {}
 
 
-def _load(file: EngineFile, target: Target, plugin_library: Path | None) -> tuple[str, Profile]:
+def start_cuda(target: Target, machine: Machine) -> None:
+    """Have Polygraphy load the CUDA runtime, and make a stream with it."""
     os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(target.is_rtx))  # Read when Polygraphy is imported.
+    if (library := machine.cuda_runtime) is not None:
+        # Where Polygraphy looks first. The system's loader read its own copy when the process began.
+        variable = "CUDA_PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+        kept = "" if sys.platform == "win32" else os.environ.get(variable, "")
+        os.environ[variable] = os.pathsep.join(filter(None, [str(library.parent), kept]))
+    from polygraphy import cuda
+    from polygraphy.exception import PolygraphyException
+
+    try:
+        cuda.wrapper()
+    except (OSError, PolygraphyException) as error:
+        package = RUNTIME_PACKAGES.get(machine.driver[0] if machine.driver else 0, "nvidia-cuda-runtime")
+        remedy = f"run `pip install --force-reinstall {package}`"
+        raise UnavailableError(
+            f"the CUDA runtime does not load: {remedy}. The loader says: {error}"
+        ) from None
+    try:
+        cuda.Stream().free()
+    except PolygraphyException as error:
+        complaint = str(error).partition(". ")[0]
+        cause = cuda_obstacle(complaint) or f"CUDA does not work here: {CHECK_CUDA}"
+        raise UnavailableError(f"{cause} ({complaint})") from None
+
+
+def _load(
+    file: EngineFile, target: Target, machine: Machine, plugin_library: Path | None
+) -> tuple[str, Profile]:
     from polygraphy.backend.trt import EngineFromBytes, TrtRunner
     from polygraphy.exception import PolygraphyException
 
@@ -71,7 +109,7 @@ def _load(file: EngineFile, target: Target, plugin_library: Path | None) -> tupl
         runner = TrtRunner(EngineFromBytes(file.path.read_bytes(), runtime))
         runner.activate()
     except (PolygraphyException, TypeError, RuntimeError) as error:
-        raise load_failure(file, target, name, " ".join(log.errors) or str(error)) from None
+        raise load_failure(file, target, machine, name, " ".join(log.errors) or str(error)) from None
     _held.update(trt=trt, log=log, runtime=runtime, runner=runner)
     return name, _profile(trt, runner.engine)
 
@@ -89,7 +127,7 @@ def _profile(trt: Any, engine: Any) -> Profile:
             *map(tuple, engine.get_tensor_profile_shape(name, 0) if is_dynamic else [shape] * 3)
         )
         if engine.is_shape_inference_io(name):
-            # The second is TensorRT 8's name. Both take the profile first, whatever their help says.
+            # The second is its name before 10. Both take the profile first, whatever their help says.
             read = getattr(engine, "get_tensor_profile_values", None) or engine.get_profile_shape_input
             values[name] = ShapeRange(*map(tuple, read(0, name)))
     return Profile(shapes, values)
@@ -111,7 +149,7 @@ def _infer(inputs: Arrays) -> Arrays:
     try:
         raw = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
     except PolygraphyException as error:
-        raise EngineError(" ".join([*log.errors, str(error)])) from None
+        raise run_failure(" ".join([*log.errors, str(error)])) from None
     return {
         name: raw[name]
         .array.view(numpy_type(engine.get_tensor_dtype(name).name))

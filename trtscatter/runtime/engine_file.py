@@ -5,19 +5,25 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtscatter.errors import TrtscatterError, UsageError
+from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
+from trtscatter.runtime.machine import CHECK_CUDA, Machine
 from trtscatter.target import PLUGIN_NAME, Target
 
 _VERSION_BYTES = slice(24, 28)
 _OLDEST_STANDARD = 8
 
+# In TensorRT's words and in Polygraphy's, which gives only the number of a CUDA error.
+_CUDA_ERROR = r"(?:cudaError|CUDA Error:?) (?:{})\b"
+_OTHER_CARD = r"incompatible device|compute capability|expecting compute|" + _CUDA_ERROR.format(209)
+_NO_MEMORY = r"out ?of ?memory|" + _CUDA_ERROR.format(2)
+_OLD_DRIVER = r"driver version|unsupported toolchain|" + _CUDA_ERROR.format("35|222")
+# Not started, a stub, busy, no device, an ECC error, not supported, not ready, and mismatched parts.
+_BROKEN_CUDA = r"CUDA initialization|CUDA driver|" + _CUDA_ERROR.format("3|34|46|100|214|80[1-4]")
+_FREE_MEMORY = "the GPU has too little free memory: stop other programs on it, or lower --trt-max-shapes"
+
 
 class EngineError(TrtscatterError):
-    """The engine did not load, or did not run."""
-
-
-class OtherCardError(EngineError):
-    """The engine is for another kind of GPU."""
+    """The engine did not load or run, by its own fault. The machine's is an `UnavailableError`."""
 
 
 @dataclass(frozen=True)
@@ -55,26 +61,44 @@ def read_engine_file(path: Path) -> EngineFile:
     return EngineFile(path, version if is_known else None, holds_our_plugin)
 
 
-def load_failure(engine: EngineFile, target: Target, installed: str, complaint: str) -> EngineError:
+def load_failure(
+    engine: EngineFile, target: Target, machine: Machine, installed: str, complaint: str
+) -> EngineError | UnavailableError:
     """TensorRT's complaint, with the cause in front."""
-
-    def says(pattern: str) -> bool:
-        return re.search(pattern, complaint, re.IGNORECASE) is not None
-
-    kind = EngineError
+    kind: type[EngineError | UnavailableError] = EngineError
     if engine.version is not None and engine.is_rtx != target.is_rtx:
         way = "--target rtx" if engine.is_rtx else "standard TensorRT, and its version as --target"
         cause = f"it was built by {engine.maker} and loads only in that runtime: use {way}"
-    elif says(r"version tag|not compatible with this version|library version"):
+    elif _says(complaint, r"version tag|not compatible with this version|library version|same version of"):
         cause = f"it was built by {engine.maker}, and this is {installed}: build it again here"
-    elif says(r"incompatible device|compute capability|expecting compute"):
-        kind, cause = OtherCardError, "it was built for another kind of GPU"
-    elif says(r"plugin"):
+    elif _says(complaint, _OTHER_CARD):
+        kind = UnavailableError
+        cause = f"the engine is for another kind of GPU than {machine.gpu}: {machine.rebuilding(target)}"
+    elif obstacle := cuda_obstacle(complaint):
+        kind, cause = UnavailableError, obstacle
+    elif _says(complaint, r"plugin"):
         cause = "it needs a plugin that is not loaded; validate loads only NVIDIA's and trtscatter's"
-    elif says(r"CUDA driver|cudaError|CUDA initialization"):
-        cause = "CUDA does not work here"
-    elif says(r"out ?of ?memory"):
-        cause = "the GPU has too little free memory"
     else:
         cause = f"it is damaged, or not for {installed}"
     return kind(f"{cause}. TensorRT says: {complaint or 'nothing'}")
+
+
+def run_failure(complaint: str) -> EngineError | UnavailableError:
+    """CUDA worked when the engine was loaded, so now only a lack of memory is the machine's fault."""
+    if _says(complaint, _NO_MEMORY):
+        return UnavailableError(f"{_FREE_MEMORY}. TensorRT says: {complaint}")
+    return EngineError(complaint)
+
+
+def cuda_obstacle(complaint: str) -> str | None:
+    """The cause and the remedy, if the complaint is about the machine."""
+    causes = {
+        _NO_MEMORY: _FREE_MEMORY,
+        _OLD_DRIVER: "NVIDIA's driver is too old for this CUDA: update the driver",
+        _BROKEN_CUDA: f"CUDA does not work here: {CHECK_CUDA}",
+    }
+    return next((cause for pattern, cause in causes.items() if _says(complaint, pattern)), None)
+
+
+def _says(complaint: str, pattern: str) -> bool:
+    return re.search(pattern, complaint, re.IGNORECASE) is not None

@@ -12,7 +12,7 @@ from pathlib import Path
 from trtscatter import progress
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
 from trtscatter.files import staged, user_path
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import LIBRARY, SELF_REGISTERING_LIBRARY, library_folder, source_folder
 
 _SHOWN_LINES = 40
@@ -50,7 +50,7 @@ def _definitions(architectures: Sequence[str], tensorrt_root: str | None) -> lis
 def _cmake_architectures(given: Sequence[str]) -> str:
     words = re.split(r"[,; ]+", " ".join(given).strip(",; ").lower())
     if words == ["native"]:
-        if reason := missing_gpu():
+        if reason := this_machine().missing_gpu:
             raise UnavailableError(f"--arch native found {reason}. Name compute capabilities, such as 86,90")
         return "native"
     numbers = []

@@ -24,7 +24,7 @@ from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.runtime.engine import open_engine
 from trtscatter.runtime.engine_file import EngineError, read_engine_file
-from trtscatter.runtime.gpu import compute_capability, missing_gpu
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import PLUGIN_NAME, Target, installed_standard
 
@@ -53,8 +53,8 @@ def selftest() -> Report:
     if target is None or not target.takes_our_plugin:
         raise UnavailableError("the self-test needs standard TensorRT 10.1 or later: `pip install tensorrt`")
     library = built_library()
-    if (reason := missing_gpu()) is not None:
-        raise UnavailableError(f"the self-test runs engines, and there is {reason}")
+    if (reason := this_machine().obstacle(target)) is not None:
+        raise UnavailableError(f"the self-test runs engines, which this machine cannot: {reason}")
     report = Report(model=str(library), target=target.name)
     for dtype in VALUE_TYPES:
         progress.step(f"Testing {type_name(dtype)}")
@@ -140,7 +140,8 @@ def _scatter(
 
 def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
     """The engine goes through a file, as it does in deployment."""
-    if dtype == ir.DataType.BFLOAT16 and compute_capability() < 80:
+    gpu = this_machine().gpu
+    if dtype == ir.DataType.BFLOAT16 and gpu is not None and gpu.capability < 80:
         return Stage(name=type_name(dtype), status="skipped", reason="TensorRT has no bfloat16 before Ampere")
     model = selftest_model(dtype, target)
     with scratch_folder() as folder:

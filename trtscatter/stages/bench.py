@@ -38,6 +38,8 @@ class Bench:
     thorough: bool = False
     # The command that runs this again, if it can be typed.
     command: str | None = None
+    # Why the engine had to be built without this machine's GPU.
+    obstacle: str | None = field(default=None, init=False)
     has_saved_repro: bool = field(default=False, init=False)
 
     @property

@@ -1,9 +1,12 @@
 """The `build` stage: asking the installed TensorRT."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
+from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.graph import saving
@@ -12,21 +15,19 @@ from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.stages.build_profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.stages.complaints import read_complaints
 from trtscatter.stages.subject import Subject
-from trtscatter.target import Target, installed_standard, is_installed
+from trtscatter.target import Target
 
-
-def missing_tensorrt(target: Target) -> str | None:
-    """Why the target cannot be asked here."""
-    if is_installed(target):
-        return None
-    if target.is_rtx:
-        return "TensorRT-RTX is not installed (pip install tensorrt-rtx)"
-    other = installed_standard()
-    return f"{target.title} is not installed" + (f"; this environment has {other.title}" if other else "")
+TURING_REMEDY = (
+    "for SM 75 TensorRT-RTX has no bfloat16, and matrix products only in float16: use --fp16, "
+    "or standard TensorRT with `pip install 'trtscatter[tensorrt]'`"
+)
+_TURING_LIMIT = re.compile(r"Cannot compile .*sm75", re.IGNORECASE)
+_UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")
 
 
 def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
@@ -35,17 +36,40 @@ def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
 
 
 def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None = None) -> None:
-    """Build the model, and write the engine to `engine` if that is given."""
+    """Build the model, and write the engine to `engine` if that is given.
+
+    Raises `UnavailableError` if the builder does not work on this machine.
+    """
+    record_build(subject, model, ask_builder(subject, model, engine), report, is_used=engine is not None)
+
+
+def ask_builder(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
+    try:
+        result = _build_in_child(subject, model, engine)
+    except UnavailableError as error:
+        _blame_machine(subject.settings.target, str(error))
+        raise
+    if result.builder_errors:
+        _blame_machine(subject.settings.target, " ".join(error.message for error in result.builder_errors))
+    return result
+
+
+def record_build(
+    subject: Subject, model: ir.Model, result: BuildResult, report: Report, *, is_used: bool
+) -> None:
+    """Guessed shapes matter more for an engine that `is_used` than for one that only proves the build."""
     settings = subject.settings
-    result = _ask_tensorrt(subject, model, engine)
     report.engine = result.engine
     rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
     complaints = [*result.parser_errors, *result.builder_errors]
     refusal = read_complaints(rule, f"{settings.target.title}'s {part}", complaints, model, report.findings)
-    report.findings += refusal.findings
+    report.findings += [
+        replace(finding, help=TURING_REMEDY) if _TURING_LIMIT.search(finding.message) else finding
+        for finding in refusal.findings
+    ]
     if guesses := _guesses(subject, result):
         problem = Problem(
-            "warning" if engine else "note", "the build used shapes that were not given", guesses
+            "warning" if is_used else "note", "the build used shapes that were not given", guesses
         )
         report.findings.append(GUESSED_PROFILE.finding(problem))
     if result.engine is None:
@@ -58,7 +82,21 @@ def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None
     report.stages.append(stage)
 
 
-def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
+def _blame_machine(target: Target, complaint: str) -> None:
+    """Standard TensorRT builds on the GPU, so its failure may say nothing about the model."""
+    if target.is_rtx:
+        return
+    machine = this_machine()
+    obstacle = machine.obstacle(target)
+    if obstacle is None and _UNKNOWN_CARD.search(complaint):
+        obstacle = f"it does not know {machine.gpu}: {machine.other_release()}"
+    if obstacle is not None:
+        raise UnavailableError(
+            f"{target.title} cannot build here: {obstacle}. --target rtx builds without a GPU. ({complaint})"
+        )
+
+
+def _build_in_child(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
     target = subject.settings.target
     try:
         with scratch_folder() as folder:
@@ -70,6 +108,7 @@ def _ask_tensorrt(subject: Subject, model: ir.Model, engine: Path | None) -> Bui
                 profiles=candidate_profiles(subject),
                 shape_values=shape_values(subject, subject.analyse(subject.source.model)),
                 compute_capabilities=subject.settings.compute_capabilities,
+                tf32=subject.settings.tf32 is not False,
                 plugin_library=plugin_library_for(model, target),
             )
             return call_in_child(build_engine, request)

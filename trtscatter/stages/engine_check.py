@@ -1,5 +1,6 @@
 """The `engine` stage: a TensorRT engine against the original model on the CPU."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -10,22 +11,23 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter import files, progress
-from trtscatter.errors import TrtscatterError
+from trtscatter.errors import TrtscatterError, UnavailableError
 from trtscatter.findings import Status
 from trtscatter.graph.nodes import fed_inputs
 from trtscatter.graph.signature import fits
-from trtscatter.lowerings.half_precision import with_half_matrix_products
 from trtscatter.profiles import Profile, ShapeRange
 from trtscatter.rules.comparison_findings import ENGINE_DIFFERS, ENGINE_UNUSABLE, NOT_COMPARED
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.runtime.engine import EngineRunner, open_engine
-from trtscatter.runtime.engine_file import EngineError, OtherCardError, read_engine_file
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.engine_file import EngineError, read_engine_file
+from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.stages.bench import Bench, coverage
-from trtscatter.stages.building import build, missing_tensorrt, plugin_library_for
+from trtscatter.stages.build_profile import shape_values
+from trtscatter.stages.building import build, plugin_library_for
 from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
+from trtscatter.stages.shipping import as_built
 from trtscatter.stages.verification import shortfall
 from trtscatter.validation.comparison import non_finite_kind, rounding_of
 from trtscatter.validation.judge import Judge
@@ -34,15 +36,11 @@ from trtscatter.validation.samples import Sample
 from trtscatter.validation.undefined import make_contrary
 
 
-def build_shipped(bench: Bench, engine: Path | None) -> None:
-    """The `build` stage."""
-    build(bench.subject, _as_built(bench, bench.model), bench.report, engine)
-
-
 def check_engine(bench: Bench, engine: Path | None) -> None:
     """`engine` is None where none was built."""
-    settings = bench.subject.settings
-    reason = missing_gpu() or missing_tensorrt(settings.target)
+    settings, built = bench.subject.settings, bench.report.engine
+    obstacle = this_machine().obstacle(settings.target, None if built is None else built.compute_capabilities)
+    reason = bench.obstacle or obstacle or missing_tensorrt(settings.target)
     outcome: tuple[Status, str] = "skipped", reason or "no engine was built"
     if engine is not None and reason is None:
         outcome = _load_and_compare(bench, engine)
@@ -58,9 +56,9 @@ def _load_and_compare(bench: Bench, path: Path) -> tuple[Status, str]:
     try:
         with _opened(bench, path) as engine:
             return _Comparison(bench, engine).outcome()
+    except UnavailableError as error:
+        return "skipped", str(error)
     except EngineError as error:
-        if isinstance(error, OtherCardError) and bench.subject.settings.engine is None:
-            return "skipped", f"the engine cannot run here: {error}"
         bench.report.findings.append(
             ENGINE_UNUSABLE.finding(Problem("error", f"the engine cannot be used: {error}"))
         )
@@ -75,10 +73,6 @@ def _opened(bench: Bench, path: Path) -> AbstractContextManager[EngineRunner]:
     )
 
 
-def _as_built(bench: Bench, model: ir.Model) -> ir.Model:
-    return with_half_matrix_products(model, bench.subject.profile) if bench.subject.settings.fp16 else model
-
-
 @dataclass
 class _Comparison:
     bench: Bench
@@ -86,7 +80,9 @@ class _Comparison:
 
     def outcome(self) -> tuple[Status, str]:
         bench, compared, undefined = self.bench, [], []
-        products = HALF_PRODUCTS if bench.subject.settings.fp16 else TF32_PRODUCTS
+        settings = bench.subject.settings
+        in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
+        products = HALF_PRODUCTS if settings.fp16 else in_float32
         trials = bench.trials(self._profile())
         for sample, expected in trials:
             # TensorRT may fuse and reorder on the assumption that values are finite.
@@ -141,8 +137,21 @@ class _Comparison:
         return replace(
             asked,
             shapes={**own.shapes, **asked.shapes},
-            shape_values={**own.shape_values, **asked.shape_values},
+            shape_values={**self._shape_values(), **asked.shape_values},
         )
+
+    def _shape_values(self) -> dict[str, ShapeRange]:
+        """Before 10, TensorRT tells one value per axis, not per element. Then those of a build stand in."""
+        own, subject = self.engine.profile, self.bench.subject
+        whole = {
+            name: values
+            for name, values in own.shape_values.items()
+            if len(values.opt) == math.prod(own.shapes[name].opt)
+        }
+        if len(whole) == len(own.shape_values):
+            return whole
+        of_build = shape_values(subject, subject.analyse(subject.source.model))
+        return {name: of_build[name] for name in own.shape_values if name in of_build} | whole
 
     def _wanted_shapes(self, name: str) -> Iterator[tuple[str, tuple[int, ...]]]:
         if (asked := self.bench.subject.profile.shapes.get(name)) is not None:
@@ -191,7 +200,7 @@ class _Comparison:
         report = subject.new_report()
         with files.scratch_folder() as folder:
             try:
-                build(subject, _as_built(self.bench, model), report, folder / "probe.engine")
+                build(subject, as_built(self.bench, model), report, folder / "probe.engine")
                 if report.engine is None:
                     raise RunError(
                         "TensorRT does not build the model with them as outputs; give --fixed if there is one"

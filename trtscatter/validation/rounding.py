@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.graph.deciding_products import MATRIX_PRODUCTS
 from trtscatter.graph.nodes import attribute, operator, optional_operand, plugin_nodes, subgraphs
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.validation.comparison import Tolerance, rounding_of
@@ -17,7 +18,6 @@ from trtscatter.validation.sizes import Point
 
 # The relative error of a network of matrix products in each precision. TensorRT's default is TF32.
 FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-4, 5e-3, 2e-2
-_PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
 _QUANTISING = {"DynamicQuantizeLinear", "QuantizeLinear"}
 
 
@@ -33,7 +33,7 @@ def fitted(tolerance: Tolerance, judge: Judge, output: str, sample: Sample, prod
     operators = {operator(node) for node in [*nodes, *(n for f in called for n in functions[f].all_nodes())]}
     types = {judge.analysis.facts[value].dtype for value in values}
     floor = max((rounding_of(t.numpy().name) for t in types if t and t.is_floating_point()), default=0)
-    if operators & _PRODUCTS:
+    if operators & MATRIX_PRODUCTS:
         floor = max(5 * floor, products)
     if operators & _QUANTISING:
         floor = max(floor, HALF_PRODUCTS)

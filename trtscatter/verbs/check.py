@@ -6,7 +6,8 @@ from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
-from trtscatter.stages.building import build, missing_tensorrt
+from trtscatter.runtime.machine import missing_tensorrt
+from trtscatter.stages.building import build
 from trtscatter.stages.inspection import inspect
 from trtscatter.stages.selection import record_rules, selecting
 from trtscatter.stages.subject import open_subject

@@ -7,10 +7,11 @@ from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.graph.loading import ModelLike
 from trtscatter.options import ConvertOptions, settings_from
+from trtscatter.runtime.machine import missing_tensorrt
 from trtscatter.stages.bench import Bench
-from trtscatter.stages.building import missing_tensorrt
-from trtscatter.stages.engine_check import build_shipped, check_engine
+from trtscatter.stages.engine_check import check_engine
 from trtscatter.stages.selection import selecting
+from trtscatter.stages.shipping import build_shipped
 from trtscatter.stages.subject import open_subject
 from trtscatter.validation.repro import repro_files
 from trtscatter.verbs.fix import fix_and_verify, model_files, write_model
@@ -20,7 +21,7 @@ from trtscatter.verbs.fix import fix_and_verify, model_files, write_model
 def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertOptions]) -> Report:
     """Fix the model, compare it with the original, and have TensorRT build it into the engine `output`.
 
-    Where there is a GPU the engine is run and compared too. None is written while an error remains.
+    Where this machine can run the engine it is compared too. None is written while an error remains.
     Raises `UnavailableError` if the target is not installed.
     """
     settings = settings_from(options, ConvertOptions)

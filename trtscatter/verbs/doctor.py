@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Stage
-from trtscatter.runtime.gpu import gpu_name, missing_gpu
+from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import Target
 from trtscatter.verbs.validate import validate
@@ -22,7 +22,7 @@ _PACKAGES = {
     "polygraphy": ["polygraphy"],
     "onnxruntime": ["onnxruntime", "onnxruntime-gpu"],
     "tensorrt": ["tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-cu11"],
-    "tensorrt-rtx": ["tensorrt-rtx"],
+    "tensorrt-rtx": ["tensorrt-rtx", "tensorrt-rtx-cu13", "tensorrt-rtx-cu12"],
     "torch": ["torch"],
 }
 _GATHER = """<ir_version: 8, opset_import: ["": 17]>
@@ -40,7 +40,14 @@ def environment(version: str) -> dict[str, str]:
         found[title] = ", ".join(versions) or "not installed"
         if title == "onnxruntime" and len(installed) > 1:
             found[title] += "; these overwrite each other's files, so keep only one"
-    found["gpu"] = missing_gpu() or gpu_name()
+    machine = this_machine()
+    found["driver"] = (
+        "not found" if machine.driver is None else "for CUDA up to {}.{}".format(*machine.driver)
+    )
+    found["gpu"] = machine.missing_gpu or str(machine.gpu)
+    found["cuda-runtime"] = str(
+        machine.cuda_runtime or "none from pip; a CUDA toolkit's is used, if there is one"
+    )
     try:
         found["plugin"] = str(built_library())
     except UnavailableError:

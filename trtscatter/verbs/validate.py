@@ -20,14 +20,14 @@ from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
-from trtscatter.runtime.gpu import missing_gpu
+from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.stages.bench import Bench
-from trtscatter.stages.building import missing_tensorrt
 from trtscatter.stages.diagnosis import report_non_finite, report_refusals
-from trtscatter.stages.engine_check import build_shipped, check_engine
+from trtscatter.stages.engine_check import check_engine
 from trtscatter.stages.expectation import check_expected
 from trtscatter.stages.inspection import inspect
 from trtscatter.stages.selection import record_rules, selecting
+from trtscatter.stages.shipping import build_shipped
 from trtscatter.stages.subject import Subject, open_subject
 from trtscatter.stages.verification import compare_fixed
 from trtscatter.validation.comparison import non_finite_kind
@@ -144,7 +144,7 @@ def _skips_build(bench: Bench) -> bool:
 
 def _build(bench: Bench, path: Path) -> Path | None:
     try:
-        build_shipped(bench, None if missing_gpu() else path)
+        build_shipped(bench, None if this_machine().obstacle(bench.subject.settings.target) else path)
     except UnavailableError as error:
         bench.record("build", ("skipped", str(error)), False)
     return None if bench.report.engine is None else path
@@ -174,6 +174,8 @@ def _command(model: ModelLike, settings: Settings) -> str | None:
     switches = {
         "--harden": settings.harden,
         "--fp16": settings.fp16,
+        "--tf32": settings.tf32 is True,
+        "--no-tf32": settings.tf32 is False,
         "--no-build": not settings.build,
         "--no-generate": not settings.generate,
     }

@@ -1,0 +1,71 @@
+"""Building the engine that ships, with what the user left open chosen for this model and this machine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtscatter import progress
+from trtscatter.graph.deciding_products import deciding_products
+from trtscatter.lowerings.half_precision import with_half_matrix_products
+from trtscatter.options import Settings
+from trtscatter.rules.rule import Problem
+from trtscatter.rules.stage_findings import DECIDING_PRODUCT
+from trtscatter.runtime.build import BuildResult
+from trtscatter.runtime.machine import this_machine
+from trtscatter.stages.bench import Bench
+from trtscatter.stages.building import TURING_REMEDY, ask_builder, record_build
+
+
+def build_shipped(bench: Bench, engine: Path | None) -> None:
+    """The `build` stage. The bench keeps the choices, for the engines that look for a differing node."""
+    _choose_tf32(bench)
+    model = as_built(bench, bench.model)
+    result = _build_for_this_gpu(bench, model, engine)
+    record_build(bench.subject, model, result, bench.report, is_used=engine is not None)
+
+
+def as_built(bench: Bench, model: ir.Model) -> ir.Model:
+    return with_half_matrix_products(model, bench.subject.profile) if bench.subject.settings.fp16 else model
+
+
+def _build_for_this_gpu(bench: Bench, model: ir.Model, engine: Path | None) -> BuildResult:
+    asked, machine = bench.subject, this_machine()
+    target, given = asked.settings.target, asked.settings.compute_capabilities
+    cards = given or machine.default_capabilities(target)
+    if machine.gpu is not None and (obstacle := machine.obstacle(target, cards)):
+        progress.warn(f"the engine will not run on this machine: {obstacle}")
+    bench.subject = replace(asked, settings=replace(asked.settings, compute_capabilities=cards))
+    result = ask_builder(bench.subject, model, engine)
+    if cards == given or not result.builder_errors:
+        return result
+    # A card that nobody asked for must not cost the engine.
+    bench.subject = asked
+    result = ask_builder(asked, model, engine)
+    if result.engine is not None:
+        bench.obstacle = f"the builder refuses this model for {machine.gpu}; {TURING_REMEDY}"
+        progress.warn(f"the engine will not run on this machine: {bench.obstacle}")
+    return result
+
+
+def _choose_tf32(bench: Bench) -> None:
+    subject, given = bench.subject, bench.subject.settings
+    if not (products := deciding_products(subject.analyse(subject.source.model))):
+        return
+    bench.subject = replace(subject, settings=replace(given, tf32=bool(given.tf32)))
+    if (problem := _rounding(given)) is not None:
+        bench.report.findings.append(DECIDING_PRODUCT.finding(replace(problem, node=products[0])))
+
+
+def _rounding(given: Settings) -> Problem | None:
+    if given.fp16 or given.tf32:
+        flag, format_name = ("--fp16", "float16") if given.fp16 else ("--tf32", "TF32")
+        return Problem(
+            "warning",
+            f"a matrix product that decides an index is rounded to {format_name}",
+            ("a value near the edge of a bin can land in another bin than in PyTorch",),
+            help=f"leave out {flag}, or compare the engine on real inputs with --load-inputs",
+        )
+    if given.tf32 is None:
+        return Problem("note", "TF32 is off, because a matrix product decides an index")
+    return None
