@@ -4,6 +4,7 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import trtscatter
 from tests.rules import comparison_examples, export_examples
@@ -124,7 +125,28 @@ def reshaped_to_six(least):
 
 
 NONZERO = unary("out = NonZero(x)", after="int64[1,n]")
+SCATTERED_SHAPE = unary(
+    """own = Shape(x)  at = Constant<value_ints=[1, 0]>()
+    sizes = ScatterElements(own, at, own)  out = Reshape(x, sizes)""",
+    "float[h,w]",
+    "float[w,h]",
+)
+WIDENED = unary("out = Cast<to=6>(x)", "uint8[4]", "int32[4]", opset=17)
+HASHED = parse("""g (int64[n] key, float[32] table) => (float[n] out) {
+    size = Constant<value_int=32>()  at = Mod(key, size)  out = Gather(table, at) }""")
 DYNAMIC = unary("out = Relu(x)", "float[n]", "float[n]")
+
+PRODUCT = "y = MatMul(x, x) "
+
+
+def built(body, result):
+    def run():
+        pytest.importorskip("tensorrt_rtx")
+        model = unary(body, "float[4,4]", f"{result}[4,4]")
+        return trtscatter.validate(model, target="rtx", generate=False)
+
+    return run
+
 
 EXAMPLES = {
     "TS101": Example(checked(scatter_nd(reduction="add")), checked(ADD, "10.7")),
@@ -149,6 +171,8 @@ EXAMPLES = {
     "TS115": Example(checked(calling_a_function(), "8.6"), checked(calling_a_function(), "9.0")),
     "TS116": Example(checked(unary("out = Gelu(x)"), "8.6"), checked(unary("out = Gelu(x)"), "10.0")),
     "TS117": Example(lambda: checked(with_plugin_node())(), lambda: checked(with_plugin_node(), "10.7")()),
+    "TS118": Example(checked(SCATTERED_SHAPE, "10.7"), checked(SCATTERED_SHAPE)),
+    "TS119": Example(checked(WIDENED, "8.6"), checked(WIDENED, "10.7")),
     "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
@@ -179,12 +203,16 @@ EXAMPLES = {
     "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
     "TS311": Example(checked(pyg_maximum("ReduceMin")), checked(pyg_maximum("ReduceMax"))),
     "TS312": Example(checked(masked_column([-1, 1])), checked(masked_column([-1]))),
+    "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS401": Example(
         checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
     ),
     "TS402": Example(reshaped_to_six(5), reshaped_to_six(6)),
     "TS403": Example(checked(DYNAMIC, build=True), checked(DYNAMIC, build=True, max_shapes={"x": [8]})),
     "TS404": Example(checked(RELU, "12.0"), checked(RELU, "11.1")),
+    "TS405": Example(
+        built(PRODUCT + "out = Cast<to=7>(y)", "int64"), built(PRODUCT + "out = Floor(y)", "float")
+    ),
     "TS501": Example(fixed_wrongly, lambda: trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))),
     **comparison_examples.EXAMPLES,
     **export_examples.EXAMPLES,

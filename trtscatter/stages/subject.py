@@ -9,6 +9,7 @@ from trtscatter import progress
 from trtscatter.findings import Report
 from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
+from trtscatter.graph.precision import Precision
 from trtscatter.graph.signature import bind_profile, require_known
 from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings
@@ -31,7 +32,9 @@ class Subject:
     def analyse(self, model: ir.Model) -> Analysis:
         """A fresh working copy of the model, or of one with the same inputs."""
         shapes = {sample.name: sample.shapes for sample in self.samples}
-        return (analyse_as_sums if self.settings.unsafe_fixes else analyse)(model, self.profile, shapes)
+        precision = Precision.of(self.settings.target, fp16=self.settings.fp16)
+        read = analyse_as_sums if self.settings.unsafe_fixes else analyse
+        return read(model, self.profile, shapes, precision)
 
     def new_report(self) -> Report:
         return Report(model=self.source.name, target=self.settings.target.name)
