@@ -1,7 +1,7 @@
 """The kernels' C interface, called on PyTorch tensors."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -30,17 +30,23 @@ class Tuning(ctypes.Structure):
         ("bin_block_updates", ctypes.c_int64),
         ("sort_min_width", ctypes.c_int64),
         ("sort_min_updates", ctypes.c_int64),
+        ("adjacent_threads", ctypes.c_int64),
+        ("hot_min_length", ctypes.c_int64),
+        ("dense_bytes", ctypes.c_int64),
+        ("cached_bytes", ctypes.c_int64),
     )
 
 
-class _Buffers(ctypes.Structure):
+class MessageProblem(ctypes.Structure):
     _fields_ = (
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("data", "index", "updates", "output", "bad_count", "workspace")
-        ),
-        ("workspace_bytes", ctypes.c_size_t),
+        *((name, ctypes.c_int64) for name in ("bins", "width", "rows", "edges", "weight_rows", "heads")),
+        *((name, ctypes.c_int32) for name in ("value_type", "index_type", "source_type")),
+        *((name, ctypes.c_int32) for name in ("reduction", "include_self")),
     )
+
+
+class _OrderProblem(ctypes.Structure):
+    _fields_ = (("bins", ctypes.c_int64), ("edges", ctypes.c_int64), ("index_type", ctypes.c_int32))
 
 
 def make_problem(
@@ -59,6 +65,28 @@ def make_problem(
     return Problem(len(data), axis, *shapes, *codes, include_self, deterministic)
 
 
+def make_message_problem(
+    data: torch.Tensor,
+    index: torch.Tensor,
+    rows: torch.Tensor,
+    sources: torch.Tensor,
+    weights: torch.Tensor,
+    reduction: str = "add",
+    include_self: bool = True,
+) -> MessageProblem:
+    types = (DTYPES.index(tensor.dtype) for tensor in (data, index, sources))
+    sizes = *data.shape, len(rows), len(index), *weights.shape
+    return MessageProblem(*sizes, *types, REDUCTIONS.index(reduction), include_self)
+
+
+def _buffers(
+    tensors: Sequence[torch.Tensor | None], workspace: torch.Tensor
+) -> ctypes.Array[ctypes.c_size_t]:
+    """Every struct of buffers is pointers to tensors, then the workspace and its size."""
+    words = [0 if tensor is None else tensor.data_ptr() for tensor in (*tensors, workspace)]
+    return (ctypes.c_size_t * (len(words) + 1))(*words, workspace.numel())
+
+
 def _stream(tensor: torch.Tensor) -> ctypes.c_void_p:
     return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream if tensor.is_cuda else None)
 
@@ -71,7 +99,8 @@ def _check(status: int) -> None:
 class Kernels:
     def __init__(self, library: Path) -> None:
         self._library = ctypes.CDLL(str(library))
-        self._library.probe_workspace_size.restype = ctypes.c_size_t
+        for name in ("probe_workspace_size", "probe_order_workspace", "probe_message_workspace"):
+            getattr(self._library, name).restype = ctypes.c_size_t
         self.last_kernel = ""
 
     def default_tuning(self, **changes: int) -> Tuning:
@@ -92,13 +121,21 @@ class Kernels:
         tuning: Tuning | None = None,
     ) -> None:
         """`tensors` are data, index, updates, output and the count of bad indices."""
-        pointers = (None if tensor is None else tensor.data_ptr() for tensor in (*tensors, workspace))
-        buffers = _Buffers(*pointers, workspace.numel())
+        self._launch(self._library.probe_launch, problem, tensors, workspace, tuning)
+
+    def _launch(
+        self,
+        function: Callable[..., int],
+        problem: ctypes.Structure,
+        tensors: Sequence[torch.Tensor | None],
+        workspace: torch.Tensor,
+        tuning: Tuning | None,
+    ) -> None:
         kernel = ctypes.c_char_p()
-        status = self._library.probe_launch(
+        status = function(
             ctypes.byref(problem),
             tuning and ctypes.byref(tuning),
-            ctypes.byref(buffers),
+            _buffers(tensors, workspace),
             _stream(workspace),
             ctypes.byref(kernel),
         )
@@ -125,6 +162,40 @@ class Kernels:
         workspace = torch.empty(self.workspace_size(problem, tuning), dtype=torch.uint8, device=data.device)
         output = torch.empty_like(data) if output is None else output
         self.launch(problem, (data, index, updates, output, bad_count), workspace, tuning)
+        return output
+
+    def order(self, index: torch.Tensor, bins: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The sorted bins, and where each stood."""
+        problem = _OrderProblem(bins, len(index), DTYPES.index(index.dtype))
+        workspace = index.new_empty(
+            self._library.probe_order_workspace(ctypes.byref(problem)), dtype=torch.uint8
+        )
+        sorted_index, order = (torch.empty_like(index, dtype=torch.int32) for _ in range(2))
+        buffers = _buffers((index, sorted_index, order), workspace)
+        _check(self._library.probe_order(ctypes.byref(problem), buffers, _stream(index)))
+        return sorted_index, order
+
+    def pass_messages(
+        self,
+        data: torch.Tensor,
+        sorted_index: torch.Tensor,
+        order: torch.Tensor,
+        rows: torch.Tensor,
+        sources: torch.Tensor,
+        weights: torch.Tensor,
+        reduction: str = "add",
+        *,
+        include_self: bool = True,
+        tuning: Tuning | None = None,
+        output: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        problem = make_message_problem(data, sorted_index, rows, sources, weights, reduction, include_self)
+        size = self._library.probe_message_workspace(ctypes.byref(problem), tuning and ctypes.byref(tuning))
+        output = torch.empty_like(data) if output is None else output
+        tensors = data, sorted_index, order, rows, sources, weights, output
+        self._launch(
+            self._library.probe_messages, problem, tensors, data.new_empty(size, dtype=torch.uint8), tuning
+        )
         return output
 
     def baseline(

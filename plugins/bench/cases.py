@@ -13,11 +13,12 @@ import torch
 
 from .binding import DTYPES, REDUCTIONS, Problem, Tuning, make_problem
 
-KERNELS = frozenset({"copy", "atomic", "rows", "bins", "sorted", "in-order", "last"})
+KERNELS = frozenset({"copy", "atomic", "rows", "bins", "sorted", "sparse", "in-order", "last"})
 
 # Thresholds at which small problems take the paths of large ones.
-SCALED_DOWN = Tuning(16, 8, 4, 3, 256, 4, 512)
-MANY_CHUNKS = Tuning(16, 8, 4, 40, 16, 4, 512)
+SCALED_DOWN = Tuning(16, 8, 4, 3, 256, 4, 512, 32, 200, 0, 2048)
+MANY_CHUNKS = Tuning(16, 8, 4, 40, 16, 4, 512, 32, 200, 0, 2048)
+NEVER_SORTED = Tuning(16, 8, 4, 3, 256, 4, 1 << 40, 32, 200, 0, 2048)
 
 Shape = tuple[int, ...]
 
@@ -39,6 +40,10 @@ GEOMETRIES = {
     "rows of three": Geometry((40, 3), (150, 1), (150, 3), pattern="hot"),
     "wide rows": Geometry((2, 60, 12), (2, 330, 1), (2, 330, 12), 1, SCALED_DOWN, "hot"),
     "crowded bin": Geometry((2000, 4), (9000, 1), (9000, 4), 0, SCALED_DOWN, "hot"),
+    "hot values": Geometry((13_000,), (700,), (700,), 0, NEVER_SORTED, "hot"),
+    "hot rows": Geometry((2, 300, 8), (2, 450, 1), (2, 450, 8), 1, NEVER_SORTED, "hot"),
+    "few updates": Geometry((70_000, 4), (300, 1), (300, 4), 0, SCALED_DOWN, "hot"),
+    "few updates, batch": Geometry((2, 14_000, 4), (2, 90, 3), (2, 90, 3), 1, SCALED_DOWN),
     "few bins": Geometry((20,), (4096,), (4096,)),
     "few bins, chunks": Geometry((5,), (1700,), (1700,), 0, MANY_CHUNKS, "sorted"),
     "few bins, columns": Geometry((3, 37), (60, 1), (60, 35), 0, SCALED_DOWN),

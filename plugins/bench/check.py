@@ -4,15 +4,18 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .binding import REDUCTIONS, Kernels
 from .cases import KERNELS, Case, listed_cases, random_cases
 from .device import Device, Host
-from .reference import expected_scatter
+from .message_cases import MESSAGE_KERNELS, MessageCase, listed_message_cases, random_message_cases
+from .reference import expected_messages, expected_order, expected_scatter
 from .results import Result, result
+
+AnyCase = TypeVar("AnyCase", Case, MessageCase)
 
 
 def _assert_equal(actual: torch.Tensor, expected: torch.Tensor, what: object) -> None:
@@ -53,21 +56,50 @@ def _run_cases(
     return dict(ran)
 
 
-def _thinned(cases: Iterable[Case], device: Device) -> Iterable[Case]:
+def _run_message_cases(kernels: Kernels, device: Device, cases: Iterable[MessageCase]) -> dict[str, int]:
+    ran: Counter[str] = Counter()
+    for case in cases:
+        tensors = case.tensors()
+        data, index, *edges = (_on_device(device, tensor, case.unaligned) for tensor in tensors)
+        order = kernels.order(index, len(data))
+        for actual, expected in zip(order, expected_order(tensors[1], len(data)), strict=True):
+            _assert_equal(actual.cpu(), expected, case)
+        output = kernels.pass_messages(
+            data,
+            *order,
+            *edges,
+            case.reduction,
+            include_self=case.include_self,
+            tuning=case.graph.tuning,
+            output=data if case.in_place else torch.full_like(data, 77),
+        )
+        _assert_equal(output.cpu(), expected_messages(*tensors, case.reduction, case.include_self), case)
+        ran[kernels.last_kernel] += 1
+    assert set(ran) == MESSAGE_KERNELS, f"no case ran {MESSAGE_KERNELS - set(ran)}"
+    return dict(ran)
+
+
+def _thinned(cases: Iterable[AnyCase], device: Device, count: int = 600) -> Iterable[AnyCase]:
     """The host tests run them all."""
-    return itertools.islice(cases, 0, 500, 11) if isinstance(device, Host) else cases
+    return itertools.islice(cases, 0, count, 11) if isinstance(device, Host) else cases
 
 
 def small_cases(kernels: Kernels, device: Device) -> Iterator[Result]:
     """Every reduction and type, with NaN, negative and bad indices, unaligned pointers and in place."""
     cases = itertools.chain(*map(listed_cases, range(3)), random_cases(1500))
     yield result("small cases, by kernel", _run_cases(kernels, device, _thinned(cases, device)))
+    passes = itertools.chain(*map(listed_message_cases, range(3)), random_message_cases(500))
+    yield result(
+        "message passes, by kernel", _run_message_cases(kernels, device, _thinned(passes, device, 150))
+    )
 
 
 def watched_cases(kernels: Kernels, device: Device) -> Iterator[Result]:
     """What compute-sanitizer watches. The workspace stays unwritten, for initcheck."""
     ran = _run_cases(kernels, device, _thinned(listed_cases(), device), spoil_workspace=False)
     yield result("watched cases, by kernel", ran)
+    ran = _run_message_cases(kernels, device, _thinned(listed_message_cases(), device))
+    yield result("watched message passes, by kernel", ran)
 
 
 # (bins, length, width, updates sent to 3 hot bins): many blocks contend, under the default thresholds.
@@ -78,6 +110,8 @@ _FULL_SIZE = (
     (50_000, 1 << 18, 16, 4000),
     (100, 1 << 16, 70, 0),
     (50_000, 1 << 20, 64, 900_000),
+    (50_000, 1 << 20, 3, 500_000),
+    (4_000_000, 5000, 4, 2000),
 )
 
 
@@ -130,6 +164,37 @@ def graph_replays(kernels: Kernels, device: Device) -> Iterator[Result]:
     yield result("graph replays, by kernel", dict(ran))
 
 
+def message_replays(kernels: Kernels, device: Device) -> Iterator[Result]:
+    """The same for an order with its message pass, whose bits must not depend on where the tensors lie."""
+    ran: Counter[str] = Counter()
+
+    def run(
+        reduction: str, output: torch.Tensor, data: torch.Tensor, index: torch.Tensor, *edges: Any
+    ) -> None:
+        kernels.pass_messages(data, *kernels.order(index, len(data)), *edges, reduction, output=output)
+
+    for sizes, reduction in itertools.product(
+        (*_FULL_SIZE, (200_000, 1 << 20, 128, 0)), ("add", "mean", "max")
+    ):
+        data, index, _ = _inputs(device, *sizes)
+        rows = torch.randn_like(data)
+        sources = torch.randint_like(index[:, 0], -len(rows), len(rows) + 1)
+        tensors = data, index[:, 0], rows, sources, torch.rand(len(index), 1, device=device.name)
+        captured, output = [torch.zeros_like(tensor) for tensor in tensors], torch.empty_like(data)
+        replay = device.capture(partial(run, reduction, output, *captured))
+        for target, source in zip(captured, tensors, strict=True):
+            target.copy_(source)
+        replay()
+        on_cpu = reduction == "max"
+        expected = expected_messages(*(tensor.cpu() if on_cpu else tensor for tensor in tensors), reduction)
+        torch.testing.assert_close(output.cpu(), expected.cpu(), rtol=1e-4, atol=1e-3)
+        again = torch.empty_like(data)
+        run(reduction, again, *(_on_device(device, tensor, unaligned=True) for tensor in tensors))
+        _assert_equal(again.view(torch.int32), output.view(torch.int32), (sizes, reduction))
+        ran[kernels.last_kernel] += 1
+    yield result("message replays, by kernel", dict(ran))
+
+
 def equal_bits(kernels: Kernels, device: Device) -> Iterator[Result]:
     """Sums that round give the same bits in every run, wherever the tensors lie."""
     ran: Counter[str] = Counter()
@@ -173,6 +238,13 @@ def huge_tensors(kernels: Kernels, device: Device) -> Iterator[Result]:
         summed = data.index_add(0, index[:, 0], updates)
         for deterministic in (False, True):
             compare(summed, data, index, updates, deterministic=deterministic)
+        if width > 1:
+            rows = torch.cat([data[few:], updates])
+            sources = torch.arange(len(rows) - few, len(rows), device=device.name)
+            order = kernels.order(index[:, 0], len(data))
+            passed = kernels.pass_messages(data, *order, rows, sources, data.new_ones(1, 1))
+            assert torch.equal(passed, summed), "a message pass"
+            del rows, passed
     del data, summed
 
     for bins, width in ((20, 1), (many, 1), (many, 8), (many, 128)):

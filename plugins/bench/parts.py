@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from . import benchmark, check, sweep
+from . import benchmark, check, message_benchmark, sweep
 from .binding import Kernels
 from .device import Device, Gpu, Host
 from .results import Result
@@ -29,6 +29,7 @@ PARTS = {
     for part in (
         Part("small_cases", check.small_cases, 120),
         Part("graph_replays", check.graph_replays, 120),
+        Part("message_replays", check.message_replays, 120),
         Part("equal_bits", check.equal_bits, 120),
         *(
             Part(tool, check.watched_cases, 240, sanitizer=True)
@@ -36,6 +37,7 @@ PARTS = {
         ),
         Part("huge_tensors", check.huge_tensors, 120, alone=True),
         Part("benchmark", benchmark.against_pytorch, 180, alone=True, times=True),
+        Part("message_benchmark", message_benchmark.against_pytorch, 120, alone=True, times=True),
         Part("sweep", sweep.thresholds, 180, alone=True, times=True),
     )
 }

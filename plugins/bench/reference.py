@@ -32,3 +32,28 @@ def expected_scatter(
         )
     output = padded.narrow(axis, 0, bins)
     return (output.float().to(data.dtype) if data.is_floating_point() else output), int(bad.sum())
+
+
+def expected_order(index: torch.Tensor, bins: int) -> tuple[torch.Tensor, torch.Tensor]:
+    index = index.long()
+    wrapped = torch.where((index < -bins) | (index >= bins), bins, index + bins * (index < 0))
+    sorted_index, order = wrapped.sort(stable=True)
+    return sorted_index.int(), order.int()
+
+
+def expected_messages(
+    data: torch.Tensor,
+    index: torch.Tensor,
+    rows: torch.Tensor,
+    sources: torch.Tensor,
+    weights: torch.Tensor,
+    reduction: str,
+    include_self: bool = True,
+) -> torch.Tensor:
+    """A bad source reads zeros. Messages are float32, whatever the type of the rows."""
+    count, width = rows.shape
+    sources = sources.long()
+    sources = torch.where((sources < -count) | (sources >= count), count, sources + count * (sources < 0))
+    gathered = torch.cat([rows, rows.new_zeros(1, width)])[sources].float()
+    messages = gathered * weights.float().repeat_interleave(width // weights.shape[1], 1)
+    return expected_scatter(data, index[:, None], messages, reduction, 0, include_self)[0]

@@ -36,7 +36,7 @@ class Report:
     def finish(self, part: Part, status: str, detail: str) -> None:
         with self._lock:
             self._stages[part.name] |= {"status": self._worded(status), "detail": detail}
-            print(f"{part.name:14} {self._worded(status):9} {detail}", flush=True)
+            print(f"{part.name:17} {self._worded(status):9} {detail}", flush=True)
             self._save()
 
     def exit_code(self) -> int:

@@ -2,10 +2,12 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from .binding import Kernels, Tuning
 from .device import Device, Host
+from .message_benchmark import GRAPH, Graph
 from .results import Result, attempt, result
 from .timing import input_sets, time_us
 from .workloads import ROWS, M, Workload
@@ -22,12 +24,10 @@ def _powers(low: int, high: int, step: int = 1) -> list[int]:
 
 _NEVER = 1 << 40
 _FEW_BINS = [_work(16 * M, 1, 20), _work(16 * M, 1, 1000), _work(M, 1, 20), _work(M, 64, 32)]
+_NARROW = [_work(4 * M, width, pattern=p) for width in (1, 3, 16) for p in ("uniform", "sorted", "hot")]
 
-SWEEPS: dict[str, tuple[list[int], list[Workload]]] = {
-    "longest_run": (
-        _powers(2, 6),
-        [_work(4 * M, width, pattern=p) for width in (1, 3, 16) for p in ("uniform", "sorted", "hot")],
-    ),
+SWEEPS: dict[str, tuple[list[int], Sequence[Workload | Graph]]] = {
+    "longest_run": (_powers(2, 6), _NARROW),
     "busy_threads": (_powers(14, 22, 2), [_work(10_000, 64, 2700), _work(M // 4, 16), _work(M, 1)]),
     "serial_length": (
         _powers(2, 8),
@@ -47,11 +47,27 @@ SWEEPS: dict[str, tuple[list[int], list[Workload]]] = {
         [*_powers(21, 29, 2), _NEVER],
         [_work(length, 128, length // 20) for length in _powers(14, 22, 2)],
     ),
+    "adjacent_threads": ([1, 4, 8, 16, 32, 64], _NARROW),
+    "hot_min_length": (
+        [*_powers(11, 19, 2), _NEVER],
+        [
+            _work(length, width, pattern=p)
+            for length in (1 << 14, 1 << 17, 4 * M)
+            for width in (1, 16)
+            for p in ("uniform", "hot")
+        ],
+    ),
+    "dense_bytes": (
+        _powers(18, 28, 2),
+        [_work(M // 16, 16, bins, dtype="float16") for bins in _powers(16, 22, 2)]
+        + [_work(M // 16, 1, bins, reduction="overwrite") for bins in _powers(19, 25, 2)],
+    ),
+    "cached_bytes": ([*_powers(23, 26), _NEVER], [GRAPH, replace(GRAPH, name="float16", dtype="float16")]),
 }
 
 
 def _sweep(
-    kernels: Kernels, device: Device, name: str, values: list[int], work: Sequence[Workload]
+    kernels: Kernels, device: Device, name: str, values: list[int], work: Sequence[Workload | Graph]
 ) -> Result:
     default = getattr(kernels.default_tuning(), name)
     values = sorted({default, *values})

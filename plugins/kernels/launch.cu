@@ -10,23 +10,15 @@
 namespace trtscatter {
 namespace {
 
-bool aligned(const void* pointer, size_t bytes) { return reinterpret_cast<uintptr_t>(pointer) % bytes == 0; }
-
-bool usable(const void* pointer, int64_t elements, size_t each) {
-  return elements == 0 || (pointer && aligned(pointer, each));
-}
-
 template <class T>
-void reduce(Queue& queue, const Task& task, const SortBuffers& sort) {
+void reduce(Queue& queue, const Task& task) {
   const Kernel kernel = task.plan.kernel;
   if (kernel == Kernel::kBins) return run_bins<T>(queue, task);
   if constexpr (!std::is_integral_v<T>) {
     if (kernel == Kernel::kRows) return run_atomic<T, kVector>(queue, task);
-    if (kernel == Kernel::kSorted) {
-      return task.plan.vectorised ? run_sorted<T, kVector>(queue, task, sort) : run_sorted<T, 1>(queue, task, sort);
-    }
+    if (task.plan.sorts() && task.plan.vectorised) return run_sorted<SortedUpdates<T, kVector>>(queue, task);
   }
-  run_atomic<T, 1>(queue, task);
+  task.plan.sorts() ? run_sorted<SortedUpdates<T, 1>>(queue, task) : run_atomic<T, 1>(queue, task);
 }
 
 template <class Bits>
@@ -34,7 +26,7 @@ void overwrite(Queue& queue, const Task& task) {
   task.plan.vectorised ? run_overwrite<Bits, kVector>(queue, task) : run_overwrite<Bits, 1>(queue, task);
 }
 
-void dispatch(Queue& queue, int32_t type, const Task& task, const SortBuffers& sort) {
+void dispatch(Queue& queue, int32_t type, const Task& task) {
   if (task.reduction == TRTSCATTER_OVERWRITE) {
     switch (value_bytes(type)) {
       case 2: return overwrite<uint16_t>(queue, task);
@@ -43,11 +35,11 @@ void dispatch(Queue& queue, int32_t type, const Task& task, const SortBuffers& s
     }
   }
   switch (type) {
-    case TRTSCATTER_FLOAT32: return reduce<float>(queue, task, sort);
-    case TRTSCATTER_FLOAT16: return reduce<__half>(queue, task, sort);
-    case TRTSCATTER_BFLOAT16: return reduce<__nv_bfloat16>(queue, task, sort);
-    case TRTSCATTER_INT32: return reduce<int32_t>(queue, task, sort);
-    default: return reduce<int64_t>(queue, task, sort);
+    case TRTSCATTER_FLOAT32: return reduce<float>(queue, task);
+    case TRTSCATTER_FLOAT16: return reduce<__half>(queue, task);
+    case TRTSCATTER_BFLOAT16: return reduce<__nv_bfloat16>(queue, task);
+    case TRTSCATTER_INT32: return reduce<int32_t>(queue, task);
+    default: return reduce<int64_t>(queue, task);
   }
 }
 
@@ -68,28 +60,30 @@ Kernel run(Queue& queue, const trtscatter_problem& problem, const Buffers& buffe
   }
 
   // The other kernels write every bin of every lane, which is all of the output unless the updates are narrower.
-  const bool writes_only_updated = plan.kernel == Kernel::kCopy || plan.kernel == Kernel::kInOrder || plan.in_output;
+  const bool writes_only_updated = plan.kernel == Kernel::kCopy || plan.kernel == Kernel::kInOrder ||
+                                   plan.kernel == Kernel::kSparse || plan.in_output;
   if ((writes_only_updated || layout.lanes() * layout.bins < layout.data_size) && buffers.output != buffers.data &&
       layout.data_size > 0) {
     queue.copy(buffers.output, buffers.data, static_cast<size_t>(layout.data_size) * value_bytes(problem.value_type));
   }
   if (plan.kernel == Kernel::kCopy) return plan.kernel;
 
-  const Task task{layout,
-                  plan,
-                  problem.reduction,
-                  source,
-                  problem.include_self != 0,
-                  problem.index_type == TRTSCATTER_INT64,
-                  buffers.data,
-                  buffers.index,
-                  buffers.updates,
-                  buffers.output,
-                  scratch + at.values,
-                  reinterpret_cast<int64_t*>(scratch),
-                  reinterpret_cast<uint64_t*>(scratch + at.keys)};
-  dispatch(queue, problem.value_type, task,
-           {reinterpret_cast<uint64_t*>(scratch + at.spare_keys), scratch + at.sort_storage, at.end - at.sort_storage});
+  Task task{layout,
+            plan,
+            problem.reduction,
+            source,
+            problem.include_self != 0,
+            problem.index_type == TRTSCATTER_INT64,
+            buffers.data,
+            buffers.index,
+            buffers.updates,
+            buffers.output,
+            scratch + at.values,
+            reinterpret_cast<int64_t*>(scratch),
+            nullptr,
+            {}};
+  if (plan.sorts()) task.keys = sort_keys(queue, task, scratch, at);
+  dispatch(queue, problem.value_type, task);
   return plan.kernel;
 }
 
@@ -111,9 +105,7 @@ trtscatter_status launch(const trtscatter_problem& problem, const Buffers& given
     return TRTSCATTER_WORKSPACE_TOO_SMALL;
   }
   Buffers buffers = given;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(given.workspace);
-  buffers.workspace =
-      reinterpret_cast<void*>((address + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment);
+  buffers.workspace = first_aligned(given.workspace);
 
   Queue queue(stream);
   if (given.bad_count) {

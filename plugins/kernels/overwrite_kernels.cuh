@@ -1,7 +1,7 @@
-// Kernel::kInOrder and Kernel::kLast. They only move bits, so `Bits` is an unsigned type of the values' size.
+// Overwrites. They only move bits, so `Bits` is an unsigned type of the values' size.
 #pragma once
 
-#include "task.cuh"
+#include "keys.cuh"
 
 namespace trtscatter {
 
@@ -30,10 +30,25 @@ TRTSCATTER_KERNEL void gather_last(const Task task) {
 }
 
 template <class Bits, int V>
+TRTSCATTER_KERNEL void store_last_keys(const Task task) {
+  const Layout& layout = task.layout;
+  Lane lane;
+  int64_t key;
+  if (!locate<V>(layout, thread_number(), layout.length, lane, key)) return;
+  const Keys keys(task, lane.group);
+  const int64_t bin = keys.bin(key);
+  if (bin == layout.bins || (key + 1 < layout.length && keys.bin(key + 1) == bin)) return;
+  store(static_cast<Bits*>(task.output) + lane.data + bin * layout.bin_stride,
+        Updates<Bits, V>(task, lane)[keys.position(key)]);
+}
+
+template <class Bits, int V>
 void run_overwrite(Queue& queue, const Task& task) {
   const int64_t lanes = task.layout.lanes() / V;
   if (task.plan.kernel == Kernel::kInOrder) {
     launch_threads(queue, store_in_order<Bits, V>, lanes, task);
+  } else if (task.plan.kernel == Kernel::kSparse) {
+    launch_threads(queue, store_last_keys<Bits, V>, lanes * task.layout.length, task);
   } else {
     launch_threads(queue, gather_last<Bits, V>, lanes * task.layout.bins, task);
   }

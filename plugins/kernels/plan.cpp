@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "workspace.h"
+
 namespace trtscatter {
 namespace {
 
@@ -45,10 +47,14 @@ bool sorting_pays(const trtscatter_problem& problem, const Layout& layout, const
          layout.updates_size() >= tuning.sort_min_updates && layout.lanes() / layout.groups() >= tuning.sort_min_width;
 }
 
-int64_t run_length(int64_t updates_per_vector, const Tuning& tuning) {
+Runs divide_lanes(const Layout& layout, int lanes_per_thread, const Tuning& tuning) {
   int64_t run = tuning.longest_run;
-  while (run > kShortestRun && updates_per_vector / run < tuning.busy_threads) run /= 2;
-  return run;
+  while (run > kShortestRun && layout.updates_size() / lanes_per_thread / run < tuning.busy_threads) run /= 2;
+  // Narrow rows: neighbouring threads take neighbouring rows.
+  const int64_t stride =
+      std::min(divide_up(tuning.adjacent_threads, layout.inner / lanes_per_thread), divide_up(layout.length, run));
+  return {run, divide_up(layout.length, run * stride) * stride, static_cast<int32_t>(stride),
+          layout.length >= tuning.hot_min_length};
 }
 
 // Four scalar atomics from one thread touch each memory sector four times; four threads touch it once.
@@ -58,12 +64,9 @@ bool gains_from_vectors(const trtscatter_problem& problem, const Conditions& con
   return conditions.vector_atomics || problem.reduction == TRTSCATTER_MAX || problem.reduction == TRTSCATTER_MIN;
 }
 
-}  // namespace
-
-Plan choose(const trtscatter_problem& problem, const Conditions& conditions, const Tuning& tuning) {
-  const Layout layout = make_layout(problem);
+Plan choose_dense(const trtscatter_problem& problem, const Layout& layout, const Conditions& conditions,
+                  const Tuning& tuning) {
   Plan plan{};
-  if (layout.writes_nothing()) return plan;
   plan.vectorised = layout.whole_rows && conditions.aligned;
   const bool short_lanes = layout.length <= tuning.serial_length;
 
@@ -89,14 +92,31 @@ Plan choose(const trtscatter_problem& problem, const Conditions& conditions, con
   plan.in_output = accumulates_in_output(problem);
   plan.needs_cells = needs_counts(problem);
   // One thread's atomics on one address keep their order.
-  plan.run = fixed_order ? layout.length : run_length(layout.updates_size() / (plan.vectorised ? kVector : 1), tuning);
-  plan.runs = divide_up(layout.length, plan.run);
+  plan.runs = fixed_order ? Runs{layout.length, 1, 1, false} : divide_lanes(layout, plan.vectorised ? kVector : 1, tuning);
+  return plan;
+}
+
+}  // namespace
+
+Plan choose(const trtscatter_problem& problem, const Conditions& conditions, const Tuning& tuning) {
+  const Layout layout = make_layout(problem);
+  if (layout.writes_nothing()) return {};
+  const Plan dense = choose_dense(problem, layout, conditions, tuning);
+  const bool affordable = workspace_used(problem, dense, conditions, tuning) <= workspace_limit(problem, tuning);
+  return affordable ? dense : sparse_plan(layout, layout.whole_rows && conditions.aligned);
+}
+
+Plan sparse_plan(const Layout& layout, bool vectorised) {
+  Plan plan{};
+  plan.kernel = Kernel::kSparse;
+  plan.vectorised = vectorised;
+  plan.sort = sort_shape(layout);
   return plan;
 }
 
 SortShape sort_shape(const Layout& layout) {
   SortShape shape{bits_for(layout.length), bits_for(layout.groups() * (layout.bins + 1)),
-                  layout.groups() * layout.length, 0};
+                  layout.groups() * layout.length, 0, layout.inner};
   for (int64_t tiles = layout.length / kTile; tiles > 0; tiles /= kTile) shape.tiles += tiles;
   return shape;
 }
@@ -121,7 +141,7 @@ size_t value_bytes(int32_t type) {
 }
 
 const char* name(Kernel kernel) {
-  constexpr const char* kNames[] = {"copy", "atomic", "rows", "bins", "sorted", "in-order", "last"};
+  constexpr const char* kNames[] = {"copy", "atomic", "rows", "bins", "sorted", "sparse", "in-order", "last"};
   return kNames[static_cast<int>(kernel)];
 }
 

@@ -9,6 +9,13 @@ namespace trtscatter {
 // The cell problems have no tensor of updates.
 enum class Source : int32_t { kUpdates, kOne, kPosition };
 
+// Messages: the weights of key k are row order[k] of `values`, or row k without `order`.
+struct Weights {
+  const void* values;
+  const int32_t* order;
+  int64_t stride, head_width;
+};
+
 struct Task {
   Layout layout;
   Plan plan;
@@ -20,11 +27,19 @@ struct Task {
   void* values;    // the accumulator, or partial results
   int64_t* cells;  // per cell: its count, its last update or its first sorted key
   uint64_t* keys;
+  Weights weights;
 };
 
+inline bool aligned(const void* pointer, size_t bytes) { return reinterpret_cast<uintptr_t>(pointer) % bytes == 0; }
+
+inline bool usable(const void* pointer, int64_t elements, size_t each) {
+  return elements == 0 || (pointer && aligned(pointer, each));
+}
+
 template <class Arguments>
-void launch_threads(Queue& queue, void (*kernel)(Arguments), int64_t threads, const Arguments& arguments) {
-  queue.launch(kernel, (threads + kThreads - 1) / kThreads, kThreads, 0, arguments);
+void launch_threads(Queue& queue, void (*kernel)(Arguments), int64_t threads, const Arguments& arguments,
+                    size_t shared_bytes = 0) {
+  queue.launch(kernel, (threads + kThreads - 1) / kThreads, kThreads, shared_bytes, arguments);
 }
 
 TRTSCATTER_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
@@ -74,14 +89,24 @@ TRTSCATTER_DEVICE Lane lane_at(const Layout& layout, int64_t outer, int64_t inne
   return lane;
 }
 
-// Reads `number` as a position in (outer, steps, inner / V). False past the end.
+// Reads `number` as a position in (outer, inner / columns, steps, columns / V). False past the end.
 template <int V>
-TRTSCATTER_DEVICE bool locate(const Layout& layout, int64_t number, int64_t steps, Lane& lane, int64_t& step) {
-  const int64_t inner = take_digit(number, layout.inner / V) * V;
+TRTSCATTER_DEVICE bool locate(const Layout& layout, int64_t number, int64_t steps, int64_t columns, Lane& lane,
+                              int64_t& step) {
+  int64_t inner = take_digit(number, columns / V) * V;
   step = take_digit(number, steps);
+  if (columns < layout.inner) {
+    number *= columns;
+    inner += take_digit(number, layout.inner);
+  }
   if (number >= layout.outer) return false;
   lane = lane_at(layout, number, inner);
   return true;
+}
+
+template <int V>
+TRTSCATTER_DEVICE bool locate(const Layout& layout, int64_t number, int64_t steps, Lane& lane, int64_t& step) {
+  return locate<V>(layout, number, steps, layout.inner, lane, step);
 }
 
 template <int V, class T>

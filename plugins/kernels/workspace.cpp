@@ -3,29 +3,15 @@
 #include <algorithm>
 
 namespace trtscatter {
-namespace {
-
-size_t bytes(int64_t count, size_t each) {
-  return (static_cast<size_t>(count) * each + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
-}
-
-// The caller's pointer need not be aligned.
-size_t with_slack(size_t size) { return size ? size + kScratchAlignment : 0; }
-
-// Asking CUB would be a CUDA call. Its radix sort keeps 256 counters per tile of a few thousand keys, under a byte
-// per key, and a histogram per pass. CUB refuses to run with too little.
-size_t sort_storage_bytes(int64_t keys) { return bytes(2 * keys + (1 << 18), 1); }
-
-}  // namespace
 
 Scratch place_scratch(const trtscatter_problem& problem, const Plan& plan) {
   const Layout layout = make_layout(problem);
-  const bool sorted = plan.kernel == Kernel::kSorted;
+  const bool sorted = plan.sorts();
   int64_t cells = plan.needs_cells ? layout.groups() * layout.bins : 0;
   int64_t values = 0;
   if (sorted) {
-    cells = layout.groups() * (layout.bins + 1);
-    values = layout.lanes() * plan.sort.tiles;
+    if (plan.kernel == Kernel::kSorted) cells = layout.groups() * (layout.bins + 1);
+    if (problem.reduction != TRTSCATTER_OVERWRITE) values = layout.lanes() * plan.sort.tiles;
   } else if (plan.kernel == Kernel::kBins && plan.tiling.chunks > 1) {
     values = layout.lanes() * layout.bins * plan.tiling.chunks;
   } else if ((plan.kernel == Kernel::kAtomic || plan.kernel == Kernel::kRows) && !plan.in_output) {
@@ -41,16 +27,22 @@ Scratch place_scratch(const trtscatter_problem& problem, const Plan& plan) {
   return at;
 }
 
-size_t workspace_used(const trtscatter_problem& problem, const Conditions& conditions, const Tuning& tuning) {
-  const Plan plan = choose(problem, conditions, tuning);
+size_t workspace_used(const trtscatter_problem& problem, const Plan& plan, const Conditions& conditions,
+                      const Tuning& tuning) {
   const Scratch at = place_scratch(problem, plan);
   if (!plan.needs_cells) return with_slack(at.end);
   const trtscatter_problem cells = cell_problem(problem, TRTSCATTER_ADD);
   return with_slack(std::max(at.end, at.values + place_scratch(cells, choose(cells, conditions, tuning)).end));
 }
 
+size_t workspace_limit(const trtscatter_problem& problem, const Tuning& tuning) {
+  const Plan sparse = sparse_plan(make_layout(problem), false);
+  if (!sparse.sort.fits()) return SIZE_MAX;
+  return 2 * place_scratch(problem, sparse).end + static_cast<size_t>(tuning.dense_bytes);
+}
+
 // Every term and every condition here grows with each dimension. That is what covers the smaller problems.
-size_t workspace_bound(const trtscatter_problem& problem, const Tuning& tuning) {
+static size_t dense_bound(const trtscatter_problem& problem, const Tuning& tuning) {
   const Layout layout = make_layout(problem);
   const bool overwrite = problem.reduction == TRTSCATTER_OVERWRITE;
   const bool short_lanes = layout.length <= tuning.serial_length;
@@ -79,6 +71,12 @@ size_t workspace_bound(const trtscatter_problem& problem, const Tuning& tuning) 
   const size_t sorted = bytes(groups * (layout.bins + 1), 8) + bytes(layout.lanes() * sort_shape(layout).tiles, each) +
                         2 * bytes(keys, 8) + sort_storage_bytes(keys);
   return with_slack(std::max(unsorted, sorted));
+}
+
+// Kernel::kSparse runs only where both of these are more than it needs.
+size_t workspace_bound(const trtscatter_problem& problem, const Tuning& tuning) {
+  const size_t dense = dense_bound(problem, tuning);
+  return dense ? std::min(dense, workspace_limit(problem, tuning)) : 0;
 }
 
 }  // namespace trtscatter

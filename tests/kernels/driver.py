@@ -1,4 +1,4 @@
-"""Builds plugins/tests/kernels/driver.cpp and talks to it."""
+"""Builds the drivers of plugins/tests/kernels and talks to them."""
 
 import ctypes
 import io
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
+from plugins.bench.binding import make_message_problem
 
 SOURCE = Path(__file__).parents[2] / "plugins/tests/kernels"
 ANSWER = struct.Struct("128s16sQQii")
@@ -22,6 +24,7 @@ class Answer:
     status: int
     bad_count: int
     output: torch.Tensor | None = None
+    order: tuple = ()
 
 
 def raw(tensor):
@@ -38,16 +41,23 @@ def read_answer(stream):
     return Answer(invalid.rstrip(b"\0").decode(), kernel.rstrip(b"\0").decode(), *numbers)
 
 
+def read_like(stream, tensor, dtype=None):
+    output = torch.empty_like(tensor, dtype=dtype)
+    ctypes.memmove(output.data_ptr(), stream.read(output.nbytes), output.nbytes)
+    return output
+
+
 class Driver:
     def __init__(self, folder, sanitizers):
         flags = f"-O1 -g1 -Werror -fsanitize={sanitizers} -fno-sanitize-recover=all"
         for arguments in (["-S", SOURCE, "-B", folder, f"-DCMAKE_CXX_FLAGS={flags}"], ["--build", folder]):
             subprocess.run(["cmake", *arguments], check=True)
-        # GCC's sanitizers cannot start under the widest address randomisation of recent Linux kernels.
-        self.command = ["setarch", "--addr-no-randomize", folder / "driver"]
+        self.folder = folder
 
-    def ask(self, requests):
-        result = subprocess.run(self.command, input=b"".join(requests), capture_output=True, timeout=600)
+    def ask(self, requests, program="driver"):
+        # GCC's sanitizers cannot start under the widest address randomisation of recent Linux kernels.
+        command = ["setarch", "--addr-no-randomize", self.folder / program]
+        result = subprocess.run(command, input=b"".join(requests), capture_output=True, timeout=600)
         assert (result.returncode, result.stderr.decode()[:6000]) == (0, "")
         return io.BytesIO(result.stdout)
 
@@ -65,6 +75,25 @@ class Driver:
         answers = []
         for data, _, _ in tensors:
             answers.append(read_answer(stream))
-            answers[-1].output = output = torch.empty_like(data)
-            ctypes.memmove(output.data_ptr(), stream.read(data.nbytes), data.nbytes)
+            answers[-1].output = read_like(stream, data)
+        return answers
+
+    def plan_messages(self, problems, tuning=None):
+        stream = self.ask((request(problem, tuning, False) for problem in problems), "message_driver")
+        return [read_answer(stream) for _ in problems]
+
+    def run_messages(self, cases, tensors, orders=None):
+        """Sorts each index and passes the messages; with `orders`, along those and the index as it is."""
+        requests = []
+        for case, inputs, order in zip(cases, tensors, orders or [None] * len(cases), strict=True):
+            problem = make_message_problem(*inputs, case.reduction, case.include_self)
+            given = [] if order is None else [order]
+            head = request(problem, case.graph.tuning, 1 + len(given), case.in_place, case.unaligned)
+            requests.append(head + b"".join(map(raw, [*inputs, *given])))
+        stream = self.ask(requests, "message_driver")
+        answers = []
+        for data, index, *_ in tensors:
+            answers.append(read_answer(stream))
+            answers[-1].order = tuple(read_like(stream, index, torch.int32) for _ in range(2))
+            answers[-1].output = read_like(stream, data)
         return answers

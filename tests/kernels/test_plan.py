@@ -110,3 +110,17 @@ def test_the_workspace_for_the_maxima_covers_all_smaller_shapes(asan, tuning, bi
     for large, small in zip(answers[::2], answers[1::2], strict=True):
         assert large.workspace_used <= large.workspace_bound
         assert small.workspace_used <= small.workspace_bound <= large.workspace_bound
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        make_problem((10**8,), (100,), (100,), reduction="overwrite"),
+        rows(1000, 128, 10**6, dtype=torch.float16),
+        make_problem((5 * 10**7,), (1000,), (1000,), deterministic=True),
+        rows(1000, 128, 10**6, reduction="mean", include_self=False),
+    ],
+)
+def test_the_workspace_follows_the_updates_and_not_the_data(asan, problem):
+    (answer,) = asan.plan([problem])
+    assert answer.workspace_used <= answer.workspace_bound < 64e6

@@ -61,8 +61,8 @@ class Queue {
 
 template <class T>
 TRTSCATTER_DEVICE T* shared_memory() {
-  extern __shared__ __align__(8) unsigned char bytes[];
-  return reinterpret_cast<T*>(bytes);
+  extern __shared__ __align__(8) unsigned char block_memory[];
+  return reinterpret_cast<T*>(block_memory);
 }
 
 // Reads 8 or 16 bytes that are needed once, so that they do not push the output out of the cache.
@@ -78,6 +78,9 @@ TRTSCATTER_DEVICE T load_once(const T* source) {
   }
   return value;
 }
+
+// Rounded, and never merged into a later addition, so that every kernel gives the same bits.
+TRTSCATTER_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
 
 // Reads global memory that other threads may be changing with atomics.
 template <class T>

@@ -8,7 +8,8 @@ find_package(Threads REQUIRED)
 
 set(kernels ${CMAKE_CURRENT_SOURCE_DIR}/../../kernels)
 add_library(trtscatter_kernels_host STATIC
-  ${kernels}/layout.cpp ${kernels}/plan.cpp ${kernels}/validate.cpp ${kernels}/workspace.cpp launch.cpp grid.cpp)
+  ${kernels}/layout.cpp ${kernels}/messages.cpp ${kernels}/plan.cpp ${kernels}/validate.cpp ${kernels}/workspace.cpp
+  launch.cpp grid.cpp)
 target_include_directories(trtscatter_kernels_host PUBLIC ${kernels} PRIVATE .)
 target_include_directories(trtscatter_kernels_host SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_features(trtscatter_kernels_host PUBLIC cxx_std_17)
@@ -18,6 +19,8 @@ target_link_libraries(trtscatter_kernels_host PUBLIC Threads::Threads)
 set_target_properties(trtscatter_kernels_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 if(PROJECT_IS_TOP_LEVEL)
-  add_executable(driver driver.cpp)
-  target_link_libraries(driver PRIVATE trtscatter_kernels_host)
+  foreach(driver driver message_driver)
+    add_executable(${driver} ${driver}.cpp)
+    target_link_libraries(${driver} PRIVATE trtscatter_kernels_host)
+  endforeach()
 endif()

@@ -1,47 +1,10 @@
-// Runs the requests on stdin and answers on stdout; tests/kernels/driver.py is the other side.
-// Every tensor is an allocation of its exact size, so that AddressSanitizer knows its bounds.
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <initializer_list>
-
+// Scatters, through the C interface where the thresholds are the default ones.
 #include "launch.h"
-#include "workspace.h"
+#include "requests.h"
 
 using namespace trtscatter;
 
 namespace {
-
-struct Request {
-  int32_t launch, default_tuning, in_place, unaligned, vector_atomics, missing_workspace;
-};
-
-struct Answer {
-  char invalid[128], kernel[16];
-  uint64_t workspace_used, workspace_bound;
-  int32_t status, bad_count;
-};
-
-class Memory {
- public:
-  Memory(size_t size, size_t offset) : size(size), offset_(offset) {
-    if (posix_memalign(&block_, kScratchAlignment, size + offset)) std::abort();
-    std::memset(get(), 0x7b, size);
-  }
-  Memory(const Memory&) = delete;
-  ~Memory() { std::free(block_); }
-  char* get() const { return static_cast<char*>(block_) + offset_; }
-
-  const size_t size;
-
- private:
-  void* block_;
-  size_t offset_;
-};
-
-void receive(void* target, size_t size) {
-  if (std::fread(target, 1, size, stdin) != size) std::abort();
-}
 
 void run(const Request& request, const trtscatter_problem& problem, const Tuning& tuning, Answer& answer) {
   const Layout layout = make_layout(problem);
@@ -85,8 +48,9 @@ int main() {
       std::snprintf(answer.invalid, sizeof answer.invalid, "%s", why);
     } else {
       const Conditions conditions{!request.unaligned, request.vector_atomics != 0};
-      std::snprintf(answer.kernel, sizeof answer.kernel, "%s", name(choose(problem, conditions, tuning).kernel));
-      answer.workspace_used = workspace_used(problem, conditions, tuning);
+      const Plan plan = choose(problem, conditions, tuning);
+      std::snprintf(answer.kernel, sizeof answer.kernel, "%s", name(plan.kernel));
+      answer.workspace_used = workspace_used(problem, plan, conditions, tuning);
     }
     if (request.launch) {
       run(request, problem, tuning, answer);

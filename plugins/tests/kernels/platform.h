@@ -68,6 +68,11 @@ T load_once(const T* source) {
   return *source;
 }
 
+inline float multiply(float a, float b) {
+  volatile float product = a * b;
+  return product;
+}
+
 // Relaxed, like CUDA's: a stronger order would hide races from ThreadSanitizer.
 template <class T>
 T peek(const T* source) {
@@ -89,6 +94,11 @@ T atomic_change(T* target, Change change) {
     desired = change(seen);
   } while (!__atomic_compare_exchange(target, &seen, &desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
   return seen;
+}
+
+template <class T>
+T atomicExch(T* target, T value) {
+  return __atomic_exchange_n(target, value, __ATOMIC_RELAXED);
 }
 
 template <class T>
