@@ -91,3 +91,26 @@ def test_a_sort_into_more_than_2_to_the_24_bins_has_none():
         y = ScatterElements<reduction="add">(d, i, u) }""")
     report = trtscatter.fix(model, target="10.7", strategy="native", verify=False)
     assert report.rewrites and count_nodes(report.fixed_model, "Mod") == 0
+
+
+@pytest.mark.parametrize(
+    ("low", "size", "fmod", "is_rewritten"),
+    [
+        (-5, 40_000_001, 0, True),
+        (0, -40_000_001, 0, True),
+        (0, 40_000_001, 0, False),
+        (-5, 40_000_001, 1, False),
+        (-5, 32, 0, False),
+    ],
+)
+def test_a_small_dividend_of_the_other_sign_gives_a_result_as_large_as_the_divisor(
+    low, size, fmod, is_rewritten
+):
+    model = parse(f"""g (int64[3] key, float[N] table) => (float[3] out, int64[3] at) {{
+        size = Constant<value_int={size}>()  at = Mod<fmod={fmod}>(key, size)  out = Gather(table, at) }}""")
+    report = trtscatter.fix(model, target="10.7", val_range={"key": (low, 5)}, verify=False)
+    assert count_nodes(report.fixed_model, "Mod") == (not is_rewritten)
+    assert any(f"'size' reaches {size}" in f.message for f in report.findings) == is_rewritten
+    keys, table = np.array([low, 0, 5]), np.zeros(abs(size), np.float32)
+    _, at = run_onnxruntime(report.fixed_model, {"key": keys, "table": table})
+    np.testing.assert_array_equal(at, (np.fmod if fmod else np.mod)(keys, size))

@@ -17,7 +17,7 @@ EXACT_UP_TO = 1 << 24
 
 
 def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
-    """Each integer Mod whose dividend is not proved small enough for the target."""
+    """Each integer Mod whose dividend or result is not proved small enough for the target."""
     if settings.target.has_exact_mod:
         return []
     mods = [node for node in analysis.model.graph.all_nodes() if operator(node) == "Mod"]
@@ -32,7 +32,17 @@ def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
 def _may_be_large(node: ir.Node, dividend: Fact, divisor: Fact) -> bool:
     if dividend.dtype is None:
         return divisor.is_integer or (divisor.dtype is None and not attribute(node, "fmod", 0))
-    return dividend.is_integer and not im.within(im.of(dividend), Interval(-EXACT_UP_TO, EXACT_UP_TO))
+    if not is_small(dividend):
+        return dividend.is_integer
+    if attribute(node, "fmod", 0) or not divisor.is_integer:
+        return False
+    # Where the signs differ, the result is as large as the divisor: -1 % n is n - 1.
+    has_one_sign = all(dims.at_most(0, im.of(fact).low) for fact in (dividend, divisor))
+    return not has_one_sign and not is_small(divisor)
+
+
+def is_small(fact: Fact) -> bool:
+    return fact.is_integer and im.within(im.of(fact), Interval(-EXACT_UP_TO, EXACT_UP_TO))
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:

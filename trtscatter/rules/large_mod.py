@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
 from trtscatter.graph import dims, reached
+from trtscatter.graph.nodes import operand
 from trtscatter.graph.shape_tensors import shape_tensors
-from trtscatter.lowerings.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods
+from trtscatter.lowerings.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods, is_small
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _ELSEWHERE = "no index depends on it, so `trtscatter fix` rewrites it only with --harden"
@@ -17,13 +18,12 @@ def _check(context: Context) -> Iterator[Problem]:
         # The reports are of kernels, and shapes are computed on the host.
         if node not in matches and node.outputs[0] in shapes:
             continue
-        dividend = node.inputs[0]
-        assert dividend is not None
-        ends = reached.of(analysis.facts[dividend])
+        large = operand(node, int(is_small(analysis.facts[node.inputs[0]])))
+        ends = reached.of(analysis.facts[large])
         values = [value for end in ends for (value,) in dims.corners(end).values()]
         worst = max(values, key=abs, default=0)
         extent = f"reaches {worst}" if abs(worst) > EXACT_UP_TO else "may be larger"
-        message = f"{title} computes Mod rightly only up to 2^24, and {dividend.name!r} {extent}"
+        message = f"{title} computes Mod rightly only up to 2^24, and {large.name!r} {extent}"
         if node not in matches:
             yield Problem("warning", message, help=_ELSEWHERE, node=node)
         elif (obstacle := matches[node]) is not None:
@@ -40,7 +40,7 @@ RULE = Rule(
     explanation="""
     Standard TensorRT gives -1 for 18542495 % 32, without an error, so a hashed key reads the wrong row.
     `trtscatter fix` replaces each such Mod on the way to an index by an integer division, a product and
-    a difference. It is an error where the dividend is known to pass 2^24, and a warning where it may.
+    a difference. It is an error where an operand is known to pass 2^24, and a warning where it may.
     """,
     help="`trtscatter fix` rewrites it; --val-range or a profile may prove the values small",
     check=_check,
