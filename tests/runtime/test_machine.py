@@ -2,6 +2,7 @@
 
 import json
 import logging
+import operator
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from trtscatter.runtime import machine as machines
 from trtscatter.runtime.build import BuildResult, Complaint
 from trtscatter.runtime.child import call_in_child
 from trtscatter.runtime.cuda_packages import cuda_runtimes, tensorrt_cuda_major
-from trtscatter.runtime.engine import start_cuda
+from trtscatter.runtime.engine import _start_runtime, start_cuda
 from trtscatter.runtime.machine import Gpu, Machine, this_machine
 from trtscatter.target import RTX, parse_target
 
@@ -131,6 +132,33 @@ def test_a_model_that_turing_cannot_run_is_built_for_the_other_cards(on_machine,
     assert asked.stage("build").status == "failed" and "--fp16" in asked.findings[-1].help
 
 
+def test_the_remedies_for_turing_fit_an_old_driver(on_machine, convert):
+    on_machine(75, cuda=12040)
+    reason = convert(PRODUCT).stage("engine").reason
+    assert all(words in reason for words in ("--fp16", "pip install tensorrt-cu12", "tensorrt-rtx-cu12"))
+
+
+def test_the_real_runtimes_complaint_tells_the_machine_from_the_engine(
+    on_machine, convert, monkeypatch, tmp_path
+):
+    on_machine(86)
+    monkeypatch.setenv("POLYGRAPHY_USE_TENSORRT_RTX", "1")
+    monkeypatch.setattr("trtscatter.runtime.engine.start_cuda", operator.is_)  # as if CUDA had started
+    stage, engine = convert().stage("engine"), tmp_path / "a.engine"
+    assert stage.status == "skipped" and "deserializeCudaEngine" in stage.reason
+    engine.write_bytes(engine.read_bytes()[:1000])
+    assert trtscatter.validate(histogram(), engine=engine, target="rtx").stage("engine").status == "failed"
+
+
+def test_a_runtime_that_does_not_start_is_no_fault_of_the_engine(monkeypatch):
+    def refuse(_):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr("tensorrt_rtx.Runtime", refuse)
+    with pytest.raises(trtscatter.UnavailableError, match=r"runtime does not start here.*nvidia-smi"):
+        _start_runtime(RTX)
+
+
 @pytest.mark.parametrize(
     ("sm", "driver", "built_for", "remedy"),
     [
@@ -143,6 +171,8 @@ def test_a_model_that_turing_cannot_run_is_built_for_the_other_cards(on_machine,
         (100, 13, (), "`pip install 'trtscatter[tensorrt]'`"),
         (90, 12, (), "`pip install tensorrt-cu12`"),
         (70, 12, (), "'trtscatter[tensorrt]' 'tensorrt<10.5'"),
+        (70, 11, (), "`pip install 'tensorrt-cu11<10.5'`"),
+        (61, 11, (), "a driver from r525"),
         (61, 12, (), "tensorrt==8.6"),
         (86, 11, (), ": update the driver to r580"),
         (75, 12, (86,), "or later; and the engine is for SM 86"),

@@ -48,6 +48,7 @@ def open_engine(engine: EngineFile, target: Target, plugin_library: Path | None)
         # First without the engine, so that what fails here is not laid at its door.
         try:
             child.call(start_cuda, target, machine)
+            child.call(_start_runtime, target)
         except ChildCrash as crash:
             raise UnavailableError(f"the process that started CUDA {crash}; {CHECK_CUDA}") from None
         name, profile = _ask(child, _load, engine, target, machine, plugin_library)
@@ -92,25 +93,34 @@ def start_cuda(target: Target, machine: Machine) -> None:
         raise UnavailableError(f"{cause} ({complaint})") from None
 
 
+def _start_runtime(target: Target) -> None:
+    trt = import_tensorrt(target)
+    log = recording_logger(trt)
+    try:
+        _held.update(trt=trt, log=log, runtime=trt.Runtime(log))
+    except (TypeError, RuntimeError) as error:
+        complaint = " ".join(log.errors) or str(error)
+        cause = cuda_obstacle(complaint) or f"{target.title}'s runtime does not start here: {CHECK_CUDA}"
+        raise UnavailableError(f"{cause}. TensorRT says: {complaint}") from None
+
+
 def _load(
     file: EngineFile, target: Target, machine: Machine, plugin_library: Path | None
 ) -> tuple[str, Profile]:
     from polygraphy.backend.trt import EngineFromBytes, TrtRunner
     from polygraphy.exception import PolygraphyException
 
-    trt = import_tensorrt(target)
+    trt, log, runtime = _held["trt"], _held["log"], _held["runtime"]
     name = f"{'TensorRT-RTX' if target.is_rtx else 'TensorRT'} {trt.__version__}"
     if plugin_library is not None:
         load_plugins(plugin_library)
-    log = recording_logger(trt)
     try:
-        runtime = trt.Runtime(log)
         # EngineFromBytes registers NVIDIA's plugins.
         runner = TrtRunner(EngineFromBytes(file.path.read_bytes(), runtime))
         runner.activate()
     except (PolygraphyException, TypeError, RuntimeError) as error:
         raise load_failure(file, target, machine, name, " ".join(log.errors) or str(error)) from None
-    _held.update(trt=trt, log=log, runtime=runtime, runner=runner)
+    _held.update(runner=runner)
     return name, _profile(trt, runner.engine)
 
 

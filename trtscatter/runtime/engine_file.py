@@ -19,6 +19,8 @@ _NO_MEMORY = r"out ?of ?memory|" + _CUDA_ERROR.format(2)
 _OLD_DRIVER = r"driver version|unsupported toolchain|" + _CUDA_ERROR.format("35|222")
 # Not started, a stub, busy, no device, an ECC error, not supported, not ready, and mismatched parts.
 _BROKEN_CUDA = r"CUDA initialization|CUDA driver|" + _CUDA_ERROR.format("3|34|46|100|214|80[1-4]")
+# The file is at fault, whatever CUDA errors are logged while TensorRT cleans up.
+_UNREADABLE = r"Serialization assertion"
 _FREE_MEMORY = "the GPU has too little free memory: stop other programs on it, or lower --trt-max-shapes"
 
 
@@ -74,7 +76,7 @@ def load_failure(
     elif _says(complaint, _OTHER_CARD):
         kind = UnavailableError
         cause = f"the engine is for another kind of GPU than {machine.gpu}: {machine.rebuilding(target)}"
-    elif obstacle := cuda_obstacle(complaint):
+    elif not _says(complaint, _UNREADABLE) and (obstacle := cuda_obstacle(complaint)):
         kind, cause = UnavailableError, obstacle
     elif _says(complaint, r"plugin"):
         cause = "it needs a plugin that is not loaded; validate loads only NVIDIA's and trtscatter's"

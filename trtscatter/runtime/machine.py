@@ -94,6 +94,15 @@ class Machine:
             return "build it on this machine"
         return "build it with --compute-capabilities {}.{}".format(*divmod(self.gpu.capability, 10))
 
+    def turing_remedy(self) -> str:
+        """For a model that TensorRT-RTX refuses for SM 75, whether or not that is this machine's card."""
+        is_here = self.gpu is not None and self.gpu.capability == _TURING
+        cuda = self.driver[0] if is_here and self.driver else max(_FIRST_DRIVERS)
+        return (
+            "for SM 75 TensorRT-RTX has no bfloat16, and matrix products only in float16: "
+            f"use --fp16, or {_standard_tensorrt_for(_TURING, cuda)}"
+        )
+
     def other_release(self) -> str:
         """The remedy where standard TensorRT does not know this GPU."""
         assert self.gpu is not None and self.driver is not None
@@ -144,9 +153,11 @@ def _old_driver(target: Target, driver: tuple[int, int]) -> str | None:
 
 
 def _standard_tensorrt_for(capability: int, cuda: int) -> str:
-    """10.4 is the last release for Volta and 8.6 the last for Pascal. Both run on a CUDA 12 driver."""
+    """10.4 is the last release for Volta and 8.6 the last for Pascal. Their plain wheels are for CUDA 12."""
     if capability < _VOLTA:
-        how = "`pip install 'tensorrt==8.6.*'`"
+        how = "`pip install 'tensorrt==8.6.*'`" + (" and a driver from r525" if cuda < 12 else "")
+    elif capability < _TURING and cuda < 12:
+        how = "`pip install 'tensorrt-cu11<10.5'`, since trtscatter[tensorrt] needs a newer driver"
     elif capability < _TURING:
         how = "`pip install 'trtscatter[tensorrt]' 'tensorrt<10.5'`"
     elif cuda < 13:

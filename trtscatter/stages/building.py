@@ -22,10 +22,6 @@ from trtscatter.stages.complaints import read_complaints
 from trtscatter.stages.subject import Subject
 from trtscatter.target import Target
 
-TURING_REMEDY = (
-    "for SM 75 TensorRT-RTX has no bfloat16, and matrix products only in float16: use --fp16, "
-    "or standard TensorRT with `pip install 'trtscatter[tensorrt]'`"
-)
 _TURING_LIMIT = re.compile(r"Cannot compile .*sm75", re.IGNORECASE)
 _UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")
 
@@ -64,7 +60,9 @@ def record_build(
     complaints = [*result.parser_errors, *result.builder_errors]
     refusal = read_complaints(rule, f"{settings.target.title}'s {part}", complaints, model, report.findings)
     report.findings += [
-        replace(finding, help=TURING_REMEDY) if _TURING_LIMIT.search(finding.message) else finding
+        replace(finding, help=this_machine().turing_remedy())
+        if _TURING_LIMIT.search(finding.message)
+        else finding
         for finding in refusal.findings
     ]
     if guesses := _guesses(subject, result):

@@ -14,7 +14,7 @@ from trtscatter.rules.stage_findings import DECIDING_PRODUCT
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.machine import this_machine
 from trtscatter.stages.bench import Bench
-from trtscatter.stages.building import TURING_REMEDY, ask_builder, record_build
+from trtscatter.stages.building import ask_builder, record_build
 
 
 def build_shipped(bench: Bench, engine: Path | None) -> None:
@@ -43,8 +43,9 @@ def _build_for_this_gpu(bench: Bench, model: ir.Model, engine: Path | None) -> B
     bench.subject = asked
     result = ask_builder(asked, model, engine)
     if result.engine is not None:
-        bench.obstacle = f"the builder refuses this model for {machine.gpu}; {TURING_REMEDY}"
-        progress.warn(f"the engine will not run on this machine: {bench.obstacle}")
+        refusal = f"the builder refuses this model for {machine.gpu}; {machine.turing_remedy()}"
+        progress.warn(f"the engine will not run on this machine: {refusal}")
+        bench.obstacle = "; and ".join(filter(None, [refusal, machine.obstacle(target)]))
     return result
 
 
