@@ -6,6 +6,16 @@
 
 namespace trtscatter {
 
+// The first position in [low, high) that is not `before`.
+template <class Before>
+TRTSCATTER_DEVICE int64_t partition_point(int64_t low, int64_t high, Before before) {
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    before(middle) ? low = middle + 1 : high = middle;
+  }
+  return low;
+}
+
 // The keys of one group. A bad index has the bin `bins`.
 class Keys {
  public:
@@ -30,15 +40,7 @@ class Keys {
   // The first key in [low, high) of this bin or a later one.
   TRTSCATTER_DEVICE int64_t start(int64_t bin, int64_t low, int64_t high) const {
     const uint64_t lowest = make(bin, 0);
-    while (low < high) {
-      const int64_t middle = (low + high) / 2;
-      if (keys_[middle] < lowest) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return partition_point(low, high, [&](int64_t key) { return keys_[key] < lowest; });
   }
 
  private:

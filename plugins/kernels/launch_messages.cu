@@ -19,7 +19,8 @@ template <class T>
 void pass_messages(Queue& queue, const EdgeTask& edges) {
   Task task = edges.task;
   launch_threads(queue, write_edges<T>, task.layout.length, edges);
-  if (edges.sorted_weights) task.weights = {edges.sorted_weights, nullptr, 1, task.layout.inner};
+  task.weights.order = static_cast<const int32_t*>(edges.by_key);
+  if (edges.one_head) task.weights = {edges.by_key, nullptr, 1, task.layout.inner};
   task.plan.vectorised ? run_sorted<Messages<T, kVector>>(queue, task) : run_sorted<Messages<T, 1>>(queue, task);
 }
 
@@ -79,7 +80,7 @@ trtscatter_status launch(const MessageProblem& p, const MessageBuffers& buffers,
     task.keys = reinterpret_cast<uint64_t*>(scratch + at.keys);
     task.weights = {buffers.weights, buffers.order, p.weight_rows == 1 ? 0 : p.heads, p.width / p.heads};
     const EdgeTask edges{task, buffers.sources, p.rows, p.source_type == TRTSCATTER_INT64,
-                         p.heads == 1 ? scratch + at.weights : nullptr};
+                         p.heads == 1, scratch + at.weights};
     switch (p.value_type) {
       case TRTSCATTER_FLOAT32: pass_messages<float>(queue, edges); break;
       case TRTSCATTER_FLOAT16: pass_messages<__half>(queue, edges); break;

@@ -70,7 +70,7 @@ MessageScratch place_scratch(const MessageProblem& problem, int64_t starts) {
   at.values = bytes(starts, 8);
   at.keys = at.values + bytes(problem.width * sort_shape(make_layout(as_scatter(problem))).tiles, sizeof(float));
   at.weights = at.keys + bytes(problem.edges, 8);
-  at.end = at.weights + bytes(problem.edges, value_bytes(problem.value_type));
+  at.end = at.weights + bytes(problem.edges, 4);
   return at;
 }
 

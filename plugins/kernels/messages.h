@@ -22,7 +22,7 @@ struct OrderBuffers {
 
 // For each k in turn, with e = order[k]:
 //   output[index[k]] = reduce(output[index[k]], rows[sources[e]] * weights[e])
-// The bins of `index` must ascend, with the bad indices last. A bad source reads zeros.
+// `index` must ascend. As everywhere, negative ones wrap and bad ones are skipped. A bad source reads zeros.
 struct MessageProblem {
   int64_t bins, width;         // of the data and the output
   int64_t rows, edges;         // `rows` has the data's width
@@ -63,7 +63,7 @@ Plan choose(const MessageProblem& problem, bool aligned, const Tuning& tuning);
 
 // The bins' starts are at 0.
 struct MessageScratch {
-  size_t values, keys, weights, end;
+  size_t values, keys, weights, end;  // `weights`: for each key its one weight, or else its edge
 };
 
 MessageScratch place_scratch(const MessageProblem& problem, int64_t starts);

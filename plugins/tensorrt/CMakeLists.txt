@@ -11,7 +11,7 @@ include_directories(SYSTEM "${TENSORRT_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS}
 include_directories(../kernels)
 add_compile_options(-Wall -Wextra)
 
-add_library(trtscatter_layer OBJECT creator.cpp fields.cpp log.cpp problem.cpp scatter_plugin.cpp)
+add_library(trtscatter_layer OBJECT creator.cpp fields.cpp layer.cpp log.cpp message_pass.cpp order.cpp scatter.cpp)
 add_library(trtscatter MODULE get_creators.cpp)
 add_library(trtscatter_register MODULE self_register.cpp)
 

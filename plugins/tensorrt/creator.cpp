@@ -2,41 +2,45 @@
 
 #include <new>
 
-#include "scatter_plugin.h"
+#include "layer.h"
 
 namespace trtscatter::plugin {
 namespace {
 
 class Creator final : public nvinfer1::IPluginCreatorV3One {
  public:
-  Creator() noexcept : fields_(to_fields({})), collection_{static_cast<int32_t>(fields_.size()), fields_.data()} {
-    for (nvinfer1::PluginField& field : fields_) field = {field.name, nullptr, field.type, 1};
-  }
+  explicit Creator(const Operation& operation) noexcept : operation_(operation), fields_(operation.fields) {}
 
   // A node's attributes and an engine's stored fields have one format, so the phase does not matter.
   nvinfer1::IPluginV3* createPlugin(const char* name, const nvinfer1::PluginFieldCollection* fields,
                                     nvinfer1::TensorRTPhase) noexcept override {
     const Log log(name);
     Options options;
-    return from_fields(fields, log, options) ? new (std::nothrow) ScatterPlugin(options, log) : nullptr;
+    if (!from_fields(fields, operation_.fields, log, options)) return nullptr;
+    return new (std::nothrow) Layer(operation_, options, log);
   }
 
-  const nvinfer1::PluginFieldCollection* getFieldNames() noexcept override { return &collection_; }
-  const char* getPluginName() const noexcept override { return kPluginName; }
+  const nvinfer1::PluginFieldCollection* getFieldNames() noexcept override { return fields_.collection(); }
+  const char* getPluginName() const noexcept override { return operation_.name; }
   const char* getPluginVersion() const noexcept override { return kPluginVersion; }
   const char* getPluginNamespace() const noexcept override { return kPluginNamespace; }
 
  private:
-  Fields fields_;
-  nvinfer1::PluginFieldCollection collection_;
+  const Operation& operation_;
+  const Fields fields_;
 };
+
+template <const Operation& kOperation>
+Creator* lasting_creator() noexcept {
+  alignas(Creator) static unsigned char storage[sizeof(Creator)];
+  return new (storage) Creator(kOperation);
+}
 
 }  // namespace
 
-nvinfer1::IPluginCreatorV3One& creator() noexcept {
-  alignas(Creator) static unsigned char storage[sizeof(Creator)];
-  static Creator* const instance = new (storage) Creator;
-  return *instance;
+const Creators& creators() noexcept {
+  static const Creators all{lasting_creator<kScatter>(), lasting_creator<kOrder>(), lasting_creator<kMessages>()};
+  return all;
 }
 
 }  // namespace trtscatter::plugin

@@ -2,9 +2,13 @@
 
 #include <NvInferRuntime.h>
 
+#include <array>
+
 namespace trtscatter::plugin {
 
-// The creator of TrtScatter layers. It is never destroyed: a registry may use it while the process exits.
-nvinfer1::IPluginCreatorV3One& creator() noexcept;
+using Creators = std::array<nvinfer1::IPluginCreatorInterface*, 3>;
+
+// One for each kind of layer. They are never destroyed: a registry may use them while the process exits.
+const Creators& creators() noexcept;
 
 }  // namespace trtscatter::plugin

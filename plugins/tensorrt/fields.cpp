@@ -1,5 +1,6 @@
 #include "fields.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
 
@@ -79,25 +80,59 @@ class FieldReader {
   const Log& log_;
 };
 
+struct Declaration {
+  Field field;
+  const char* name;
+  int32_t Options::*value;
+  int32_t low, high;
+};
+
+// In the order in which engines store them.
+constexpr Declaration kDeclarations[] = {
+    {kAxis, "axis", &Options::axis, -TRTSCATTER_MAX_RANK, TRTSCATTER_MAX_RANK - 1},
+    {kReduction, "reduction", &Options::reduction, 0, TRTSCATTER_MEAN},
+    {kIncludeSelf, "include_self", &Options::include_self, 0, 1},
+    {kDeterministic, "deterministic", &Options::deterministic, 0, 1},
+    {kCountBadIndices, "count_bad_indices", &Options::count_bad_indices, 0, 1},
+};
+
+constexpr Options kDefaults;
+
 }  // namespace
 
-const char* reduction_name(const Options& options) noexcept {
-  return kReductions[static_cast<size_t>(options.reduction)];
+Fields::Fields(uint32_t which) noexcept : Fields(kDefaults, which) {
+  for (PluginField& field : fields_) field = {field.name, nullptr, field.type, 1};
 }
 
-Fields to_fields(const Options& options) noexcept {
-  const char* reduction = reduction_name(options);
-  return {{
-      {"format_version", &kFormatVersion, PluginFieldType::kINT32, 1},
-      {"axis", &options.axis, PluginFieldType::kINT32, 1},
-      {"reduction", reduction, PluginFieldType::kCHAR, static_cast<int32_t>(std::strlen(reduction) + 1)},
-      {"include_self", &options.include_self, PluginFieldType::kINT32, 1},
-      {"deterministic", &options.deterministic, PluginFieldType::kINT32, 1},
-      {"count_bad_indices", &options.count_bad_indices, PluginFieldType::kINT32, 1},
-  }};
+Fields::Fields(const Options& options, uint32_t which) noexcept {
+  const auto add = [&](PluginField field) { fields_[static_cast<size_t>(collection_.nbFields++)] = field; };
+  add({"format_version", &kFormatVersion, PluginFieldType::kINT32, 1});
+  for (const Declaration& declared : kDeclarations) {
+    if (!(which & declared.field)) continue;
+    if (declared.field == kReduction) {
+      const char* name = kReductions[static_cast<size_t>(options.reduction)];
+      add({declared.name, name, PluginFieldType::kCHAR, static_cast<int32_t>(std::strlen(name) + 1)});
+    } else {
+      add({declared.name, &(options.*declared.value), PluginFieldType::kINT32, 1});
+    }
+  }
 }
 
-bool from_fields(const PluginFieldCollection* fields, const Log& log, Options& options) noexcept {
+// Never empty, since it also names the layer in timing caches.
+void Fields::summarise(Text& text) const noexcept {
+  const int32_t first = collection_.nbFields > 1 ? 1 : 0;
+  for (int32_t i = first; i < collection_.nbFields; ++i) {
+    const PluginField& field = collection_.fields[i];
+    text.append("%s%s=", i == first ? "" : " ", field.name);
+    if (field.type == PluginFieldType::kCHAR) {
+      text.append("%s", static_cast<const char*>(field.data));
+    } else {
+      text.append("%d", load<int32_t>(field.data));
+    }
+  }
+}
+
+bool from_fields(const PluginFieldCollection* fields, uint32_t which, const Log& log, Options& options) noexcept {
   const FieldReader read(fields, log);
   int32_t version = 0;
   if (!read.integer("format_version", 1, INT32_MAX, version)) return false;
@@ -105,10 +140,12 @@ bool from_fields(const PluginFieldCollection* fields, const Log& log, Options& o
     return log.error("format_version is %d, and this library reads up to %d: build it from a newer trtscatter",
                      version, kFormatVersion);
   }
-  return read.integer("axis", -TRTSCATTER_MAX_RANK, TRTSCATTER_MAX_RANK - 1, options.axis) &&
-         read.reduction(options.reduction) && read.integer("include_self", 0, 1, options.include_self) &&
-         read.integer("deterministic", 0, 1, options.deterministic) &&
-         read.integer("count_bad_indices", 0, 1, options.count_bad_indices);
+  return std::all_of(std::begin(kDeclarations), std::end(kDeclarations), [&](const Declaration& declared) {
+    if (!(which & declared.field)) return true;
+    int32_t& value = options.*declared.value;
+    return declared.field == kReduction ? read.reduction(value)
+                                        : read.integer(declared.name, declared.low, declared.high, value);
+  });
 }
 
 }  // namespace trtscatter::plugin

@@ -11,10 +11,12 @@
 namespace trtscatter::plugin {
 
 // Stored in models and engines: never change these. A new field means a new format version.
-inline constexpr char kPluginName[] = "TrtScatter";
 inline constexpr char kPluginVersion[] = "1";
 inline constexpr char kPluginNamespace[] = "";
 inline constexpr int32_t kFormatVersion = 1;
+
+// What a kind of layer may have, besides format_version.
+enum Field : uint32_t { kAxis = 1, kReduction = 2, kIncludeSelf = 4, kDeterministic = 8, kCountBadIndices = 16 };
 
 struct Options {
   int32_t axis = 0;       // a negative one counts from the end
@@ -24,14 +26,23 @@ struct Options {
   int32_t count_bad_indices = 0;  // 1 adds the second output
 };
 
-using Fields = std::array<nvinfer1::PluginField, 6>;
+class Fields {
+ public:
+  explicit Fields(uint32_t which) noexcept;                 // names and types alone
+  Fields(const Options& options, uint32_t which) noexcept;  // points into `options`
+  Fields(const Fields&) = delete;
+  Fields& operator=(const Fields&) = delete;
 
-// The result points into `options`.
-Fields to_fields(const Options& options) noexcept;
+  const nvinfer1::PluginFieldCollection* collection() const noexcept { return &collection_; }
+  void summarise(Text& text) const noexcept;
 
-// False, with the reason logged, unless every field is there once and is valid.
-bool from_fields(const nvinfer1::PluginFieldCollection* fields, const Log& log, Options& options) noexcept;
+ private:
+  std::array<nvinfer1::PluginField, 6> fields_;
+  nvinfer1::PluginFieldCollection collection_{0, fields_.data()};
+};
 
-const char* reduction_name(const Options& options) noexcept;
+// False, with the reason logged, unless each of those fields is there once and is valid.
+bool from_fields(const nvinfer1::PluginFieldCollection* fields, uint32_t which, const Log& log,
+                 Options& options) noexcept;
 
 }  // namespace trtscatter::plugin

@@ -27,13 +27,12 @@ extern "C" [[gnu::visibility("default")]] void setLoggerFinder(nvinfer1::ILogger
 
 extern "C" [[gnu::visibility("default")]] nvinfer1::IPluginCreatorInterface* const* getCreators(
     int32_t& count) noexcept {
-  static nvinfer1::IPluginCreatorInterface* const creators[] = {&creator()};
-  count = 1;
+  count = static_cast<int32_t>(creators().size());
   // TensorRT-RTX aborts the process when a user's plugin matches a node.
   const int32_t major = caller_major;
   if (major != 0 && major != 10 && major != 11 && major != NV_TENSORRT_MAJOR) {
     Log("libtrtscatter.so").error("not loaded: it is for standard TensorRT 10.1 to 11.x, not version %d", major);
     count = 0;
   }
-  return creators;
+  return creators().data();
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 
 namespace trtscatter::plugin {
 namespace {
@@ -10,6 +11,14 @@ std::atomic<nvinfer1::ILoggerFinder*> logger_finder{nullptr};
 }
 
 void set_logger_finder(nvinfer1::ILoggerFinder* finder) noexcept { logger_finder = finder; }
+
+void Text::append(const char* format, ...) noexcept {
+  const size_t used = std::strlen(text_);
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text_ + used, sizeof text_ - used, format, arguments);
+  va_end(arguments);
+}
 
 Log::Log(const char* subject) noexcept {
   std::snprintf(subject_, sizeof subject_, "%s", subject ? subject : "unnamed layer");

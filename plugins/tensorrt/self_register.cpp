@@ -1,4 +1,4 @@
-// libtrtscatter_register.so: registers the creator when the file is opened, for programs that do no more.
+// libtrtscatter_register.so: registers the creators when the file is opened, for programs that do no more.
 #include <link.h>
 
 #include <cstring>
@@ -44,8 +44,11 @@ void register_in(const char* path, const Log& log) noexcept {
     return;
   }
   auto* registry = tensorrt.call<nvinfer1::IPluginRegistry*>("getPluginRegistry");
-  if (!registry || !registry->registerCreator(creator(), kPluginNamespace)) {
-    log.error("%s refused the creator: is another copy of the plugin loaded?", path);
+  for (nvinfer1::IPluginCreatorInterface* creator : creators()) {
+    if (!registry || !registry->registerCreator(*creator, kPluginNamespace)) {
+      log.error("%s refused the creator: is another copy of the plugin loaded?", path);
+      return;
+    }
   }
 }
 

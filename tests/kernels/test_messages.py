@@ -52,9 +52,22 @@ def test_a_graph_layer_as_pytorch_writes_it(asan):
 def test_a_sorted_index_needs_no_order(asan, name):
     case = MessageCase(name, GRAPHS[name], "mean", torch.float32)
     data, index, *edges = case.tensors()
-    tensors = data, expected_order(index, len(data))[0].long(), *edges
-    (answer,) = asan.run_messages([case], [tensors], [torch.arange(len(index), dtype=torch.int32)])
-    assert_equal(answer.output, expected_messages(*tensors, "mean"), case)
+    generator, bins = torch.Generator().manual_seed(0), len(data)
+    reaches = [
+        (0, bins),
+        (-1, bins),
+        (-bins - 3, bins + 3),
+        (-bins, 0),
+        (-2 * bins, -bins),
+        (-2, 2),
+        (-bins, 1),
+    ]
+    indices = [index, *(torch.randint(*reach, index.shape, generator=generator) for reach in reaches)]
+    tensors = [(data, each.sort().values, *edges) for each in indices]
+    positions = torch.arange(len(index), dtype=torch.int32)
+    answers = asan.run_messages([case] * len(tensors), tensors, [positions] * len(tensors))
+    for inputs, answer in zip(tensors, answers, strict=True):
+        assert_equal(answer.output, expected_messages(*inputs, "mean"), case)
 
 
 def test_a_false_order_stays_inside_the_tensors(asan):

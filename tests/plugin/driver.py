@@ -52,9 +52,10 @@ class Driver:
     program: Path
     library: Path
 
-    def __call__(self, layer_fields, *runs, maxima=None):
+    def __call__(self, layer_fields, *runs, maxima=None, layer="TrtScatter"):
         """Each run holds the input arrays. The profile spans the runs' shapes, up to `maxima` if given."""
-        lines = [f"field {name} {kind} {length} x{data.hex()}" for name, kind, length, data in layer_fields]
+        lines = [f"layer {layer}"]
+        lines += [f"field {name} {kind} {length} x{data.hex()}" for name, kind, length, data in layer_fields]
         for position, arrays in enumerate(zip(*runs, strict=True)):
             shapes = [array.shape for array in arrays]
             low, high = np.min(shapes, axis=0), maxima[position] if maxima else np.max(shapes, axis=0)

@@ -39,3 +39,25 @@ def assert_same(actual, wanted):
     else:  # a mean's division rounds
         tolerance = float(ml_dtypes.finfo(wanted.dtype).eps)
         np.testing.assert_allclose(actual.astype(np.float64), wanted.astype(np.float64), rtol=tolerance)
+
+
+def expected_order(indices, bins):
+    wrapped = np.where((indices < -bins) | (indices >= bins), bins, indices + bins * (indices < 0))
+    order = np.argsort(wrapped, kind="stable")
+    return wrapped[order].astype(np.int32), order.astype(np.int32)
+
+
+def expected_messages(data, indices, rows, sources, weights, **options):
+    """`indices` as the model has them, not sorted."""
+    padded = np.concatenate([rows, np.zeros((1, rows.shape[1]), rows.dtype)]).astype(np.float32)
+    sorted_sources, order = expected_order(sources, len(rows))
+    gathered = padded[sorted_sources[np.argsort(order)]]
+    messages = gathered * weights.astype(np.float32).repeat(rows.shape[1] // weights.shape[1], 1)
+    return expected(data, indices[:, None], messages, axis=0, **options)[0]
+
+
+def draw_messages(rng, bins, width, rows, edges, weights, value_type=np.float32, index_type=np.int64):
+    """Data, indices, rows, sources and weights, with a few bad indices on both sides."""
+    data, indices, drawn_weights = draw(rng, ((bins, width), (edges,), weights), 0, value_type, index_type, 1)
+    table, sources, _ = draw(rng, ((rows, width), (edges,), (0,)), 0, value_type, index_type, 1)
+    return data, indices, table, sources, drawn_weights

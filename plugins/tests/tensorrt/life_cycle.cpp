@@ -42,14 +42,18 @@ size_t size_in_bytes(const PluginTensorDesc& tensor) {
   return size;
 }
 
-IPluginCreatorV3One& load_creator(const char* path) {
+IPluginCreatorV3One& load_creator(const char* path, const std::string& name) {
   void* library = dlopen(path, RTLD_NOW);
   void* entry = library ? dlsym(library, "getCreators") : nullptr;
   if (!entry) throw std::runtime_error(dlerror());
   int32_t count = 0;
   auto* creators = reinterpret_cast<IPluginCreatorInterface* const* (*)(int32_t&)>(entry)(count);
-  expect(count == 1 && creators[0]->getInterfaceInfo().kind == std::string("PLUGIN CREATOR_V3ONE"), "getCreators");
-  return *static_cast<IPluginCreatorV3One*>(creators[0]);
+  for (int32_t i = 0; i < count; ++i) {
+    expect(creators[i]->getInterfaceInfo().kind == std::string("PLUGIN CREATOR_V3ONE"), "getCreators");
+    auto& creator = *static_cast<IPluginCreatorV3One*>(creators[i]);
+    if (creator.getPluginName() == name) return creator;
+  }
+  throw Refused{"getCreators"};
 }
 
 Plugin create(IPluginCreatorV3One& creator, const std::vector<Field>& fields, TensorRTPhase phase) {
@@ -224,7 +228,7 @@ int main(int argument_count, char** arguments) {
   std::ios::sync_with_stdio(false);
   try {
     const Script script = read_script(std::cin);
-    IPluginCreatorV3One& creator = load_creator(arguments[1]);
+    IPluginCreatorV3One& creator = load_creator(arguments[1], script.layer);
     Engine engine;
     build(creator, script, engine);
     restore_and_run(creator, script, engine);

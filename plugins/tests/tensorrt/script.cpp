@@ -32,7 +32,9 @@ nvinfer1::Dims read_dims(std::istream& text) {
 Script read_script(std::istream& text) {
   Script script;
   for (std::string kind; text >> kind;) {
-    if (kind == "field") {
+    if (kind == "layer") {
+      script.layer = read<std::string>(text);
+    } else if (kind == "field") {
       script.fields.push_back({read<std::string>(text), static_cast<nvinfer1::PluginFieldType>(read<int32_t>(text)),
                                read<int32_t>(text), read_bytes(text)});
     } else if (kind == "input") {

@@ -23,6 +23,7 @@ struct Tensor {
 };
 
 struct Script {
+  std::string layer;
   std::vector<Field> fields;
   std::vector<nvinfer1::DynamicPluginTensorDesc> inputs;
   std::vector<std::vector<Tensor>> runs;
