@@ -134,8 +134,8 @@ def _random_geometry(rng: random.Random) -> Geometry:
         if rng.random() < 0.03:
             updates[rng.randrange(rank)] = 0
         data = [size + rng.choice((0, 0, 0, 1, 4)) for size in updates]
-        data[axis] = rng.choice((1, 2, 9, 30))
-        if max(math.prod(data), math.prod(updates)) <= 6000:
+        data[axis] = rng.choice((1, 2, 9, 30, 30, 40_000))
+        if math.prod(updates) <= 6000 and math.prod(data) <= (6000 if data[axis] < 6000 else 200_000):
             break
     index = [1 if rng.random() < (0.05 if d == axis else 0.5) else size for d, size in enumerate(updates)]
     tuning, pattern = rng.choice((None, SCALED_DOWN)), rng.choice(("uniform", "hot", "sorted"))
