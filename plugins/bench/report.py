@@ -26,6 +26,12 @@ class Report:
         print(f"{where}; PyTorch {torch.__version__}", flush=True)
 
     def add(self, part: Part, result: Result) -> None:
+        if self._gpu is None and part.times and result["status"] == "passed":
+            result = {
+                "name": result["name"],
+                "status": "passed",
+                "detail": "",
+            }  # the host's times mean nothing
         result["status"] = self._worded(result["status"])
         with self._lock:
             self._stages[part.name]["results"].append(result)

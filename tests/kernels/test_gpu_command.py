@@ -40,6 +40,7 @@ def test_a_dry_run_rehearses_every_part_and_passes_none(toolchain, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     ran = stages(tmp_path / "kernels.json")
     assert {name: stage["status"] for name, stage in ran.items()} == dict.fromkeys(parts, "rehearsed")
+    assert " us " not in result.stdout
     swept = " ".join(each["name"] for each in ran["sweep"]["results"])
     assert all(name in swept for name, _ in Tuning._fields_)
 
