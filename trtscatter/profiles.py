@@ -28,6 +28,23 @@ class ShapeRange:
 
 
 @dataclass(frozen=True)
+class SortedInput:
+    """The statement that an input, or one row or column of it, never falls."""
+
+    name: str
+    # An axis and a position on it.
+    part: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.part is None else f"{self.name}[{':,' * self.part[0]}{self.part[1]}]"
+
+    def axis_in(self, shape: Sequence[object]) -> int:
+        """The axis along which it ascends: the last that is not declared with length 1."""
+        free = [axis for axis in range(len(shape)) if self.part is None or axis != self.part[0]]
+        return max((axis for axis in free if shape[axis] != 1), default=free[-1])
+
+
+@dataclass(frozen=True)
 class Profile:
     """What the user promised about the inputs. An input that is absent is unbounded."""
 
@@ -35,6 +52,7 @@ class Profile:
     # Inputs whose values, not shapes, the profile gives: TensorRT's shape tensors.
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    sorted_inputs: tuple[SortedInput, ...] = ()
 
 
 def parse_shapes(words: Iterable[str]) -> dict[str, Shape]:

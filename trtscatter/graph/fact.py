@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +33,18 @@ class Reals(NamedTuple):
     may_be_nan: bool
 
 
+@dataclass(frozen=True)
+class Order:
+    """Where no element of an integer tensor is below the one before it."""
+
+    # From the first element to the last.
+    is_flat: bool = False
+    # Along each of these, the other coordinates being fixed.
+    axes: frozenset[int] = frozenset()
+    # (axis, position, along): only at that position of the axis, as in one row of a list of edges.
+    parts: frozenset[tuple[int, int, int]] = frozenset()
+
+
 @dataclass
 class Fact:
     """Each field is proved, or None."""
@@ -51,6 +63,7 @@ class Fact:
     # Along each of these axes, the other coordinates being fixed, no value repeats.
     distinct_axes: frozenset[int] = frozenset()
     all_distinct: bool = False
+    order: Order = field(default_factory=Order)
     # Tensors with the same number are equal.
     number: Hashable = None
 

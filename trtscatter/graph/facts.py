@@ -21,6 +21,7 @@ from trtscatter.graph import (
     interval_math,
     intervals,
     onnx_inference,
+    order,
     precision,
     reached,
     reals,
@@ -70,6 +71,8 @@ class Facts:
                 fact.interval = Interval(max(least, math.ceil(low)), min(most, math.floor(high)))
             elif fact.dtype in reals.TYPES and name in profile.value_ranges:
                 fact.reals = reals.promised(*profile.value_ranges[name], self._computed_as(fact))
+            if fact.shape is not None and (stated := [s for s in profile.sorted_inputs if s.name == name]):
+                fact.order = order.promised(stated, fact.shape)
             self._finish(value, fact)
         self._visit_graph(model.graph)
 
@@ -124,6 +127,7 @@ class Facts:
             fact.interval = self._unwrapped(found, fact) if may_wrap else found
             fact.reached = reached.infer(node, inputs, fact)
             fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
+            fact.order = order.infer(node, self.__getitem__, position, fact)
         elif fact.dtype in reals.TYPES:
             fact.reals = reals.infer(node, inputs, fact, self._computed_as(fact))
         if _is_followed(fact) and intervals.remainder_operands(node, self.__getitem__) is None:
@@ -249,6 +253,7 @@ class Facts:
             if fact.is_integer:
                 fact.reached = (int(array.min()), int(array.max()))
                 fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
+                fact.order = order.of_constant(array)
             elif fact.dtype in reals.TYPES:
                 fact.reals = reals.of_constant(array, self._computed_as(fact))
         if array is not None and _is_followed(fact):

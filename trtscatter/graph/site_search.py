@@ -23,7 +23,7 @@ def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
     sites: dict[ir.Node | None, Site] = {}
     for node in model.graph.all_nodes():
         if operator(node) in FORMS and (data := optional_operand(node, 0)) is not None and node.outputs:
-            sites[node] = site = _site(node, data, facts)
+            sites[node] = site = site_of(node, data, facts)
             if site.is_sound and site.is_scatter and site.form == "elements" and not is_own(node):
                 _restore_mean(site)
                 _absorb_fill(site, sites.get(data.producer()))
@@ -38,7 +38,8 @@ def identity_of(reduction: str, dtype: ir.DataType) -> Any:
     return 1 if reduction == "mul" else 0
 
 
-def _site(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
+def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
+    """The node as it is written, without what its neighbours tell."""
     index, updates = optional_operand(node, 1), optional_operand(node, 2)
     if node.op_type == "TensorScatter":
         index, updates = updates, index

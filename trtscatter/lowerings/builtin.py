@@ -13,15 +13,16 @@ from trtscatter.graph.extremes import largest_reached
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.element_types import wrapped
-from trtscatter.lowerings.lowering import KERNEL_LAUNCH, Job, Lowering, typical
+from trtscatter.lowerings.lowering import Job, Lowering
 from trtscatter.lowerings.normal_form import Scatter
 from trtscatter.lowerings.reductions import finished
 from trtscatter.lowerings.rows import within_span
+from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 
 # The opset from which ONNX has each reduction.
 _FIRST_OPSETS = {"add": 16, "mean": 16, "mul": 16, "max": 18, "min": 18}
-# An atomic write with its 8-byte index, in passes over one element.
-_ATOMIC = 16
+# For each update: its 8-byte index and itself, each stored and read, then an atomic read and write.
+_ATOMIC = 8
 
 
 def _cost(job: Job) -> float | None:
@@ -37,12 +38,8 @@ def _cost(job: Job) -> float | None:
         return None
     if settings.strategy == "builtin":
         return -1
-    scatters = 1 + _needs_counts(scatter) + _loses_nan(scatter)
+    scatters = 1 + scatter.needs_counts + _loses_nan(scatter)
     return scatters * (4 * KERNEL_LAUNCH + _ATOMIC * typical(updates) + 2 * typical(data))
-
-
-def _needs_counts(scatter: Scatter) -> bool:
-    return scatter.reduction == "mean" or not scatter.include_self
 
 
 def _loses_nan(scatter: Scatter) -> bool:
@@ -51,7 +48,7 @@ def _loses_nan(scatter: Scatter) -> bool:
 
 def _emit(b: Builder, scatter: Scatter) -> ir.Value:
     reduction = "add" if scatter.reduction == "mean" else scatter.reduction
-    if not _needs_counts(scatter) and not _loses_nan(scatter):
+    if not scatter.needs_counts and not _loses_nan(scatter):
         total = _into_data(b, scatter)
         return wrapped(b, total, scatter.site.dtype) if reduction in ("add", "mul") else total
     reduced = _per_bin(b, scatter, scatter.updates, scatter.updates_shape, reduction)
@@ -59,7 +56,7 @@ def _emit(b: Builder, scatter: Scatter) -> ir.Value:
         is_nan = b.cast(b.op("IsNaN", scatter.updates), FLOAT)
         nans = _per_bin(b, scatter, is_nan, scatter.updates_shape, "add")
         reduced = b.op("Where", b.op("Greater", nans, 0), float("nan"), reduced)
-    if not _needs_counts(scatter):
+    if not scatter.needs_counts:
         return finished(b, scatter, scatter.data, reduced, 0)
     counts = _per_bin(b, scatter, b.full(scatter.index_shape, 1, INT32), scatter.index_shape, "add")
     result = finished(b, scatter, scatter.data, reduced, counts)

@@ -1,25 +1,26 @@
 """Few bins: compare every index with every bin, and reduce. TensorRT fuses it into one pass."""
 
+from dataclasses import dataclass, replace
+
 import onnx_ir as ir
 
 from trtscatter.graph import dims
 from trtscatter.graph.builder import FLOAT, INT32, INT64, Builder
+from trtscatter.graph.dims import Shape
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings.element_types import work_type
-from trtscatter.lowerings.lowering import KERNEL_LAUNCH, NATIVE, Job, Lowering, typical
+from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.normal_form import Scatter
-from trtscatter.lowerings.rows import Reduced, Rows, layout_of, reduce_rows
+from trtscatter.lowerings.row_sources import by_bin, row_source
+from trtscatter.lowerings.rows import Layout, Reduced, Rows, layout_of, reduce_rows
+from trtscatter.primitives.blocks import blocks_in, lengthened
+from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
+from trtscatter.primitives.reduce import LONGEST_REDUCTION, REDUCERS, reduce_in_blocks
+from trtscatter.primitives.segments import RowSource
 
 # The work is updates x bins, and past 2^40 the build fails. Either the bins are few or all is small.
 _FEW_BINS = 64
 _SMALL_PROBLEM = 1 << 22
-_REDUCERS = {
-    "add": "ReduceSum",
-    "mean": "ReduceSum",
-    "mul": "ReduceProd",
-    "max": "ReduceMax",
-    "min": "ReduceMin",
-}
 
 
 def _cost(job: Job) -> float | None:
@@ -32,7 +33,13 @@ def _cost(job: Job) -> float | None:
         return None
     if is_integer and scatter.reduction in ("add", "mean", "mul") and not _sums_exactly(scatter):
         return None
-    return 3 * KERNEL_LAUNCH + typical(updates) * typical(scatter.bins)
+    layout, is_extreme = layout_of(scatter), scatter.reduction in ("max", "min") and not is_integer
+    # How wide each comparison is: of the values, of their NaNs, and for the counts.
+    widths = [1] if scatter.reduction == "none" else [typical(layout.width)] * (1 + is_extreme)
+    widths += [1] * (scatter.needs_counts and scatter.reduction != "none")
+    kernels = 1 + len(widths) * (3 if dims.largest(layout.writes) > LONGEST_REDUCTION else 1)
+    steps = typical(layout.groups * layout.writes) * sum(widths) * (1 + typical(scatter.bins) * FUSED_STEP)
+    return kernels * KERNEL_LAUNCH + steps
 
 
 def _has_reducers(job: Job) -> bool:
@@ -55,41 +62,71 @@ def _sums_exactly(scatter: Scatter) -> bool:
     )
 
 
-def _emit(job: Job) -> ir.Value:
-    b, scatter = job.builder, job.scatter
-    may_be_empty = not dims.at_most(1, layout_of(scatter).writes)
-    return reduce_rows(b, scatter, lambda rows: _reduce(b, scatter, rows.padded(b) if may_be_empty else rows))
+@dataclass(frozen=True)
+class _Blocks:
+    """The writes of each group, cut into blocks that are reduced side by side."""
+
+    layout: Layout
+    # Groups, 1 in the place of the bins, blocks, and the writes of a block.
+    shape: Shape
+    keys: ir.Value
+    # Of each write in its group. Those that fill up the last block repeat the last, and are dropped.
+    positions: ir.Value
 
 
-def _reduce(b: Builder, scatter: Scatter, rows: Rows) -> Reduced:
-    reduction, dtype = scatter.reduction, b.dtype(rows.updates)
+def _reduce(job: Job, rows: Rows) -> Reduced:
+    b, scatter, layout = job.builder, job.scatter, rows.layout
+    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    blocks = _blocks(b, layout, rows.keys)
+    plain = RowSource(lambda at: at, INT32, (), ())
     if reduction == "none":
-        return _last_writes(b, rows)
-    values = _per_bin(b, rows, _REDUCERS[reduction], rows.updates, identity_of(reduction, dtype))
+        return _last_writes(b, rows, _per_bin(b, blocks, "max", b.op("Add", blocks.positions, 1), plain, 0))
+    source = row_source(job, rows)
+    firsts = b.op("Mul", b.unsqueeze(b.arange(layout.groups), 1, 2, 3), layout.writes)
+    updates = source.read(b.op("Add", firsts, blocks.positions))
+    dtype = b.dtype(updates)
+    values = _per_bin(b, blocks, reduction, updates, source, identity_of(reduction, dtype))
     if reduction in ("max", "min") and dtype.is_floating_point():
-        has_nan = _per_bin(b, rows, "ReduceMax", b.cast(b.op("IsNaN", rows.updates), FLOAT), 0)
+        has_nan = _per_bin(b, blocks, "max", b.cast(b.op("IsNaN", updates), FLOAT), source, 0)
         values = b.op("Where", b.op("Greater", has_nan, 0), float("nan"), values)
-    if scatter.include_self and reduction != "mean":
-        return Reduced(values, None)
-    return Reduced(values, _per_bin(b, rows, "ReduceSum", b.constant([[[1]]], INT32), 0))
+    counts = _per_bin(b, blocks, "add", b.constant(1, INT32), plain, 0) if scatter.needs_counts else None
+    return Reduced(values, counts)
 
 
-def _last_writes(b: Builder, rows: Rows) -> Reduced:
+def _blocks(b: Builder, layout: Layout, keys: ir.Value) -> _Blocks:
+    most = dims.largest(layout.writes)
+    size = min(max(most, 1), LONGEST_REDUCTION)
+    count = blocks_in(layout.writes, size)
+    keys = lengthened(b, keys, (layout.groups, layout.writes), 1, count * size, layout.bins)
+    positions = b.reshape(b.op("Min", b.arange(count * size), layout.writes - 1), (count, size))
+    shape = (layout.groups, 1, count, size)
+    return _Blocks(layout, shape, b.reshape(keys, shape), positions)
+
+
+def _last_writes(b: Builder, rows: Rows, last: ir.Value) -> Reduced:
+    """`last` is no count, but it is positive in the same bins, and an overwrite asks no more."""
     layout = rows.layout
-    ordinals = b.reshape(b.arange(layout.writes, start=1), (1, layout.writes, 1))
-    last = _per_bin(b, rows, "ReduceMax", ordinals, 0)
+    room = dims.maximum(layout.writes, 1)
+    updates = lengthened(b, rows.updates, (layout.groups, layout.writes, layout.width), 1, room, 0)
     positions = b.expand(b.op("Max", b.op("Sub", last, 1), 0), (layout.groups, layout.bins, layout.width))
-    # `last` is no count, but it is positive in the same bins, and an overwrite asks no more.
-    return Reduced(b.op("GatherElements", rows.updates, positions, axis=1), last)
+    return Reduced(b.op("GatherElements", updates, positions, axis=1), last)
 
 
-def _per_bin(b: Builder, rows: Rows, reducer: str, values: ir.Value, identity: float) -> ir.Value:
+def _per_bin(
+    b: Builder, blocks: _Blocks, reduction: str, values: ir.Value, like: RowSource, identity: float
+) -> ir.Value:
     """Where, not a product with a one-hot matrix, so that a NaN stays in its own bin."""
+    layout, axis, count = blocks.layout, len(like.leading) + 2, blocks.shape[2]
     # TensorRT stores an Equal that it sees twice. An offset of its own keeps each one fused.
-    offset = b.ordinal((rows.keys, reducer, values))
-    keys = b.unsqueeze(b.op("Add", rows.keys, offset) if offset else rows.keys, 1, 3)
-    bins = b.unsqueeze(b.arange(rows.layout.bins, start=offset), 0, 2, 3)
-    return b.reduce(reducer, b.op("Where", b.op("Equal", keys, bins), b.unsqueeze(values, 1), identity), 2)
+    offset = b.ordinal((blocks.keys, reduction, values))
+    keys = b.op("Add", blocks.keys, offset) if offset else blocks.keys
+    is_own = b.op("Equal", keys, b.unsqueeze(b.arange(layout.bins, start=offset), 1, 2))
+    is_own = b.unsqueeze(is_own, *range(4, 4 + len(like.trailing)))
+    parts = b.reduce(REDUCERS[reduction], b.op("Where", is_own, values, identity), axis + 1)
+    before, room = (*like.leading, layout.groups, layout.bins), dims.maximum(count, 1)
+    parts = lengthened(b, parts, (*before, count, *like.trailing), axis, room, identity)
+    total = reduce_in_blocks(b, parts, (*before, room, *like.trailing), axis, reduction)
+    return by_bin(b, total, like, replace(layout, width=dims.product((*like.leading, *like.trailing))))
 
 
 COMPARE = Lowering(
@@ -97,5 +134,5 @@ COMPARE = Lowering(
     summary="compare with each bin and reduce",
     strategies=NATIVE,
     cost=_cost,
-    emit=_emit,
+    emit=lambda job: reduce_rows(job.builder, job.scatter, lambda rows: _reduce(job, rows)),
 )

@@ -1,58 +1,74 @@
 """Constant indices with duplicates: sort them now, so that the engine only gathers and combines."""
 
+from dataclasses import replace
+
 import numpy as np
-import onnx_ir as ir
 
 from trtscatter.graph import dims
-from trtscatter.graph.builder import INT32, Builder
-from trtscatter.lowerings.lowering import KERNEL_LAUNCH, NATIVE, Job, Lowering, typical
-from trtscatter.lowerings.rows import Rows, keys_of, layout_of, reduce_rows
-from trtscatter.lowerings.segments import Segments, reduce_segments
+from trtscatter.graph.builder import INT32
+from trtscatter.graph.index_traits import constant_index
+from trtscatter.lowerings import guard
+from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
+from trtscatter.lowerings.rows import Layout, index_of, layout_of
+from trtscatter.lowerings.runs import Runs, reduce_runs, runs_cost, runs_of_ascending
+from trtscatter.primitives.search import search_cost
+from trtscatter.primitives.segments import Segments
 
-# The tables go into the file, and have an entry for each bin.
+# With more bins than this, the engine searches for their starts, and the file does not hold them.
 _MAX_TABLE = 1 << 22
 
 
 def _cost(job: Job) -> float | None:
-    layout = layout_of(job.scatter)
-    keys = job.builder.constant_of(keys_of(job.builder, job.scatter))
-    if (
-        keys is None
-        or not keys.size
-        or not isinstance(layout.bins, int)
-        or len(keys) * layout.bins > _MAX_TABLE
-    ):
+    if (index := _index(job)) is None:
         return None
-    steps = 0 if job.scatter.reduction == "none" else _steps(_counts(keys, layout.bins))
-    return (1 + steps) * (KERNEL_LAUNCH + 3 * keys.size * typical(layout.width))
+    layout = layout_of(job.scatter)
+    runs = layout.bins * (2 if index.min() < 0 else 1)
+    searching = 0 if _has_table(layout) else search_cost(layout.writes, layout.groups * runs)
+    return searching / job.sharers + runs_cost(job, runs, _longest_run(np.sort(index), layout))
 
 
-def _emit(job: Job) -> ir.Value:
-    b, scatter = job.builder, job.scatter
-    return reduce_rows(
-        b, scatter, lambda rows: reduce_segments(b, rows, _segments(b, rows), scatter.reduction)
+def _runs(job: Job) -> Runs:
+    b, layout, index = job.builder, layout_of(job.scatter), _index(job)
+    assert index is not None
+    order, ascending = np.argsort(index, kind="stable"), np.sort(index)
+    if _has_table(layout):
+        starts = [np.searchsorted(row, np.arange(dims.largest(layout.bins) + 1)) for row in ascending]
+        runs = Runs(Segments(b.constant(starts, INT32), layout.groups, layout.bins, layout.writes, 0))
+    else:
+        narrow = b.constant(ascending.astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE), INT32)
+        runs = runs_of_ascending(b, narrow, layout, may_be_negative=bool(index.min() < 0))
+    return replace(
+        runs,
+        segments=replace(runs.segments, longest=_longest_run(ascending, layout)),
+        order=None if np.array_equal(index, ascending) else b.constant(order, INT32),
     )
 
 
-def _segments(b: Builder, rows: Rows) -> Segments:
-    keys, bins = b.constant_of(rows.keys), dims.largest(rows.layout.bins)
-    assert keys is not None
-    order = np.argsort(keys, axis=1, kind="stable")
-    counts = _counts(keys, bins)
-    ends = np.cumsum(counts, axis=1)
-    ranks = np.arange(keys.shape[1]) - np.take_along_axis(ends - counts, np.sort(keys, axis=1), axis=1)
-    tables = [b.constant(table, INT32) for table in (order, ranks, ends[:, :bins], counts[:, :bins])]
-    return Segments(tables[0], tables[1], tables[2], tables[3], _steps(counts))
+def _index(job: Job) -> np.ndarray | None:
+    """(groups, writes). It is wrapped and checked too if the number of bins is fixed."""
+    b, scatter = job.builder, job.scatter
+    if b.constant_of(scatter.index) is None and dims.is_static(scatter.index_shape):
+        array = constant_index(scatter.site) if len(scatter.site.coordinates) == 1 else None
+        if array is not None and array.size == dims.product(scatter.index_shape):
+            scatter = replace(
+                scatter, index=b.constant(array.reshape([*map(dims.largest, scatter.index_shape)]))
+            )
+    index = index_of(b, scatter)
+    found = b.constant_of(
+        guard.keys(b, index, scatter.coordinate) if isinstance(scatter.bins, int) else index
+    )
+    return found if found is not None and found.size else None
 
 
-def _counts(keys: np.ndarray, bins: int) -> np.ndarray:
-    """Rows in each bin of each group; the last column counts the dropped ones."""
-    flat = keys + np.arange(len(keys))[:, None] * (bins + 1)
-    return np.bincount(flat.ravel(), minlength=len(keys) * (bins + 1)).reshape(len(keys), bins + 1)
+def _has_table(layout: Layout) -> bool:
+    return isinstance(layout.bins, int) and dims.at_most(layout.groups * layout.bins, _MAX_TABLE)
 
 
-def _steps(counts: np.ndarray) -> int:
-    return (int(counts[:, :-1].max(initial=1)) - 1).bit_length()
+def _longest_run(ascending: np.ndarray, layout: Layout) -> int:
+    positions = np.arange(ascending.shape[1])
+    is_first = np.insert(ascending[:, 1:] != ascending[:, :-1], 0, True, axis=1)
+    ranks = positions - np.maximum.accumulate(positions * is_first, axis=1)
+    return int(ranks[ascending < dims.largest(layout.bins)].max(initial=0)) + 1
 
 
 CONSTANT = Lowering(
@@ -60,5 +76,5 @@ CONSTANT = Lowering(
     summary="gather in a precomputed order and combine",
     strategies=NATIVE,
     cost=_cost,
-    emit=_emit,
+    emit=lambda job: reduce_runs(job, lambda _: _runs(job)),
 )

@@ -7,7 +7,8 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.builder import INT64, Builder
 from trtscatter.graph.dims import Dim, Shape
-from trtscatter.graph.nodes import attribute, operand, operator
+from trtscatter.graph.index_traits import unrepeated
+from trtscatter.graph.nodes import attribute
 from trtscatter.graph.sites import Coordinate, Site
 from trtscatter.lowerings import guard
 
@@ -43,6 +44,11 @@ class Scatter:
     @property
     def writes(self) -> Dim:
         return self.updates_shape[self.axis]
+
+    @property
+    def needs_counts(self) -> bool:
+        """Whether a reduction's result depends on how many updates reach a bin."""
+        return self.reduction == "mean" or not self.include_self
 
     @property
     def narrow_axes(self) -> list[int]:
@@ -84,30 +90,12 @@ def _from_elements(b: Builder, scatter: Scatter) -> Scatter:
 def index_before_expand(b: Builder, index: ir.Value, axis: int) -> tuple[ir.Value, Shape]:
     """The smallest tensor that broadcasts to the index and is whole on `axis`, with its shape."""
     full = b.facts[index].shape or ()
-    source = index
-    while (node := source.producer()) is not None and _only_repeats(b, node):
-        source = operand(node, 0)
-    found = b.facts[source].shape or ()
-    aligned = (1,) * (len(full) - len(found)) + found
+    source, aligned = unrepeated(b.facts, index)
     compact = tuple(1 if size == 1 and at != axis else full[at] for at, size in enumerate(aligned))
     if compact == full:
         return index, full
     source = b.reshape(source, aligned)
     return (source if compact == aligned else b.expand(source, compact)), compact
-
-
-def _only_repeats(b: Builder, node: ir.Node) -> bool:
-    before, after = b.facts[node.inputs[0] if node.inputs else None], b.facts[node.outputs[0]]
-    if before.shape is None or after.shape is None or before.dtype not in (ir.DataType.INT32, INT64):
-        return False
-    match operator(node):
-        case "Expand" | "Identity":
-            return True
-        case "Cast":
-            return after.dtype == INT64
-        case "Tile":
-            return all(old in (1, new) for old, new in zip(before.shape, after.shape, strict=True))
-    return False
 
 
 def _from_nd(b: Builder, scatter: Scatter) -> Scatter:

@@ -5,18 +5,7 @@ import onnx_ir as ir
 from trtscatter.graph.builder import Builder, Operand
 from trtscatter.lowerings.element_types import wrapped
 from trtscatter.lowerings.normal_form import Scatter
-
-
-def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
-    if reduction == "none":
-        return later
-    if reduction not in ("max", "min"):
-        return b.op("Mul" if reduction == "mul" else "Add", earlier, later)
-    # Max and Min may drop a NaN, and onnxruntime's are wrong for int64 values past 31 bits.
-    wins = b.op("Greater" if reduction == "max" else "Less", earlier, later)
-    if b.dtype(later).is_floating_point():
-        wins = b.op("Or", wins, b.op("IsNaN", earlier))
-    return b.op("Where", wins, earlier, later)
+from trtscatter.primitives.reduce import combine
 
 
 def finished(b: Builder, scatter: Scatter, data: ir.Value, reduced: ir.Value, count: Operand) -> ir.Value:

@@ -1,5 +1,6 @@
 """Replacing sites, each by the cheapest lowering that is right for it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from trtscatter.findings import Rewrite
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.fact import type_name
+from trtscatter.graph.index_traits import index_identity
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings import element_types, shape_arithmetic
 from trtscatter.lowerings.builtin import BUILTIN
@@ -19,11 +21,12 @@ from trtscatter.lowerings.gathers import emit_gather
 from trtscatter.lowerings.lowering import Job, Lowering
 from trtscatter.lowerings.normal_form import normal_form
 from trtscatter.lowerings.plugin import PLUGIN
+from trtscatter.lowerings.presorted import PRESORTED
 from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
 from trtscatter.target import Target
 
-LOWERINGS = (DIRECT, CONSTANT, COMPARE, SORT, BUILTIN, PLUGIN)
+LOWERINGS = (DIRECT, CONSTANT, PRESORTED, COMPARE, SORT, BUILTIN, PLUGIN)
 
 
 def obstacle(site: Site, target: Target) -> str | None:
@@ -52,6 +55,7 @@ def rewrite(
     b = Builder(analysis.model, analysis.facts)
     in_shapes = shape_arithmetic.match(analysis, settings) if wanted else {}
     rewrites = []
+    sharers = Counter(index_identity(site) for site in wanted if site.is_scatter)
     for site in analysis.sites:
         if site not in wanted:
             continue
@@ -59,7 +63,7 @@ def rewrite(
         if site.is_scatter:
             is_unrolled = site.node in in_shapes and in_shapes[site.node] is None
             offered = [shape_arithmetic.UNROLLED] if is_unrolled else lowerings
-            lowering, result = _lower(b, site, wanted[site], settings, offered)
+            lowering, result = _lower(b, site, wanted[site], sharers[index_identity(site)], settings, offered)
             rewrites.append(Rewrite(node=site.label, lowering=lowering.name, summary=lowering.summary))
         else:
             result = emit_gather(b, site, settings.target)
@@ -74,11 +78,16 @@ def rewrite(
 
 
 def _lower(
-    b: Builder, site: Site, resolves_duplicates: bool, settings: Settings, lowerings: Sequence[Lowering]
+    b: Builder,
+    site: Site,
+    resolves_duplicates: bool,
+    sharers: int,
+    settings: Settings,
+    lowerings: Sequence[Lowering],
 ) -> tuple[Lowering, ir.Value]:
     assert site.updates is not None
     assumes_distinct = site.reduction == "none" and not resolves_duplicates
-    job = Job(b, normal_form(b, site, site.data, site.updates), settings, assumes_distinct)
+    job = Job(b, normal_form(b, site, site.data, site.updates), settings, assumes_distinct, sharers)
     offers = [
         (cost, lowering)
         for lowering in lowerings

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.graph import dims
-from trtscatter.graph.builder import INT32, Builder
+from trtscatter.graph.builder import Builder
 from trtscatter.graph.dims import Dim, Shape
+from trtscatter.graph.nodes import RESHAPES, producer_of
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.normal_form import Scatter
 from trtscatter.lowerings.reductions import finished
@@ -31,18 +33,6 @@ class Rows:
     # (groups, writes, width)
     updates: ir.Value
 
-    def padded(self, b: Builder) -> "Rows":
-        """With one more row in each group, a dropped one, so that no group is empty."""
-        groups, bins, writes, width = (
-            self.layout.groups,
-            self.layout.bins,
-            self.layout.writes,
-            self.layout.width,
-        )
-        keys = b.op("Concat", self.keys, b.full((groups, 1), bins, INT32), axis=1)
-        updates = b.op("Concat", self.updates, b.full((groups, 1, width), 0, b.dtype(self.updates)), axis=1)
-        return Rows(replace(self.layout, writes=writes + 1), keys, updates)
-
 
 @dataclass(frozen=True)
 class Reduced:
@@ -60,10 +50,23 @@ def layout_of(scatter: Scatter) -> Layout:
     return Layout(groups, scatter.bins, scatter.writes, width)
 
 
-def keys_of(b: Builder, scatter: Scatter) -> ir.Value:
+def index_of(b: Builder, scatter: Scatter) -> ir.Value:
+    """(groups, writes), not yet wrapped or checked."""
     layout = layout_of(scatter)
-    index = _gathered(b, scatter, scatter.index, scatter.index_shape, (layout.groups, layout.writes))
-    return guard.keys(b, index, scatter.coordinate)
+    return _gathered(b, scatter, scatter.index, scatter.index_shape, (layout.groups, layout.writes))
+
+
+def uniform_update(scatter: Scatter) -> float | None:
+    """The value of all updates, if the counts then give the result: a degree, or the divisor of a mean."""
+    source = scatter.site.updates
+    # A gather reads zero at a bad index, whatever its data holds.
+    while source is not None and (node := producer_of(source, "Cast", "Expand", *RESHAPES)) is not None:
+        source = node.inputs[0]
+    value = scatter.site.facts[scatter.site.updates].uniform
+    is_fill = source is not None and (
+        scatter.site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
+    )
+    return value.item() if is_fill and isinstance(value, np.generic) and scatter.reduction != "mul" else None
 
 
 def reduce_rows(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
@@ -89,7 +92,7 @@ def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduc
     groups, width = layout.groups, layout.width
     data = _gathered(b, scatter, scatter.data, scatter.data_shape, (groups, layout.bins, width))
     updates = _gathered(b, scatter, scatter.updates, scatter.updates_shape, (groups, layout.writes, width))
-    reduced = reduce(Rows(layout, keys_of(b, scatter), updates))
+    reduced = reduce(Rows(layout, guard.keys(b, index_of(b, scatter), scatter.coordinate), updates))
     result = finished(b, scatter, data, reduced.values, reduced.counts or 0)
     if reduced.counts is not None:
         result = b.op("Where", b.op("Greater", reduced.counts, 0), result, data)

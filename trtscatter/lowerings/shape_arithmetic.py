@@ -15,10 +15,10 @@ from trtscatter.graph.nodes import PLUGIN_ID, attribute, operand, operator
 from trtscatter.graph.shape_tensors import shape_tensors
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
-from trtscatter.lowerings.reductions import combine
 from trtscatter.lowerings.replacement import Matches, Replacement
 from trtscatter.lowerings.rows import Reduced, Rows, reduce_rows
 from trtscatter.options import Settings
+from trtscatter.primitives.reduce import combine
 from trtscatter.target import Target
 
 

@@ -17,7 +17,7 @@ from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.gathers import coordinate_count, covering, wrapped
 from trtscatter.lowerings.masks.padded import Padded, Selection, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
-from trtscatter.lowerings.reductions import combine
+from trtscatter.primitives.reduce import combine
 
 
 def _scatter_elements(s: Step) -> list[Padded]:

@@ -4,32 +4,20 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.graph import dims
-from trtscatter.graph.builder import BOOL, INT32, INT64
+from trtscatter.graph.builder import BOOL, INT64
 from trtscatter.graph.dims import Dim
 from trtscatter.graph.nodes import RESHAPES, operand, producer_of
 from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.layout import reshape
 from trtscatter.lowerings.masks.padded import Padded, Selection
 from trtscatter.lowerings.masks.step import Handler, Step
-from trtscatter.lowerings.prefix_sum import prefix_sum
+from trtscatter.primitives.compact import compact, count_true
 
 
 def count_of(s: Step, mask: ir.Value) -> Dim:
     """How many elements are true. Each spelling of one mask gets the same size."""
     flat, rows, width = _row_mask(s, mask)
-    return _count(s, flat, rows) * width
-
-
-def _count(s: Step, flat: ir.Value, rows: Dim) -> Dim:
-    if s.state.target.has_integer_reduce:
-        return s.counts.new(s.b.reduce("ReduceSum", s.b.cast(flat, INT32), 0), rows)
-    totals = s.b.op("Concat", s.b.constant([0], INT32), _running_count(s, flat, rows), axis=0)
-    return s.counts.new(s.b.op("Gather", totals, s.b.scalar(rows)), rows)
-
-
-def _running_count(s: Step, flat: ir.Value, rows: Dim) -> ir.Value:
-    ones, bits = s.b.unsqueeze(s.b.cast(flat, INT32), 0), max(dims.largest(rows), 1).bit_length()
-    return s.reshaped(prefix_sum(s.b, ones, rows, bits, s.state.target), [rows])
+    return s.counts.new(count_true(s.b, flat, rows, s.state.target), rows) * width
 
 
 def _row_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim, Dim]:
@@ -70,13 +58,8 @@ def _packed(s: Step, mask: ir.Value) -> tuple[Padded, Selection | None]:
     flat, rows, width = _row_mask(s, mask)
     if fact.uniform and mask not in s.state.tensors:
         return Padded(b.arange(rows * width, INT64), (rows * width,)), None
-    seen = _running_count(s, flat, rows)
-    count, positions, slots = _count(s, flat, rows), b.arange(rows), b.op("Sub", seen, 1)
-    # The false elements go behind the true ones, so that no two writes meet.
-    targets = b.op("Where", flat, slots, b.op("Add", b.op("Sub", positions, seen), count))
-    order = b.cast(
-        b.op("ScatterElements", positions, targets, b.op("Where", flat, positions, 0), axis=0), INT64
-    )
+    packed = compact(b, flat, rows, s.state.target)
+    count, slots, order = s.counts.new(packed.count, rows), packed.slots, b.cast(packed.positions, INT64)
     if width != 1:
         order = b.op("Add", b.op("Mul", b.unsqueeze(order, 1), width), b.arange(width, INT64))
         order = s.reshaped(order, [rows * width])

@@ -1,0 +1,34 @@
+"""An index that is proved or stated to be sorted: only find where each bin starts."""
+
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.index_traits import is_sorted
+from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
+from trtscatter.lowerings.rows import index_of, layout_of
+from trtscatter.lowerings.runs import reduce_runs, runs_cost, runs_of_ascending
+from trtscatter.primitives.search import search_cost
+
+
+def _cost(job: Job) -> float | None:
+    if not is_sorted(job.scatter.site):
+        return None
+    layout = layout_of(job.scatter)
+    runs = layout.bins * (1 + job.scatter.coordinate.may_be_negative)
+    searching = search_cost(layout.writes, layout.groups * runs)
+    return searching / job.sharers + runs_cost(job, runs, dims.largest(layout.writes))
+
+
+def _emit(job: Job) -> ir.Value:
+    b, scatter = job.builder, job.scatter
+    index, may_be_negative = index_of(b, scatter), scatter.coordinate.may_be_negative
+    return reduce_runs(job, lambda rows: runs_of_ascending(b, index, rows.layout, may_be_negative))
+
+
+PRESORTED = Lowering(
+    name="presorted",
+    summary="reduce each bin of an index that is already sorted",
+    strategies=NATIVE,
+    cost=_cost,
+    emit=_emit,
+)

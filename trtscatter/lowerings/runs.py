@@ -1,0 +1,91 @@
+"""Reducing a scatter's rows once those of each bin are known to form a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import Builder
+from trtscatter.graph.dims import Dim
+from trtscatter.lowerings.lowering import Job
+from trtscatter.lowerings.row_sources import by_bin, row_source
+from trtscatter.lowerings.rows import Layout, Reduced, Rows, layout_of, reduce_rows, uniform_update
+from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
+from trtscatter.primitives.reduce import combine
+from trtscatter.primitives.search import taken
+from trtscatter.primitives.segments import Segments, reduce_segments, segments_cost, segments_of_keys
+
+
+@dataclass(frozen=True)
+class Runs:
+    # One for each bin. Or two: first all those that a negative index names, then the others.
+    segments: Segments
+    # (groups, writes) int32: the write at each position of the segments. None if they are in order.
+    order: ir.Value | None = None
+    has_negatives: bool = False
+
+
+def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negative: bool) -> Runs:
+    """`index` (groups, writes) is not wrapped or checked: a bad value is in no segment."""
+    first = -layout.bins if may_be_negative else 0
+    segments = segments_of_keys(b, index, layout.groups, layout.writes, layout.bins - first, first)
+    return Runs(segments, has_negatives=may_be_negative)
+
+
+def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
+    """The scatter's result."""
+    return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(rows)))
+
+
+def runs_cost(job: Job, runs: Dim, longest: int) -> float:
+    """For that many in each group."""
+    layout = layout_of(job.scatter)
+    if uniform_update(job.scatter) is not None:
+        return KERNEL_LAUNCH + typical(layout.groups * runs * layout.width)
+    count, length = layout.groups * runs, layout.groups * layout.writes
+    return segments_cost(count, length, layout.width, longest, job.scatter.reduction)
+
+
+def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
+    b, scatter, bins = job.builder, job.scatter, rows.layout.bins
+    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    sizes = b.unsqueeze(runs.segments.sizes(b), 2)
+    counts = b.op("Add", *_halves(b, sizes, bins)) if runs.has_negatives else sizes
+    if (update := uniform_update(scatter)) is not None:
+        dtype = b.dtype(rows.updates)
+        values = b.constant(update, dtype)
+        return Reduced(b.op("Mul", b.cast(counts, dtype), values) if reduction == "add" else values, counts)
+    values = _each_run(job, rows, runs, reduction)
+    if runs.has_negatives and reduction == "none":
+        is_later = b.op("Greater", *_halves(b, _last_writes(b, runs), bins))
+        values = b.op("Where", is_later, *_halves(b, values, bins))
+    elif runs.has_negatives:
+        values = combine(b, reduction, *_halves(b, values, bins))
+    return Reduced(values, counts if scatter.needs_counts or reduction == "none" else None)
+
+
+def _each_run(job: Job, rows: Rows, runs: Runs, reduction: str) -> ir.Value:
+    """(groups, runs, width)"""
+    b, layout, source = job.builder, rows.layout, row_source(job, rows)
+    if (order := runs.order) is not None:
+        if layout.groups != 1:
+            order = b.op("Add", order, b.unsqueeze(b.op("Mul", b.arange(layout.groups), layout.writes), 1))
+        flat, read = b.reshape(order, (layout.groups * layout.writes,)), source.read
+        source = replace(source, read=lambda at: read(b.op("Gather", flat, at)))
+    values = reduce_segments(b, runs.segments, source, reduction, job.settings.target)
+    return by_bin(b, values, source, replace(layout, bins=runs.segments.count))
+
+
+def _last_writes(b: Builder, runs: Runs) -> ir.Value:
+    """(groups, runs, 1), with -1 for an empty run."""
+    segments = runs.segments
+    last = b.op("Sub", b.slice(segments.offsets, 1, 1), 1)
+    if runs.order is not None:
+        assert dims.at_most(1, segments.length)
+        last = taken(b, runs.order, segments.groups, segments.length, b.op("Max", last, 0))
+    return b.unsqueeze(b.op("Where", b.op("Greater", segments.sizes(b), 0), last, -1), 2)
+
+
+def _halves(b: Builder, values: ir.Value, bins: Dim) -> tuple[ir.Value, ir.Value]:
+    return b.slice(values, 1, 0, bins), b.slice(values, 1, bins)

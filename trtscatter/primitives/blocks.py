@@ -1,0 +1,51 @@
+"""Cutting a long axis into blocks of a fixed size."""
+
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import INT32, Builder
+from trtscatter.graph.dims import Dim, Shape
+
+
+def blocks_in(length: Dim, block: int) -> Dim:
+    """How many blocks hold that many elements."""
+    count = dims.quotient(dims.maximum(length, 0) + (block - 1), block)
+    assert count is not None
+    return count
+
+
+def block_of(b: Builder, positions: ir.Value, block: int) -> ir.Value:
+    """The first block that starts at or after each position."""
+    return b.op("Div", b.op("Add", positions, block - 1), block)
+
+
+def power_of_two_from(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def lengthened(
+    b: Builder, value: ir.Value, shape: Shape, axis: int, length: Dim, filler: Dim | float
+) -> ir.Value:
+    """`value`, which has that shape, filled up to `length` at the end of the axis."""
+    if length == shape[axis]:
+        return value
+    extra = (*shape[:axis], length - shape[axis], *shape[axis + 1 :])
+    return b.op("Concat", value, b.full(extra, filler, b.dtype(value)), axis=axis)
+
+
+def stored(b: Builder, value: ir.Value, axis: int) -> ir.Value:
+    """The same values, behind a scatter that changes nothing and that TensorRT fuses nothing across."""
+    first = b.slice(value, axis, 0, 1)
+    places = b.op("Expand", b.constant(0, INT32), b.op("Shape", first))
+    return b.op("ScatterElements", value, places, first, axis=axis)
+
+
+def within_profile(b: Builder, value: ir.Value, shape: Shape, axis: int) -> ir.Value:
+    """The profile sets how many steps are emitted. Past it, this Reshape fails before they go wrong."""
+    size = shape[axis]
+    if isinstance(size, int) or dims.largest(size) >= dims.MAX_SIZE:
+        return value
+    sizes = [
+        b.op("Min", size, dims.largest(size)) if at == axis else b.scalar(s) for at, s in enumerate(shape)
+    ]
+    return b.op("Reshape", value, b.op("Concat", *(b.unsqueeze(s, 0) for s in sizes), axis=0), allowzero=1)

@@ -1,0 +1,53 @@
+"""Compaction: the positions of a mask's true elements, packed to the front at full length."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtscatter.graph.builder import INT32, Builder
+from trtscatter.graph.dims import Dim
+from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
+from trtscatter.primitives.reduce import reduce_in_blocks
+from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
+from trtscatter.target import Target
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """All int32."""
+
+    # (length,): the true positions in order, then zeros.
+    positions: ir.Value
+    # (length,): where each true element went. -1 before the first.
+    slots: ir.Value
+    # A scalar.
+    count: ir.Value
+
+
+def compact(b: Builder, mask: ir.Value, length: Dim, target: Target) -> Compaction:
+    """Of a bool `mask` (length,)."""
+    seen, count = _running_count(b, mask, length, target), count_true(b, mask, length, target)
+    everywhere, slots = b.arange(length), b.op("Sub", seen, 1)
+    # The false elements go behind the true ones, so that no two writes meet.
+    places = b.op("Where", mask, slots, b.op("Add", b.op("Sub", everywhere, seen), count))
+    positions = b.op("ScatterElements", everywhere, places, b.op("Where", mask, everywhere, 0), axis=0)
+    return Compaction(positions, slots, count)
+
+
+def count_true(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Value:
+    if target.has_integer_reduce:
+        count = reduce_in_blocks(b, b.cast(mask, INT32), (length,), 0, "add")
+    else:
+        totals = b.op("Concat", b.constant([0], INT32), _running_count(b, mask, length, target), axis=0)
+        count = b.op("Gather", totals, b.scalar(length))
+    # It changes no value, and lets the range analysis bound a sum of blocks.
+    return b.op("Min", b.op("Max", count, 0), length)
+
+
+def compact_cost(length: Dim, target: Target) -> float:
+    return prefix_sum_cost(1, length, target) + 4 * KERNEL_LAUNCH + 8 * typical(length)
+
+
+def _running_count(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Value:
+    ones = b.unsqueeze(b.cast(mask, INT32), 0)
+    return b.reshape(prefix_sum(b, ones, 1, length, target), (length,))

@@ -1,0 +1,19 @@
+"""The units in which ways to compute one thing are ranked. They predict no time.
+
+A cost is a count of kernels and of four-byte elements read or written, as the builder's log gives
+them, and of the steps inside fused kernels, which the log does not show.
+"""
+
+from trtscatter.graph import dims
+from trtscatter.graph.dims import Dim
+
+KERNEL_LAUNCH = 1_000_000
+# A comparison or a cached read that a kernel does without storing it.
+FUSED_STEP = 1 / 16
+# What an unbounded size is taken to be.
+_TYPICAL_SIZE = 100_000
+
+
+def typical(size: Dim) -> int:
+    bound = dims.largest(size)
+    return max(1, bound if bound < dims.MAX_SIZE else _TYPICAL_SIZE)

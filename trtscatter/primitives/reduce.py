@@ -1,0 +1,57 @@
+"""Reducing one axis as PyTorch does: a NaN wins a maximum or minimum, and integers overflow."""
+
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import Builder
+from trtscatter.graph.dims import Shape
+from trtscatter.graph.site_search import identity_of
+from trtscatter.primitives.blocks import blocks_in, lengthened, stored
+from trtscatter.target import Target
+
+REDUCERS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
+# The most elements that are reduced into one by one layer.
+LONGEST_REDUCTION = 1024
+
+
+def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
+    if reduction == "none":
+        return later
+    if reduction not in ("max", "min"):
+        return b.op("Mul" if reduction == "mul" else "Add", earlier, later)
+    # Max and Min may drop a NaN, and onnxruntime's are wrong for int64 values past 31 bits.
+    wins = b.op("Greater" if reduction == "max" else "Less", earlier, later)
+    if b.dtype(later).is_floating_point():
+        wins = b.op("Or", wins, b.op("IsNaN", earlier))
+    return b.op("Where", wins, earlier, later)
+
+
+def has_reducer(b: Builder, reduction: str, dtype: ir.DataType, target: Target) -> bool:
+    if not dtype.is_floating_point() and not target.has_integer_reduce:
+        return False
+    # A parser that does not read the `axes` input reduces over all axes. ReduceSum's is older.
+    return reduction == "add" or b.opset < 18 or target.reads_reduce_axes_input
+
+
+def reduce_in_pairs(b: Builder, values: ir.Value, axis: int, size: int, reduction: str) -> ir.Value:
+    """Exact in every type, and needs no reduction layer. `size` is a small power of two.
+
+    The result is stored, since a chain of these takes the builder exponential time.
+    """
+    while size > 1:
+        size //= 2
+        values = combine(b, reduction, b.slice(values, axis, 0, size), b.slice(values, axis, size))
+    return stored(b, b.op("Squeeze", values, b.constant([axis])), axis - 1)
+
+
+def reduce_in_blocks(b: Builder, values: ir.Value, shape: Shape, axis: int, reduction: str) -> ir.Value:
+    """An axis of any length, by the plain reduction layer, with no long serial reduction."""
+    most = dims.largest(shape[axis])
+    while most > LONGEST_REDUCTION:
+        before, after, blocks = shape[:axis], shape[axis + 1 :], blocks_in(shape[axis], LONGEST_REDUCTION)
+        identity = identity_of(reduction, b.dtype(values))
+        values = lengthened(b, values, shape, axis, blocks * LONGEST_REDUCTION, identity)
+        values = b.reshape(values, (*before, blocks, LONGEST_REDUCTION, *after))
+        values = b.reduce(REDUCERS[reduction], values, axis + 1)
+        shape, most = (*before, blocks, *after), -(-most // LONGEST_REDUCTION)
+    return b.reduce(REDUCERS[reduction], values, axis)

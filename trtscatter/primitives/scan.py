@@ -1,0 +1,66 @@
+"""Prefix sums: scan short blocks, then their totals. TensorRT gives each row of a CumSum one thread block."""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import BOOL, INT32, Builder
+from trtscatter.graph.dims import Dim
+from trtscatter.primitives.blocks import blocks_in, lengthened, power_of_two_from, within_profile
+from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
+from trtscatter.primitives.reduce import reduce_in_pairs
+from trtscatter.target import Target
+
+# The size of a block, and the longest row that is scanned whole.
+_WITH_CUMSUM, _WITHOUT_CUMSUM = (1024, 8192), (16, 16)
+
+
+def prefix_sum(
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, target: Target, *, exclusive: bool = False
+) -> ir.Value:
+    """Of int32 `values` (groups, length), along the second axis. `exclusive` leaves each value itself out."""
+    if not target.has_fast_integer_cumsum:
+        values = within_profile(b, values, (groups, length), 1)
+    return _scanned(b, values, groups, length, dims.largest(length), target, exclusive)
+
+
+def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:
+    block, longest = _WITH_CUMSUM if target.has_fast_integer_cumsum else _WITHOUT_CUMSUM
+    most, levels = dims.largest(length), 0
+    while most > longest:
+        most, levels = -(-most // block), levels + 1
+    return (1 + 2 * levels) * KERNEL_LAUNCH + (4 if levels else 2) * typical(groups * length)
+
+
+def _scanned(
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, target: Target, exclusive: bool
+) -> ir.Value:
+    block, longest = _WITH_CUMSUM if target.has_fast_integer_cumsum else _WITHOUT_CUMSUM
+    if most <= longest and target.has_fast_integer_cumsum:
+        return b.op("CumSum", values, b.constant(1, INT32), exclusive=int(exclusive))
+    block = min(block, power_of_two_from(most))
+    blocks = 1 if most <= longest else blocks_in(length, block)
+    rows = b.reshape(lengthened(b, values, (groups, length), 1, blocks * block, 0), (groups, blocks, block))
+    sums = _within_blocks(b, rows, block, target, exclusive)
+    if most > longest:
+        before = _scanned(
+            b, _summed(b, rows, 2, block, target), groups, blocks, -(-most // block), target, True
+        )
+        sums = b.op("Add", sums, b.unsqueeze(before, 2))
+    sums = b.reshape(sums, (groups, blocks * block))
+    return sums if blocks * block == length else b.slice(sums, 1, 0, length)
+
+
+def _within_blocks(b: Builder, rows: ir.Value, block: int, target: Target, exclusive: bool) -> ir.Value:
+    if target.has_fast_integer_cumsum:
+        return b.op("CumSum", rows, b.constant(2, INT32), exclusive=int(exclusive))
+    # CumSum is a sequential loop there.
+    is_earlier = b.constant(np.tri(block, k=-int(exclusive)), BOOL)
+    return _summed(b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), 0), 3, block, target)
+
+
+def _summed(b: Builder, values: ir.Value, axis: int, size: int, target: Target) -> ir.Value:
+    """Never a float ReduceSum, which a build with the FP16 flag may run in half precision."""
+    if target.has_integer_reduce:
+        return b.reduce("ReduceSum", values, axis)
+    return reduce_in_pairs(b, values, axis, size, "add")

@@ -1,0 +1,108 @@
+"""A stable counting sort, several bits a pass.
+
+A pass cuts the keys into blocks. It counts each digit in each block and ranks each key among the
+equal digits of its block, both by comparisons that TensorRT fuses. A prefix sum of the counts then
+gives every key a place of its own.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.graph import dims
+from trtscatter.graph.builder import BOOL, FLOAT, INT32, Builder
+from trtscatter.graph.dims import Dim
+from trtscatter.primitives.blocks import blocks_in, lengthened, within_profile
+from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
+from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
+from trtscatter.primitives.search import taken
+from trtscatter.target import Target
+
+
+@dataclass(frozen=True)
+class SortKey:
+    # (groups, length) int32 in [0, largest]
+    values: ir.Value
+    largest: int
+
+
+def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, target: Target) -> ir.Value:
+    """(groups, length) int32: the positions by ascending key, equal keys by position.
+
+    The first key decides, and each further one breaks ties. So a wider value is sorted in parts.
+    """
+    block = _block(target)
+    if dims.largest(length) <= block:
+        return _order_by_comparison(b, keys, groups, length, target)
+    blocks = blocks_in(length, block)
+    padded = blocks * block
+    order = positions = b.expand(b.arange(padded), (groups, padded))
+    for key in reversed(keys):
+        # The padding starts last and has the largest key, so it stays last.
+        values = lengthened(b, key.values, (groups, length), 1, padded, key.largest)
+        passes, radix = _passes(key.largest, block)
+        for step in range(passes):
+            digits = values if order is positions else taken(b, values, groups, padded, order)
+            digits = b.op("Div", digits, radix**step) if step else digits
+            if step < passes - 1:
+                digits = b.remainder(digits, radix)
+            places = _places(b, b.reshape(digits, (groups, blocks, block)), groups, blocks, radix, target)
+            order = b.op("ScatterElements", order, places, order, axis=1)
+    return order if padded == length else b.slice(order, 1, 0, length)
+
+
+def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> float:
+    block, count = _block(target), typical(groups * length)
+    if dims.largest(length) <= block:
+        return 3 * KERNEL_LAUNCH + count * (6 + dims.largest(length) * FUSED_STEP)
+    passes, radix = _passes(largest_key, block)
+    scan = prefix_sum_cost(groups, blocks_in(length, block) * radix, target)
+    return passes * (5 * KERNEL_LAUNCH + scan + count * (14 + (block + radix) * FUSED_STEP))
+
+
+def _block(target: Target) -> int:
+    """Also the largest radix. An older TensorRT may store the comparisons, so it gets fewer."""
+    return 64 if target.has_fast_integer_cumsum else 16
+
+
+def _passes(largest: int, block: int) -> tuple[int, int]:
+    """The fewest passes, and the smallest radix that needs no more."""
+    passes = max(math.ceil(largest.bit_length() / math.log2(block)), 1)
+    return passes, next(radix for radix in range(1, block + 1) if radix**passes > largest)
+
+
+def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int, target: Target) -> ir.Value:
+    """Where each of `digits` (groups, blocks, block) goes in its group."""
+    block = _block(target)
+    each_digit = b.constant(np.arange(radix).reshape(radix, 1, 1), INT32)
+    counts = _count(b, b.op("Equal", b.unsqueeze(digits, 1), each_digit), 3, target)
+    cells = radix * blocks
+    firsts = prefix_sum(b, b.reshape(counts, (groups, cells)), groups, cells, target, exclusive=True)
+    is_same = b.op("Equal", b.unsqueeze(digits, 3), b.unsqueeze(digits, 2))
+    ranks = _count(b, b.op("And", is_same, b.constant(np.tri(block, k=-1), BOOL)), 3, target)
+    cell = b.op("Add", b.op("Mul", digits, blocks), b.unsqueeze(b.arange(blocks), 1))
+    flat = (groups, blocks * block)
+    return b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), b.reshape(ranks, flat))
+
+
+def _order_by_comparison(
+    b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, target: Target
+) -> ir.Value:
+    """In a short row, a key's place is the number of keys that go before it."""
+    positions = b.arange(length)
+    is_before = b.op("Less", positions, b.unsqueeze(positions, 1))
+    for key in reversed(keys):
+        values = within_profile(b, key.values, (groups, length), 1)
+        other, own = b.unsqueeze(values, 1), b.unsqueeze(values, 2)
+        is_before = b.op("Or", b.op("Less", other, own), b.op("And", b.op("Equal", other, own), is_before))
+    order = b.expand(positions, (groups, length))
+    return b.op("ScatterElements", order, _count(b, is_before, 2, target), order, axis=1)
+
+
+def _count(b: Builder, flags: ir.Value, axis: int, target: Target) -> ir.Value:
+    """Of one block, which even a sum in half precision counts exactly."""
+    dtype = INT32 if target.has_integer_reduce else FLOAT
+    return b.cast(b.reduce("ReduceSum", b.cast(flags, dtype), axis), INT32)
