@@ -21,7 +21,7 @@ def search_sorted(
     ascending = within_profile(b, ascending, (groups, length), 1)
     ascending = lengthened(b, ascending, (groups, length), 1, room, 0)
     last_below = b.op("Expand", b.constant(-1, INT32), b.op("Shape", wanted))
-    for bit in reversed(range(dims.largest(room).bit_length())):
+    for bit in reversed(range(min(dims.largest(room), dims.MAX_SIZE).bit_length())):
         probe = b.op("Min", b.op("Add", last_below, 1 << bit), room - 1)
         is_below = b.op("LessOrEqual" if right else "Less", taken(b, ascending, groups, room, probe), wanted)
         last_below = b.op("Where", is_below, probe, last_below)

@@ -6,6 +6,7 @@ heads and leads. The leads are the rows of the next level, where each segment is
 a block. The result combines a segment's heads of all levels.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,10 +31,10 @@ from trtscatter.primitives.reduce import REDUCERS, combine, has_reducer, reduce_
 from trtscatter.primitives.search import search_cost, search_sorted
 from trtscatter.target import Target
 
-# Each level has few enough rows that a block for each of them is no more work than the first level.
-_BLOCKS = (16, 16, 256, 256, 256)
+# By level; the last repeats. A block for each row of a level is no more work than the first level.
+_BLOCKS = (16, 16, 256)
 # The builder writes out each element of a reduction in pairs.
-_BLOCKS_IN_PAIRS = (8,) * 11
+_BLOCKS_IN_PAIRS = (8,)
 
 
 @dataclass(frozen=True)
@@ -112,12 +113,10 @@ def segments_cost(count: Dim, length: Dim, width: Dim, longest: int, reduction: 
     segments, rows, wide = typical(count), typical(length), typical(width)
     if reduction == "none":
         return KERNEL_LAUNCH + 2 * segments * wide
-    total = KERNEL_LAUNCH + segments * wide
-    for depth, (block, is_last) in enumerate(_levels(longest)):
+    total = KERNEL_LAUNCH + segments * wide + 2 * search_cost(count, blocks_in(length, _BLOCKS[0]))
+    for block, is_last in _levels(segments, rows, longest, _BLOCKS):
         leads = 0 if is_last else -(-rows // block)
-        pieces = leads + (rows if depth else min(segments, rows))
-        total += 2 * KERNEL_LAUNCH + (rows + pieces * (2 + block * FUSED_STEP)) * wide
-        total += search_cost(count, leads) if leads and not depth else 0
+        total += KERNEL_LAUNCH + (rows + (leads + min(segments, rows)) * (2 + block * FUSED_STEP)) * wide
         rows = leads
     return total
 
@@ -139,9 +138,11 @@ def _has_layer(b: Builder, reduction: str, dtype: ir.DataType, target: Target) -
     return is_exact and has_reducer(b, reduction, dtype, target)
 
 
-def _levels(longest: int, blocks: tuple[int, ...] = _BLOCKS) -> Iterator[tuple[int, bool]]:
+def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> Iterator[tuple[int, bool]]:
     """Each level's block, and whether that holds any segment whole."""
-    for block in blocks:
+    # A head is as much work as a whole block, so short segments get short blocks first.
+    first = min(blocks[0], max(4, power_of_two_from(rows // max(segments, 1) + 1)))
+    for block in itertools.chain((first, *blocks[1:]), itertools.repeat(blocks[-1])):
         if longest <= block:
             yield power_of_two_from(longest), True
             return
@@ -153,16 +154,11 @@ def _reduced(
     b: Builder, level: _Level, count: Dim, segments: Segments, reduction: str, target: Target
 ) -> ir.Value:
     rows, total = level.rows, None
-    axis = len(rows.leading)
     blocks = _BLOCKS if _has_layer(b, reduction, rows.dtype, target) else _BLOCKS_IN_PAIRS
-    for block, is_last in _levels(segments.longest, blocks):
-        # Where rows are fewer than segments, each row gets the head of a segment that would start there.
-        by_segment = dims.at_most(count, level.length) or (
-            total is None and dims.largest(count) <= dims.largest(level.length)
-        )
-        heads = count if by_segment else level.length
-        starts = level.starts if by_segment else b.arange(heads)
-        ends = level.ends if by_segment else level.ends_at(starts, heads)
+    most = typical(segments.count), typical(segments.length)
+    for block, is_last in _levels(*most, segments.longest, blocks):
+        starts, ends, slots = _heads(b, level, count)
+        leads: Dim = 0
         if not is_last:
             leads = blocks_in(level.length, block)
             edges = b.op("Mul", b.arange(leads), block)
@@ -170,18 +166,33 @@ def _reduced(
             ends = b.op("Min", ends, b.op("Mul", block_of(b, starts, block), block))
             starts, ends = b.op("Concat", edges, starts, axis=0), b.op("Concat", lead_ends, ends, axis=0)
         pieces = _windows(b, level, starts, ends, block, reduction, target)
-        first = 0 if is_last else leads
-        if by_segment:
-            head = b.slice(pieces, axis, first) if first != 0 else pieces
-        else:
-            at = b.op("Add", b.op("Min", level.starts, level.length - 1), first)
-            is_there = b.op("Less", level.starts, level.ends)
-            head = _masked(b, b.op("Gather", pieces, at, axis=axis), is_there, 1, rows, reduction)
+        head = b.op("Gather", pieces, b.op("Add", slots, leads), axis=len(rows.leading))
+        head = _masked(b, head, b.op("Less", level.starts, level.ends), 1, rows, reduction)
         total = head if total is None else combine(b, reduction, total, head)
         if not is_last:
             level = _next_level(b, level, pieces, leads, lead_ends, block)
     assert total is not None
     return total
+
+
+def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """Where each head's segment starts and ends, and which head each of the `count` segments has.
+
+    Where rows are fewer than segments, each row gets the head of a segment that would start there.
+    """
+    heads = dims.minimum(count, level.length)
+    if heads == count:
+        return level.starts, level.ends, b.arange(count)
+    each_row = b.arange(heads)
+    by_row = each_row, level.ends_at(each_row, heads), b.op("Min", level.starts, level.length - 1)
+    if heads == level.length:
+        return by_row
+    by_segment = b.slice(level.starts, 0, 0, heads), b.slice(level.ends, 0, 0, heads), b.arange(count)
+    has_few_rows = b.op("Less", b.scalar(level.length, INT32), count)
+    starts, ends, slots = (
+        b.op("Where", has_few_rows, *pair) for pair in zip(by_row, by_segment, strict=True)
+    )
+    return starts, ends, slots
 
 
 def _next_level(
