@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 OUTPUT = "trtscatter_bad_indices"
 METADATA_KEY = "trtscatter.bad_indices"
 _VERSION = 1
+# In the place of an operator: the count is of the places where an input that was stated to be sorted falls.
+UNSORTED = "unsorted input"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def raise_for_bad_indices(
         return
     names = places = [f"site {position}" for position in range(len(numbers))]
     found = ", ".join(f"{count} at {name}" for name, count in zip(names, numbers, strict=True) if count)
+    sites: list[CountedSite] = []
     if model is not None:
         try:
             sites = decoded(_metadata(model))
@@ -83,7 +86,8 @@ def raise_for_bad_indices(
     for position in bad:
         by_name[names[position]] = by_name.get(names[position], 0) + numbers[position]
     found = ", ".join(f"{numbers[position]} at {places[position]}" for position in bad)
-    raise BadIndexError(f"indices out of range: {found}", by_name)
+    faults = {"order" if sites and sites[position].operator == UNSORTED else "range" for position in bad}
+    raise BadIndexError(f"indices out of {' or '.join(sorted(faults, reverse=True))}: {found}", by_name)
 
 
 def _numbers(counts: Any) -> list[int]:

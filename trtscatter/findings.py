@@ -57,6 +57,19 @@ class Rewrite:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SiteCost:
+    """A rewritten node's share of an engine."""
+
+    node: str
+    source: SourceLine | None
+    kernels: int | None
+    # From the shapes of what it stores. The builder reports only the total.
+    estimated_scratch_bytes: int
+    # What would shrink it. Empty if the model's other layers need far more.
+    remedies: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Engine:
     """An engine that TensorRT built."""
 
@@ -67,6 +80,11 @@ class Engine:
     scratch_bytes: int | None
     build_seconds: float
     tf32: bool = True
+    # None where the builder's log does not list them.
+    kernels: int | None = None
+    largest_site: SiteCost | None = None
+    # Of one run at the opt shapes, without copies to or from the host. None unless it ran on a GPU.
+    median_seconds: float | None = None
 
 
 @dataclass(kw_only=True)

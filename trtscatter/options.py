@@ -30,6 +30,7 @@ class CommonOptions(TypedDict, total=False):
     opt_shapes: Shapes | None
     max_shapes: Shapes | None
     val_range: Mapping[str, Sequence[float]] | None
+    sorted_inputs: str | Sequence[str] | None
     inputs: Data | Sequence[Data] | None
     harden: bool
     remove_nonzero: bool
@@ -112,6 +113,7 @@ class Settings:
     target: Target
     shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    sorted_inputs: Sequence[str] = ()
     inputs: Sequence[Data] = ()
     harden: bool = False
     remove_nonzero: bool = False
@@ -156,6 +158,7 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         value_ranges={
             name: checked_value_range(name, ends) for name, ends in given.pop("val_range", {}).items()
         },
+        sorted_inputs=_input_names(given.pop("sorted_inputs", ())),
         inputs=data_list(given.pop("inputs", ())),
         outputs=data_list(given.pop("outputs", ())),
         rtol=_tolerances("rtol", given.pop("rtol", {})),
@@ -202,6 +205,13 @@ def _require_kinds(given: Mapping[str, Any]) -> None:
         for name in names:
             if name in given and not isinstance(given[name], kind):
                 raise UsageError(f"{name} must be {words}, not {given[name]!r}")
+
+
+def _input_names(given: object) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"sorted_inputs must be a list such as ['batch', 'edge_index[1]'], not {given!r}")
+    return tuple(sorted(names) if isinstance(names, set) else names)
 
 
 def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:

@@ -32,16 +32,13 @@ class SortedInput:
     """The statement that an input, or one row or column of it, never falls."""
 
     name: str
-    # An axis and a position on it.
+    # Along which it ascends.
+    axis: int
+    # Another axis, and the one position on it for which that holds.
     part: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         return self.name if self.part is None else f"{self.name}[{':,' * self.part[0]}{self.part[1]}]"
-
-    def axis_in(self, shape: Sequence[object]) -> int:
-        """The axis along which it ascends: the last that is not declared with length 1."""
-        free = [axis for axis in range(len(shape)) if self.part is None or axis != self.part[0]]
-        return max((axis for axis in free if shape[axis] != 1), default=free[-1])
 
 
 @dataclass(frozen=True)

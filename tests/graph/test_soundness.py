@@ -63,6 +63,16 @@ def check_claims(fact, array, values):
     for axis in fact.distinct_axes:
         assert np.diff(np.sort(array, axis), axis=axis).all()
         yield "distinct" if array.shape[axis] > 1 else "trivial"
+    assert not fact.order.is_flat or ascends(array.ravel(), 0)
+    for axis in fact.order.axes:
+        assert ascends(array, axis)
+        yield "order" if array.shape[axis] > 1 else "trivial"
+    for axis, position, along in fact.order.parts:
+        assert ascends(array.take([position], axis), along)
+
+
+def ascends(array, axis):
+    return np.array_equal(array, np.sort(array, axis))
 
 
 def check_graph(seed):
@@ -91,6 +101,5 @@ def check_graph(seed):
 @pytest.mark.parametrize("part", range(4))
 def test_no_run_contradicts_a_fact(part):
     tested = sum(map(check_graph, range(part, GRAPHS, 4)), Counter())
-    assert (
-        min(tested[kind] for kind in ("shape", "elements", "interval", "reals", "reached", "distinct")) > 50
-    )
+    kinds = ("shape", "elements", "interval", "reals", "reached", "distinct", "order")
+    assert min(tested[kind] for kind in kinds) > 50

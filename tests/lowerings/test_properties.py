@@ -16,10 +16,11 @@ from trtscatter.graph.analysis import analyse
 from trtscatter.lowerings.compare import COMPARE
 from trtscatter.lowerings.constant import CONSTANT
 from trtscatter.lowerings.direct import DIRECT
+from trtscatter.lowerings.presorted import PRESORTED
 from trtscatter.lowerings.rewrite import rewrite
 from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
-from trtscatter.profiles import Profile, ShapeRange
+from trtscatter.profiles import Profile, ShapeRange, SortedInput
 from trtscatter.target import parse_target
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16, np.float64]
@@ -67,7 +68,10 @@ def random_problem(seed, lowering):
     smallest = 0 if not is_constant and random.random() < 0.2 else 1
     data_shape = tuple(int(size) for size in random.integers(smallest, 6, random.integers(1, 5)))
     make = random_nd if random.random() < 0.3 else random_elements
+    make = random_elements if lowering is PRESORTED else make
     nodes, arrays, shapes, apply = make(random, data_shape, lowering is DIRECT, smallest)
+    if lowering is PRESORTED:
+        arrays["index"].sort(nodes[-1].attribute[0].i)
     arrays["data"] = random_values(random, data_shape, dtype, reduction)
     arrays["updates"] = random_values(random, shapes, dtype, reduction)
     include_self = make is random_nd or reduction == "none" or random.random() < 0.6
@@ -128,7 +132,10 @@ def random_nd(random, data_shape, is_distinct, smallest):
 
 def lowered(problem, lowering, target="rtx", bounded=False):
     shapes = {name: ShapeRange((0,) * x.ndim, x.shape, x.shape) for name, x in problem.inputs.items()}
-    analysis = analyse(ir.from_proto(problem.model), Profile(shapes if bounded else {}))
+    stated = ()
+    if lowering is PRESORTED:
+        stated = (SortedInput("index", problem.model.graph.node[-1].attribute[0].i % problem.expected.ndim),)
+    analysis = analyse(ir.from_proto(problem.model), Profile(shapes if bounded else {}, sorted_inputs=stated))
     (site,) = analysis.sites
     site.reduction, site.include_self = problem.reduction, problem.include_self
     (done,) = rewrite(analysis, {site: True}, Settings(target=parse_target(target)), [lowering])
@@ -137,7 +144,7 @@ def lowered(problem, lowering, target="rtx", bounded=False):
 
 
 @pytest.mark.parametrize("seed", range(120))
-@pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, COMPARE, SORT], ids=lambda lowering: lowering.name)
+@pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, PRESORTED, COMPARE, SORT], ids=lambda each: each.name)
 def test_equals_numpy(lowering, seed):
     problem = random_problem(seed, lowering)
     model = lowered(problem, lowering, bounded=lowering is COMPARE or seed % 5 > 0)

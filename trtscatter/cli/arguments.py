@@ -69,6 +69,12 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--val-range", metavar="NAME:[LO,HI]", help="an input's values, both ends included", **MANY
     )
+    group.add_argument(
+        "--sorted-inputs",
+        metavar="NAME",
+        help="integer inputs that never fall, as batch, edge_index[1] or coords[:,0]; they are not sorted again",
+        **MANY,
+    )
     group.add_argument("--load-inputs", dest="inputs", metavar="FILE", help="real inputs", **MANY)
 
 

@@ -29,8 +29,8 @@ def of_constant(array: np.ndarray) -> Order:
 
 def promised(statements: list[SortedInput], shape: Shape) -> Order:
     """Of an input."""
-    axes = frozenset(each.axis_in(shape) for each in statements if each.part is None)
-    parts = frozenset((*each.part, each.axis_in(shape)) for each in statements if each.part is not None)
+    axes = frozenset(each.axis for each in statements if each.part is None)
+    parts = frozenset((*each.part, each.axis) for each in statements if each.part is not None)
     return _completed(Order(False, axes, parts), shape)
 
 

@@ -9,12 +9,15 @@ from trtscatter.errors import UsageError
 from trtscatter.graph import lift
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import FLOAT, INT32, INT64, Builder
-from trtscatter.graph.nodes import OWN_MARK, is_own
+from trtscatter.graph.nodes import OWN_MARK, fed_inputs, is_own
 from trtscatter.graph.sites import Site
 from trtscatter.graph.source_lines import source_line
 from trtscatter.graph.violations import never_runs
 from trtscatter.lowerings.rewrite import obstacle
+from trtscatter.profiles import SortedInput
 from trtscatter.target import Target
+
+Counted = Site | SortedInput
 
 
 def has_counts(model: ir.Model) -> bool:
@@ -48,22 +51,24 @@ def candidates(analysis: Analysis, target: Target) -> dict[Site, str | None]:
     return found
 
 
-def add_counters(analysis: Analysis, sites: Sequence[Site], target: Target) -> dict[Site, ir.Value]:
-    """Before the rewrite. The facts stay true."""
-    b, counters = Builder(analysis.model, analysis.facts), {}
-    for position, site in enumerate(sites):
-        b.before(site.node)
-        flags = b.op("Reshape", _is_bad(b, site), b.constant([-1]))
+def add_counters(analysis: Analysis, sites: Sequence[Site], target: Target) -> dict[Counted, ir.Value]:
+    """One for each site, then one for each sorted input. Before the rewrite. The facts stay true."""
+    b, counters, graph = Builder(analysis.model, analysis.facts), {}, analysis.model.graph
+    counted: list[Counted] = [*sites, *(analysis.profile.sorted_inputs if len(graph) else ())]
+    for position, each in enumerate(counted):
+        b.before(each.node if isinstance(each, Site) else graph[-1])
+        is_bad = _is_bad(b, each) if isinstance(each, Site) else _falls(b, each)
+        flags = b.op("Reshape", is_bad, b.constant([-1]))
         # A float sum is exact up to 2^24, and beyond that still not zero.
         count = b.op(
             "ReduceSum", b.cast(flags, INT32 if target.has_integer_reduce else FLOAT), b.constant([0])
         )
-        counters[site] = lift.held(b.cast(count, INT32), f"{bad_indices.OUTPUT}{OWN_MARK}site_{position}")
+        counters[each] = lift.held(b.cast(count, INT32), f"{bad_indices.OUTPUT}{OWN_MARK}site_{position}")
     b.finish()
     return counters
 
 
-def add_output(model: ir.Model, counters: Mapping[Site, ir.Value]) -> list[bad_indices.CountedSite]:
+def add_output(model: ir.Model, counters: Mapping[Counted, ir.Value]) -> list[bad_indices.CountedSite]:
     """After the rewrite, which may have cleared away a body that nothing reads."""
     graphs = set(model.graphs())
     kept = {site: count for site, count in counters.items() if count.graph in graphs}
@@ -73,9 +78,20 @@ def add_output(model: ir.Model, counters: Mapping[Site, ir.Value]) -> list[bad_i
     return counted
 
 
-def _described(site: Site) -> bad_indices.CountedSite:
+def _described(site: Counted) -> bad_indices.CountedSite:
+    if isinstance(site, SortedInput):
+        return bad_indices.CountedSite(str(site), bad_indices.UNSORTED, "")
     line = source_line(site.node)
     return bad_indices.CountedSite(site.label, site.node.op_type, f"{line.file}:{line.line}" if line else "")
+
+
+def _falls(b: Builder, statement: SortedInput) -> ir.Value:
+    """One flag for each value but the first: whether it is below the one before it."""
+    values = b.cast(fed_inputs(b.model)[statement.name], INT64)
+    if statement.part is not None:
+        axis, at = statement.part
+        values = b.slice(values, axis, at, at + 1)
+    return b.op("Less", b.slice(values, statement.axis, 1), b.slice(values, statement.axis, 0, -1))
 
 
 def _is_bad(b: Builder, site: Site) -> ir.Value:

@@ -25,7 +25,7 @@ def render_text(report: Report) -> Text:
         lines.append(Text.assemble(f"{stage.name:9}", status, printable(stage.reason)))
     lines += [Text(printable(f"wrote {path}")) for path in report.written]
     if report.engine is not None:
-        lines.append(Text(_engine(report.engine)))
+        lines += [Text(printable(line)) for line in (_engine(report.engine), *_cost(report.engine))]
     for line in lines:
         line.rstrip()
     return Text("\n").join([*lines, _verdict(report)])
@@ -73,12 +73,30 @@ def _engine(engine: Engine) -> str:
         cards = (
             "RTX cards from Ampere on" if engine.runtime == "TensorRT-RTX" else "this machine's kind of GPU"
         )
-    scratch = (
-        ""
-        if engine.scratch_bytes is None
-        else f"; it needs {engine.scratch_bytes / 1e6:.1f} MB of scratch memory"
-    )
-    return f"the engine loads only in the {engine.runtime} {engine.version} runtime, on {cards}{scratch}"
+    return f"the engine loads only in the {engine.runtime} {engine.version} runtime, on {cards}"
+
+
+def _cost(engine: Engine) -> Iterator[str]:
+    counts = [] if engine.kernels is None else [f"has {_kernels(engine.kernels)}"]
+    if engine.scratch_bytes is not None:
+        counts.append(f"needs {engine.scratch_bytes / 1e6:.1f} MB of scratch memory")
+    if counts:
+        yield f"it {' and '.join(counts)}"
+    if (site := engine.largest_site) is not None:
+        place = "" if site.source is None else f" ({site.source.file}:{site.source.line})"
+        kernels = "" if site.kernels is None else f", in {_kernels(site.kernels)}"
+        yield (
+            f"  the site that stores the most is {site.node}{place}: "
+            f"an estimated {site.estimated_scratch_bytes / 1e6:.1f} MB{kernels}"
+        )
+        if site.remedies:
+            yield f"  to shrink it: {'; '.join(site.remedies)}"
+    if engine.median_seconds is not None:
+        yield f"its median time at the opt shapes on this GPU is {engine.median_seconds * 1e3:.3f} ms"
+
+
+def _kernels(count: int) -> str:
+    return f"{count} kernel{'s' * (count != 1)}"
 
 
 def _verdict(report: Report) -> Text:

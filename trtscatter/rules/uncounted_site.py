@@ -1,7 +1,8 @@
 from collections.abc import Iterator, Sequence
 
-from trtscatter.bad_indices import OUTPUT, CountedSite
+from trtscatter.bad_indices import OUTPUT, UNSORTED, CountedSite
 from trtscatter.findings import Finding
+from trtscatter.graph import sorted_inputs
 from trtscatter.graph.nodes import is_own
 from trtscatter.lowerings import counting
 from trtscatter.rules.rule import Context, Problem, Rule
@@ -9,7 +10,13 @@ from trtscatter.rules.rule import Context, Problem, Rule
 
 def _check(context: Context) -> Iterator[Problem]:
     model = context.analysis.original
-    if not context.settings.report_bad_indices or counting.has_counts(model):
+    if not context.settings.report_bad_indices:
+        return
+    if counting.has_counts(model):
+        earlier = sorted_inputs.stated(model, ())
+        for statement in (each for each in context.analysis.profile.sorted_inputs if each not in earlier):
+            message = f"the model has its counts already, and none for the order of input {str(statement)!r}"
+            yield Problem("warning", message, help="give --sorted-inputs the original model")
         return
     if any(map(is_own, model.graph.all_nodes())):
         message = "what an earlier fix rewrote is guarded, but its bad indices are not counted"
@@ -35,13 +42,17 @@ LEGEND = Rule(
     title="what the counts stand for",
     explanation=f"""
     --report-bad-indices adds the int32 output `{OUTPUT}`, with one count for each site
-    whose range is not proved. The fixed ONNX model stores this list in its metadata. An engine does not.
+    whose range is not proved, and one for each of --sorted-inputs. The fixed ONNX model stores this list
+    in its metadata. An engine does not.
     """,
     help="`trtscatter.raise_for_bad_indices(counts, fixed_onnx)` raises an error that names the site",
 )
 
 
 def legend(sites: Sequence[CountedSite]) -> Finding:
-    lines = tuple(f"{position}: {site.node}  {site.source}".strip() for position, site in enumerate(sites))
+    lines = tuple(
+        f"{position}: {site.node}  {UNSORTED if site.operator == UNSORTED else site.source}".strip()
+        for position, site in enumerate(sites)
+    )
     message = f"the output {OUTPUT} counts the bad indices of {len(sites)} site{'s' * (len(sites) != 1)}"
     return LEGEND.finding(Problem("note", message, lines or ("no site needs and can have a count",)))

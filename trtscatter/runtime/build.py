@@ -1,6 +1,5 @@
 """TensorRT's parser and builder. `build_engine` runs in a child process."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from trtscatter import progress
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Engine
 from trtscatter.profiles import ShapeRange
+from trtscatter.runtime.builder_log import Kernel, kernels_in, scratch_bytes_in
 from trtscatter.runtime.machine import import_tensorrt, rtx_capabilities
 from trtscatter.runtime.plugin_library import load_plugins
 from trtscatter.runtime.precision import allow_float16, network_flags
@@ -49,13 +49,14 @@ class BuildResult:
     engine: Engine | None = None
     parser_errors: Sequence[Complaint] = ()
     builder_errors: Sequence[Complaint] = ()
+    kernels: Sequence[Kernel] = ()
     # What the last try used.
     profile: Mapping[str, ShapeRange] = field(default_factory=dict)
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
 
 
 def recording_logger(trt: ModuleType) -> Any:
-    """A TensorRT logger that keeps `errors` and `infos`."""
+    """A TensorRT logger that keeps `errors` and `infos`, the list of kernels among them."""
 
     class Recorder(trt.ILogger):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -66,7 +67,7 @@ def recording_logger(trt: ModuleType) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.ERROR):
                 self.errors.append(message)
-            elif int(severity) <= int(trt.ILogger.INFO):
+            elif int(severity) <= int(trt.ILogger.INFO) or "LayerType: " in message:
                 self.infos.append(message)
 
     return Recorder()
@@ -94,6 +95,7 @@ def build_engine(request: BuildRequest) -> BuildResult:
     progress.step(f"Building with {request.target.title}")
     for shapes in request.profiles:
         log.errors.clear()
+        log.infos.clear()
         config = _config(trt, builder, request, shapes, values)
         if not hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
             allow_float16(trt, network, config)
@@ -104,14 +106,16 @@ def build_engine(request: BuildRequest) -> BuildResult:
         errors = [Complaint(message) for message in log.errors or ["the builder gave no reason"]]
         return BuildResult(builder_errors=errors, profile=shapes, shape_values=values)
 
-    scratch = re.findall(r"Total Activation Memory: (\d+)", "\n".join(log.infos))
+    text = "\n".join(log.infos)
+    kernels = kernels_in(text) if request.target.is_rtx else []
     engine = Engine(
         runtime="TensorRT-RTX" if request.target.is_rtx else "TensorRT",
         version=trt.__version__,
         compute_capabilities=request.compute_capabilities,
         tf32=config.get_flag(trt.BuilderFlag.TF32),
         size_bytes=plan.nbytes,
-        scratch_bytes=max(map(int, scratch), default=None),
+        scratch_bytes=scratch_bytes_in(text),
+        kernels=len(kernels) or None,
         build_seconds=time.perf_counter() - started,
     )
     if request.engine is not None:
@@ -119,7 +123,7 @@ def build_engine(request: BuildRequest) -> BuildResult:
             request.engine.write_bytes(plan)
         except OSError as error:
             raise UsageError(f"cannot write {request.engine.name}: {error.strerror}") from None
-    return BuildResult(engine=engine, profile=shapes, shape_values=values)
+    return BuildResult(engine=engine, kernels=kernels, profile=shapes, shape_values=values)
 
 
 def _builder(trt: ModuleType, log: Any, target: Target) -> Any:
@@ -148,6 +152,8 @@ def _config(
     values: Mapping[str, ShapeRange],
 ) -> Any:
     config = builder.create_builder_config()
+    if request.target.is_rtx:  # its log then lists the kernels
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if not request.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if shapes or values:

@@ -1,7 +1,9 @@
 """Running an engine with Polygraphy's runner, in a child process that holds it between runs."""
 
 import os
+import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +26,9 @@ from trtscatter.target import Target
 
 T = TypeVar("T")
 
+# The first runs compile kernels for the shapes and raise the clocks. Each phase ends at either limit.
+_WARM_UP, _TIMED = (200, 0.5), (100, 2.0)
+
 
 @dataclass(frozen=True)
 class EngineRunner:
@@ -31,6 +36,8 @@ class EngineRunner:
     # Of its first optimisation profile, with every input in `shapes`.
     profile: Profile
     infer: Callable[[Arrays], Arrays]
+    # The median seconds of a run with these inputs. Raises `EngineError`.
+    time: Callable[[Arrays], float] | None = None
 
     def __call__(self, inputs: Arrays) -> Arrays:
         """Raises `RunError`, or `UnavailableError` if the machine is at fault."""
@@ -52,7 +59,12 @@ def open_engine(engine: EngineFile, target: Target, plugin_library: Path | None)
         except ChildCrash as crash:
             raise UnavailableError(f"the process that started CUDA {crash}; {CHECK_CUDA}") from None
         name, profile = _ask(child, _load, engine, target, machine, plugin_library)
-        yield EngineRunner(name, profile, lambda inputs: _ask(child, _infer, dict(inputs)))
+        yield EngineRunner(
+            name,
+            profile,
+            lambda inputs: _ask(child, _infer, dict(inputs)),
+            lambda inputs: _ask(child, _median_seconds, dict(inputs)),
+        )
 
 
 def _ask(child: Child, function: Callable[..., T], *arguments: Any) -> T:
@@ -155,6 +167,7 @@ def _infer(inputs: Arrays) -> Arrays:
         if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
             typed = np.array(inputs[name], numpy_type(engine.get_tensor_dtype(name).name), order="C")
             feeds[name] = FormattedArray(typed.reshape(-1).view(np.uint8), typed.shape)
+    _held["feeds"] = feeds  # TensorRT keeps a pointer to each shape tensor.
     log.errors.clear()
     try:
         raw = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
@@ -167,6 +180,34 @@ def _infer(inputs: Arrays) -> Arrays:
         for name in names
         if name not in feeds
     }
+
+
+def _median_seconds(inputs: Arrays) -> float:
+    """The first run leaves the inputs on the device and every buffer bound, so the others copy nothing."""
+    from polygraphy.exception import PolygraphyException
+
+    _infer(inputs)
+    runner = _held["runner"]
+
+    def run() -> None:
+        if not runner.context.execute_async_v3(runner.stream.ptr):
+            raise run_failure(" ".join(_held["log"].errors))
+        runner.stream.synchronize()
+
+    try:
+        _times(run, *_WARM_UP)
+        return statistics.median(_times(run, *_TIMED))
+    except PolygraphyException as error:
+        raise run_failure(str(error)) from None
+
+
+def _times(run: Callable[[], None], most_runs: int, most_seconds: float) -> list[float]:
+    times: list[float] = []
+    while len(times) < most_runs and sum(times) < most_seconds:
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return times
 
 
 def numpy_type(name: str) -> np.dtype:

@@ -27,6 +27,7 @@ from trtscatter.stages.bench import Bench, coverage
 from trtscatter.stages.build_profile import shape_values
 from trtscatter.stages.building import build, plugin_library_for
 from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
+from trtscatter.stages.engine_cost import time_engine
 from trtscatter.stages.shipping import as_built
 from trtscatter.stages.verification import shortfall
 from trtscatter.validation.comparison import non_finite_kind, rounding_of
@@ -55,7 +56,10 @@ def _load_and_compare(bench: Bench, path: Path) -> tuple[Status, str]:
         return "skipped", f"the original does not load: {error}"
     try:
         with _opened(bench, path) as engine:
-            return _Comparison(bench, engine).outcome()
+            outcome = _Comparison(bench, engine).outcome()
+            if outcome[0] != "failed" and not bench.thorough:
+                time_engine(bench, engine)
+            return outcome
     except UnavailableError as error:
         return "skipped", str(error)
     except EngineError as error:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph import size_limits
+from trtscatter.graph import size_limits, sorted_inputs
 from trtscatter.graph.analysis import Analysis, inline_functions
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.nodes import OWN_MARK, PLUGIN_ID, label, opset
@@ -78,6 +78,7 @@ def repair(subject: Subject, report: Report) -> ir.Model:
         report.rewrites.append(
             Rewrite(node=PLUGIN_ID[1], lowering="plugin", summary="local function removed")
         )
+    sorted_inputs.record(analysis.model, subject.profile.sorted_inputs)
     size_limits.record(analysis.model, subject.profile.shapes)
     return analysis.model if report.rewrites else original
 

@@ -15,6 +15,7 @@ from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.machine import this_machine
 from trtscatter.stages.bench import Bench
 from trtscatter.stages.building import ask_builder, record_build
+from trtscatter.stages.engine_cost import largest_site
 
 
 def build_shipped(bench: Bench, engine: Path | None) -> None:
@@ -23,6 +24,8 @@ def build_shipped(bench: Bench, engine: Path | None) -> None:
     model = as_built(bench, bench.model)
     result = _build_for_this_gpu(bench, model, engine)
     record_build(bench.subject, model, result, bench.report, is_used=engine is not None)
+    if result.engine is not None and not bench.thorough:  # `validate` reports no engine
+        bench.report.engine = replace(result.engine, largest_site=largest_site(bench, result))
 
 
 def as_built(bench: Bench, model: ir.Model) -> ir.Model:

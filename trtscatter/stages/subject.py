@@ -1,12 +1,13 @@
 """What every command starts from: the model, the settings and the user's inputs, checked together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Report
+from trtscatter.graph import sorted_inputs
 from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.precision import Precision
@@ -48,4 +49,12 @@ def open_subject(model: ModelLike, settings: Settings) -> Subject:
     require_known(filter(None, [*settings.rtol, *settings.atol]), outputs, "output")
     samples = load_samples(settings.inputs, source.model, settings.outputs)
     require_fitting(source.model, ((sample.name, sample.shapes) for sample in samples))
-    return Subject(source, settings, profile, samples)
+    return with_sorted_inputs(Subject(source, settings, profile, samples), source.model)
+
+
+def with_sorted_inputs(subject: Subject, model: ir.Model) -> Subject:
+    """With what the user and that form of the model state to be sorted. The samples must agree."""
+    statements = sorted_inputs.stated(model, subject.settings.sorted_inputs)
+    for sample in subject.samples:
+        sorted_inputs.require_sorted(statements, sample.name, sample.arrays)
+    return replace(subject, profile=replace(subject.profile, sorted_inputs=statements))

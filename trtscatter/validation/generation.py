@@ -13,6 +13,7 @@ import onnx_ir as ir
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.dims import Expr
 from trtscatter.graph.nodes import fed_inputs, plugin_nodes
+from trtscatter.graph.sorted_inputs import arranged
 from trtscatter.profiles import Profile
 from trtscatter.validation.demands import demands, index_inputs, markers, sources
 from trtscatter.validation.drawing import Role, draw, marked
@@ -94,6 +95,7 @@ class Generator:
             if share is not None:
                 arrays = {role.name: marked(role, arrays[role.name], share, random) for role in roles}
             arrays = {name: arrays[name] if name in arrays else point.values[name] for name in point.shapes}
+            arrays = arranged(self.profile.sorted_inputs, arrays)
             yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=bool(pattern.twist))
 
     def _allowed(self, name: str) -> tuple[float, float] | None:

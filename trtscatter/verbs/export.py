@@ -20,7 +20,7 @@ from trtscatter.stages.bench import Bench
 from trtscatter.stages.eager_comparison import Eager, compare
 from trtscatter.stages.repair import repair
 from trtscatter.stages.selection import selecting
-from trtscatter.stages.subject import Subject, open_subject
+from trtscatter.stages.subject import Subject, open_subject, with_sorted_inputs
 from trtscatter.validation.samples import Sample, data_files, load_samples
 from trtscatter.verbs.fix import write_model
 
@@ -132,7 +132,7 @@ def _translate(
     for sample in subject.samples:
         progress.step(f"Running the module on {sample.name}")
         samples.append(run(sample))
-    return replace(subject, samples=samples), Eager(attempt, doubts)
+    return with_sorted_inputs(replace(subject, samples=samples), model), Eager(attempt, doubts)
 
 
 def _write(model: ir.Model, path: Path, is_external: bool, report: Report) -> None:

@@ -28,7 +28,7 @@ from trtscatter.stages.expectation import check_expected
 from trtscatter.stages.inspection import inspect
 from trtscatter.stages.selection import record_rules, selecting
 from trtscatter.stages.shipping import build_shipped
-from trtscatter.stages.subject import Subject, open_subject
+from trtscatter.stages.subject import Subject, open_subject, with_sorted_inputs
 from trtscatter.stages.verification import compare_fixed
 from trtscatter.validation.comparison import non_finite_kind
 from trtscatter.validation.data_files import inputs_json, outputs_json, write_text
@@ -52,6 +52,7 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     shapes = within_limits(shipped.model, settings.shapes)
     require_fitting(shipped.model, ((sample.name, sample.shapes) for sample in subject.samples))
     subject = replace(subject, profile=bind_profile(subject.source.model, shapes, settings.value_ranges))
+    subject = with_sorted_inputs(subject, shipped.model)
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])
     report = subject.new_report()
@@ -169,6 +170,7 @@ def _command(model: ModelLike, settings: Settings) -> str | None:
     for corner in ("min", "opt", "max"):
         flags[f"--trt-{corner}-shapes"] = lists({n: getattr(s, corner) for n, s in settings.shapes.items()})
     flags["--val-range"] = lists(settings.value_ranges)
+    flags["--sorted-inputs"] = list(settings.sorted_inputs)
     for flag, given in (("--rtol", settings.rtol), ("--atol", settings.atol)):
         flags[flag] = [f"{name}:{value}".removeprefix(":") for name, value in given.items()]
     switches = {

@@ -1,0 +1,46 @@
+"""What the builder makes of large scatters, by its log. These are counts, not times."""
+
+import math
+
+import onnx
+import pytest
+
+import trtscatter
+from tests.support.graphs import count_nodes, histogram
+from tests.support.plan_cost import PlanCost, plan_cost
+from tests.support.workloads import LARGE, graph_layers
+
+# Kernels, MB moved and MB of scratch, in the order of `LARGE`.
+LIMITS = [(48, 600, 64), (50, 7500, 700), (50, 2400, 250), (50, 3500, 700), (80, 1500, 200), (50, 1500, 300)]
+
+
+@pytest.mark.parametrize(("title", "limits"), zip(LARGE, LIMITS, strict=True), ids=list(LARGE))
+def test_a_large_scatter_stays_within_its_counts(title, limits):
+    counted = plan_cost(LARGE[title].fixed(), LARGE[title].largest)
+    allowed = PlanCost(*limits, longest_scan=16_384)
+    assert all(0 < count <= limit for count, limit in zip(counted, allowed, strict=True)), counted
+
+
+def test_a_sorted_index_needs_no_scan_and_few_kernels():
+    workload = next(iter(LARGE.values()))
+    counted = plan_cost(workload.fixed(sorted_inputs="index"), workload.largest)
+    assert counted.longest_scan == 0
+    assert 0 < counted.kernels <= 16
+
+
+def test_layers_share_one_sort_and_one_search():
+    one, sixteen = (graph_layers(layers, 1_000_000, 64, 100_000).fixed() for layers in (1, 16))
+    for op_type in ("CumSum", "ScatterElements", "Less"):
+        assert count_nodes(sixteen, op_type) == count_nodes(one, op_type) > 0
+
+
+def test_compare_leaves_no_long_reduction():
+    report = trtscatter.fix(histogram(4, 3_000_000), target="rtx", verify=False)
+    assert [rewrite.lowering for rewrite in report.rewrites] == ["compare"]
+    graph = onnx.shape_inference.infer_shapes(report.fixed_model, data_prop=True).graph
+    sizes = {
+        info.name: math.prod(dim.dim_value for dim in info.type.tensor_type.shape.dim)
+        for info in graph.value_info
+    }
+    lengths = [sizes[n.input[0]] // sizes[n.output[0]] for n in graph.node if n.op_type.startswith("Reduce")]
+    assert 1 < max(lengths) <= 1024

@@ -1,0 +1,133 @@
+"""What the engine that ships costs: the site that stores the most, and its time on this GPU."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter import progress
+from trtscatter.errors import UnavailableError
+from trtscatter.findings import SiteCost
+from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.nodes import (
+    LOWERING_KEY,
+    OWN_MARK,
+    RESHAPES,
+    fed_inputs,
+    is_own,
+    label,
+    operand,
+    operator,
+    producer_of,
+)
+from trtscatter.graph.signature import static_size
+from trtscatter.graph.source_lines import source_line
+from trtscatter.lowerings.plugin import PLUGIN
+from trtscatter.lowerings.sort import SORT
+from trtscatter.primitives.reduce import REDUCERS
+from trtscatter.profiles import Profile
+from trtscatter.runtime.build import BuildResult
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.runtime.engine import EngineRunner
+from trtscatter.runtime.engine_file import EngineError
+from trtscatter.stages.bench import Bench
+from trtscatter.validation.generation import Generator, ungenerable
+from trtscatter.validation.patterns import PATTERNS
+from trtscatter.validation.sizes import MAX_BYTES, Point, input_bytes, value_bytes
+
+# A fused kernel ends at one of these, so its result is stored.
+_STORING = {*REDUCERS.values(), "CumSum", "ScatterElements", "ScatterND"}
+# Below this share of the scratch memory, no change to a site is worth advising.
+_NOTABLE_SHARE = 0.1
+
+
+def largest_site(bench: Bench, result: BuildResult) -> SiteCost | None:
+    """The log gives no dynamic size, so what each rewrite stores is estimated from its shapes."""
+    if result.engine is None or not any(map(is_own, bench.model.graph.all_nodes())):
+        return None
+    analysis, scratch = bench.shipped.analysis, result.engine.scratch_bytes
+    stored = _stored_bytes(analysis, _largest_point(bench.model, result))
+    if not stored or scratch is None:
+        return None
+    ((site, size),) = stored.most_common(1)
+    nodes = [node for node in bench.model.graph.all_nodes() if _site_of(node) == site]
+    kernels = sum(f"ONNX Layer: {site}{OWN_MARK}" in kernel.description for kernel in result.kernels)
+    return SiteCost(
+        node=site,
+        source=next(filter(None, map(source_line, nodes)), None),
+        kernels=kernels if result.kernels else None,
+        estimated_scratch_bytes=min(size, scratch),
+        remedies=tuple(_remedies(bench, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
+    )
+
+
+def time_engine(bench: Bench, engine: EngineRunner) -> None:
+    """Adds the median time to the report. It is no check, so a failure is only announced."""
+    if bench.report.engine is None or engine.time is None:
+        return
+    progress.step("Timing the engine")
+    if (inputs := _inputs_at_opt(bench, engine.profile)) is None:
+        progress.warn("the engine was not timed: give inputs of the opt shapes with --load-inputs")
+        return
+    try:
+        bench.report.engine = replace(bench.report.engine, median_seconds=engine.time(inputs))
+    except (EngineError, UnavailableError) as error:
+        progress.warn(f"the engine was not timed: {error}")
+
+
+def _inputs_at_opt(bench: Bench, profile: Profile) -> Arrays | None:
+    subject, shapes = bench.subject, {name: each.opt for name, each in profile.shapes.items()}
+    for sample in subject.samples:
+        if sample.shapes == shapes:
+            return sample.arrays
+    model, point = subject.source.model, Point("opt", shapes, "opt")
+    if ungenerable(model) is not None or input_bytes(model, point) > MAX_BYTES:
+        return None
+    promised = replace(subject.profile, shape_values={**profile.shape_values, **subject.profile.shape_values})
+    generator = Generator(bench.reference.analysis, promised, subject.settings.seed)
+    point = generator.completed(point)
+    return next(generator.tries(point, generator.roles(point), replace(PATTERNS[0], markers=0))).arrays
+
+
+def _site_of(node: ir.Node | None) -> str | None:
+    return label(node).partition(OWN_MARK)[0] if node is not None and is_own(node) else None
+
+
+def _largest_point(model: ir.Model, result: BuildResult) -> Point:
+    declared = {
+        name: tuple(static_size(size) or 0 for size in value.shape or ())
+        for name, value in fed_inputs(model).items()
+    }
+    return Point("max", declared | {name: shapes.max for name, shapes in result.profile.items()})
+
+
+def _stored_bytes(analysis: Analysis, point: Point) -> Counter[str]:
+    """By site: its own partial results, and the computed tensors that it gathers from."""
+    owners: dict[ir.Value, str] = {}
+    for node in analysis.model.graph.all_nodes():
+        if (site := _site_of(node)) is None:
+            continue
+        if operator(node) in _STORING:
+            owners.setdefault(node.outputs[0], site)
+        elif operator(node) == "Gather":
+            table = operand(node, 0)
+            while (reshape := producer_of(table, *RESHAPES)) is not None:
+                table = operand(reshape, 0)
+            if table.producer() is not None and analysis.facts[table].tensor is None:
+                owners.setdefault(table, site)
+    stored = Counter[str]()
+    for value, site in owners.items():
+        stored[site] += value_bytes(analysis, value, point)
+    return stored
+
+
+def _remedies(bench: Bench, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
+    lowerings = {node.metadata_props.get(LOWERING_KEY) for node in nodes}
+    if result.profile:
+        yield "a tighter --trt-max-shapes"
+    if SORT.name in lowerings:
+        yield "--sorted-inputs, if its index is a sorted input"
+    if lowerings - {None, PLUGIN.name}:
+        has_plugins = bench.subject.settings.target.takes_our_plugin
+        yield "--strategy plugin" + ("" if has_plugins else " with standard TensorRT 10.1 or later")
