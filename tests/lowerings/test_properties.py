@@ -64,6 +64,7 @@ def random_problem(seed, lowering):
     reduction = REDUCTIONS[seed % len(REDUCTIONS)]
     types = FLOATS if lowering is COMPARE and reduction in ("add", "mul", "mean") else FLOATS + INTEGERS
     dtype = types[random.integers(len(types) - (reduction == "mean" and types[-1] is np.bool_))]
+    dtype = np.int32 if lowering is COMPARE and dtype is np.int64 and reduction != "none" else dtype
     is_constant = lowering in (CONSTANT, DIRECT)
     smallest = 0 if not is_constant and random.random() < 0.2 else 1
     data_shape = tuple(int(size) for size in random.integers(smallest, 6, random.integers(1, 5)))
@@ -152,6 +153,14 @@ def test_equals_numpy(lowering, seed):
     oracle.assert_close(run_strictly(model, problem.inputs)[0], problem.expected)
     if problem.expected.dtype != ml_dtypes.bfloat16:
         oracle.assert_close(run_onnxruntime(model, problem.inputs)[0], problem.expected)
+
+
+@pytest.mark.parametrize("seed", range(400, 430))
+def test_sort_with_more_bins_than_an_offset_counts(seed, monkeypatch):
+    monkeypatch.setattr("trtscatter.lowerings.runs._MAX_OFFSETS", -1)
+    problem = random_problem(seed, SORT)
+    model = lowered(problem, SORT, bounded=True)
+    oracle.assert_close(run_strictly(model, problem.inputs)[0], problem.expected)
 
 
 @pytest.mark.parametrize("seed", range(200, 224))

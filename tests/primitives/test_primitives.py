@@ -1,5 +1,7 @@
 """Each primitive on seeded random inputs, against NumPy, at lengths around the edges of its blocks."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -160,6 +162,6 @@ def test_reduce_segments(dtype, groups, reduction, target):
         expected = [
             REDUCE[reduction].reduce(group[start:end], 0, dtype, initial=identity)
             for group, edges in zip(rows, offsets, strict=True)
-            for start, end in zip(edges, edges[1:], strict=False)
+            for start, end in itertools.pairwise(edges)
         ]
         reduced.assert_gives([offsets, rows], np.array(expected, dtype).reshape(-1, 2))

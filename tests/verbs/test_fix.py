@@ -206,6 +206,16 @@ def test_a_sort_fails_loudly_past_the_profile_that_sized_it(bins, writes):
         run_onnxruntime(result, inputs)
 
 
+def test_a_count_fails_loudly_past_the_bins_that_sized_its_sort():
+    model = parse(f"""g (float[B] data, int64[N] index) => (float[B] out) {{
+        shape = Shape(index)
+        ones = ConstantOfShape<value=float[1] {{1}}>(shape)
+        out = {ADD}(data, index, ones) }}""")
+    result = fixed(model, max_shapes={"data": [100], "index": [100_000]})
+    with pytest.raises(Exception, match="Reshape"):
+        run_onnxruntime(result, {"data": np.zeros(200, np.float32), "index": np.zeros(9, int)})
+
+
 @pytest.mark.parametrize("writes", [127, 128, 129, 130, 256, 257])
 def test_a_sort_is_right_or_fails_at_every_length(writes):
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")

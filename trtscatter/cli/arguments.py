@@ -72,7 +72,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--sorted-inputs",
         metavar="NAME",
-        help="integer inputs that never fall, as batch, edge_index[1] or coords[:,0]; they are not sorted again",
+        help="indices that arrive sorted and need no sort, as batch, edge_index[1] or coords[:,0]",
         **MANY,
     )
     group.add_argument("--load-inputs", dest="inputs", metavar="FILE", help="real inputs", **MANY)

@@ -158,10 +158,20 @@ class Builder:
 
     def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
         while (earlier := producer_of(value, *RESHAPES)) is not None and self._is_typed(operand(earlier, 0)):
+            if earlier.meta.get("is_check"):
+                break
             value = operand(earlier, 0)
         if self.facts[value].shape == tuple(shape):
             return value
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)
+
+    def require_shape(self, value: ir.Value, sizes: Sequence[ir.Value]) -> ir.Value:
+        """The value behind a Reshape that fails unless it has these sizes, and that `reshape` keeps."""
+        shape = self.op("Concat", *(self.unsqueeze(size, 0) for size in sizes), axis=0)
+        checked = self.op("Reshape", value, shape, allowzero=1)
+        if (node := checked.producer()) is not None:
+            node.meta["is_check"] = True
+        return checked
 
     def unsqueeze(self, value: ir.Value, *axes: int) -> ir.Value:
         return self.op("Unsqueeze", value, self.constant(axes)) if axes else value

@@ -67,9 +67,13 @@ def _selection(statement: SortedInput) -> tuple[slice, ...]:
 
 def _items(words: Sequence[str], inputs: Mapping[str, ir.Value]) -> Iterator[str]:
     """A name may hold commas and spaces, and a shell may split `coords[:, 0]` in two."""
-    is_whole = [word in inputs or (word.rpartition("[")[0] in inputs and word.endswith("]")) for word in words]
-    yield from (word for word, whole in zip(words, is_whole, strict=True) if whole)
-    yield from _ITEM.findall(" ".join(word for word, whole in zip(words, is_whole, strict=True) if not whole))
+    rest = []
+    for word in words:
+        if word in inputs or ((match := _PART.fullmatch(word)) is not None and match["name"] in inputs):
+            yield word
+        else:
+            rest.append(word)
+    yield from _ITEM.findall(" ".join(rest))
 
 
 def _parsed(text: str, inputs: Mapping[str, ir.Value]) -> SortedInput:

@@ -33,6 +33,9 @@ def _cost(job: Job) -> float | None:
         return None
     if is_integer and scatter.reduction in ("add", "mean", "mul") and not _sums_exactly(scatter):
         return None
+    # onnxruntime's ReduceMax and ReduceMin are wrong for int64 values past 31 bits.
+    if scatter.reduction in ("max", "min") and work_type(scatter.site.dtype) == INT64:
+        return None
     layout, is_extreme = layout_of(scatter), scatter.reduction in ("max", "min") and not is_integer
     # How wide each comparison is: of the values, of their NaNs, and for the counts.
     widths = [1] if scatter.reduction == "none" else [typical(layout.width)] * (1 + is_extreme)

@@ -10,7 +10,7 @@ from trtscatter.graph.index_traits import constant_index
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.rows import Layout, index_of, layout_of
-from trtscatter.lowerings.runs import Runs, reduce_runs, runs_cost, runs_of_ascending
+from trtscatter.lowerings.runs import Runs, has_room_for_bins, reduce_runs, runs_cost, runs_of_ascending
 from trtscatter.primitives.search import search_cost
 from trtscatter.primitives.segments import Segments
 
@@ -19,7 +19,7 @@ _MAX_TABLE = 1 << 22
 
 
 def _cost(job: Job) -> float | None:
-    if (index := _index(job)) is None:
+    if not has_room_for_bins(job) or (index := _index(job)) is None:
         return None
     layout = layout_of(job.scatter)
     runs = layout.bins * (2 if index.min() < 0 else 1)

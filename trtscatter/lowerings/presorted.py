@@ -6,12 +6,12 @@ from trtscatter.graph import dims
 from trtscatter.graph.index_traits import is_sorted
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.rows import index_of, layout_of
-from trtscatter.lowerings.runs import reduce_runs, runs_cost, runs_of_ascending
+from trtscatter.lowerings.runs import has_room_for_bins, reduce_runs, runs_cost, runs_of_ascending
 from trtscatter.primitives.search import search_cost
 
 
 def _cost(job: Job) -> float | None:
-    if not is_sorted(job.scatter.site):
+    if not is_sorted(job.scatter.site) or not has_room_for_bins(job):
         return None
     layout = layout_of(job.scatter)
     runs = layout.bins * (1 + job.scatter.coordinate.may_be_negative)

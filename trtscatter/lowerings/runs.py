@@ -8,13 +8,17 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.dims import Dim
+from trtscatter.graph.extremes import largest_reached
 from trtscatter.lowerings.lowering import Job
 from trtscatter.lowerings.row_sources import by_bin, row_source
 from trtscatter.lowerings.rows import Layout, Reduced, Rows, layout_of, reduce_rows, uniform_update
+from trtscatter.primitives.blocks import within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import combine
-from trtscatter.primitives.search import taken
+from trtscatter.primitives.search import search_sorted, taken
 from trtscatter.primitives.segments import Segments, reduce_segments, segments_cost, segments_of_keys
+
+_MAX_OFFSETS = dims.MAX_SIZE
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,14 @@ class Runs:
     # (groups, writes) int32: the write at each position of the segments. None if they are in order.
     order: ir.Value | None = None
     has_negatives: bool = False
+    # (groups, bins) int32: each bin's segment, where only the bins that are written have one of their own.
+    slots: ir.Value | None = None
+
+
+def has_room_for_bins(job: Job) -> bool:
+    """Whether int32 counts two segments for each bin of each group."""
+    layout = layout_of(job.scatter)
+    return (largest_reached(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
 
 
 def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negative: bool) -> Runs:
@@ -31,6 +43,16 @@ def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negati
     first = -layout.bins if may_be_negative else 0
     segments = segments_of_keys(b, index, layout.groups, layout.writes, layout.bins - first, first)
     return Runs(segments, has_negatives=may_be_negative)
+
+
+def runs_of_written_bins(b: Builder, keys: ir.Value, layout: Layout) -> Runs:
+    """`keys` are ascending. A run is the segment numbered by its first position; the last is empty."""
+    rows = layout.groups, layout.writes
+    segments = segments_of_keys(b, search_sorted(b, keys, *rows, keys), *rows, layout.writes + 1)
+    shape = layout.groups, layout.bins
+    bins = within_profile(b, b.expand(b.arange(layout.bins), shape), shape, 1)
+    start, end = (search_sorted(b, keys, *rows, bins, right=right) for right in (False, True))
+    return Runs(segments, slots=b.op("Where", b.op("Less", start, end), start, layout.writes))
 
 
 def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
@@ -50,13 +72,13 @@ def runs_cost(job: Job, runs: Dim, longest: int) -> float:
 def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
     b, scatter, bins = job.builder, job.scatter, rows.layout.bins
     reduction = "add" if scatter.reduction == "mean" else scatter.reduction
-    sizes = b.unsqueeze(runs.segments.sizes(b), 2)
+    sizes = _at_slots(b, runs, b.unsqueeze(runs.segments.sizes(b), 2), replace(rows.layout, width=1))
     counts = b.op("Add", *_halves(b, sizes, bins)) if runs.has_negatives else sizes
     if (update := uniform_update(scatter)) is not None:
         dtype = b.dtype(rows.updates)
         values = b.constant(update, dtype)
         return Reduced(b.op("Mul", b.cast(counts, dtype), values) if reduction == "add" else values, counts)
-    values = _each_run(job, rows, runs, reduction)
+    values = _at_slots(b, runs, _each_run(job, rows, runs, reduction), rows.layout)
     if runs.has_negatives and reduction == "none":
         is_later = b.op("Greater", *_halves(b, _last_writes(b, runs), bins))
         values = b.op("Where", is_later, *_halves(b, values, bins))
@@ -75,6 +97,13 @@ def _each_run(job: Job, rows: Rows, runs: Runs, reduction: str) -> ir.Value:
         source = replace(source, read=lambda at: read(b.op("Gather", flat, at)))
     values = reduce_segments(b, runs.segments, source, reduction, job.settings.target)
     return by_bin(b, values, source, replace(layout, bins=runs.segments.count))
+
+
+def _at_slots(b: Builder, runs: Runs, values: ir.Value, layout: Layout) -> ir.Value:
+    if runs.slots is None:
+        return values
+    slots = b.expand(b.unsqueeze(runs.slots, 2), (layout.groups, layout.bins, layout.width))
+    return b.op("GatherElements", values, slots, axis=1)
 
 
 def _last_writes(b: Builder, runs: Runs) -> ir.Value:

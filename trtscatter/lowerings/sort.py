@@ -5,7 +5,14 @@ from dataclasses import replace
 from trtscatter.graph import dims
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.rows import Rows, layout_of
-from trtscatter.lowerings.runs import Runs, reduce_runs, runs_cost, runs_of_ascending
+from trtscatter.lowerings.runs import (
+    Runs,
+    has_room_for_bins,
+    reduce_runs,
+    runs_cost,
+    runs_of_ascending,
+    runs_of_written_bins,
+)
 from trtscatter.primitives.search import search_cost, taken
 from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
@@ -22,6 +29,8 @@ def _runs(job: Job, rows: Rows) -> Runs:
     key = SortKey(rows.keys, dims.largest(layout.bins))
     order = stable_order(b, [key], layout.groups, layout.writes, job.settings.target)
     ascending = taken(b, rows.keys, layout.groups, layout.writes, order)
+    if not has_room_for_bins(job):
+        return replace(runs_of_written_bins(b, ascending, layout), order=order)
     return replace(runs_of_ascending(b, ascending, layout, may_be_negative=False), order=order)
 
 

@@ -48,4 +48,4 @@ def within_profile(b: Builder, value: ir.Value, shape: Shape, axis: int) -> ir.V
     sizes = [
         b.op("Min", size, dims.largest(size)) if at == axis else b.scalar(s) for at, s in enumerate(shape)
     ]
-    return b.op("Reshape", value, b.op("Concat", *(b.unsqueeze(s, 0) for s in sizes), axis=0), allowzero=1)
+    return b.require_shape(value, sizes)

@@ -39,7 +39,10 @@ _BLOCKS_IN_PAIRS = (8,)
 
 @dataclass(frozen=True)
 class Segments:
-    """Each of `groups` sets of `length` rows holds `count` segments. Rows outside them are dropped."""
+    """Each of `groups` sets of `length` rows holds `count` segments. Rows outside them are dropped.
+
+    The rows of all groups, and their offsets, must be few enough to count in int32.
+    """
 
     # (groups, count + 1) int32, ascending in [0, length]: where each segment starts, and the last ends.
     offsets: ir.Value
@@ -73,6 +76,8 @@ def segments_of_keys(
     wanted = b.expand(b.cast(wanted, b.dtype(keys)), (groups, count + 1))
     # Else TensorRT repeats the search for each column of the rows.
     offsets = stored(b, search_sorted(b, keys, groups, length, wanted), 1)
+    # A sort of the keys allowed for no more segments than the profile has.
+    offsets = within_profile(b, offsets, (groups, count + 1), 1)
     return Segments(offsets, groups, count, length, dims.largest(length))
 
 
@@ -88,7 +93,7 @@ def reduce_segments(
         segments.groups * segments.length,
         len(rows.leading),
     )
-    offsets = within_profile(b, segments.offsets, (segments.groups, segments.count + 1), 1)
+    offsets = segments.offsets
     if segments.groups != 1:
         offsets = b.op(
             "Add", offsets, b.unsqueeze(b.op("Mul", b.arange(segments.groups), segments.length), 1)

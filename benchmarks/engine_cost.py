@@ -1,0 +1,106 @@
+"""Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost [MODEL.onnx ...]`.
+
+Each MODEL is counted too, at the largest shapes that it was fixed for. `--costs` holds each lowering's
+`cost` against the log instead. Only the build of sixteen layers is timed.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+import trtscatter
+from tests.support.plan_cost import plan_cost
+from tests.support.workloads import LARGE, graph_layers, rows_into_bins
+from trtscatter.graph.analysis import analyse
+from trtscatter.graph.size_limits import within_limits
+from trtscatter.lowerings.compare import COMPARE
+from trtscatter.lowerings.lowering import Job, Lowering
+from trtscatter.lowerings.presorted import PRESORTED
+from trtscatter.lowerings.rewrite import rewrite
+from trtscatter.lowerings.sort import SORT
+from trtscatter.options import Settings
+from trtscatter.primitives.cost import KERNEL_LAUNCH
+from trtscatter.profiles import Profile, SortedInput, shape_ranges
+from trtscatter.target import RTX
+
+# The reduction, rows, width and bins.
+Problem = tuple[str, int, int, int]
+PROBLEMS: list[Problem] = [
+    ("add", 4096, 1, 20),
+    ("add", 1_000_000, 1, 64),
+    ("max", 1_000_000, 16, 8),
+    ("add", 1_000_000, 64, 64),
+    ("add", 1_000_000, 16, 100_000),
+    ("max", 10_000, 64, 500_000),
+]
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(*titles: str) -> None:
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_counts(title: str, model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> None:
+    print_row(title, *(f"{count:,.0f}" for count in plan_cost(model, shapes)))
+
+
+def counts(files: list[Path]) -> None:
+    print_head("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    for title, workload in LARGE.items():
+        print_counts(title, workload.fixed(), workload.largest)
+    title, workload = next(iter(LARGE.items()))
+    print_counts(f"{title}, stated sorted", workload.fixed(sorted_inputs="index"), workload.largest)
+    for file in files:
+        limits = within_limits(ir.load(file), {})
+        print_counts(file.stem, onnx.load(file), {name: limit.max for name, limit in limits.items()})
+
+
+def sixteen_layers() -> None:
+    model, largest = graph_layers(16, 1_000_000, 64, 100_000)
+    with tempfile.TemporaryDirectory() as folder:
+        smallest = {name: (1, *shape[1:]) for name, shape in largest.items()}
+        report = trtscatter.convert(
+            model, Path(folder, "a.engine"), target="rtx", min_shapes=smallest, max_shapes=largest
+        )
+    assert report.ok and report.engine is not None, report
+    print(f"\nSixteen layers on one index: the builder takes {report.engine.build_seconds:.1f} s")
+
+
+def print_cost(problem: Problem, lowering: Lowering) -> None:
+    model, largest = rows_into_bins(*problem)
+    stated = (SortedInput("index", 0),) * (lowering is PRESORTED)
+    analysis = analyse(ir.from_proto(model), Profile(shape_ranges({}, {}, largest), sorted_inputs=stated))
+    offers = []
+
+    def noted(job: Job) -> float:
+        offers.append(lowering.cost(job))
+        return 0
+
+    rewrite(analysis, {analysis.sites[0]: True}, Settings(target=RTX), [replace(lowering, cost=noted)])
+    if offers[0] is not None:
+        found = plan_cost(ir.to_proto(analysis.model), largest)
+        logged = found.kernels * KERNEL_LAUNCH + found.moved_mb * 1e6 / 4
+        print_row(problem, lowering.name, found.kernels, f"{logged / 1e6:.0f}", f"{offers[0] / 1e6:.0f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--costs", action="store_true")
+    args = parser.parse_args()
+    if args.costs:
+        print_head("Reduction, rows, width, bins", "Lowering", "Kernels", "By the log, millions", "`cost`")
+        for problem in PROBLEMS:
+            for lowering in (COMPARE, PRESORTED, SORT):
+                print_cost(problem, lowering)
+    else:
+        counts(args.models)
+        sixteen_layers()
