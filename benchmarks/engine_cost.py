@@ -1,10 +1,10 @@
-"""Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost [MODEL.onnx ...]`.
+"""Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost`.
 
-Each MODEL is counted too, at the largest shapes that it was fixed for. `--costs` holds each lowering's
-`cost` against the log instead. Only the build of sixteen layers is timed.
+Only the build of sixteen layers is timed. `--costs` holds each lowering's `cost` against the log instead.
 """
 
 import argparse
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,6 @@ import trtscatter
 from tests.support.plan_cost import plan_cost
 from tests.support.workloads import LARGE, graph_layers, rows_into_bins
 from trtscatter.graph.analysis import analyse
-from trtscatter.graph.size_limits import within_limits
 from trtscatter.lowerings.compare import COMPARE
 from trtscatter.lowerings.lowering import Job, Lowering
 from trtscatter.lowerings.presorted import PRESORTED
@@ -52,26 +51,30 @@ def print_counts(title: str, model: onnx.ModelProto, shapes: dict[str, tuple[int
     print_row(title, *(f"{count:,.0f}" for count in plan_cost(model, shapes)))
 
 
-def counts(files: list[Path]) -> None:
+def counts() -> None:
+    from tests.support import torch_workloads as whole
+
     print_head("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan")
     for title, workload in LARGE.items():
         print_counts(title, workload.fixed(), workload.largest)
     title, workload = next(iter(LARGE.items()))
     print_counts(f"{title}, stated sorted", workload.fixed(sorted_inputs="index"), workload.largest)
-    for file in files:
-        limits = within_limits(ir.load(file), {})
-        print_counts(file.stem, onnx.load(file), {name: limit.max for name, limit in limits.items()})
+    for make in (whole.bev_pool, whole.gcn, whole.gat, whole.pna):
+        print_counts(make.__name__, *make())
 
 
 def sixteen_layers() -> None:
     model, largest = graph_layers(16, 1_000_000, 64, 100_000)
+    before = os.times()
     with tempfile.TemporaryDirectory() as folder:
         smallest = {name: (1, *shape[1:]) for name, shape in largest.items()}
         report = trtscatter.convert(
             model, Path(folder, "a.engine"), target="rtx", min_shapes=smallest, max_shapes=largest
         )
     assert report.ok and report.engine is not None, report
-    print(f"\nSixteen layers on one index: the builder takes {report.engine.build_seconds:.1f} s")
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    print(f"\nSixteen layers on one index: the builder's process takes {seconds:.1f} s of CPU time")
 
 
 def print_cost(problem: Problem, lowering: Lowering) -> None:
@@ -93,7 +96,6 @@ def print_cost(problem: Problem, lowering: Lowering) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--costs", action="store_true")
     args = parser.parse_args()
     if args.costs:
@@ -102,5 +104,5 @@ if __name__ == "__main__":
             for lowering in (COMPARE, PRESORTED, SORT):
                 print_cost(problem, lowering)
     else:
-        counts(args.models)
+        counts()
         sixteen_layers()

@@ -21,6 +21,14 @@ def test_a_large_scatter_stays_within_its_counts(title, limits):
     assert all(0 < count <= limit for count, limit in zip(counted, allowed, strict=True)), counted
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "scratch_mb"), [("gcn", 296), ("bev_pool", 532)])
+def test_a_whole_model_stays_within_its_scratch_memory(name, scratch_mb):
+    counted = plan_cost(*getattr(pytest.importorskip("tests.support.torch_workloads"), name)())
+    assert 0 < counted.scratch_mb <= scratch_mb
+    assert counted.longest_scan <= 16_384
+
+
 def test_a_sorted_index_needs_no_scan_and_few_kernels():
     workload = next(iter(LARGE.values()))
     counted = plan_cost(workload.fixed(sorted_inputs="index"), workload.largest)

@@ -30,7 +30,10 @@ MESSAGES = {
         "c = Unsqueeze(source, last) g = GatherND(x, c) m = Mul(g, e)",
         lambda x, source, w, e: x[source] * e,
     ),
-    "repeated": ("s = Shape(e) m = Expand(w, s)", lambda x, source, w, e: np.broadcast_to(w, e.shape)),
+    "one row repeated": (
+        "r = Gather(x, last) s = Shape(e) m = Expand(r, s)",
+        lambda x, source, w, e: np.broadcast_to(x[1], e.shape),
+    ),
 }
 
 

@@ -40,7 +40,7 @@ def _cost(job: Job) -> float | None:
     # How wide each comparison is: of the values, of their NaNs, and for the counts.
     widths = [1] if scatter.reduction == "none" else [typical(layout.width)] * (1 + is_extreme)
     widths += [1] * (scatter.needs_counts and scatter.reduction != "none")
-    kernels = 1 + len(widths) * (3 if dims.largest(layout.writes) > LONGEST_REDUCTION else 1)
+    kernels = len(widths) + (dims.largest(layout.writes) > LONGEST_REDUCTION)
     steps = typical(layout.groups * layout.writes) * sum(widths) * (1 + typical(scatter.bins) * FUSED_STEP)
     return kernels * KERNEL_LAUNCH + steps
 
