@@ -14,7 +14,7 @@ from tests.support.workloads import LARGE, graph_layers
 LIMITS = [(48, 600, 64), (50, 7500, 700), (50, 2400, 250), (50, 3500, 700), (80, 1500, 200), (50, 1500, 300)]
 
 
-@pytest.mark.parametrize(("title", "limits"), zip(LARGE, LIMITS, strict=True), ids=list(LARGE))
+@pytest.mark.parametrize(("title", "limits"), [*zip(LARGE, LIMITS, strict=True)], ids=list(LARGE))
 def test_a_large_scatter_stays_within_its_counts(title, limits):
     counted = plan_cost(LARGE[title].fixed(), LARGE[title].largest)
     allowed = PlanCost(*limits, longest_scan=16_384)
@@ -34,6 +34,7 @@ def test_a_sorted_index_needs_no_scan_and_few_kernels():
     counted = plan_cost(workload.fixed(sorted_inputs="index"), workload.largest)
     assert counted.longest_scan == 0
     assert 0 < counted.kernels <= 16
+    assert counted.scratch_mb <= 32
 
 
 def test_layers_share_one_sort_and_one_search():

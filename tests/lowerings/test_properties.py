@@ -155,6 +155,17 @@ def test_equals_numpy(lowering, seed):
         oracle.assert_close(run_onnxruntime(model, problem.inputs)[0], problem.expected)
 
 
+@pytest.mark.parametrize("seed", [seed for seed in range(500, 536) if seed % len(REDUCTIONS)])
+def test_a_constant_index_into_any_number_of_bins(seed):
+    problem = random_problem(seed, CONSTANT)
+    if problem.model.graph.node[-1].op_type == "ScatterElements":
+        axis = problem.model.graph.node[-1].attribute[0].i
+        (data,) = (value for value in problem.model.graph.input if value.name == "data")
+        for value in (data, problem.model.graph.output[0]):
+            value.type.tensor_type.shape.dim[axis].dim_param = "bins"
+    oracle.assert_close(run_strictly(lowered(problem, CONSTANT), problem.inputs)[0], problem.expected)
+
+
 @pytest.mark.parametrize("seed", range(400, 430))
 def test_sort_with_more_bins_than_an_offset_counts(seed, monkeypatch):
     monkeypatch.setattr("trtscatter.lowerings.runs._MAX_OFFSETS", -1)

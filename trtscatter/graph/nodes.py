@@ -11,8 +11,6 @@ from trtscatter.target import PLUGIN_NAME
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
-# In the metadata of the last node of a rewritten scatter: the name of its lowering.
-LOWERING_KEY = "trtscatter.lowering"
 PLUGIN_DOMAIN = "trt.plugins"
 PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 

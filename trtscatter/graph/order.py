@@ -106,11 +106,12 @@ def _moved(order: Order, to: dict[int, int]) -> Order:
     return Order(False, frozenset(to[axis] for axis in order.axes if axis in to), parts)
 
 
-def _stretched(source: Fact, shape: Shape) -> Order:
+def _stretched(source: Fact, shape: Shape, *, is_tiled: bool = False) -> Order:
     """After broadcasting or tiling to `shape`."""
     added = len(shape) - len(_shape(source))
     before = (1,) * added + _shape(source)
-    kept = {axis + added for axis in source.order.axes if before[axis + added] == shape[axis + added]}
+    kept = {axis + added for axis in source.order.axes}
+    kept -= {axis for axis in kept if is_tiled and before[axis] != shape[axis]}
     last = max((axis for axis, size in enumerate(before) if size != 1), default=-1)
     is_flat = source.order.is_flat and before[: last + 1] == shape[: last + 1]
     return Order(is_flat, frozenset(kept | {axis for axis, size in enumerate(before) if size == 1}))
@@ -207,12 +208,13 @@ _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Order]] = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),
-    **dict.fromkeys(("Expand", "Tile"), lambda _, inputs, output: _stretched(inputs[0], _shape(output))),
     "Concat": _concat,
     "CumSum": _cumulative,
+    "Expand": lambda _, inputs, output: _stretched(inputs[0], _shape(output)),
     "Gather": _gather,
     "NonZero": lambda *_: Order(parts=frozenset({(0, 0, 1)})),
     "Range": lambda _, inputs, __: Order(dims.at_most(0, im.of(inputs[2]).low)),
     "Slice": _slice,
+    "Tile": lambda _, inputs, output: _stretched(inputs[0], _shape(output), is_tiled=True),
     "Transpose": _transpose,
 }

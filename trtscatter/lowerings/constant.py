@@ -10,8 +10,15 @@ from trtscatter.graph.index_traits import constant_index
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.rows import Layout, index_of, layout_of
-from trtscatter.lowerings.runs import Runs, has_room_for_bins, reduce_runs, runs_cost, runs_of_ascending
-from trtscatter.primitives.search import search_cost
+from trtscatter.lowerings.runs import (
+    Runs,
+    ascending_cost,
+    has_room_for_bins,
+    reduce_runs,
+    runs_cost,
+    runs_of_ascending,
+)
+from trtscatter.primitives.search import taken
 from trtscatter.primitives.segments import Segments
 
 # With more bins than this, the engine searches for their starts, and the file does not hold them.
@@ -22,9 +29,11 @@ def _cost(job: Job) -> float | None:
     if not has_room_for_bins(job) or (index := _index(job)) is None:
         return None
     layout = layout_of(job.scatter)
-    runs = layout.bins * (2 if index.min() < 0 else 1)
-    searching = 0 if _has_table(layout) else search_cost(layout.writes, layout.groups * runs)
-    return searching / job.sharers + runs_cost(job, runs, _longest_run(np.sort(index), layout))
+    # Which of a negative and a plain write is the later one, a merge of their runs does not know.
+    if index.min() < 0 and job.scatter.reduction == "none":
+        return None
+    searching = 0 if _has_table(layout) else ascending_cost(layout, bool(index.min() < 0))
+    return searching / job.sharers + runs_cost(job, _longest_run(np.sort(index), layout))
 
 
 def _runs(job: Job) -> Runs:
@@ -37,11 +46,13 @@ def _runs(job: Job) -> Runs:
     else:
         narrow = b.constant(ascending.astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE), INT32)
         runs = runs_of_ascending(b, narrow, layout, may_be_negative=bool(index.min() < 0))
-    return replace(
-        runs,
-        segments=replace(runs.segments, longest=_longest_run(ascending, layout)),
-        order=None if np.array_equal(index, ascending) else b.constant(order, INT32),
-    )
+    runs = replace(runs, segments=replace(runs.segments, longest=_longest_run(ascending, layout)))
+    if np.array_equal(index, ascending):
+        return runs
+    writes = b.constant(order, INT32)
+    if runs.order is not None:
+        writes = taken(b, writes, layout.groups, layout.writes, runs.order)
+    return replace(runs, order=writes)
 
 
 def _index(job: Job) -> np.ndarray | None:
@@ -68,7 +79,9 @@ def _longest_run(ascending: np.ndarray, layout: Layout) -> int:
     positions = np.arange(ascending.shape[1])
     is_first = np.insert(ascending[:, 1:] != ascending[:, :-1], 0, True, axis=1)
     ranks = positions - np.maximum.accumulate(positions * is_first, axis=1)
-    return int(ranks[ascending < dims.largest(layout.bins)].max(initial=0)) + 1
+    longest = int(ranks[ascending < dims.largest(layout.bins)].max(initial=0)) + 1
+    # A bin may take a negative index's run too.
+    return 2 * longest if ascending.min() < 0 else longest
 
 
 CONSTANT = Lowering(

@@ -6,17 +6,21 @@ from trtscatter.graph import dims
 from trtscatter.graph.index_traits import is_sorted
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.rows import index_of, layout_of
-from trtscatter.lowerings.runs import has_room_for_bins, reduce_runs, runs_cost, runs_of_ascending
-from trtscatter.primitives.search import search_cost
+from trtscatter.lowerings.runs import (
+    ascending_cost,
+    has_room_for_bins,
+    reduce_runs,
+    runs_cost,
+    runs_of_ascending,
+)
 
 
 def _cost(job: Job) -> float | None:
     if not is_sorted(job.scatter.site) or not has_room_for_bins(job):
         return None
     layout = layout_of(job.scatter)
-    runs = layout.bins * (1 + job.scatter.coordinate.may_be_negative)
-    searching = search_cost(layout.writes, layout.groups * runs)
-    return searching / job.sharers + runs_cost(job, runs, dims.largest(layout.writes))
+    searching = ascending_cost(layout, job.scatter.coordinate.may_be_negative)
+    return searching / job.sharers + runs_cost(job, dims.largest(layout.writes))
 
 
 def _emit(job: Job) -> ir.Value:

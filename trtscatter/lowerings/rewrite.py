@@ -11,7 +11,6 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.fact import type_name
 from trtscatter.graph.index_traits import index_identity
-from trtscatter.graph.nodes import LOWERING_KEY
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings import element_types, shape_arithmetic
 from trtscatter.lowerings.builtin import BUILTIN
@@ -72,8 +71,6 @@ def rewrite(
                 Rewrite(node=site.label, lowering="gather", summary="a gather with a checked index")
             )
         b.replace(site.node.outputs[0], b.cast(result, site.dtype))
-        if site.is_scatter and (last := b.current(site.node.outputs[0]).producer()) is not None:
-            last.metadata_props[LOWERING_KEY] = rewrites[-1].lowering
     b.finish()
     if rewrites:
         element_types.narrow_late(analysis.model)

@@ -7,15 +7,13 @@ import onnx_ir as ir
 
 from trtscatter.graph import dims
 from trtscatter.graph.builder import Builder
-from trtscatter.graph.dims import Dim
 from trtscatter.graph.extremes import largest_reached
 from trtscatter.lowerings.lowering import Job
 from trtscatter.lowerings.row_sources import by_bin, row_source
 from trtscatter.lowerings.rows import Layout, Reduced, Rows, layout_of, reduce_rows, uniform_update
-from trtscatter.primitives.blocks import within_profile
+from trtscatter.primitives.blocks import stored, within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
-from trtscatter.primitives.reduce import combine
-from trtscatter.primitives.search import search_sorted, taken
+from trtscatter.primitives.search import search_cost, search_sorted, taken
 from trtscatter.primitives.segments import Segments, reduce_segments, segments_cost, segments_of_keys
 
 _MAX_OFFSETS = dims.MAX_SIZE
@@ -23,11 +21,10 @@ _MAX_OFFSETS = dims.MAX_SIZE
 
 @dataclass(frozen=True)
 class Runs:
-    # One for each bin. Or two: first all those that a negative index names, then the others.
+    # One for each bin, unless there are `slots`.
     segments: Segments
     # (groups, writes) int32: the write at each position of the segments. None if they are in order.
     order: ir.Value | None = None
-    has_negatives: bool = False
     # (groups, bins) int32: each bin's segment, where only the bins that are written have one of their own.
     slots: ir.Value | None = None
 
@@ -42,7 +39,14 @@ def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negati
     """`index` (groups, writes) is not wrapped or checked: a bad value is in no segment."""
     first = -layout.bins if may_be_negative else 0
     segments = segments_of_keys(b, index, layout.groups, layout.writes, layout.bins - first, first)
-    return Runs(segments, has_negatives=may_be_negative)
+    return _merged(b, segments.offsets, layout) if may_be_negative else Runs(segments)
+
+
+def ascending_cost(layout: Layout, may_be_negative: bool) -> float:
+    writes, bins = layout.groups * layout.writes, layout.groups * layout.bins
+    if not may_be_negative:
+        return search_cost(layout.writes, bins)
+    return search_cost(layout.writes, 2 * bins) + search_cost(layout.bins, writes) + 3 * KERNEL_LAUNCH
 
 
 def runs_of_written_bins(b: Builder, keys: ir.Value, layout: Layout) -> Runs:
@@ -60,30 +64,41 @@ def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
     return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(rows)))
 
 
-def runs_cost(job: Job, runs: Dim, longest: int) -> float:
-    """For that many in each group."""
+def runs_cost(job: Job, longest: int) -> float:
     layout = layout_of(job.scatter)
+    count, length = layout.groups * layout.bins, layout.groups * layout.writes
     if uniform_update(job.scatter) is not None:
-        return KERNEL_LAUNCH + typical(layout.groups * runs * layout.width)
-    count, length = layout.groups * runs, layout.groups * layout.writes
+        return KERNEL_LAUNCH + typical(count * layout.width)
     return segments_cost(count, length, layout.width, longest, job.scatter.reduction)
 
 
+def _merged(b: Builder, starts: ir.Value, layout: Layout) -> Runs:
+    """`starts` are those of the values from -bins to bins. A bin takes its negative run, then its other."""
+    groups, bins, writes = layout.groups, layout.bins, layout.writes
+    negative, plain = b.slice(starts, 1, 0, bins + 1), b.slice(starts, 1, bins)
+    origin = b.op("Add", b.slice(negative, 1, 0, 1), b.slice(plain, 1, 0, 1))
+    offsets = stored(b, b.op("Sub", b.op("Add", negative, plain), origin), 1)
+    positions = b.expand(b.arange(writes), (groups, writes))
+    next_bin = search_sorted(b, offsets, groups, bins + 1, positions, right=True)
+    # A write lies as far behind its place as the other run has writes before it.
+    shifted = b.op("Add", positions, origin)
+    negatives_end = taken(b, negative, groups, bins + 1, b.op("Min", next_bin, bins))
+    if_negative = b.op("Sub", shifted, taken(b, plain, groups, bins + 1, b.op("Sub", next_bin, 1)))
+    if_plain = b.op("Sub", shifted, negatives_end)
+    order = b.op("Where", b.op("Less", if_negative, negatives_end), if_negative, if_plain)
+    segments = Segments(offsets, groups, bins, writes, dims.largest(writes))
+    return Runs(segments, stored(b, b.op("Min", order, writes - 1), 1))
+
+
 def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
-    b, scatter, bins = job.builder, job.scatter, rows.layout.bins
+    b, scatter = job.builder, job.scatter
     reduction = "add" if scatter.reduction == "mean" else scatter.reduction
-    sizes = _at_slots(b, runs, b.unsqueeze(runs.segments.sizes(b), 2), replace(rows.layout, width=1))
-    counts = b.op("Add", *_halves(b, sizes, bins)) if runs.has_negatives else sizes
+    counts = _at_slots(b, runs, b.unsqueeze(runs.segments.sizes(b), 2), replace(rows.layout, width=1))
     if (update := uniform_update(scatter)) is not None:
         dtype = b.dtype(rows.updates)
         values = b.constant(update, dtype)
         return Reduced(b.op("Mul", b.cast(counts, dtype), values) if reduction == "add" else values, counts)
     values = _at_slots(b, runs, _each_run(job, rows, runs, reduction), rows.layout)
-    if runs.has_negatives and reduction == "none":
-        is_later = b.op("Greater", *_halves(b, _last_writes(b, runs), bins))
-        values = b.op("Where", is_later, *_halves(b, values, bins))
-    elif runs.has_negatives:
-        values = combine(b, reduction, *_halves(b, values, bins))
     return Reduced(values, counts if scatter.needs_counts or reduction == "none" else None)
 
 
@@ -104,17 +119,3 @@ def _at_slots(b: Builder, runs: Runs, values: ir.Value, layout: Layout) -> ir.Va
         return values
     slots = b.expand(b.unsqueeze(runs.slots, 2), (layout.groups, layout.bins, layout.width))
     return b.op("GatherElements", values, slots, axis=1)
-
-
-def _last_writes(b: Builder, runs: Runs) -> ir.Value:
-    """(groups, runs, 1), with -1 for an empty run."""
-    segments = runs.segments
-    last = b.op("Sub", b.slice(segments.offsets, 1, 1), 1)
-    if runs.order is not None:
-        assert dims.at_most(1, segments.length)
-        last = taken(b, runs.order, segments.groups, segments.length, b.op("Max", last, 0))
-    return b.unsqueeze(b.op("Where", b.op("Greater", segments.sizes(b), 0), last, -1), 2)
-
-
-def _halves(b: Builder, values: ir.Value, bins: Dim) -> tuple[ir.Value, ir.Value]:
-    return b.slice(values, 1, 0, bins), b.slice(values, 1, bins)

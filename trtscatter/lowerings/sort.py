@@ -21,7 +21,7 @@ def _cost(job: Job) -> float:
     layout = layout_of(job.scatter)
     sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.settings.target)
     searching = search_cost(layout.writes, layout.groups * layout.bins)
-    return (sorting + searching) / job.sharers + runs_cost(job, layout.bins, dims.largest(layout.writes))
+    return (sorting + searching) / job.sharers + runs_cost(job, dims.largest(layout.writes))
 
 
 def _runs(job: Job, rows: Rows) -> Runs:

@@ -10,8 +10,8 @@ from trtscatter import progress
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
 from trtscatter.graph.analysis import Analysis
+from trtscatter.graph.dataflow import Dataflow
 from trtscatter.graph.nodes import (
-    LOWERING_KEY,
     OWN_MARK,
     RESHAPES,
     fed_inputs,
@@ -19,13 +19,13 @@ from trtscatter.graph.nodes import (
     label,
     operand,
     operator,
+    plugin_nodes,
     producer_of,
 )
 from trtscatter.graph.signature import static_size
 from trtscatter.graph.source_lines import source_line
-from trtscatter.lowerings.plugin import PLUGIN
-from trtscatter.lowerings.sort import SORT
 from trtscatter.primitives.reduce import REDUCERS
+from trtscatter.primitives.sort import is_sorting
 from trtscatter.profiles import Profile
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.cpu import Arrays
@@ -123,11 +123,13 @@ def _stored_bytes(analysis: Analysis, point: Point) -> Counter[str]:
 
 
 def _remedies(bench: Bench, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
-    lowerings = {node.metadata_props.get(LOWERING_KEY) for node in nodes}
+    # It may share another site's sort.
+    sources = Dataflow(bench.model).upstream([value for node in nodes for value in node.outputs])
+    sorts = any(is_sorting(node) for value in sources if (node := value.producer()) is not None)
     if result.profile:
         yield "a tighter --trt-max-shapes"
-    if SORT.name in lowerings:
+    if sorts:
         yield "--sorted-inputs, if its index is a sorted input"
-    if lowerings - {None, PLUGIN.name}:
+    if any(operator(node) in REDUCERS.values() for node in nodes) and not plugin_nodes(bench.model):
         has_plugins = bench.subject.settings.target.takes_our_plugin
         yield "--strategy plugin" + ("" if has_plugins else " with standard TensorRT 10.1 or later")
