@@ -47,7 +47,7 @@ def test_the_report_tells_what_the_engine_costs(tmp_path):
     fixed = trtscatter.fix(
         model, target="rtx", verify=False, max_shapes={"data": [50_000, 64], "index": [400_000, 1]}
     )
-    report = trtscatter.convert(fixed.fixed_model, tmp_path / "a.engine", target="rtx")
+    report = trtscatter.convert(fixed.fixed_model, tmp_path / "a.engine", target="rtx", verify=False)
     engine = json.loads(render_json(report))["engine"]
     site = engine["largest_site"]
     assert site["node"] == "node_wide"

@@ -47,7 +47,7 @@ def largest_site(bench: Bench, result: BuildResult) -> SiteCost | None:
     if result.engine is None or not any(map(is_own, bench.model.graph.all_nodes())):
         return None
     analysis, scratch = bench.shipped.analysis, result.engine.scratch_bytes
-    stored = _stored_bytes(analysis, _largest_point(bench.model, result))
+    stored = _peak_bytes(analysis, _largest_point(bench.model, result))
     if not stored or scratch is None:
         return None
     ((site, size),) = stored.most_common(1)
@@ -102,10 +102,34 @@ def _largest_point(model: ir.Model, result: BuildResult) -> Point:
     return Point("max", declared | {name: shapes.max for name, shapes in result.profile.items()})
 
 
-def _stored_bytes(analysis: Analysis, point: Point) -> Counter[str]:
-    """By site: its own partial results, and the computed tensors that it gathers from."""
+def _peak_bytes(analysis: Analysis, point: Point) -> Counter[str]:
+    """By site: the most that it holds at one time."""
+    nodes = list(analysis.model.graph.all_nodes())
+    owners = _stored_tensors(analysis, nodes)
+    first, last = dict[ir.Value, int](), dict[ir.Value, int]()
+    # The stored tensors that the kernel reads which computes each value.
+    reads: dict[ir.Value | None, set[ir.Value]] = {}
+    for position, node in enumerate(nodes):
+        read = {each for value in node.inputs if operator(node) != "Shape" for each in reads.get(value, ())}
+        last |= dict.fromkeys(read, position)
+        for value in node.outputs:
+            if value in owners:
+                first[value] = last[value] = position
+            reads[value] = {value} if value in owners else read if is_own(node) else set()
+    changes = [(first[value], 1, value) for value in owners] + [
+        (last[value] + 1, -1, value) for value in owners
+    ]
+    held, peak = Counter[str](), Counter[str]()
+    for _, sign, value in sorted(changes, key=lambda change: change[:2]):
+        held[site := owners[value]] += sign * value_bytes(analysis, value, point)
+        peak[site] = max(peak[site], held[site])
+    return peak
+
+
+def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Value, str]:
+    """Each with its site: partial results, and the computed tensors that a site gathers from."""
     owners: dict[ir.Value, str] = {}
-    for node in analysis.model.graph.all_nodes():
+    for node in nodes:
         if (site := _site_of(node)) is None:
             continue
         if operator(node) in _STORING:
@@ -114,12 +138,10 @@ def _stored_bytes(analysis: Analysis, point: Point) -> Counter[str]:
             table = operand(node, 0)
             while (reshape := producer_of(table, *RESHAPES)) is not None:
                 table = operand(reshape, 0)
-            if table.producer() is not None and analysis.facts[table].tensor is None:
+            maker = table.producer()
+            if maker is not None and _site_of(maker) != site and analysis.facts[table].tensor is None:
                 owners.setdefault(table, site)
-    stored = Counter[str]()
-    for value, site in owners.items():
-        stored[site] += value_bytes(analysis, value, point)
-    return stored
+    return owners
 
 
 def _remedies(bench: Bench, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
