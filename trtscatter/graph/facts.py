@@ -253,9 +253,10 @@ class Facts:
             if fact.is_integer:
                 fact.reached = (int(array.min()), int(array.max()))
                 fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
-                fact.order = order.of_constant(array)
             elif fact.dtype in reals.TYPES:
                 fact.reals = reals.of_constant(array, self._computed_as(fact))
+        if array is not None and fact.is_integer:
+            fact.order = order.of_constant(array)
         if array is not None and _is_followed(fact):
             fact.elements = array.astype(np.int64 if array.dtype == bool else array.dtype).astype(object)
         self._finish(value, fact)

@@ -103,7 +103,7 @@ def reduce_segments(
     # With no rows, nothing may be read. A spare row would make TensorRT copy all the others.
     asked = count if dims.at_most(1, length) else count * dims.minimum(dims.maximum(length, 0), 1)
     if asked != count:
-        starts, ends = b.slice(starts, 0, 0, asked), b.slice(ends, 0, 0, asked)
+        starts, ends = _first(b, starts, asked), _first(b, ends, asked)
     if reduction == "none":
         result = rows.read(b.op("Max", b.op("Sub", ends, 1), 0))
     else:
@@ -135,6 +135,11 @@ class _Level:
     ends: ir.Value
     # Given some rows and their number: the end of the segment that each is in.
     ends_at: Callable[[ir.Value, Dim], ir.Value]
+
+
+def _first(b: Builder, values: ir.Value, count: Dim) -> ir.Value:
+    """The Reshape changes nothing, and tells the analysis of the fixed model that `count` are there."""
+    return b.reshape(b.slice(values, 0, 0, count), (count,))
 
 
 def _has_layer(b: Builder, reduction: str, dtype: ir.DataType, target: Target) -> bool:
@@ -192,7 +197,7 @@ def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, i
     by_row = each_row, level.ends_at(each_row, heads), b.op("Min", level.starts, level.length - 1)
     if heads == level.length:
         return by_row
-    by_segment = b.slice(level.starts, 0, 0, heads), b.slice(level.ends, 0, 0, heads), b.arange(count)
+    by_segment = _first(b, level.starts, heads), _first(b, level.ends, heads), b.arange(count)
     has_few_rows = b.op("Less", b.scalar(level.length, INT32), count)
     starts, ends, slots = (
         b.op("Where", has_few_rows, *pair) for pair in zip(by_row, by_segment, strict=True)
