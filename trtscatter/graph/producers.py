@@ -75,9 +75,7 @@ def producer_of_updates(site: Site, index_shape: Shape) -> Producer | None:
         return match_producer(site.facts, site.updates, 0, len(site.index_shape) - 1)
     first = min([site.axis, *(axis for axis, size in enumerate(index_shape) if size != 1)])
     writes = site.index_shape[first : site.axis + 1]
-    is_adjacent = (
-        dims.product(index_shape) == dims.product(writes) and index_shape[first : site.axis + 1] == writes
-    )
+    is_adjacent = index_shape[first:] == (*writes, *[1] * (len(index_shape) - site.axis - 1))
     if not is_adjacent or site.updates_shape != site.index_shape:
         return None
     return match_producer(site.facts, site.updates, first, site.axis + 1)
