@@ -1,6 +1,7 @@
 """Output files that appear whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         seen.add(real_path(output))
         if os.path.isdir(output):  # noqa: PTH112  Path.is_dir raises for a folder that cannot be entered
             raise UsageError(f"{output} is a folder; name the file to write")
-        with _scratch_beside(output):
+        with _scratch_beside(output), _scratch_beside(real_path(output)):
             if output.exists() and not output.is_file():
                 raise UsageError(f"{output} is not a regular file; name a file to write")
             if output.exists() and any(output.samefile(source) for source in sources):
@@ -63,7 +64,23 @@ def staged(output: Path) -> Iterator[Path]:
 def publish(draft: Path, output: Path) -> list[Path]:
     """Move a staged file and its side files into place, the file itself last."""
     side_files = sorted(path for path in draft.parent.iterdir() if path != draft)
-    return [path.replace(output.parent / path.name) for path in [*side_files, draft]]
+    # A reader looks for them beside the path that it opened, which may be the link or the file behind it.
+    if side_files and (behind := real_path(output).parent) != real_path(output.parent):
+        with _scratch_beside(behind / output.name) as folder:
+            for path in side_files:
+                _put(Path(shutil.copy(path, folder)), behind / path.name)
+    return [_put(path, output.parent / path.name) for path in [*side_files, draft]]
+
+
+def _put(draft: Path, output: Path) -> Path:
+    """As writing to it would: through a link, and with the mode that the file has."""
+    target = real_path(output)
+    with _scratch_beside(target) as folder:  # A rename is atomic only within one file system.
+        moved = Path(shutil.move(draft, folder / target.name))
+        if target.exists():
+            shutil.copymode(target, moved)
+        moved.replace(target)
+    return output
 
 
 @contextmanager

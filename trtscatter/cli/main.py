@@ -30,6 +30,7 @@ _LIST_FLAG_ENDINGS = (
     "-select",
     "-ignore",
 )
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGTERM")]
 _FUNCTION = re.compile(r".+:(?!scalar$|inf$)[A-Za-z_][\w.]*")
 
 
@@ -50,7 +51,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding removes drafts and stops the child process.
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    previous = {
+        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
+        for number in _ENDING_SIGNALS
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         args = with_settings(make_parser(), _with_model_first(list(sys.argv[1:] if argv is None else argv)))
         return int(args.run(args))
@@ -66,7 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print_error(str(error))
         return UsageError.exit_code
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _with_model_first(words: list[str]) -> list[str]:

@@ -65,6 +65,8 @@ def _load(known: Mapping[str, argparse.Action]) -> dict[str, Any]:
             if (table := _table(path)) is not None:
                 print(printable(f"Using the settings in {path}"), file=sys.stderr)
                 return _settings(table, known, folder)
+        except RecursionError:
+            raise UsageError(f"cannot read {path}: it is nested too deeply") from None
         except UsageError as error:
             raise UsageError(f"{path}: [tool.trtscatter]: {error}") from None
     return {}

@@ -8,6 +8,7 @@ from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import UsageError
 from trtscatter.graph.accumulation import ACCUMULATING_OPSET, lost_accumulations
+from trtscatter.graph.declarations import forget_stale
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.mask_indices import restore_masks
 from trtscatter.graph.nodes import PLUGIN_DOMAIN, SELECTORS, operator, opset
@@ -44,7 +45,10 @@ def analyse(
     profile: Profile,
     samples: Mapping[str, Shapes] | None = None,
     precision: Precision | None = None,
+    *,
+    as_written: bool = False,
 ) -> Analysis:
+    """With `as_written`, nothing is repaired that would change what the file computes."""
     model = original.clone()
     indexing = _indexing_functions(model)
     # The rows that a mask selects are followed into any function.
@@ -52,7 +56,7 @@ def analyse(
     selects = any(operator(node) in SELECTORS for body in bodies for node in body.all_nodes())
     _inline(model, lambda function: selects or function.identifier() in indexing)
     wrappers = remove_wrappers(model)
-    masks = tuple(restore_masks(model))
+    masks = () if as_written else tuple(restore_masks(model))
     facts = Facts(model, profile, samples, precision)
     sites = find_sites(model, facts)
     # Another function may hide the type or rank of a site's operand.
@@ -61,6 +65,7 @@ def analyse(
     if not (is_known and all(site.is_outlined for site in sites)) and _inline(model, lambda _: True):
         facts = Facts(model, profile, samples, precision)
         sites = find_sites(model, facts)
+    forget_stale(model, facts)
     return Analysis(model, profile, facts, sites, wrappers, original, restored_masks=masks)
 
 

@@ -11,6 +11,8 @@ from trtscatter.target import PLUGIN_NAME
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
+# In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
+ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
 PLUGIN_DOMAIN = "trt.plugins"
 PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 

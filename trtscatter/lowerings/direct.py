@@ -5,6 +5,7 @@ import onnx_ir as ir
 from trtscatter.graph import dims
 from trtscatter.graph.builder import INT64
 from trtscatter.graph.fact import type_name
+from trtscatter.graph.nodes import ASSUMES_DISTINCT
 from trtscatter.lowerings import guard
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
 from trtscatter.lowerings.reductions import finished
@@ -47,6 +48,8 @@ def _emit(job: Job) -> ir.Value:
             keys = b.expand(keys, scatter.updates_shape)
         old = b.op("GatherElements", data, keys, axis=axis)
         result = b.op("ScatterElements", data, keys, finished(b, scatter, old, scatter.updates, 1), axis=axis)
+    if not scatter.site.is_distinct and (made := result.producer()) is not None:
+        made.metadata_props[ASSUMES_DISTINCT] = "1"
     return b.slice(result, axis, 0, scatter.bins) if has_spare_bin else result
 
 

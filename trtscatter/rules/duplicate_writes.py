@@ -1,5 +1,5 @@
 from trtscatter.graph import dims
-from trtscatter.graph.nodes import is_own
+from trtscatter.graph.nodes import ASSUMES_DISTINCT, is_own
 from trtscatter.graph.sites import Site
 from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site
 
@@ -7,8 +7,9 @@ _UNDEFINED = "TensorRT does not define which write wins. PyTorch on the CPU and 
 
 
 def is_open_overwrite(site: Site) -> bool:
-    """Whether it is a plain scatter of the user's that may write two values to one element."""
-    return site.is_scatter and site.reduction == "none" and not is_own(site.node) and not site.is_distinct
+    """Whether it is a plain scatter that may write two values to one element."""
+    is_settled = is_own(site.node) and ASSUMES_DISTINCT not in site.node.metadata_props
+    return site.is_scatter and site.reduction == "none" and not is_settled and not site.is_distinct
 
 
 def duplicate_problem(site: Site, context: Context) -> Problem | None:

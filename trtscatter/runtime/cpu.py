@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -12,7 +13,9 @@ from trtscatter.files import is_utf8, scratch_folder
 from trtscatter.graph import saving
 from trtscatter.graph.empty_reductions import with_pytorchs_empty_reductions
 from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.randomness import random_nodes, set_seeds
 from trtscatter.graph.weights import external_tensors
+from trtscatter.graph.widening import with_emulated_bfloat16
 from trtscatter.lowerings.plugin_function import runnable
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
@@ -45,27 +48,19 @@ class OnnxRuntime:
     def __init__(self, model: ir.Model) -> None:
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        # Its optimiser hides faults, and its threads reorder duplicate writes.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        self._types = [(value.name or "", value.dtype) for value in model.graph.outputs]
-        with scratch_folder() as folder:
-            path = folder / "model.onnx"
-            source = _source(_with_numpy_types(model), path, options)
-            try:
-                self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
-            except Exception as error:  # Its errors share no base class.
-                raise RunError(_summary(error).replace(str(path), "the model")) from error
+        self._model, self._types = model, [(value.name or "", value.dtype) for value in model.graph.outputs]
+        # A session's generators go on where they stopped, so each run of such a model gets a new one.
+        self.repeats_its_noise = bool(random_nodes(model))
+        self._session = _session(model)
         self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
 
     def __call__(self, inputs: Arrays) -> Arrays:
         feeds = {
             name: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for name, x in inputs.items()
         }
+        session = _session(self._model) if self.repeats_its_noise else self._session
         try:
-            outputs = self._session.run(None, feeds)
+            outputs = session.run(None, feeds)
         except Exception as error:
             raise RunError(_summary(error)) from error
         return {
@@ -97,14 +92,39 @@ class ReferenceEvaluator:
 
 
 def cpu_runner(model: ir.Model) -> Runner:
+    """Its random operators give the same numbers in each run, and in each form of the model."""
     model = with_pytorchs_empty_reductions(runnable(model))
+    if random_nodes(model):
+        set_seeds(random_nodes(model := model.clone()))
     try:
         return OnnxRuntime(model)
     except RunError as refusal:
+        with suppress(RunError):
+            if (emulated := with_emulated_bfloat16(model)) is not None:
+                return OnnxRuntime(emulated)
         try:
             return ReferenceEvaluator(model, refusal)
         except RunError:
             raise refusal from None
+
+
+def _session(model: ir.Model) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Its optimiser hides faults, and its threads reorder duplicate writes.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Several sessions are open at once, and each would keep the memory of its largest run.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    with scratch_folder() as folder:
+        path = folder / "model.onnx"
+        source = _source(_with_numpy_types(model), path, options)
+        try:
+            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors share no base class.
+            raise RunError(_summary(error).replace(str(path), "the model")) from error
 
 
 def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:

@@ -1,8 +1,8 @@
 """What the stages that compare have in common: the models, the inputs and the tolerance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import onnx_ir as ir
 
@@ -11,11 +11,12 @@ from trtscatter.graph.analysis import Analysis
 from trtscatter.profiles import Profile
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.stages.subject import Subject
-from trtscatter.validation.comparison import Difference, Tolerance, difference, differences
+from trtscatter.validation.comparison import Difference, Tolerance, Verdict, compare
 from trtscatter.validation.generation import Generator
 from trtscatter.validation.judge import Judge
-from trtscatter.validation.rounding import fitted
+from trtscatter.validation.rounding import Arithmetic
 from trtscatter.validation.samples import Sample
+from trtscatter.validation.sensitivity import Perturbed, Twin
 from trtscatter.validation.trials import Trials
 
 
@@ -24,8 +25,7 @@ class Mismatch:
     sample: Sample
     # One for each output that differs.
     differences: Sequence[Difference]
-    # As fitted to the first of them.
-    tolerance: Tolerance
+    arithmetic: Arithmetic
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Bench:
     # Why the engine had to be built without this machine's GPU.
     obstacle: str | None = field(default=None, init=False)
     has_saved_repro: bool = field(default=False, init=False)
+    _twins: dict[tuple[ir.Model, Arithmetic], Twin] = field(default_factory=dict, init=False)
 
     @property
     def is_rewritten(self) -> bool:
@@ -55,14 +56,12 @@ class Bench:
         return Judge(lambda: self.analyse_as_written(self.model), as_written=True)
 
     def analyse_as_written(self, model: ir.Model) -> Analysis:
-        return replace(self.subject, settings=replace(self.subject.settings, unsafe_fixes=False)).analyse(
-            model
-        )
+        return self.subject.analyse(model, as_written=True)
 
-    def generator(self, profile: Profile | None = None) -> Generator | None:
-        """A quick run trusts the user's inputs, if there are any."""
+    def generator(self, profile: Profile | None = None, *, in_reserve: bool = False) -> Generator | None:
+        """A quick run trusts the user's inputs, if there are any and they show something."""
         settings = self.subject.settings
-        if not settings.generate or (self.subject.samples and not self.thorough):
+        if not settings.generate or (self.subject.samples and not self.thorough and not in_reserve):
             return None
         largest = 2 ** (63 if settings.target.has_int64 else 31) - 1
         return Generator(self.reference.analysis, profile or self.subject.profile, settings.seed, largest)
@@ -75,25 +74,43 @@ class Bench:
         sample: Sample,
         actual: Arrays,
         expected: Arrays,
-        products: float,
+        arithmetic: Arithmetic,
         *,
-        is_foreign: bool = False,
-        floor: float = 0,
-    ) -> Mismatch | None:
-        """`products` is the error of a matrix product. Another framework's sums may round at each step."""
-        settings = self.subject.settings
-        strict = Tolerance(settings.rtol, settings.atol, floor, sums_in_own_type=is_foreign)
-        found: list[tuple[Difference, Tolerance]] = []
-        # Fitting the tolerance takes a run of its own, so it is done only where the strict one fails.
-        for each in differences(actual, expected, strict):
-            name = each.output
-            tolerance = fitted(strict, self.reference, name, sample, products)
-            if (left := difference(name, actual.get(name), expected[name], tolerance)) is not None:
-                found.append((left, tolerance))
-        return Mismatch(sample, [each for each, _ in found], found[0][1]) if found else None
+        shares_noise: bool = False,
+    ) -> Verdict:
+        """At the outputs. Only two runs on the CPU can be given the same random numbers."""
+        settings, inputs = self.subject.settings, sample.arrays
+        # An original that only a repair makes runnable says nothing of its rounding.
+        forms = [
+            (self._twin(judge.model_for(inputs), arithmetic), partial(judge.outputs, inputs))
+            for judge in (self.reference, self.shipped)[: 1 + self.is_rewritten]
+        ]
+        tolerance = Tolerance(settings.rtol, settings.atol, arithmetic.floor)
+        verdict = compare(actual, expected, tolerance, Perturbed(forms, inputs))
+        noisy = set() if shares_noise or not verdict.differences else self.reference.noisy
+        by_chance = [
+            Difference(each.output, "depends on random numbers that the two sides do not share")
+            for each in verdict.differences
+            if each.output in noisy
+        ]
+        return Verdict(
+            [each for each in verdict.differences if each.output not in noisy], verdict.unjudged + by_chance
+        )
+
+    def _twin(self, model: ir.Model, arithmetic: Arithmetic) -> Twin:
+        return self._twins.setdefault((model, arithmetic), Twin(model, arithmetic))
 
     def record(self, name: str, outcome: tuple[Status, str], required: bool) -> None:
         self.report.stages.append(Stage(name=name, status=outcome[0], reason=outcome[1], required=required))
+
+
+def cannot_judge(sample: Sample, doubt: Difference) -> str:
+    return f"cannot judge {sample.name}: {doubt.output!r} {doubt.description}"
+
+
+def nothing_shown(gaps: Sequence[str]) -> str:
+    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    return f"the comparison could not have failed: {gaps[0]}{more}; give other inputs with --load-inputs"
 
 
 def coverage(samples: Sequence[bool], trials: Trials) -> str:

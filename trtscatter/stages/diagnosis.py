@@ -1,6 +1,7 @@
 """From a mismatch, a NaN or a refusal to a finding that names the node."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from trtscatter.validation.comparison import Difference, non_finite_kind
 from trtscatter.validation.judge import Judge
 from trtscatter.validation.probing import Backend, first_difference, first_non_finite, on_cpu
 from trtscatter.validation.repro import save_repro
+from trtscatter.validation.rounding import Arithmetic
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.trials import Refusal, Trials
 
@@ -32,7 +34,7 @@ def report_mismatch(bench: Bench, rule: Rule, mismatch: Mismatch, backend: Backe
     if first.output in bench.reference.values and first.output in bench.shipped.values:
         try:
             culprit = first_difference(
-                bench.reference, bench.shipped, backend, first.output, sample, mismatch.tolerance
+                bench.reference, bench.shipped, backend, first.output, sample, mismatch.arithmetic
             )
             if culprit is None:
                 details.append(
@@ -50,10 +52,30 @@ def report_mismatch(bench: Bench, rule: Rule, mismatch: Mismatch, backend: Backe
     keep_repro(bench, name, sample)
 
 
+def report_region(
+    bench: Bench, rule: Rule, sample: Sample, found: Sequence[Difference], own_name: str
+) -> None:
+    """`found` are results of rewritten regions. The fixed model calls the first `own_name`."""
+    first, node = found[0], bench.reference.node_of(found[0].output)
+    details = (
+        []
+        if node is None
+        else [f"the first node that differs is {label(node)}: its result {first.description}"]
+    )
+    details += birth_of_non_finite(bench.shipped, on_cpu, replace(first, output=own_name), sample)
+    problem = mismatch_problem(bench, Mismatch(sample, found, Arithmetic()), node, details)
+    bench.report.findings.append(rule.finding(problem))
+    keep_repro(bench, first.output, sample)
+
+
 def mismatch_problem(bench: Bench, mismatch: Mismatch, node: ir.Node | None, details: list[str]) -> Problem:
-    first, *others = (f"output {each.output!r} {each.description}" for each in mismatch.differences)
+    outputs = {value.name for value in bench.subject.source.model.graph.outputs}
+    first, *others = (
+        f"{'output' if each.output in outputs else 'tensor'} {each.output!r} {each.description}"
+        for each in mismatch.differences
+    )
     if len(others) > _MAX_OUTPUTS_LISTED:
-        others[_MAX_OUTPUTS_LISTED:] = [f"{len(others) - _MAX_OUTPUTS_LISTED} more outputs differ"]
+        others[_MAX_OUTPUTS_LISTED:] = [f"{len(others) - _MAX_OUTPUTS_LISTED} more differ"]
     lines = (*details, *others, *circumstances(bench, mismatch.sample))
     return Problem("error", f"with {mismatch.sample.name}, {first}", lines, node=node)
 

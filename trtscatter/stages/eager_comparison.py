@@ -13,12 +13,13 @@ from trtscatter.profiles import InputSizes
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.bench import Bench
+from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, nothing_shown
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
 from trtscatter.validation.comparison import Tolerance, differences
+from trtscatter.validation.evidence import Evidence
 from trtscatter.validation.generation import Generator
 from trtscatter.validation.resizing import Resizer, title
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS
+from trtscatter.validation.rounding import FOREIGN
 from trtscatter.validation.samples import Sample
 
 # As a share of the example's usual output.
@@ -41,42 +42,80 @@ class Eager:
     doubts: Mapping[str | None, list[InputSizes]]
 
 
-def compare(bench: Bench, eager: Eager) -> tuple[Status, str]:
-    if not bench.subject.settings.verify:
-        for condition in filter(None, eager.doubts):
-            _report_doubt(bench, condition, "warning", "no other sizes were compared")
-        return "skipped", "turned off (--no-verify)"
-    progress.step("Comparing with eager PyTorch")
+def check_against_eager(bench: Bench, eager: Eager) -> None:
+    """A comparison that ran and could not decide holds the file back only on request."""
+    settings, comparison = bench.subject.settings, _Comparison(bench, eager)
     try:
-        for sample in bench.subject.samples:
-            if (problem := _difference(bench, sample)) is not None:
+        bench.record("expected", comparison.outcome(), settings.require_verify)
+    except RunError as error:
+        reason = f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
+        bench.record("expected", ("skipped", reason), True)
+
+
+class _Comparison:
+    def __init__(self, bench: Bench, eager: Eager) -> None:
+        self.bench, self.eager = bench, eager
+        self._doubts: list[str] = []
+
+    def outcome(self) -> tuple[Status, str]:
+        bench, eager = self.bench, self.eager
+        if not bench.subject.settings.verify:
+            for condition in filter(None, eager.doubts):
+                _report_doubt(bench, condition, "warning", "no other sizes were compared")
+            return "skipped", "turned off (--no-verify)"
+        progress.step("Comparing with eager PyTorch")
+        count = 0
+        for sample in self._samples():
+            if (problem := self.difference(sample)) is not None:
                 bench.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
                 return "failed", f"it differs from eager PyTorch with {sample.name}"
-        others = _OtherSizes(bench, eager)
+            count += 1
+        doubts, others = list(self._doubts), _OtherSizes(self)
         if not all(others.settles(condition, shapes) for condition, shapes in eager.doubts.items()):
             return "failed", "it differs from eager PyTorch at other sizes than the example's"
-    except RunError as error:
-        return "skipped", f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
-    count = len(bench.subject.samples) + others.count
-    sets = f"{count} set{'s' * (count > 1)} of inputs"
-    return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
+        if doubts or self._evidence.is_empty:
+            return "skipped", doubts[0] if doubts else nothing_shown(self._evidence.gaps())
+        sets = f"{count + others.count} set{'s' * (count + others.count > 1)} of inputs"
+        return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
 
+    def difference(self, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
+        """It points to the line that makes the output. Outputs that are all within `noise` do not differ."""
+        assert sample.expected is not None
+        bench = self.bench
+        try:
+            actual = bench.shipped.outputs(sample.arrays)
+        except RunError as error:
+            if error.is_unsupported:
+                raise
+            message = f"with {sample.name}, the model does not run: {error}"
+            return Problem("error", message, node=blamed_node(bench.shipped, error))
+        verdict = bench.compare(sample, actual, sample.expected, FOREIGN)
+        if not verdict.differences or (noise is not None and not differences(actual, sample.expected, noise)):
+            self._doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
+            self._evidence.add(sample, sample.expected)
+            return None
+        makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
+        mismatch = Mismatch(sample, verdict.differences, FOREIGN)
+        return mismatch_problem(bench, mismatch, makers[verdict.differences[0].output], [])
 
-def _difference(bench: Bench, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
-    """It points to the line that makes the output. Outputs that are all within `noise` do not differ."""
-    assert sample.expected is not None
-    try:
-        actual = bench.shipped.run(sample.arrays)
-    except RunError as error:
-        if error.is_unsupported:
-            raise
-        message = f"with {sample.name}, the model does not run: {error}"
-        return Problem("error", message, node=blamed_node(bench.shipped, error))
-    mismatch = bench.compare(sample, actual, sample.expected, FLOAT32_PRODUCTS, is_foreign=True)
-    if mismatch is None or (noise is not None and not differences(actual, sample.expected, noise)):
-        return None
-    makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
-    return mismatch_problem(bench, mismatch, makers[mismatch.differences[0].output], [])
+    @cached_property
+    def resizer(self) -> Resizer:
+        subject = self.bench.subject
+        generator = Generator(self.bench.reference.analysis, subject.profile, subject.settings.seed)
+        return Resizer(generator, subject.samples[0])
+
+    def _samples(self) -> Iterator[Sample]:
+        """The user's; and if they show nothing, as zeros often do, made-up values in the example's shapes."""
+        yield from self.bench.subject.samples
+        if self._evidence.is_empty and self.resizer.can_make({}):
+            for sample in self.resizer.generated({}):
+                named = replace(sample, name="generated values in the example's shapes")
+                if self._evidence.is_empty and (ran := self.eager.run(named)) is not None:
+                    yield ran
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.bench.reference.analysis)
 
 
 def _report_doubt(bench: Bench, condition: str, severity: Severity, why: str) -> None:
@@ -85,11 +124,9 @@ def _report_doubt(bench: Bench, condition: str, severity: Severity, why: str) ->
 
 
 class _OtherSizes:
-    def __init__(self, bench: Bench, eager: Eager) -> None:
-        self._bench, self._eager, self._example = bench, eager, bench.subject.samples[0]
-        subject = bench.subject
-        generator = Generator(bench.reference.analysis, subject.profile, subject.settings.seed)
-        self._resizer = Resizer(generator, self._example)
+    def __init__(self, comparison: _Comparison) -> None:
+        self._comparison, self._bench, self._eager = comparison, comparison.bench, comparison.eager
+        self._example, self._resizer = comparison.resizer.example, comparison.resizer
         self._outcomes: dict[str, _Outcome] = {}
 
     @property
@@ -135,7 +172,7 @@ class _OtherSizes:
     def _problems(self, samples: Iterable[Sample]) -> Iterator[Problem | None]:
         """For each sample that the module takes."""
         for sample in filter(None, map(self._eager.run, samples)):
-            yield _difference(self._bench, sample, self._noise)
+            yield self._comparison.difference(sample, self._noise)
 
     @cached_property
     def _noise(self) -> Tolerance:

@@ -1,7 +1,8 @@
 """The `engine` stage: a TensorRT engine against the original model on the CPU."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,16 +24,18 @@ from trtscatter.runtime.engine import EngineRunner, open_engine
 from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.stages.bench import Bench, coverage
+from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, coverage, nothing_shown
 from trtscatter.stages.build_profile import shape_values
 from trtscatter.stages.building import build, plugin_library_for
 from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
 from trtscatter.stages.shipping import as_built
 from trtscatter.stages.verification import shortfall
-from trtscatter.validation.comparison import non_finite_kind, rounding_of
+from trtscatter.validation.comparison import non_finite_kind
+from trtscatter.validation.evidence import Evidence
 from trtscatter.validation.judge import Judge
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS
+from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
 from trtscatter.validation.samples import Sample
+from trtscatter.validation.trials import Trial
 from trtscatter.validation.undefined import make_contrary
 
 
@@ -79,12 +82,14 @@ class _Comparison:
     engine: EngineRunner
 
     def outcome(self) -> tuple[Status, str]:
-        bench, compared, undefined = self.bench, [], []
+        bench, compared, undefined, doubts = self.bench, [], [], []
         settings = bench.subject.settings
         in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
         products = HALF_PRODUCTS if settings.fp16 else in_float32
-        trials = bench.trials(self._profile())
-        for sample, expected in trials:
+        arithmetic, evidence = Arithmetic(products, has_float64=False), Evidence(bench.reference.analysis)
+        trials = bench.trials(profile := self._profile())
+        further = trials.further(bench.generator(profile, in_reserve=True))
+        for sample, expected in itertools.chain(trials, _while(lambda: evidence.is_empty, further)):
             # TensorRT may fuse and reorder on the assumption that values are finite.
             if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
                 continue
@@ -99,27 +104,38 @@ class _Comparison:
                 problem = Problem("error", message, tuple(circumstances(bench, sample)))
                 bench.report.findings.append(ENGINE_UNUSABLE.finding(problem))
                 return "failed", f"it does not run on {sample.name}"
-            if (
-                mismatch := bench.compare(sample, actual, expected, products, floor=rounding_of("float32"))
-            ) is None:
-                compared.append(sample.is_generated)
-            elif self._is_undefined(sample, expected):
+            verdict = bench.compare(sample, actual, expected, arithmetic)
+            if verdict.differences and self._is_undefined(sample, expected):
                 undefined.append(sample.name)
-            else:
-                report_mismatch(bench, ENGINE_DIFFERS, mismatch, self._rebuilt)
+            elif verdict.differences:
+                report_mismatch(
+                    bench, ENGINE_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), self._rebuilt
+                )
                 return "failed", f"it differs from the original with {sample.name}"
+            elif verdict.unjudged:
+                doubts.append((sample.is_generated, cannot_judge(sample, verdict.unjudged[0])))
+            else:
+                compared.append(sample.is_generated)
+                evidence.add(sample, expected)
         if bench.thorough:
             report_refusals(bench, trials)
         if undefined:
-            message = (
-                f"{len(undefined)} generated set{'s' * (len(undefined) > 1)} did not count for the engine"
-            )
             why = f"{undefined[0]} has repeated or negative indices where TensorRT leaves the result open"
-            bench.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
+            self._note_uncounted(len(undefined), why)
+        if doubts:
+            if not compared or not all(is_generated for is_generated, _ in doubts):
+                return "skipped", doubts[0][1]
+            self._note_uncounted(len(doubts), doubts[0][1])
         if undefined and not compared:
             return "skipped", "TensorRT leaves the result open for every generated set; use --load-inputs"
+        if evidence.is_empty:
+            return "skipped", nothing_shown(evidence.gaps())
         judges = f"{self.engine.name} equals {bench.reference.run.name}"
         return shortfall(trials, compared) or ("passed", f"on {coverage(compared, trials)} {judges}")
+
+    def _note_uncounted(self, count: int, why: str) -> None:
+        message = f"{count} generated set{'s' * (count > 1)} did not count for the engine"
+        self.bench.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
 
     def _profile(self) -> Profile:
         """The user's, and the engine's own where the user gave none."""
@@ -180,10 +196,12 @@ class _Comparison:
             for name, array in sample.arrays.items()
         )
         try:
-            contrary = self._contraries[has_own_negatives].run(sample.arrays)
+            contrary = self._contraries[has_own_negatives].outputs(sample.arrays)
         except RunError:
             return sample.is_unusual
-        return self.bench.compare(sample, contrary, expected, FLOAT32_PRODUCTS) is not None
+        return bool(
+            self.bench.compare(sample, contrary, expected, Arithmetic(), shares_noise=True).differences
+        )
 
     @cached_property
     def _contraries(self) -> dict[bool, Judge]:
@@ -209,6 +227,11 @@ class _Comparison:
                     return self._widened(engine(inputs), model)
             except TrtscatterError as error:
                 raise RunError(str(error)) from None
+
+
+def _while(is_wanted: Callable[[], bool], trials: Iterator[Trial]) -> Iterator[Trial]:
+    while is_wanted() and (trial := next(trials, None)) is not None:
+        yield trial
 
 
 def _covers(taken: ShapeRange, shape: tuple[int, ...]) -> bool:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter import progress
@@ -11,11 +12,14 @@ from trtscatter.graph.nodes import label
 from trtscatter.rules.comparison_findings import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.bench import Bench, Mismatch
+from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, nothing_shown
 from trtscatter.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
+from trtscatter.validation.comparison import Verdict
+from trtscatter.validation.cutting import upstream
+from trtscatter.validation.evidence import Evidence
 from trtscatter.validation.judge import Judge
-from trtscatter.validation.probing import on_cpu, probe, upstream
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS, fullest_bin
+from trtscatter.validation.probing import on_cpu, probe
+from trtscatter.validation.rounding import FOREIGN
 from trtscatter.validation.samples import Sample
 
 
@@ -30,9 +34,10 @@ def check_expected(bench: Bench) -> None:
 def _compare(bench: Bench) -> tuple[Status, str]:
     progress.step("Comparing with the saved outputs")
     title, samples = "the fixed model" if bench.is_rewritten else "the model", bench.subject.samples
+    evidence, doubts = Evidence(bench.reference.analysis), []
     for sample in samples:
         try:
-            mismatch = _mismatch(bench, bench.shipped, sample)
+            verdict = _verdict(bench, bench.shipped, sample)
         except RunError as error:
             if error.is_unsupported:
                 return "skipped", f"onnxruntime cannot run {title}: {error}"
@@ -43,19 +48,24 @@ def _compare(bench: Bench) -> tuple[Status, str]:
             )
             bench.report.findings.append(DOES_NOT_RUN.finding(problem))
             return "failed", message
-        if mismatch is not None:
-            _report(bench, mismatch)
+        if verdict.differences:
+            _report(bench, Mismatch(sample, verdict.differences, FOREIGN))
             return "failed", f"{title} differs from the saved outputs with {sample.name}"
+        doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
+        evidence.add(sample, sample.expected or {})
+    if doubts or evidence.is_empty:
+        return "skipped", doubts[0] if doubts else nothing_shown(evidence.gaps())
     saved = {name for sample in samples for name in sample.expected or ()}
     unsaved = [repr(v.name) for v in bench.subject.source.model.graph.outputs if v.name not in saved]
     sets = f"{len(samples)} saved set{'s' * (len(samples) > 1)}"
     gap = f"; nothing was saved for {', '.join(unsaved)}" if unsaved else ""
+    gap += "".join(f"; {each}" for each in evidence.gaps()[:1])
     return "passed", f"{title} equals {sets} of outputs in {bench.shipped.run.name}{gap}"
 
 
-def _mismatch(bench: Bench, judge: Judge, sample: Sample) -> Mismatch | None:
+def _verdict(bench: Bench, judge: Judge, sample: Sample) -> Verdict:
     assert sample.expected is not None
-    return bench.compare(sample, judge.run(sample.arrays), sample.expected, FLOAT32_PRODUCTS, is_foreign=True)
+    return bench.compare(sample, judge.outputs(sample.arrays), sample.expected, FOREIGN)
 
 
 def _report(bench: Bench, mismatch: Mismatch) -> None:
@@ -72,7 +82,7 @@ def _report(bench: Bench, mismatch: Mismatch) -> None:
 
 def _remedy(bench: Bench, sample: Sample) -> str:
     with suppress(RunError):
-        if not bench.is_rewritten and _mismatch(bench, bench.reference, sample) is None:
+        if not bench.is_rewritten and _verdict(bench, bench.reference, sample) == Verdict([], []):
             return f"{RUN_FIX}, and the repaired model equals the saved outputs"
     return ""
 
@@ -94,3 +104,15 @@ def _suspect(judge: Judge, output: str, sample: Sample) -> tuple[ir.Node | None,
             ):
                 return site.node, f"keeps only the last of up to {count} writes to an element"
     return None, ""
+
+
+def fullest_bin(index: np.ndarray, axis: int | None) -> int:
+    """How often one value occurs along the axis; or with None, one tuple of the last axis."""
+    if not index.size:
+        return 1
+    if axis is None:
+        return int(np.unique(index.reshape(-1, index.shape[-1]), axis=0, return_counts=True)[1].max())
+    rows = np.sort(np.moveaxis(index, axis, -1).reshape(-1, index.shape[axis]))
+    starts = np.ones(rows.shape, bool)
+    starts[:, 1:] = rows[:, 1:] != rows[:, :-1]
+    return int(np.diff(np.flatnonzero(starts), append=rows.size).max())

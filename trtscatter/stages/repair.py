@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph import size_limits
+from trtscatter.graph import size_limits, value_limits
 from trtscatter.graph.analysis import Analysis, inline_functions
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.nodes import OWN_MARK, PLUGIN_ID, label, opset
@@ -79,7 +79,24 @@ def repair(subject: Subject, report: Report) -> ir.Model:
             Rewrite(node=PLUGIN_ID[1], lowering="plugin", summary="local function removed")
         )
     size_limits.record(analysis.model, subject.profile.shapes)
-    return analysis.model if report.rewrites else original
+    value_limits.record(analysis.model, subject.profile.value_ranges)
+    if not report.rewrites:
+        return original
+    report.rewrites += _settle_defaults(analysis.model)
+    return analysis.model
+
+
+def _settle_defaults(model: ir.Model) -> list[Rewrite]:
+    """TensorRT takes an input's default for a constant, and so did the rewrites. No caller may replace it."""
+    defaults = [value for value in model.graph.inputs if value.const_value is not None]
+    if not defaults:
+        return []
+    for value in defaults:
+        model.graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, 4)  # before it, each constant had to be an input too
+    others = f" and {len(defaults) - 1} more" if len(defaults) > 1 else ""
+    summary = f"this input{others} had a default, which is now a constant"
+    return [Rewrite(node=defaults[0].name or "", lowering="default", summary=summary)]
 
 
 def _inspect_upgraded(subject: Subject, model: ir.Model) -> Inspection:

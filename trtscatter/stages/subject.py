@@ -1,17 +1,17 @@
 """What every command starts from: the model, the settings and the user's inputs, checked together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Report
+from trtscatter.graph import size_limits, value_limits
 from trtscatter.graph.analysis import Analysis, analyse, analyse_as_sums
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.precision import Precision
 from trtscatter.graph.signature import bind_profile, require_known
-from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings
 from trtscatter.profiles import Profile
 from trtscatter.validation.samples import Sample, data_files, load_samples
@@ -29,12 +29,13 @@ class Subject:
         """All that was read, and so may not be written."""
         return [*self.source.files, *data_files([*self.settings.inputs, *self.settings.outputs])]
 
-    def analyse(self, model: ir.Model) -> Analysis:
+    def analyse(self, model: ir.Model, *, as_written: bool = False) -> Analysis:
         """A fresh working copy of the model, or of one with the same inputs."""
         shapes = {sample.name: sample.shapes for sample in self.samples}
         precision = Precision.of(self.settings.target, fp16=self.settings.fp16)
-        read = analyse_as_sums if self.settings.unsafe_fixes else analyse
-        return read(model, self.profile, shapes, precision)
+        if self.settings.unsafe_fixes and not as_written:
+            return analyse_as_sums(model, self.profile, shapes, precision)
+        return analyse(model, self.profile, shapes, precision, as_written=as_written)
 
     def new_report(self) -> Report:
         return Report(model=self.source.name, target=self.settings.target.name)
@@ -43,9 +44,25 @@ class Subject:
 def open_subject(model: ModelLike, settings: Settings) -> Subject:
     progress.step("Reading the model")
     source = load(model)
-    profile = bind_profile(source.model, within_limits(source.model, settings.shapes), settings.value_ranges)
+    profile = _profile(source.model, source.model, settings)
     outputs = [value.name or "" for value in source.model.graph.outputs]
     require_known(filter(None, [*settings.rtol, *settings.atol]), outputs, "output")
     samples = load_samples(settings.inputs, source.model, settings.outputs)
-    require_fitting(source.model, ((sample.name, sample.shapes) for sample in samples))
+    _require_fitting(source.model, samples)
     return Subject(source, settings, profile, samples)
+
+
+def within_limits_of(subject: Subject, fixed: ir.Model) -> Subject:
+    """Held to the shapes and values that another form of its model was made for."""
+    _require_fitting(fixed, subject.samples)
+    return replace(subject, profile=_profile(subject.source.model, fixed, subject.settings))
+
+
+def _profile(model: ir.Model, limited: ir.Model, settings: Settings) -> Profile:
+    shapes = size_limits.within_limits(limited, settings.shapes)
+    return bind_profile(model, shapes, value_limits.within_limits(limited, settings.value_ranges))
+
+
+def _require_fitting(model: ir.Model, samples: list[Sample]) -> None:
+    size_limits.require_fitting(model, ((sample.name, sample.shapes) for sample in samples))
+    value_limits.require_fitting(model, ((sample.name, sample.arrays) for sample in samples))

@@ -6,14 +6,21 @@ from trtscatter import progress
 from trtscatter.findings import Status
 from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import FIXED_DIFFERS
-from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError, Runner
-from trtscatter.stages.bench import Bench, coverage
-from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch
+from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
+from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, coverage, nothing_shown
+from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
 from trtscatter.stages.expectation import check_expected
+from trtscatter.validation.comparison import Verdict
+from trtscatter.validation.evidence import Evidence
 from trtscatter.validation.probing import on_cpu
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS
+from trtscatter.validation.regions import Regions
+from trtscatter.validation.rounding import Arithmetic
 from trtscatter.validation.samples import Sample
+from trtscatter.validation.sizes import Point, load_at
 from trtscatter.validation.trials import Trial, Trials, require_room
+
+# Up to this many tensor elements, the fixed model is also run as a whole once.
+_CHEAP_RUN = 50_000_000
 
 
 def verify(bench: Bench) -> None:
@@ -40,12 +47,19 @@ def compare_fixed(
         judge = bench.reference.run.name
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
-    compared = []
+    comparison = _Comparison(bench)
     for sample, expected in watched(trials):
-        if (failure := _failure(bench, sample, expected)) is not None:
+        if (failure := comparison.failure(sample, expected)) is not None:
             return failure
-        compared.append(sample.is_generated)
-    return shortfall(trials, compared) or ("passed", f"equal on {coverage(compared, trials)} in {judge}")
+    if (unfinished := shortfall(trials, comparison.compared)) is not None:
+        return unfinished
+    further = trials.further(bench.generator(in_reserve=True))
+    while comparison.gaps() and (trial := next(further, None)) is not None:
+        if (failure := comparison.failure(*trial)) is not None:
+            return failure
+    if comparison.doubts or comparison.gaps():
+        return "skipped", next(iter(comparison.doubts), None) or nothing_shown(comparison.gaps())
+    return "passed", f"equal on {coverage(comparison.compared, trials)} in {judge}"
 
 
 def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None:
@@ -60,28 +74,82 @@ def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None
     return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
 
 
-def _fixed_runner(bench: Bench) -> Runner:
-    """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
-    run = bench.shipped.run
-    if isinstance(bench.reference.run, ReferenceEvaluator):
-        return run
-    if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported:
-        raise run.refusal
-    return run
+class _Comparison:
+    """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
 
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._evidence = bench, Evidence(bench.reference.analysis)
+        settings, regions = bench.subject.settings, Regions.between(bench.reference, bench.shipped)
+        self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
+        self._unreached = list(regions.sites) if regions else []
+        # For each set that was compared, whether it was generated.
+        self.compared: list[bool] = []
+        self.doubts: list[str] = []
 
-def _failure(bench: Bench, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
-    try:
-        actual = _fixed_runner(bench)(sample.arrays)
-    except RunError as error:
-        if error.is_unsupported and bench.subject.settings.fixed is not None:
-            return "skipped", f"onnxruntime cannot run the fixed model: {error}"
-        message = f"with {sample.name}, the fixed model does not run: {error}"
-        node = blamed_node(bench.shipped, error)
-        problem = Problem("error", message, tuple(circumstances(bench, sample)), node=node)
-        bench.report.findings.append(FIXED_DIFFERS.finding(problem))
-        return "failed", f"it does not run with {sample.name}"
-    if (mismatch := bench.compare(sample, actual, expected, FLOAT32_PRODUCTS)) is None:
+    def gaps(self) -> list[str]:
+        """Why no fault could have shown so far."""
+        return [f"no set of inputs reached {site.label}" for site in self._unreached] + self._evidence.gaps()
+
+    def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
+        bench = self._bench
+        try:
+            self._require_valid(sample)
+            verdict = self._in_regions(sample) or self._at_outputs(sample, expected)
+        except RunError as error:
+            return _does_not_run(bench, sample, error)
+        if verdict.differences:
+            return "failed", f"it differs from the original with {sample.name}"
+        self.compared.append(sample.is_generated)
+        self.doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
         return None
-    report_mismatch(bench, FIXED_DIFFERS, mismatch, on_cpu)
-    return "failed", f"it differs from the original with {sample.name}"
+
+    def _require_valid(self, sample: Sample) -> None:
+        """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
+        shipped, run = self._bench.shipped, self._bench.shipped.run
+        is_forgiven = isinstance(self._bench.reference.run, ReferenceEvaluator)
+        if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported and not is_forgiven:
+            raise run.refusal
+        if not self.compared and load_at(shipped.analysis, Point("", sample.shapes)).elements < _CHEAP_RUN:
+            shipped.outputs(sample.arrays)
+
+    def _in_regions(self, sample: Sample) -> Verdict | None:
+        if (regions := self._regions) is None or not regions.fits(sample):
+            self._unreached = []
+            return None
+        try:
+            outcome = regions.judge(sample)
+        except RunError:  # The whole model shows whether that is the fixed model's fault.
+            self._unreached = []
+            return None
+        self._unreached = [site for site in self._unreached if site not in outcome.reached]
+        if self._asks_for_outputs:
+            return None
+        if found := outcome.verdict.differences:
+            is_foreign = self._bench.subject.settings.fixed is not None
+            if is_foreign and (merged := regions.without_coincidences(outcome.verdict)) is not None:
+                self._regions = merged
+                return self._in_regions(sample)
+            report_region(
+                self._bench, FIXED_DIFFERS, sample, found, regions.name_in_candidate(found[0].output)
+            )
+        self._evidence.add(sample, outcome.expected)
+        return outcome.verdict
+
+    def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
+        bench, arithmetic = self._bench, Arithmetic()
+        actual = bench.shipped.outputs(sample.arrays)
+        verdict = bench.compare(sample, actual, expected, arithmetic, shares_noise=True)
+        if verdict.differences:
+            report_mismatch(bench, FIXED_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), on_cpu)
+        self._evidence.add(sample, expected)
+        return verdict
+
+
+def _does_not_run(bench: Bench, sample: Sample, error: RunError) -> tuple[Status, str]:
+    if error.is_unsupported and bench.subject.settings.fixed is not None:
+        return "skipped", f"onnxruntime cannot run the fixed model: {error}"
+    message = f"with {sample.name}, the fixed model does not run: {error}"
+    node = blamed_node(bench.shipped, error)
+    problem = Problem("error", message, tuple(circumstances(bench, sample)), node=node)
+    bench.report.findings.append(FIXED_DIFFERS.finding(problem))
+    return "failed", f"it does not run with {sample.name}"

@@ -1,45 +1,57 @@
-"""Whether two sets of outputs are the same: integers exactly, floats up to rounding."""
+"""Whether two sets of tensors are the same, each element up to what rounding can do to it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from trtscatter.runtime.cpu import Arrays
 
-# The spacing of each type at 1, and the relative error that a few of its operations may add up to.
-_SPACING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_ROUNDING = {"float64": 1e-10, "float32": 2e-5, "float16": 3e-3, "bfloat16": 2.4e-2}
+# The error that any element may have, as a share of its own size.
+_ROUNDING = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 _SMALLEST = {"float64": 1e-300, "float32": 2.0**-126, "float16": 2.0**-23, "bfloat16": 2.0**-126}
-# A magnitude this many times the median is a filler, such as -1e9, and says nothing of the rounding.
-_OUTLIER = 100
+# An element may differ this many times as much as perturbed rounding was seen to move it.
+_MARGIN = 2
+# No difference above this share of an element's size is ever called equal.
+CAP = 0.1
+# After a few runs, no further one explains a difference that is this many times too large.
+_FEW_RUNS, _HOPELESS = 4, 100
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element is right if `|actual - expected| <= atol + rtol * |expected|`."""
+    """The user's, by output. "" holds for every other output."""
 
-    # The user's, by output. "" holds for every other output.
     rtol: Mapping[str, float] = field(default_factory=dict)
     atol: Mapping[str, float] = field(default_factory=dict)
-    # The least relative error to allow, where the model computes more coarsely than its outputs show.
+    # The least relative error to allow, where a runtime computes more coarsely than its outputs show.
     floor: float = 0
-    # How many values met in the fullest bin.
-    crowd: int = 1
-    # Whether a sum of halves may have been rounded after each addition.
-    sums_in_own_type: bool = False
 
-    def limits(self, name: str, expected: np.ndarray, type_name: str) -> tuple[float, float]:
-        """rtol and atol."""
-        spacing = _SPACING[type_name] if self.sums_in_own_type else min(_SPACING[type_name], 2.0**-23)
-        # The errors of a sum's steps are independent, so they grow with the root of their number.
-        relative = max(_ROUNDING[type_name], self.floor) + 2 * spacing * math.sqrt(self.crowd - 1)
-        absolute = relative * _scale(expected, self.crowd) + _SMALLEST[type_name]
+    def limits(self, name: str, type_name: str) -> tuple[float, float]:
+        """rtol and atol. Neither loosens an integer."""
+        if type_name not in _ROUNDING:
+            return 0, 0
         return (
-            self.rtol.get(name, self.rtol.get("", relative)),
-            self.atol.get(name, self.atol.get("", absolute)),
+            self.rtol.get(name, self.rtol.get("", max(_ROUNDING[type_name], self.floor))),
+            self.atol.get(name, self.atol.get("", _SMALLEST[type_name])),
         )
+
+    def is_settled(self, name: str, type_name: str) -> bool:
+        """Whether the user gave both, so that nothing is added to them."""
+        return type_name in _ROUNDING and all(
+            name in given or "" in given for given in (self.rtol, self.atol)
+        )
+
+
+class Sensitivity(Protocol):
+    """What rounding does to a model's results on one set of inputs."""
+
+    def runs(self) -> Iterator[tuple[Arrays, Arrays]]:
+        """The usual results, each time with those of a run in which every rounding was perturbed anew."""
+
+    def is_decided(self, name: str) -> bool:
+        """Whether a rounded number is compared, ranked or cut to a whole one on the way to the tensor."""
 
 
 @dataclass(frozen=True)
@@ -50,36 +62,15 @@ class Difference:
     non_finite: str | None = None
 
 
+@dataclass(frozen=True)
+class Verdict:
+    differences: list[Difference]
+    # Too large to be called equal, and yet within what rounding may do.
+    unjudged: list[Difference]
+
+
 def rounding_of(type_name: str) -> float:
     return _ROUNDING.get(type_name, 0)
-
-
-def differences(actual: Arrays, expected: Arrays, tolerance: Tolerance | None = None) -> list[Difference]:
-    found = [
-        difference(name, actual.get(name), wanted, tolerance or Tolerance())
-        for name, wanted in expected.items()
-    ]
-    return [each for each in found if each is not None]
-
-
-def difference(name: str, actual: object, expected: object, tolerance: Tolerance) -> Difference | None:
-    if isinstance(actual, list) and isinstance(expected, list):  # An ONNX sequence.
-        if len(actual) != len(expected):
-            return Difference(name, f"has {len(actual)} tensors, not {len(expected)}")
-        pairs = zip(actual, expected, strict=True)
-        return next(filter(None, (difference(name, a, e, tolerance) for a, e in pairs)), None)
-    if actual is None:
-        return None if expected is None else Difference(name, "is missing")
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if actual.shape != expected.shape:
-        return Difference(name, f"has shape {list(actual.shape)}, not {list(expected.shape)}")
-    if actual.dtype != expected.dtype:
-        return Difference(name, f"has type {actual.dtype}, not {expected.dtype}")
-    unequal = np.flatnonzero(actual != expected)
-    if not unequal.size:
-        return None
-    compare = _float_difference if expected.dtype.name in _ROUNDING else _exact_difference
-    return compare(name, actual, expected, unequal, tolerance)
 
 
 def non_finite_kind(array: object) -> str | None:
@@ -88,50 +79,178 @@ def non_finite_kind(array: object) -> str | None:
     return "NaN" if np.isnan(array).any() else "infinity"
 
 
-def _exact_difference(
-    name: str, actual: np.ndarray, expected: np.ndarray, unequal: np.ndarray, _: Tolerance
-) -> Difference:
-    worst = 0
-    if expected.dtype.kind in "iu":
-        a, e = actual.ravel()[unequal], expected.ravel()[unequal]
-        worst = int((np.maximum(a, e).astype(np.uint64) - np.minimum(a, e).astype(np.uint64)).argmax())
-    return Difference(name, _counted(actual, expected, unequal.size, unequal[worst]))
+def differences(actual: Arrays, expected: Arrays, tolerance: Tolerance | None = None) -> list[Difference]:
+    """With no model to ask, each element has only the rounding of its own type."""
+    return compare(actual, expected, tolerance or Tolerance()).differences
 
 
-def _float_difference(
-    name: str, actual: np.ndarray, expected: np.ndarray, unequal: np.ndarray, tolerance: Tolerance
-) -> Difference | None:
-    rtol, atol = tolerance.limits(name, expected, expected.dtype.name)
-    a, e = (array.ravel()[unequal].astype(np.float64) for array in (actual, expected))
-    is_finite = np.isfinite(a) & np.isfinite(e)
-    with np.errstate(all="ignore"):
-        excess = np.where(is_finite, np.abs(a - e) - (atol + rtol * np.abs(e)), np.inf)
-    excess[np.isnan(a) & np.isnan(e)] = 0
-    if not (count := np.count_nonzero(excess > 0)):
+def compare(
+    actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
+) -> Verdict:
+    """The model is run only for as long as some element is unexplained."""
+    gaps = [gap for name in expected for gap in _gaps(name, actual.get(name), expected[name], tolerance)]
+    open_gaps = [gap for gap in gaps if gap.may_be_rounding]
+    if sensitivity is not None and open_gaps:
+        for gap in open_gaps:
+            gap.is_decided = sensitivity.is_decided(gap.name)
+        for count, (usual, perturbed) in enumerate(sensitivity.runs(), 1):
+            for gap in open_gaps:
+                gap.widen(gap.part_of(usual), gap.part_of(perturbed))
+            open_gaps = [g for g in open_gaps if g.fault() and not (count >= _FEW_RUNS and g.is_hopeless())]
+            if not open_gaps:
+                break
+    faults = {gap.name: fault for gap in reversed(gaps) if (fault := gap.fault())}
+    doubts = [doubt for gap in gaps if gap.name not in faults and (doubt := gap.doubt())]
+    return Verdict(list(reversed(faults.values())), doubts)
+
+
+@dataclass
+class _Gap:
+    """A difference that no rounding explains."""
+
+    name: str
+    # Its place in an ONNX sequence.
+    item: int | None
+    description: str = ""
+    may_be_rounding: bool = False
+    is_decided: bool = False
+
+    def part_of(self, arrays: Arrays) -> np.ndarray | None:
+        found = arrays.get(self.name)
+        if self.item is None or found is None:
+            return found
+        return found[self.item] if self.item < len(found) else None
+
+    def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
+        pass
+
+    def fault(self) -> Difference | None:
+        return Difference(self.name, self.description)
+
+    def doubt(self) -> Difference | None:
         return None
-    worst = int(excess.argmax())
-    description = _counted(actual, expected, int(count), unequal[worst])
-    if is_finite[worst]:
-        description += f" (allowed: {atol + rtol * abs(e[worst]):.2g})"
-    is_new = (np.isnan(a) & ~np.isnan(e)) | (np.isinf(a) & np.isfinite(e))
-    return Difference(name, description, non_finite_kind(a[is_new]))
+
+    def is_hopeless(self) -> bool:
+        return not self.is_decided
 
 
-def _counted(actual: np.ndarray, expected: np.ndarray, count: int, position: np.integer) -> str:
-    at = tuple(int(i) for i in np.unravel_index(position, expected.shape))
-    return (
-        f"differs in {count} of {expected.size} elements; "
-        f"the worst, at {list(at)}, is {actual[at]!s}, not {expected[at]!s}"
-    )
+@dataclass
+class _ShapeGap(_Gap):
+    """A threshold may decide how many rows there are."""
+
+    varies: bool = False
+
+    def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
+        self.varies |= np.shape(usual) != np.shape(perturbed)  # type: ignore[arg-type]
+
+    def fault(self) -> Difference | None:
+        return None if self.varies else super().fault()
+
+    def doubt(self) -> Difference | None:
+        return Difference(self.name, f"{self.description}, and rounding decides its size")
 
 
-def _scale(expected: np.ndarray, crowd: int) -> float:
-    """The size of the values that an element near zero may be the difference of."""
-    sizes = np.abs(expected.astype(np.float32) if expected.itemsize < 4 else expected).ravel()
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    if not sizes.size:
-        return 0
-    # A filler is one value however often it is repeated.
-    distinct = np.unique(sizes[:: sizes.size // 65536 | 1])
-    ceiling = float(distinct[(distinct.size - 1) // 2]) * _OUTLIER * math.sqrt(crowd)
-    return float(sizes[sizes <= np.float64(ceiling)].max())
+class _ElementGap(_Gap):
+    """The elements that are further apart than the tolerance alone allows."""
+
+    def __init__(
+        self, name: str, item: int | None, actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance
+    ) -> None:
+        type_name = expected.dtype.name
+        is_number = type_name in _ROUNDING or expected.dtype.kind in "biu"
+        super().__init__(name, item, may_be_rounding=is_number and not tolerance.is_settled(name, type_name))
+        self._actual, self._expected, self._is_float = actual, expected, type_name in _ROUNDING
+        unequal = np.flatnonzero(actual != expected)
+        a, e = actual.ravel()[unequal], expected.ravel()[unequal]
+        distances = _distances(a, e) if is_number else np.ones(unequal.size)
+        rtol, atol = tolerance.limits(name, type_name)
+        allowed = atol + rtol * _sizes(e) if self._is_float else np.zeros(unequal.size)
+        kept = distances > allowed
+        self.places, self._distances, self._allowed = unequal[kept], distances[kept], allowed[kept]
+        self._moves = np.zeros(self.places.size)
+
+    def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
+        if (
+            usual is not None
+            and perturbed is not None
+            and usual.shape == perturbed.shape == self._actual.shape
+        ):
+            moves = _distances(usual.ravel()[self.places], perturbed.ravel()[self.places])
+            self._moves = np.maximum(self._moves, moves)
+
+    def fault(self) -> Difference | None:
+        allowed = self._allowed + _MARGIN * self._moves
+        if not (wrong := self._distances > allowed).any():
+            return None
+        worst = np.flatnonzero(wrong)[(self._distances[wrong] - allowed[wrong]).argmax()]
+        description = self._counted(wrong, worst)
+        if not self._is_float:
+            return Difference(self.name, description)
+        if np.isfinite(self._distances[worst]):
+            description += f" (allowed: {allowed[worst]:.2g})"
+        a, e = (array.ravel()[self.places[wrong]] for array in (self._actual, self._expected))
+        is_new = (np.isnan(a) & ~np.isnan(e)) | (np.isinf(a) & np.isfinite(e))
+        return Difference(self.name, description, non_finite_kind(a[is_new]))
+
+    def doubt(self) -> Difference | None:
+        """A tie that fell the other way is no doubt, while most of the tensor is left to judge by."""
+        beyond = np.ones(self.places.size, bool)
+        if self._is_float:
+            sizes = np.maximum(_sizes(self._expected.ravel()[self.places]), _usual_size(self._expected))
+            beyond = self._distances > self._allowed + CAP * sizes
+        if np.count_nonzero(beyond) <= (self._expected.size // 2 if self.is_decided else 0):
+            return None
+        counted = self._counted(beyond, np.where(beyond, self._distances, 0).argmax())
+        return Difference(self.name, f"{counted}, and rounding alone can move it that far")
+
+    def is_hopeless(self) -> bool:
+        return not self.is_decided and bool(
+            (self._distances > _HOPELESS * (self._allowed + self._moves)).any()
+        )
+
+    def _counted(self, chosen: np.ndarray, worst: np.integer) -> str:
+        at = tuple(int(i) for i in np.unravel_index(self.places[worst], self._expected.shape))
+        return (
+            f"differs in {np.count_nonzero(chosen)} of {self._expected.size} elements; "
+            f"the worst, at {list(at)}, is {self._actual[at]!s}, not {self._expected[at]!s}"
+        )
+
+
+def _gaps(
+    name: str, actual: object, expected: object, tolerance: Tolerance, item: int | None = None
+) -> Iterator[_Gap]:
+    if isinstance(actual, list) and isinstance(expected, list):  # An ONNX sequence.
+        if len(actual) != len(expected):
+            yield _Gap(name, item, f"has {len(actual)} tensors, not {len(expected)}")
+        for position, (a, e) in enumerate(zip(actual, expected, strict=False)):
+            yield from _gaps(name, a, e, tolerance, position)
+    elif actual is None:
+        if expected is not None:
+            yield _Gap(name, item, "is missing")
+    elif (a := np.asarray(actual)).shape != (e := np.asarray(expected)).shape:
+        yield _ShapeGap(name, item, f"has shape {list(a.shape)}, not {list(e.shape)}", may_be_rounding=True)
+    elif a.dtype != e.dtype:
+        yield _Gap(name, item, f"has type {a.dtype}, not {e.dtype}")
+    elif (gap := _ElementGap(name, item, a, e, tolerance)).places.size:
+        yield gap
+
+
+def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A NaN equals a NaN, and is infinitely far from all else."""
+    if a.dtype.kind in "biu":
+        return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(np.float64)
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    with np.errstate(all="ignore"):
+        distances = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, distances)
+
+
+def _sizes(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.abs(values.astype(np.float64)), posinf=0)
+
+
+def _usual_size(expected: np.ndarray) -> float:
+    """Only for the cap of an element that has cancelled. A filler is one value however often it occurs."""
+    distinct = np.unique(_sizes(expected.ravel()[:: expected.size // 65536 | 1]))
+    distinct = distinct[distinct > 0]
+    return float(distinct[(distinct.size - 1) // 2]) if distinct.size else 0

@@ -4,15 +4,12 @@ import base64
 import io
 import json
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from trtscatter import files
 from trtscatter.errors import UsageError
@@ -20,7 +17,6 @@ from trtscatter.runtime.cpu import Arrays
 
 Side = Literal["input", "output"]
 
-_DAMAGE = (ValueError, TypeError, LookupError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
 _FORMATS = "an .npz, Polygraphy's JSON or an ONNX test_data_set folder"
 
 
@@ -32,7 +28,11 @@ def read_sets(path: Path, side: Side) -> list[Arrays]:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
     except MemoryError as error:
         raise UsageError(f"{path} holds more than fits in memory") from error
-    except (*_DAMAGE, DecodeError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # A damaged file fails in the readers of zip, NumPy and protobuf in many ways.
+        if "encrypted" in str(error):
+            raise UsageError(f"{path} is locked with a password; save it without one") from error
         if "allow_pickle" in str(error):
             raise UsageError(
                 f"{path} needs pickle, which is never loaded; save plain arrays: numpy.savez(file, **arrays)"
@@ -89,7 +89,11 @@ def _read_file(path: Path) -> list[Arrays]:
             raise UsageError(
                 f"{path} is a pickle from torch.save, which is never loaded; use numpy.savez(file, **arrays)"
             )
-        return [dict(loaded)]
+        arrays = dict(loaded)
+    # NumPy returns the bytes of a member that does not start as an array does.
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise ValueError("a member is no array")
+    return [arrays]
 
 
 def _read_folder(folder: Path, side: Side) -> list[Arrays]:

@@ -130,6 +130,7 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
         low, high = 0, int(pattern.spread != "first")
     else:
         low, high = (int(9 * end) for end in pattern.floats) if role.is_payload else (0, 7)
+        low, high = map(int, pattern.floats) if pattern.twist == "far" else (low, high)
     low = min(max(low, least), most)
     return random.integers(low, min(max(low, high), most), role.shape, role.dtype.numpy(), endpoint=True)
 

@@ -1,14 +1,19 @@
 """A model, made ready to run on the CPU."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.graph.analysis import Analysis
-from trtscatter.runtime.cpu import Runner, cpu_runner
+from trtscatter.graph.randomness import random_nodes
+from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.validation.cutting import downstream
 from trtscatter.validation.reference import make_reference, make_runnable_as_written, needs_repair
+from trtscatter.validation.sizes import Point
+from trtscatter.validation.slicing import Fusion, fusions, in_slices
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class Judge:
     analyse: Callable[[], Analysis]
     # Whether to run what the file says, and not what its author meant.
     as_written: bool
+    _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -33,6 +39,28 @@ class Judge:
     def run(self) -> Runner:
         """Raises `RunError` if the model does not load."""
         return cpu_runner(self.model)
+
+    def model_for(self, inputs: Arrays) -> ir.Model:
+        """`model`, or where these inputs make a fused tensor large, a form that computes it in slices."""
+        planned = fusions(self.analysis, Point("", {name: np.shape(x) for name, x in inputs.items()}))
+        if planned and planned not in self._sliced:
+            self._sliced.clear()
+            self._sliced[planned] = in_slices(self.model, planned)
+        return self._sliced[planned] if planned else self.model
+
+    def outputs(self, inputs: Arrays) -> Arrays:
+        """Raises `RunError`."""
+        model = self.model_for(inputs)
+        return (self.run if model is self.model else cpu_runner(model))(inputs)
+
+    @cached_property
+    def noisy(self) -> set[str]:
+        """The tensors that depend on the model's random numbers."""
+        model = self.analysis.model
+        drawing = set(random_nodes(model))
+        calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
+        is_in_function = not drawing <= set(model.graph.all_nodes())
+        return {value.name or "" for value in downstream(model, [*drawing, *(calls * is_in_function)])}
 
     @cached_property
     def values(self) -> dict[str, ir.Value]:

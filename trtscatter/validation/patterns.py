@@ -22,7 +22,7 @@ class Pattern:
     # The share of a mask that is set.
     density: float = 0.6
     # What it adds that a model is seldom meant for.
-    twist: Literal["negative", "outside", "wide", "infinite"] | None = None
+    twist: Literal["negative", "outside", "wide", "infinite", "far"] | None = None
     # The share of an input that holds the numbers that the model tests it for.
     markers: float = 0
 
@@ -40,6 +40,11 @@ PATTERNS = (
     Pattern("outside", twist="outside"),
     Pattern("wide", twist="wide"),
     Pattern("infinite", twist="infinite"),
+)
+# For a comparison that all of those left constant, or without a number, or short of a site.
+FAR_PATTERNS = tuple(
+    Pattern(f"far{number}", floats=ends, twist="far")
+    for number, ends in enumerate([(-30, 30), (0, 1000), (-1000, 0), (-30000, 30000), (-0.01, 0.01)], 1)
 )
 # For a model that refuses all of those.
 PLAINEST = Pattern("zeros", "first", (0, 1), density=1)

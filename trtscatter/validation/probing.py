@@ -1,16 +1,18 @@
 """Looking inside a run: where two models first differ, and where a NaN is born."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph.nodes import subgraphs
 from trtscatter.runtime.cpu import Arrays, cpu_runner
-from trtscatter.validation.comparison import Difference, Tolerance, difference, non_finite_kind
+from trtscatter.validation.comparison import Difference, Tolerance, compare, non_finite_kind
+from trtscatter.validation.cutting import upstream
 from trtscatter.validation.judge import Judge
+from trtscatter.validation.rounding import Arithmetic
 from trtscatter.validation.samples import Sample
+from trtscatter.validation.sensitivity import Twin
 from trtscatter.validation.sizes import Point, value_bytes
 
 # Runs a model once: on the CPU, or as an engine that is built for the purpose.
@@ -23,26 +25,14 @@ def on_cpu(model: ir.Model, inputs: Arrays) -> Arrays:
     return cpu_runner(model)(inputs)
 
 
-def operands(node: ir.Node) -> Iterator[ir.Value]:
-    """With those that its subgraphs read from outside."""
-    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
-    return (value for user in users for value in user.inputs if value is not None)
-
-
-def upstream(start: ir.Value, passes: Callable[[ir.Value], bool] = lambda _: True) -> set[ir.Value]:
-    """The tensor and all that it is made from. The search goes on only behind tensors that pass."""
-    found, pending = {start}, [start]
-    while pending:
-        if (node := pending.pop().producer()) is not None:
-            fresh = set(operands(node)) - found
-            found |= fresh
-            pending += filter(passes, fresh)
-    return found
-
-
 def probe(judge: Judge, names: Iterable[str], sample: Sample, backend: Backend = on_cpu) -> Arrays:
     """The outputs, and those of the named inner tensors that the model has. Raises `RunError`."""
-    model = judge.model.clone()
+    model = judge.model_for(sample.arrays) if backend is on_cpu else judge.model
+    return {**sample.arrays, **backend(_returning(judge, model, names), sample.arrays)}
+
+
+def _returning(judge: Judge, model: ir.Model, names: Iterable[str]) -> ir.Model:
+    model = model.clone()
     values = {value.name: value for node in model.graph for value in node.outputs}
     for name in dict.fromkeys(names):
         if name in values and name in judge.values and not values[name].is_graph_output():
@@ -50,27 +40,30 @@ def probe(judge: Judge, names: Iterable[str], sample: Sample, backend: Backend =
             if dtype is not None:
                 values[name].type, values[name].shape = ir.TensorType(dtype), None
                 model.graph.outputs.append(values[name])
-    return {**sample.arrays, **backend(model, sample.arrays)}
+    return model
 
 
 def first_difference(
-    reference: Judge, candidate: Judge, backend: Backend, output: str, sample: Sample, tolerance: Tolerance
+    reference: Judge, candidate: Judge, backend: Backend, output: str, sample: Sample, arithmetic: Arithmetic
 ) -> Difference | None:
     """The earliest tensor from which differences lead to the output. None if this run shows none there.
 
     Tensors are matched by name, which a rewrite keeps.
     """
     names = _worth_probing(reference, output, sample, candidate.values)
-    expected, actual = probe(reference, names, sample), probe(candidate, names, sample, backend)
-    seen = {
-        name: difference(name, actual[name], expected[name], tolerance)
-        for name in [*names, output]
-        if name in actual and name in expected
-    }
-    if seen.get(output) is None:
+    usual, actual = probe(reference, names, sample), probe(candidate, names, sample, backend)
+    expected = {name: usual[name] for name in [*names, output] if name in actual and name in usual}
+    twin = Twin(_returning(reference, reference.model_for(sample.arrays), expected), arithmetic)
+    verdict = compare(
+        actual, expected, Tolerance(floor=arithmetic.floor), twin.on(sample.arrays, lambda: usual)
+    )
+    wrong = {each.output: each for each in verdict.differences}
+    if output not in wrong:
         return None
-    chain = upstream(reference.values[output], lambda value: seen.get(value.name or "", True) is not None)
-    return next(seen[name] for name, value in reference.values.items() if value in chain and seen.get(name))
+    chain = upstream(
+        reference.values[output], lambda value: value.name in wrong or value.name not in expected
+    )
+    return next(wrong[name] for name, value in reference.values.items() if value in chain and name in wrong)
 
 
 def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample, kind: str) -> str | None:

@@ -12,8 +12,7 @@ from trtscatter.graph.builder import FLOAT, INT32, Builder
 from trtscatter.graph.nodes import operand
 from trtscatter.graph.site_search import identity_of
 from trtscatter.graph.sites import Site
-
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+from trtscatter.graph.widening import HALVES
 
 
 def make_reference(analysis: Analysis) -> ir.Model:
@@ -86,7 +85,7 @@ def _work_type(site: Site) -> ir.DataType:
     """Halves would round at each step, and onnxruntime has no extremes of booleans."""
     if site.dtype == ir.DataType.BOOL and site.reduction in ("max", "min"):
         return INT32
-    return FLOAT if site.dtype in _HALVES else site.dtype
+    return FLOAT if site.dtype in HALVES else site.dtype
 
 
 def _may_have_larger_updates(site: Site) -> bool:

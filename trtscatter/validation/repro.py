@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from trtscatter import files
 from trtscatter.graph.weights import external_tensors
+from trtscatter.validation.cutting import upstream
 from trtscatter.validation.data_files import inputs_json, outputs_json, write_text
 from trtscatter.validation.judge import Judge
-from trtscatter.validation.probing import probe, upstream
+from trtscatter.validation.probing import probe
 from trtscatter.validation.samples import Sample
 
 

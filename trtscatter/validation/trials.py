@@ -10,9 +10,10 @@ from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.validation.drawing import Role
 from trtscatter.validation.generation import Generator, ungenerable
 from trtscatter.validation.judge import Judge
-from trtscatter.validation.patterns import PLAINEST, Pattern
+from trtscatter.validation.patterns import FAR_PATTERNS, PLAINEST, Pattern
 from trtscatter.validation.samples import Sample
 from trtscatter.validation.sizes import MAX_BYTES, Point, input_bytes, last_resorts, load_at, points
+from trtscatter.validation.slicing import largest_stored
 
 # How many tensor elements the runs at one choice of shapes may add up to. It decides how many patterns
 # are tried there, where a clock would make the result depend on the machine.
@@ -50,6 +51,7 @@ class Trials:
     refused_values: list[Refusal] = field(default_factory=list)
     covered: list[Point] = field(default_factory=list)
     generated: int = 0
+    _tried: set[tuple[str, str]] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Trial]:
         for sample in self.given:
@@ -57,11 +59,25 @@ class Trials:
                 self.refused_given.append(too_large)
                 continue
             try:
-                yield sample, self.reference.run(sample.arrays)
+                yield sample, self.reference.outputs(sample.arrays)
             except RunError as error:
                 self.refused_given.append(Refusal(sample.name, str(error), error))
         if self.generator is not None:
             yield from self._generated(self.generator)
+
+    def further(self, generator: Generator | None) -> Iterator[Trial]:
+        """More sets, for a comparison that could not have failed so far. A refusal of these is no news."""
+        if generator is None:
+            return
+        more = Trials(self.reference, (), generator, False, self.also_run, _tried=self._tried)
+        if self.generator is None:
+            yield from more
+        for planned in (self.covered or more.covered)[:1]:
+            point = generator.completed(planned)
+            roles = generator.roles(point)
+            for pattern in [*FAR_PATTERNS * bool(roles), *generator.patterns(roles)]:
+                if (point.name, pattern.name) not in self._tried:
+                    yield from more._try(generator, point, roles, pattern, [])
 
     def _generated(self, generator: Generator) -> Iterator[Trial]:
         model = generator.analysis.model
@@ -111,10 +127,11 @@ class Trials:
     def _try(
         self, generator: Generator, point: Point, roles: list[Role], pattern: Pattern, refusals: list[Refusal]
     ) -> list[Trial]:
+        self._tried.add((point.name, pattern.name))
         for sample in generator.tries(point, roles, pattern):
             progress.detail(f"Trying {sample.name}")
             try:
-                return [(sample, self.reference.run(sample.arrays))]
+                return [(sample, self.reference.outputs(sample.arrays))]
             except RunError as error:
                 refusal = Refusal(sample.name, str(error), error)
         if not pattern.twist:
@@ -126,7 +143,7 @@ class Trials:
         return [self.reference.analysis, *filter(None, [self.also_run])]
 
     def _too_large(self, what: str, point: Point) -> Refusal | None:
-        largest = max(load_at(analysis, point).largest_bytes for analysis in self._analyses)
+        largest = max(largest_stored(analysis, point) for analysis in self._analyses)
         if largest <= MAX_BYTES:
             return None
         return Refusal(what, f"on the CPU one tensor would take {_gibibytes(largest)}")

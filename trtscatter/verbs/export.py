@@ -17,12 +17,12 @@ from trtscatter.options import ExporterOptions, ExportOptions, Settings, setting
 from trtscatter.rules.export_findings import TRAINING_MODE
 from trtscatter.rules.rule import Problem
 from trtscatter.stages.bench import Bench
-from trtscatter.stages.eager_comparison import Eager, compare
+from trtscatter.stages.eager_comparison import Eager, check_against_eager
 from trtscatter.stages.repair import repair
 from trtscatter.stages.selection import selecting
 from trtscatter.stages.subject import Subject, open_subject
 from trtscatter.validation.samples import Sample, data_files, load_samples
-from trtscatter.verbs.fix import write_model
+from trtscatter.verbs.fix import is_cleared, write_model
 
 _STAGES = ("eager", "export", "rules", "indices", "expected")
 # The exporter writes no opset below 18 by itself, and every TensorRT 10 takes 20.
@@ -80,9 +80,8 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         ]
         return report
     fixed = repair(subject, report)
-    status, reason = compare(Bench(subject, fixed, report), eager)
-    report.stages.append(Stage(name="expected", status=status, reason=reason, required=settings.verify))
-    if status == "passed" or not settings.verify:
+    check_against_eager(Bench(subject, fixed, report), eager)
+    if is_cleared(report):
         _write(fixed, path, is_external, report)
     return report
 

@@ -43,9 +43,12 @@ def fix_and_verify(subject: Subject, report: Report) -> ir.Model | None:
     """The fixed model, or None if a comparison failed or a required one did not run."""
     fixed = repair(subject, report)
     verify(Bench(subject, fixed, report))
+    return fixed if is_cleared(report) else None
+
+
+def is_cleared(report: Report) -> bool:
     stages = [stage for stage in report.stages if stage.name in ("expected", "fixed")]
-    is_cleared = all(s.status == "passed" or (s.status == "skipped" and not s.required) for s in stages)
-    return fixed if is_cleared else None
+    return all(s.status == "passed" or (s.status == "skipped" and not s.required) for s in stages)
 
 
 def model_files(subject: Subject, path: Path | None) -> list[Path]:

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -15,8 +14,6 @@ from trtscatter.findings import Report, Status
 from trtscatter.graph.fact import type_name
 from trtscatter.graph.loading import ModelLike, Source, load
 from trtscatter.graph.nodes import fed_inputs
-from trtscatter.graph.signature import bind_profile
-from trtscatter.graph.size_limits import require_fitting, within_limits
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
@@ -28,7 +25,7 @@ from trtscatter.stages.expectation import check_expected
 from trtscatter.stages.inspection import inspect
 from trtscatter.stages.selection import record_rules, selecting
 from trtscatter.stages.shipping import build_shipped
-from trtscatter.stages.subject import Subject, open_subject
+from trtscatter.stages.subject import Subject, open_subject, within_limits_of
 from trtscatter.stages.verification import compare_fixed
 from trtscatter.validation.comparison import non_finite_kind
 from trtscatter.validation.data_files import inputs_json, outputs_json, write_text
@@ -49,9 +46,7 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     settings = settings_from(options, ValidateOptions)
     subject = open_subject(model, settings)
     shipped = subject.source if settings.fixed is None else _load_fixed(settings.fixed, subject)
-    shapes = within_limits(shipped.model, settings.shapes)
-    require_fitting(shipped.model, ((sample.name, sample.shapes) for sample in subject.samples))
-    subject = replace(subject, profile=bind_profile(subject.source.model, shapes, settings.value_ranges))
+    subject = within_limits_of(subject, shipped.model)
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*subject.files, *shipped.files, *filter(None, [engine])])
     report = subject.new_report()

@@ -51,6 +51,7 @@ def stretched(s: Step, tensor: Padded, sizes: dict[int, Dim]) -> Padded:
             continue
         if is_constant and isinstance(tensor.shape[axis], int):
             s.refuse_traced_count()
+        s.refuse_traced_length(tensor.value, tensor.shape[axis])
         if tensor.shape[axis] != size:
             is_single = s.b.op("Equal", s.b.scalar(tensor.shape[axis]), 1)
             positions = s.b.op("Where", is_single, 0, s.positions(size))

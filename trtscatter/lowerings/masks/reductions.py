@@ -1,10 +1,13 @@
 """Operators that read across an axis. Its padding first gets a value that changes nothing."""
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.graph import dims
+from trtscatter.graph.builder import INT64
 from trtscatter.graph.empty_reductions import result_of_nothing
 from trtscatter.graph.site_search import identity_of
+from trtscatter.graph.widening import widened
 from trtscatter.lowerings.masks.counts import Blocked
 from trtscatter.lowerings.masks.padded import Padded, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -71,13 +74,34 @@ def _top_k(s: Step) -> list[Padded]:
     value = _neutral(s, source, "max" if s.attribute("largest", 1) else "min", [axis])
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
-    values, positions = s.copy([value, s.b.sizes([taken])])
+    is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
+    if is_keyed and s.counts.varies(source.shape[axis]):
+        keys, named = _ascending_keys(s, source, axis), dict(s.node.attributes)
+        _, positions = s.b.node(
+            "TopK", [keys, s.b.sizes([taken])], named, [s.b.dtype(keys), INT64], salt=s.node
+        )
+        s.stand_for(s.node, positions)
+        values = s.b.op("GatherElements", value, positions, axis=axis)
+    else:
+        values, positions = s.copy([value, s.b.sizes([taken])])
     return [
         Padded(
             s.resized(found, with_size(room, axis, taken), axis, wanted), with_size(source.shape, axis, count)
         )
         for found in (values, _real_position(s, positions, source, axis))
     ]
+
+
+def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
+    """A NaN sorts after infinity, so no value is left for the padding. These keys make room at the top."""
+    b, value = s.b, widened(s.b, source.value)
+    # An engine has no float64, and its constants are clamped to float32.
+    nan = np.finfo(np.float32).max
+    infinity = np.nextafter(nan, 0, dtype=np.float32)
+    numbers = b.op("Min", value, float(np.nextafter(infinity, 0, dtype=np.float32)))
+    keys = b.op("Where", b.op("Equal", value, np.inf), float(infinity), numbers)
+    keys = b.op("Where", b.op("IsNaN", value), float(nan), keys)
+    return s.cleared(Padded(keys, source.shape), np.inf, [axis])
 
 
 def _normalisation(s: Step) -> list[Padded]:

@@ -109,6 +109,8 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
     if fact.uniform is not None:
         return s.filled(s.room(shape), fact.uniform, s.b.dtype(value))
     for axis in axes:
+        if updates.shape[axis] != 1:
+            s.refuse_traced_length(value, updates.shape[axis])
         if not dims.at_most(shape[axis], updates.shape[axis]):
             s.counts.require_fit(updates.shape[axis], shape[axis])
         updates = s.fitted(updates, axis, shape[axis])

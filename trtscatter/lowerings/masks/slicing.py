@@ -24,7 +24,12 @@ def _slice(s: Step) -> list[Padded]:
 
 
 def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
-    size = tensor.shape[axis]
+    size, fact = tensor.shape[axis], s.facts[tensor.value]
+    # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
+    is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
+    is_short = isinstance(size, int) and size > 1 and not dims.at_most(s.counts.capacity(end), size)
+    if is_made_up and s.counts.varies(end) and is_short:
+        s.refuse_traced_count()
     if step > 0:
         first = _clamped(start, size, 0, size)
         span = _clamped(end, size, 0, size) - first
@@ -54,6 +59,8 @@ def _concat(s: Step) -> list[Padded]:
         size = next(part.shape[other] for part in parts if s.counts.varies(part.shape[other]))
         if any(s.facts[part.value].tensor is not None for part in parts):
             s.refuse_traced_count()
+        for part in parts:
+            s.refuse_traced_length(part.value, part.shape[other])
         parts = [s.fitted(part, other, size) for part in parts]
     value = s.copy([part.value for part in parts])[0]
     sizes = [part.shape[axis] for part in parts]

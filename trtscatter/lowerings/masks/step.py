@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.dims import Dim, Shape, Symbol
-from trtscatter.graph.nodes import attribute, is_from_dynamo, operand, optional_operand
+from trtscatter.graph.nodes import attribute, is_from_dynamo, operand, operator, optional_operand
 from trtscatter.graph.sites import Site
 from trtscatter.lowerings.masks.counts import Blocked, Counts, unknown_size
 from trtscatter.lowerings.masks.padded import Padded, Padding
 from trtscatter.target import Target
+
+_SIZED_BY_NUMBERS = {"Constant", "ConstantOfShape", "Expand", "Range", "Slice", "Tile", "TopK"}
 
 
 @dataclass
@@ -77,6 +79,17 @@ class Step(Padding):
                 "needs one fixed count of them, most likely the one that was seen in tracing",
                 "avoid len(), int() and Python loops on a selection: tracing makes constants of them",
             )
+
+    def refuse_traced_length(self, value: ir.Value, size: Dim) -> None:
+        """For a size of `value` that meets a count. Tracing writes `len(rows)` into the graph as a number."""
+        pending, seen = [value] if isinstance(size, int) else [], set()
+        while pending:
+            if (node := pending.pop().producer()) is not None and node not in seen:
+                seen.add(node)
+                sources = [v for v in node.inputs if v is not None and size in (self.facts[v].shape or ())]
+                if not sources and operator(node) in _SIZED_BY_NUMBERS:
+                    self.refuse_traced_count()
+                pending += sources
 
     def copy(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
         """The node again, with these as its first inputs. It stays the user's, so rules still check it."""

@@ -32,4 +32,8 @@ TABLE = {
     aten._embedding_bag_forward_only.default: bags.embedding_bag,
     aten.div.Tensor_mode: division.divide,
     aten.div.Scalar_mode: division.divide,
+    aten.floor_divide.default: division.floor_divide,
+    aten.remainder.Tensor: division.remainder,
+    aten.remainder.Scalar: division.remainder,
+    aten.remainder.Scalar_Tensor: division.remainder,
 }

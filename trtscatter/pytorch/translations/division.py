@@ -1,5 +1,6 @@
-"""`torch.div` with a rounding mode. The exporter divides integers in float32, which rounds large indices."""
+"""Division that rounds. The exporter floors a rounded quotient, so it moves large indices and cell edges."""
 
+import itertools
 from typing import Any
 
 import onnx_ir as ir
@@ -15,16 +16,15 @@ def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
     dtype: ir.DataType = tensor.dtype
     is_exact = rounding_mode is not None and not dtype.is_floating_point()
     dtype = dtype if is_exact or dtype.is_floating_point() else ir.DataType.FLOAT
+    if rounding_mode == "floor" and not is_exact:
+        return op.Cast(_floor_and_rest(x, other, dtype)[0], to=dtype)
     work = t.work_type(dtype)
     top, bottom = (op.Cast(n, to=work) if isinstance(n, ir.Value) else t.scalar(n, work) for n in (x, other))
     quotient, zero = op.Div(top, bottom), t.scalar(0, work)
     if rounding_mode is None:
         return quotient
     if not is_exact:
-        down = op.Floor(quotient)
-        return (
-            down if rounding_mode == "floor" else op.Where(op.Less(quotient, zero), op.Ceil(quotient), down)
-        )
+        return op.Where(op.Less(quotient, zero), op.Ceil(quotient), op.Floor(quotient))
     if rounding_mode == "floor":
         # Div rounds toward zero: upward, where what is left has another sign than the divisor.
         left = op.Sub(top, op.Mul(quotient, bottom))
@@ -34,3 +34,38 @@ def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
         )
         quotient = op.Sub(quotient, op.Cast(is_above, to=work))
     return t.narrowed(quotient, dtype)
+
+
+def floor_divide(x: Any, other: Any) -> Tensor:
+    return divide(x, other, "floor")
+
+
+def remainder(x: Any, other: Any) -> Tensor:
+    dtype: ir.DataType = (x if isinstance(x, ir.Value) else other).dtype
+    if dtype.is_floating_point():
+        return op.Cast(_floor_and_rest(x, other, dtype)[1], to=dtype)
+    return op.Mod(*(n if isinstance(n, ir.Value) else t.scalar(n, dtype) for n in (x, other)))
+
+
+def _floor_and_rest(x: Any, other: Any, dtype: ir.DataType) -> tuple[Tensor, Tensor]:
+    """PyTorch floors the exact quotient: 1.0 // 0.1 is 9, though 1.0 / 0.1 rounds to 10.
+
+    It has an exact `fmod`, which TensorRT has not. Products of half-length factors are exact anywhere.
+    """
+    work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    top, bottom = (op.Cast(n, to=work) if isinstance(n, ir.Value) else t.scalar(n, work) for n in (x, other))
+    zero, splitter = t.scalar(0, work), t.scalar(2**27 + 1 if work == ir.DataType.DOUBLE else 2**12 + 1, work)
+
+    def halves(value: Tensor) -> tuple[Tensor, Tensor]:
+        scaled = op.Mul(value, splitter)
+        high = op.Sub(scaled, op.Sub(scaled, value))
+        return high, op.Sub(value, high)
+
+    quotient = op.Div(top, bottom)
+    # Toward zero, so that what is left is small beside both operands.
+    whole, rest = op.Where(op.Less(quotient, zero), op.Ceil(quotient), op.Floor(quotient)), top
+    for first, second in itertools.product(halves(whole), halves(bottom)):
+        rest = op.Sub(rest, op.Mul(first, second))
+    rest = op.Where(op.Equal(whole, zero), top, rest)  # the divisor may be infinite
+    is_above = op.Less(op.Mul(rest, op.Sign(bottom)), zero)
+    return op.Sub(whole, op.Cast(is_above, to=work)), op.Where(is_above, op.Add(rest, bottom), rest)
