@@ -1,59 +1,96 @@
-"""Planted faults that `validate` and Polygraphy catch: `python -m benchmarks.planted_faults`.
+"""Planted faults and right rewrites, as `validate` and Polygraphy judge them.
 
-Both tools compare the right model with the faulty one in onnxruntime. The table goes into docs/validation.md.
+Run `python -m benchmarks.planted_faults`. Each fault is tried in each type with ten seeds, and the heads take
+turns; `--every-head` tries all six with each seed. The tables go into docs/validation.md.
 """
 
+import argparse
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
 import onnx
 import onnx_ir as ir
-from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 from polygraphy.common import TensorMetadata
-from polygraphy.comparator import Comparator, DataLoader
+from polygraphy.comparator import CompareFunc, DataLoader, IterationResult
 from polygraphy.logger import G_LOGGER
 
 import trtscatter
 from tests.support.faults import FAULTS, Fault
+from tests.support.heads import HEADS, TYPES, variant
 from trtscatter.graph.analysis import analyse
 from trtscatter.profiles import Profile
-from trtscatter.validation.reference import make_runnable_as_written
+from trtscatter.validation.judge import Judge
+
+SEEDS = 10
+TOOLS = ("Polygraphy", "Polygraphy, opt shapes", "`validate`")
 
 
-def polygraphy_differs(first: onnx.ModelProto, second: onnx.ModelProto, shapes: dict[str, list[int]]) -> bool:
-    """Its default data and comparison. Both tools get the same help with float16, which onnxruntime lacks."""
-    models = [make_runnable_as_written(analyse(ir.from_proto(model), Profile())) for model in (first, second)]
-    runners = [OnnxrtRunner(SessionFromOnnx(ir.to_proto(model).SerializeToString())) for model in models]
-    metadata = TensorMetadata()
-    for name, shape in shapes.items():
-        metadata.add(name, None, shape)
-    results = Comparator.run(runners, DataLoader(input_metadata=metadata))
-    return not Comparator.compare_accuracy(results)
+def judge_of(model: onnx.ModelProto) -> Judge:
+    """Both tools get the same help with float16 and bfloat16, which onnxruntime lacks."""
+    return Judge(lambda: analyse(ir.from_proto(model), Profile()), as_written=True)
 
 
-def validate_differs(first: onnx.ModelProto, second: onnx.ModelProto, options: dict) -> bool:
-    return trtscatter.validate(first, fixed=second, build=False, **options).stage("fixed").status == "failed"
+def polygraphy_status(first: Judge, second: Judge, shapes: dict[str, list[int]], seed: int) -> str:
+    """With its default data and comparison."""
+    inputs, loader = first.model.graph.inputs, DataLoader(seed=seed)
+    loader.input_metadata = TensorMetadata()
+    for value in inputs:
+        dtype = np.float32 if value.dtype == ir.DataType.BFLOAT16 else value.dtype.numpy()
+        declared = [size if isinstance(size, int) else -1 for size in value.shape]
+        loader.input_metadata.add(value.name, dtype, shapes.get(value.name, declared))
+    drawn = loader[0]
+    feeds = {value.name: drawn[value.name].astype(value.dtype.numpy()) for value in inputs}
+    outputs = [judge.outputs(feeds)["y"] for judge in (second, first)]
+    results = [IterationResult({"y": y.astype("f") if y.dtype.name == "bfloat16" else y}) for y in outputs]
+    return "passed" if all(CompareFunc.simple()(*results).values()) else "failed"
 
 
-def verdicts(fault: Fault, other: onnx.ModelProto) -> list[bool]:
-    return [
-        polygraphy_differs(fault.right, other, {}),
-        polygraphy_differs(fault.right, other, fault.shapes(1)),
-        validate_differs(fault.right, other, {}),
-        validate_differs(fault.right, other, fault.options),
-    ]
+def statuses(fault: Fault, type_name: str, head: str, seed: int) -> Iterator[tuple[str, str, str]]:
+    """The side, the tool, and what it said. `harden` makes `fix` rewrite a plain scatter too."""
+    options = {"target": "rtx", **fault.options}
+    right = variant(fault, fault.right, type_name, head)
+    others = {
+        "fault": variant(fault, fault.wrong, type_name, head),
+        "right": trtscatter.fix(right, verify=False, harden=True, **options).fixed_model,
+    }
+    reference = judge_of(right)
+    for side, other in others.items():
+        candidate = judge_of(other)
+        for tool, shapes in zip(TOOLS, ({}, fault.shapes(1)), strict=False):
+            yield side, tool, polygraphy_status(reference, candidate, shapes, seed)
+        report = trtscatter.validate(right, fixed=other, build=False, seed=seed, **options)
+        yield side, TOOLS[-1], report.stage("fixed").status
+
+
+def trials(every_head: bool) -> Iterator[tuple[str, str, str, int]]:
+    """Several faults share a right model, so each has seeds of its own."""
+    for turn, (position, name), type_name in itertools.product(range(SEEDS), enumerate(FAULTS), TYPES):
+        heads = list(HEADS) if every_head else [list(HEADS)[(turn + position) % len(HEADS)]]
+        yield from ((name, type_name, head, position * SEEDS + turn) for head in heads)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--every-head", action="store_true")
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
-    caught = {name: verdicts(fault, fault.wrong) for name, fault in FAULTS.items()}
-    alarms = [verdicts(fault, fault.right) for fault in FAULTS.values()]
-    print("| Fault | Polygraphy | Polygraphy, opt shapes | `validate` | `validate`, profile |")
-    print("| --- | --- | --- | --- | --- |")
-    for name, row in caught.items():
-        print(f"| {name} |", " | ".join("caught" if found else "-" for found in row), "|")
-    for title, rows in (
-        (f"**Caught, of {len(FAULTS)}**", caught.values()),
-        ("Alarms on the right model", alarms),
-    ):
-        print(f"| {title} |", " | ".join(str(sum(column)) for column in zip(*rows, strict=True)), "|")
+    counts, totals = Counter(), Counter()
+    for name, type_name, head, seed in trials(parser.parse_args().every_head):
+        groups = ("All", type_name, head)
+        totals.update(groups)
+        for side, tool, status in statuses(FAULTS[name], type_name, head, seed):
+            counts.update((group, side, tool, status) for group in groups)
+            if tool == TOOLS[-1] and status != ("failed" if side == "fault" else "passed"):
+                print(f"{status}: {side} of {name!r}, {type_name}, {head}, seed {seed}", file=sys.stderr)
+    print("| Trials | Of each side |", " | ".join(TOOLS), "|\n| --- | --- |" + " --- |" * len(TOOLS))
+    for group in ("All", *TYPES, *HEADS):
+        cells = (" / ".join(str(counts[group, s, t, "failed"]) for s in ("fault", "right")) for t in TOOLS)
+        print(f"| {group} | {totals[group]} |", " | ".join(cells), "|")
+    print("Each cell: faults caught / alarms on right rewrites.")
+    for side in ("fault", "right"):
+        print(f"Not judged by `validate`, {side}: {counts['All', side, TOOLS[-1], 'skipped']}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Memory and time on production-size models: `python benchmarks/scale.py [weights|nodes|lint|help ...]`.
+"""Memory and time at production sizes: `python benchmarks/scale.py [weights|updates|nodes|lint|help ...]`.
 
 Every figure is for a whole command in a fresh process. `weights` needs 10 GiB of free disk.
 """
@@ -110,6 +110,18 @@ def weights(folder: Path) -> None:
     assert digests(fixed) == digests(model)
 
 
+def updates(folder: Path) -> None:
+    """Static sizes, so the comparison cannot choose small ones. It exits 3 unless that passes."""
+    for rows, row, bins in ((10_000_000, "", 100_000), (10_000_000, "", 64), (300_000, ",64", 64)):
+        text = f"""<ir_version: 10, opset_import: ["": 20]>
+            g (float[{bins}{row}] data, int64[{rows},1] index, float[{rows}{row}] updates)
+            => (float[{bins}{row}] out) {{ out = ScatterND<reduction="add">(data, index, updates) }}"""
+        onnx.save(onnx.parser.parse_model(text), model := folder / "sum.onnx")
+        words = "-o", folder / "fixed.onnx", "--target", "rtx", "--require-verify"
+        seconds, peak = run("trtscatter", "fix", model, *words)
+        print(f"fix, [{rows}{row}] into {bins} bins: {seconds:.0f} s, peak {peak:.0f} MB", flush=True)
+
+
 def nodes(folder: Path) -> None:
     for words in (["check", "--no-build"], ["fix", "-o", folder / "fixed.onnx", "--no-verify"]):
         small, large = (
@@ -134,7 +146,7 @@ def usage(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"weights": weights, "nodes": nodes, "lint": lint, "help": usage}
+    parts = {"weights": weights, "updates": updates, "nodes": nodes, "lint": lint, "help": usage}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

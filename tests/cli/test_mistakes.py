@@ -273,6 +273,35 @@ def test_a_keyword_of_the_wrong_kind(name, value):
         trtscatter.fix(parse(DYNAMIC), **{name: value})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ignore = " + "[" * 3000 + "]" * 3000,
+        "ignore = " + "{a = " * 3000 + "1" + "}" * 3000,
+        "ignore" + ".a" * 3000 + " = 1",
+    ],
+    ids=["lists", "tables", "keys"],
+)
+def test_settings_that_are_nested_too_deeply(refused, text):
+    Path("pyproject.toml").write_text(f"[tool.trtscatter]\n{text}\n")
+    assert "pyproject.toml" in refused()
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_an_output_is_written_through_a_link_and_keeps_its_mode(tmp_path, exists):
+    real, link = tmp_path / "store" / "real.onnx", tmp_path / "link.onnx"
+    real.parent.mkdir()
+    if exists:
+        real.touch()
+        real.chmod(0o640)
+    link.symlink_to(real)
+    trtscatter.fix(histogram(), link, target="rtx", verify=False)
+    assert link.is_symlink()
+    assert onnx.load(real).graph.node
+    assert not exists or real.stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["link.onnx", "real.onnx", "store"]
+
+
 def test_one_name_for_two_outputs(refused):
     assert "two outputs" in refused("--save-onnx", "out.onnx", command="convert")
 
@@ -288,7 +317,7 @@ def test_a_full_disk(refused, monkeypatch, words):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_no_file_and_no_child(stop, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     command = [
@@ -307,8 +336,8 @@ def test_an_interrupt_leaves_no_file_and_no_child(stop, tmp_path):
         text=True,
         env=environment,
         start_new_session=True,
-        # A shell's background job ignores SIGINT, and so would its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A shell's background job ignores SIGINT, and nohup SIGHUP. So would their children.
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     ) as process:
         assert any(line.startswith("Building") for line in process.stderr)
         process.send_signal(stop)

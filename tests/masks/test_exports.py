@@ -22,6 +22,13 @@ def by_bin(x, index, reduce, include_self=True):
     return torch.ones(5, 4).scatter_reduce(0, index, x, reduce, include_self=include_self)
 
 
+def into_a_traced_length(x, mask, index):
+    rows = x[mask]
+    buffer = x.new_zeros(len(rows), 4)
+    buffer[: rows.shape[0]] = rows
+    return buffer.sin().sum(0)
+
+
 def assign_layers(x, mask, index):
     x[mask] = F.layer_norm(F.gelu(F.linear(x[mask], WEIGHT, BIAS)), (4,), BIAS, BIAS)
     return x
@@ -249,8 +256,11 @@ def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
         lambda x, mask, index: (x[mask] * torch.arange(len(x[mask]))[:, None]).sum(),
         lambda x, mask, index: x[mask].reshape(len(x[mask]), 2, 2).sum(),
         lambda x, mask, index: sum(x[mask].unbind()),
+        into_a_traced_length,
+        lambda x, mask, index: (x.new_ones(len(x[mask]), 4).cumsum(0) * x[mask]).sum(),
+        lambda x, mask, index: torch.cat([x[mask], x[: len(x[mask])]], 1).sum(),
     ],
-    ids=["traced_constant", "traced_shape", "traced_loop"],
+    ids=["traced_constant", "traced_shape", "traced_loop", "traced_buffer", "traced_factor", "traced_slice"],
 )
 def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function, rename):
     report = trtscatter.fix(rename(export(function, "torchscript", True)), target="rtx", verify=False)

@@ -30,6 +30,8 @@ class Fault:
     wrong_body: str
     # Whether TensorRT leaves the case open, so that an engine which has it is not at fault.
     is_undefined: bool = False
+    # Whether the fault lies in the site's own type, so that only a head can have another.
+    keeps_type: bool = False
 
     @property
     def right(self):
@@ -113,8 +115,8 @@ FAULTS = {
     ),
     "a lost last bin": Fault(ROWS, ADD, dropping("lost = Equal(index, last)")),
     "a lost first bin": Fault(LINE, ADD, dropping("lost = Equal(index, zero)")),
-    "values narrowed to int32": Fault(COUNTS, ADD, through(6, 7)),
-    "integers summed as float32": Fault(COUNTS, ADD, through(1, 7)),
+    "values narrowed to int32": Fault(COUNTS, ADD, through(6, 7), keeps_type=True),
+    "integers summed as float32": Fault(COUNTS, ADD, through(1, 7), keeps_type=True),
     "an index narrowed to int8": Fault(
         WIDE, ADD, "small = Cast<to=3>(index) at = Cast<to=7>(small)" + scatter(index="at")
     ),
@@ -125,7 +127,10 @@ FAULTS = {
         "back = Cast<to=7>(half) at = Min(back, top)" + scatter(index="at"),
     ),
     "values rounded to float16": Fault(
-        LINE, ADD, "half = Cast<to=10>(updates) rounded = Cast<to=1>(half)" + scatter(updates="rounded")
+        LINE,
+        ADD,
+        "half = Cast<to=10>(updates) rounded = Cast<to=1>(half)" + scatter(updates="rounded"),
+        keeps_type=True,
     ),
     "float16 accumulation": Fault(
         HALVES,
@@ -135,6 +140,7 @@ FAULTS = {
             => (bool on, float16[12] after) {
             on = Identity(going) row = Unsqueeze(i, at0) at = Gather(index, row) old = Gather(before, at)
             value = Gather(updates, row) new = Add(old, value) after = ScatterElements(before, at, new) }>""",
+        keeps_type=True,
     ),
     "every batch uses the first one's index": Fault(
         BATCHED,

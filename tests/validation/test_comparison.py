@@ -4,8 +4,8 @@ import pytest
 
 import trtscatter
 from tests.support.faults import ADD, LINE, model
+from trtscatter.stages.expectation import fullest_bin
 from trtscatter.validation.comparison import Tolerance, differences
-from trtscatter.validation.rounding import fullest_bin
 
 NAN, INF = np.nan, np.inf
 
@@ -29,6 +29,7 @@ def described(actual, expected, dtype="f", **tolerance):
         ([1.001], [1], "f", "allowed"),
         ([1 + 1e-7], [1], "d", "allowed"),
         ([-1e9] * 9 + [1, 2.01], [-1e9] * 9 + [1, 2], "f", "at [10]"),
+        ([1000, 1e-3], [1000, 0], "f", "at [1]"),
         ([1e-8, 2.1e-8], [1e-8, 2e-8], "f", "at [1]"),
         ([1, 2], [[1, 2]], "f", "has shape [2], not [1, 2]"),
         (1.5, 1, "f", "at []"),
@@ -42,7 +43,7 @@ def test_differences(actual, expected, dtype, message):
     ("actual", "expected", "dtype"),
     [
         ([NAN, INF, -INF, -0.0], [NAN, INF, -INF, 0], "f"),
-        ([1.000001, 1e-7], [1, 0], "f"),
+        ([1.000001, 0], [1, 0], "f"),
         ([1.001], [1], "e"),
         ([1.01], [1], ml_dtypes.bfloat16),
         ([], [], "f"),

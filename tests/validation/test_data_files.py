@@ -147,6 +147,33 @@ def test_unreadable_files(tmp_path, content, message):
         load(tmp_path / "data")
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "message"), [(6, 1, "locked with a password"), (8, 9, "is damaged")]
+)
+def test_an_archive_that_is_locked_or_packed_in_another_way(tmp_path, field, value, message):
+    """The flags and the method of the first member, in its own header and in the directory."""
+    np.savez_compressed(path := tmp_path / "a.npz", **INPUTS)
+    content = bytearray(path.read_bytes())
+    content[field] = content[content.index(b"PK\1\2") + field + 2] = value
+    path.write_bytes(content)
+    with pytest.raises(trtscatter.UsageError, match=message):
+        load(path)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_any_damaged_byte_gives_a_message_or_an_array(tmp_path, suffix):
+    path, refusals = tmp_path / f"a.{suffix}", 0
+    (np.save if suffix == "npy" else np.savez_compressed)(path, INPUTS["data"])
+    whole, proto = path.read_bytes(), ir.from_proto(model("(float[12] x) => (float[12] y)", "y = Neg(x)"))
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 9]) + whole[at + 1 :])
+        try:
+            assert load_samples([path], proto)[0].arrays["x"].shape == (12,)
+        except trtscatter.UsageError:
+            refusals += 1
+    assert refusals > len(whole) // 3
+
+
 @pytest.mark.parametrize(("dtype", "values"), [("bfloat16", [1.5, 2.0]), ("string", ["a", "é"])])
 def test_types_that_numpy_lacks_are_saved_and_read_back(tmp_path, dtype, values):
     proto = model(f"({dtype}[2] x) => ({dtype}[2] out)", "out = Identity(x)")

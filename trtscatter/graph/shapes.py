@@ -163,7 +163,7 @@ def _same(_: ir.Node, inputs: Inputs) -> PartialShape | None:
 
 
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-_BROADCASTING = COMPARISONS | {
+BROADCASTING = COMPARISONS | {
     "Add",
     "And",
     "Div",
@@ -181,7 +181,7 @@ _KEEPING = {"Abs", "Cast", "CastLike", "Clip", "CumSum", "Identity", "Neg", "Not
 _SCATTERS = {"Scatter", "ScatterElements", "ScatterND", "TensorScatter"}
 
 RULES: dict[str, Callable[[ir.Node, Inputs], PartialShape | None]] = {
-    **dict.fromkeys(_BROADCASTING, _elementwise),
+    **dict.fromkeys(BROADCASTING, _elementwise),
     **dict.fromkeys(_KEEPING | _SCATTERS, _same),
     "Concat": _concat,
     "ConstantOfShape": lambda _, inputs: sizes_in(inputs[0]),

@@ -175,8 +175,10 @@ class _ElementGap(_Gap):
             and perturbed is not None
             and usual.shape == perturbed.shape == self._actual.shape
         ):
-            moves = _distances(usual.ravel()[self.places], perturbed.ravel()[self.places])
-            self._moves = np.maximum(self._moves, moves)
+            self._move(usual.ravel()[self.places], perturbed.ravel()[self.places])
+
+    def _move(self, usual: np.ndarray, perturbed: np.ndarray) -> None:
+        self._moves = np.maximum(self._moves, _distances(usual, perturbed))
 
     def fault(self) -> Difference | None:
         allowed = self._allowed + _MARGIN * self._moves
@@ -216,6 +218,26 @@ class _ElementGap(_Gap):
         )
 
 
+class _IntegerGap(_ElementGap):
+    """A tie between positions 3 and 900 excuses none in between."""
+
+    def __init__(
+        self, name: str, item: int | None, actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance
+    ) -> None:
+        super().__init__(name, item, actual, expected, tolerance)
+        self._sides = np.stack([array.ravel()[self.places] for array in (actual, expected)])
+        self._seen: list[np.ndarray] = []
+
+    def _move(self, usual: np.ndarray, perturbed: np.ndarray) -> None:
+        self._seen = [*(self._seen or [usual]), perturbed]
+        seen = np.stack(self._seen)
+        low, high = seen.min(0), seen.max(0)
+        are_both_seen = (seen[:, None] == self._sides).any(0).all(0)
+        # A count, or a tie of many, has more outcomes than a few runs show.
+        has_many = ((seen != low) & (seen != high)).any(0)
+        self._moves = np.where(are_both_seen | has_many, _distances(low, high), 0)
+
+
 def _gaps(
     name: str, actual: object, expected: object, tolerance: Tolerance, item: int | None = None
 ) -> Iterator[_Gap]:
@@ -231,8 +253,10 @@ def _gaps(
         yield _ShapeGap(name, item, f"has shape {list(a.shape)}, not {list(e.shape)}", may_be_rounding=True)
     elif a.dtype != e.dtype:
         yield _Gap(name, item, f"has type {a.dtype}, not {e.dtype}")
-    elif (gap := _ElementGap(name, item, a, e, tolerance)).places.size:
-        yield gap
+    else:
+        gap = (_IntegerGap if e.dtype.kind in "iu" else _ElementGap)(name, item, a, e, tolerance)
+        if gap.places.size:
+            yield gap
 
 
 def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:

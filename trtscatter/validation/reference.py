@@ -32,7 +32,8 @@ def make_runnable_as_written(analysis: Analysis) -> ir.Model:
             data, reduction = operand(site.node, 0), site.written_reduction
             literal = replace(site, data=data, reduction=reduction, include_self=True, fill=None)
             if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):
-                repair_site(b, literal, site.index)
+                b.before(site.node)
+                b.replace(site.node.outputs[0], _scatter(b, literal, operand(site.node, 1), as_written=True))
     b.finish()
     return analysis.model
 
@@ -43,12 +44,12 @@ def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:
         b.replace(site.node.outputs[0], _scatter(b, site, index))
 
 
-def _scatter(b: Builder, site: Site, index: ir.Value) -> ir.Value:
+def _scatter(b: Builder, site: Site, index: ir.Value, *, as_written: bool = False) -> ir.Value:
     """What PyTorch computes for a ScatterElements or ScatterND site."""
     assert site.updates is not None
     dtype = _work_type(site)
     data, updates = b.cast(site.data, dtype), b.cast(site.updates, dtype)
-    if _may_have_larger_updates(site):
+    if _may_have_larger_updates(site) and not as_written:
         rank = len(site.index_shape)
         updates = b.op("Slice", updates, b.constant([0] * rank), b.op("Shape", index))
 

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import INT64
 from trtscatter.graph.editing import remove_unused, take_over
-from trtscatter.graph.nodes import OWN_MARK, attribute, operand, operator, opset
-from trtscatter.graph.shapes import COMPARISONS
+from trtscatter.graph.nodes import OWN_MARK, RESHAPES, attribute, operand, operator, opset
+from trtscatter.graph.shapes import BROADCASTING
 from trtscatter.validation.cutting import named_values, node_maker
 from trtscatter.validation.sizes import Point, load_at, value_bytes
 
@@ -25,8 +25,16 @@ _MAX_SLICES = 2048
 # The first opset whose Slice takes its bounds as inputs.
 _FIRST_OPSET = 10
 _REDUCTIONS = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
-_ELEMENTWISE = COMPARISONS | {"Abs", "Add", "And", "Cast", "Div", "IsNaN", "Max", "Min", "Mul", "Neg", "Not"}
-_ELEMENTWISE |= {"Or", "Sub", "Where"}
+_ELEMENTWISE = BROADCASTING | {"Abs", "Cast", "Clip", "Exp", "IsNaN", "Neg", "Not", "Relu"}
+
+
+@dataclass(frozen=True)
+class _Step:
+    """How to make a slice of one tensor."""
+
+    # The axis to slice in each operand; None for a whole one.
+    axes: tuple[int | None, ...]
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -39,8 +47,8 @@ class Fusion:
     length: int
     count: int
     joined_on: int | None
-    # Each tensor that is made in slices and its axis, with the axis of each operand; None for a whole one.
-    steps: tuple[tuple[tuple[str, int], tuple[int | None, ...]], ...]
+    # By each tensor that is made in slices, and its axis.
+    steps: tuple[tuple[tuple[str, int], _Step], ...]
 
 
 def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
@@ -94,6 +102,7 @@ class _Slice:
     def __init__(self, add: Callable[..., ir.Value], fusion: Fusion, start: int, end: int) -> None:
         self._add, self._fusion, self._steps = add, fusion, dict(fusion.steps)
         self._ends = [self._constant(start), self._constant(end)]
+        self._length = end - start
         self._made: dict[tuple[ir.Value, int], ir.Value] = {}
 
     def reduced(self, node: ir.Node) -> ir.Value:
@@ -105,17 +114,21 @@ class _Slice:
         if value is None or axis is None:
             return value
         if (value, axis) not in self._made:
-            node, axes = value.producer(), self._steps.get((value.name or "", axis))
-            if node is None or axes is None:
-                self._made[value, axis] = self._add("Slice", value, *self._ends, self._constant(axis))
-            else:
-                self._made[value, axis] = self._add(
-                    node.op_type, *map(self._part, node.inputs, axes), **node.attributes
-                )
+            self._made[value, axis] = self._make(value, axis)
         return self._made[value, axis]
 
-    def _constant(self, number: int) -> ir.Value:
-        return self._add("Constant", value=ir.tensor([number], INT64))
+    def _make(self, value: ir.Value, axis: int) -> ir.Value:
+        node, step = value.producer(), self._steps.get((value.name or "", axis))
+        if node is None or step is None:
+            return self._add("Slice", value, *self._ends, self._constant(axis))
+        operands = list(map(self._part, node.inputs, step.axes))
+        if node.op_type in RESHAPES or node.op_type == "Expand":
+            shape = self._constant(*step.shape[:axis], self._length, *step.shape[axis + 1 :])
+            return self._add("Expand" if node.op_type == "Expand" else "Reshape", operands[0], shape)
+        return self._add(node.op_type, *operands, **node.attributes)
+
+    def _constant(self, *numbers: int) -> ir.Value:
+        return self._add("Constant", value=ir.tensor(list(numbers), INT64))
 
 
 class _Planner:
@@ -129,15 +142,20 @@ class _Planner:
         shape, reduced = self._shape(source), self._reduced_axes(node)
         if shape is None or reduced is None:
             return None
-        count = min(math.ceil(size / _SLICE_BYTES), _MAX_SLICES)
+        wanted, result = min(math.ceil(size / _SLICE_BYTES), _MAX_SLICES), self._bytes(node.outputs[0])
+
+        def count_on(at: int) -> int:
+            """Each slice of a reduced axis leaves a whole result behind."""
+            return min(shape[at], wanted, math.isqrt(size // result) if at in reduced else wanted)
+
         # The first axis that gives slices enough, because those are contiguous.
-        axis = max(range(len(shape)), key=lambda at: min(shape[at], count))
+        axis = max(range(len(shape)), key=count_on)
         if not (steps := dict(self._steps(source, axis, set()))):
             return None
         dropped = 0 if attribute(node, "keepdims", 1) else sum(other < axis for other in reduced)
         joined_on = None if axis in reduced else axis - dropped
-        name, length = node.outputs[0].name or "", shape[axis]
-        return Fusion(name, axis, length, min(count, length), joined_on, tuple(steps.items()))
+        name = node.outputs[0].name or ""
+        return Fusion(name, axis, shape[axis], count_on(axis), joined_on, tuple(steps.items()))
 
     def _steps(self, value: ir.Value, axis: int, seen: set) -> Iterator[tuple]:
         node = value.producer()
@@ -145,7 +163,7 @@ class _Planner:
             return
         seen.add((value, axis))
         if (axes := self._operand_axes(node, axis)) is not None:
-            yield (value.name, axis), axes
+            yield (value.name, axis), _Step(axes, tuple(self._shape(value) or ()))
             for source, at in zip(node.inputs, axes, strict=True):
                 if source is not None and at is not None:
                     yield from self._steps(source, at, seen)
@@ -157,11 +175,26 @@ class _Planner:
         if len(known) <= len(node.inputs):
             return None
         result, *shapes = known
-        if operator(node) in _ELEMENTWISE:
-            places = [axis - len(result) + len(shape) for shape in shapes]
-            return tuple(at if at >= 0 and s[at] > 1 else None for at, s in zip(places, shapes, strict=True))
-        if operator(node) == "Gather":
-            first, added = attribute(node, "axis", 0) % len(shapes[0]), len(shapes[1])
+        op_type, source, rest = operator(node), next(iter(shapes), []), [None] * (len(shapes) - 1)
+
+        def broadcast(shape: list[int]) -> int | None:
+            at = axis - len(result) + len(shape)
+            return at if at >= 0 and shape[at] > 1 else None
+
+        if op_type in _ELEMENTWISE:
+            return tuple(map(broadcast, shapes))
+        if op_type == "Expand":
+            return broadcast(source), None
+        if op_type in RESHAPES:
+            outline = math.prod(result[:axis]), result[axis]
+            kept = [at for at, size in enumerate(source) if (math.prod(source[:at]), size) == outline]
+            return (kept[0], *rest) if kept else None
+        if op_type == "Transpose":
+            return (attribute(node, "perm", range(len(result))[::-1])[axis],)
+        if op_type == "Concat" and attribute(node, "axis") % len(result) != axis:
+            return (axis,) * len(shapes)
+        if op_type == "Gather":
+            first, added = attribute(node, "axis", 0) % len(source), len(shapes[1])
             if first <= axis < first + added:
                 return None, axis - first
             return axis if axis < first else axis - added + 1, None
