@@ -116,6 +116,8 @@ def _session(model: ir.Model) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    # The order of the file, in which each tensor is soon done with. The default keeps several times as many.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     # Several sessions are open at once, and each would keep the memory of its largest run.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     with scratch_folder() as folder:
