@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from polygraphy.common import TensorMetadata
-from polygraphy.comparator import CompareFunc, DataLoader, IterationResult
+from polygraphy.comparator import DataLoader, IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 import trtscatter
@@ -45,7 +45,7 @@ def polygraphy_status(first: Judge, second: Judge, shapes: dict[str, list[int]],
     feeds = {value.name: drawn[value.name].astype(value.dtype.numpy()) for value in inputs}
     outputs = [judge.outputs(feeds)["y"] for judge in (second, first)]
     results = [IterationResult({"y": y.astype("f") if y.dtype.name == "bfloat16" else y}) for y in outputs]
-    return "passed" if all(CompareFunc.simple()(*results).values()) else "failed"
+    return "passed" if all(SimpleCompareFunc()(*results).values()) else "failed"
 
 
 def statuses(fault: Fault, type_name: str, head: str, seed: int) -> Iterator[tuple[str, str, str]]:
@@ -76,6 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every-head", action="store_true")
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
+    np.seterr(all="ignore")  # Polygraphy divides by outputs that are zero.
     counts, totals = Counter(), Counter()
     for name, type_name, head, seed in trials(parser.parse_args().every_head):
         groups = ("All", type_name, head)

@@ -118,8 +118,9 @@ def updates(folder: Path) -> None:
             => (float[{bins}{row}] out) {{ out = ScatterND<reduction="add">(data, index, updates) }}"""
         onnx.save(onnx.parser.parse_model(text), model := folder / "sum.onnx")
         words = "-o", folder / "fixed.onnx", "--target", "rtx", "--require-verify"
-        seconds, peak = run("trtscatter", "fix", model, *words)
-        print(f"fix, [{rows}{row}] into {bins} bins: {seconds:.0f} s, peak {peak:.0f} MB", flush=True)
+        before, (_, peak), after = os.times(), run("trtscatter", "fix", model, *words), os.times()
+        seconds = after.children_user + after.children_system - before.children_user - before.children_system
+        print(f"fix, [{rows}{row}] into {bins} bins: {seconds:.0f} s of CPU, peak {peak:.0f} MB", flush=True)
 
 
 def nodes(folder: Path) -> None:

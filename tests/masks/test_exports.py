@@ -259,8 +259,25 @@ def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
         into_a_traced_length,
         lambda x, mask, index: (x.new_ones(len(x[mask]), 4).cumsum(0) * x[mask]).sum(),
         lambda x, mask, index: torch.cat([x[mask], x[: len(x[mask])]], 1).sum(),
+        lambda x, mask, index: (x[mask] * x[: len(x[mask])]).sum(),
+        lambda x, mask, index: x.index_put((mask,), x[: len(x[mask])]),
+        lambda x, mask, index: x.new_zeros(5, 4).scatter_add(
+            0, index[mask][:, None].expand(len(x[mask]), 4), x[mask]
+        ),
+        lambda x, mask, index: x[mask].t() @ x[: len(x[mask])],
     ],
-    ids=["traced_constant", "traced_shape", "traced_loop", "traced_buffer", "traced_factor", "traced_slice"],
+    ids=[
+        "traced_constant",
+        "traced_shape",
+        "traced_loop",
+        "traced_buffer",
+        "traced_factor",
+        "traced_slice",
+        "traced_sliced_factor",
+        "traced_updates",
+        "traced_index",
+        "traced_product",
+    ],
 )
 def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function, rename):
     report = trtscatter.fix(rename(export(function, "torchscript", True)), target="rtx", verify=False)

@@ -219,7 +219,7 @@ def test_division_of_large_indices_is_exact(mode, dtype, path):
     travel(module_of(forward), draw(), [draw()], path)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_point_on_a_cells_edge_falls_as_in_pytorch(dtype, path):
     def forward(x, by):
         cells = torch.div(x, 0.1, rounding_mode="floor"), x // -0.3, x // by, x.div(by, rounding_mode="trunc")
@@ -227,9 +227,9 @@ def test_a_point_on_a_cells_edge_falls_as_in_pytorch(dtype, path):
 
     def draw(start):
         by = torch.tensor([0.05, -0.2, 0.7, 0.16], dtype=dtype).repeat(500)
-        return {"x": torch.arange(start, start + 2000).to(dtype) / 100, "by": by}
+        return {"x": (torch.arange(start, start + 2000) / 100).to(dtype), "by": by}
 
-    travel(module_of(forward), draw(0), [draw(-1000), draw(500_000)], path)
+    travel(module_of(forward), draw(0), [draw(-1000), draw(5000)], path)
 
 
 def test_bincount_without_a_length_grows_as_in_pytorch(path):

@@ -61,8 +61,9 @@ NOT_COMPARED = Rule(
     code="TS507",
     title="some inputs were not compared",
     explanation="""
-    A tensor would have been too large for the CPU; or a generated set wrote one element twice or
-    had a negative index where TensorRT promises nothing, so it cannot show a fault in an engine.
+    A tensor would have been too large for the CPU; or a generated set cannot show a fault in an
+    engine. It wrote one element twice or had a negative index where TensorRT promises nothing, or
+    rounding alone could move its outputs too far to judge them.
     """,
     help="if real indices can repeat or be negative, fix and validate with --harden",
 )

@@ -47,8 +47,9 @@ FIXED_DIFFERS = Rule(
     code="TS501",
     title="the fixed model differs from the original",
     explanation="""
-    On the same inputs the two models gave different outputs on the CPU, or the fixed one did not
-    run. `fix` and `convert` write nothing then.
+    On the CPU a rewritten part of the model gave other results than the original's from the same
+    tensors, or the fixed model did not run. It counts even if later layers hid it on these inputs.
+    `fix` and `convert` write nothing then.
     """,
     help="if `trtscatter fix` made this model, please report it with the original",
 )

@@ -2,6 +2,7 @@
 
 from trtscatter.graph import dims
 from trtscatter.graph.dims import Dim
+from trtscatter.graph.nodes import RESHAPES, operand, producer_of
 from trtscatter.lowerings.masks.counts import Blocked, unknown_size
 from trtscatter.lowerings.masks.padded import Padded, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -27,8 +28,8 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     size, fact = tensor.shape[axis], s.facts[tensor.value]
     # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
     is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
-    is_short = isinstance(size, int) and size > 1 and not dims.at_most(s.counts.capacity(end), size)
-    if is_made_up and s.counts.varies(end) and is_short:
+    is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
+    if is_traced and s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size):
         s.refuse_traced_count()
     if step > 0:
         first = _clamped(start, size, 0, size)
@@ -40,6 +41,17 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _is_a_head(s: Step, tensor: Padded) -> bool:
+    """Whether it is `x[:3]`, flattened or not, as tracing writes `x[:len(rows)]`."""
+    value = tensor.value
+    while (reshape := producer_of(value, *RESHAPES)) is not None:
+        value = operand(reshape, 0)
+    if (node := producer_of(value, "Slice")) is None or len(node.inputs) < 4 or s.padded_axes(tensor):
+        return False
+    starts, ends, axes = (s.facts[each].ints() for each in node.inputs[1:4])
+    return starts == axes == [0] and ends is not None and 0 < ends[0] < dims.MAX_SIZE
 
 
 def _clamped(position: Dim, size: Dim, least: int, most: Dim) -> Dim:

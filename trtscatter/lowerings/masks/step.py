@@ -82,7 +82,7 @@ class Step(Padding):
 
     def refuse_traced_length(self, value: ir.Value, size: Dim) -> None:
         """For a size of `value` that meets a count. Tracing writes `len(rows)` into the graph as a number."""
-        pending, seen = [value] if isinstance(size, int) else [], set()
+        pending, seen = [value] if _is_numbered(size) and not self.counts.varies(size) else [], set()
         while pending:
             if (node := pending.pop().producer()) is not None and node not in seen:
                 seen.add(node)
@@ -145,3 +145,11 @@ def own_symbol(value: ir.Value, axis: int) -> Symbol:
 
 
 Handler: TypeAlias = Callable[[Step], Sequence[Padded]]
+
+
+def _is_numbered(size: Dim) -> bool:
+    """Whether it is a number, or a size that is cut off at one, as in `x[:3]`."""
+    if isinstance(size, int):
+        return True
+    limits = [symbol.recipe[1:] for symbol in size.symbols if symbol.recipe[0] == "Min"]
+    return any(isinstance(limit, int) for pair in limits for limit in pair)

@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript import opset18 as op
 
+from trtscatter.graph.nodes import producer_of
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import Tensor
 
@@ -17,7 +18,7 @@ def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
     is_exact = rounding_mode is not None and not dtype.is_floating_point()
     dtype = dtype if is_exact or dtype.is_floating_point() else ir.DataType.FLOAT
     if rounding_mode == "floor" and not is_exact:
-        return op.Cast(_floor_and_rest(x, other, dtype)[0], to=dtype)
+        return op.Cast(_floor_and_rest(x, _unrounded(other), dtype)[0], to=dtype)
     work = t.work_type(dtype)
     top, bottom = (op.Cast(n, to=work) if isinstance(n, ir.Value) else t.scalar(n, work) for n in (x, other))
     quotient, zero = op.Div(top, bottom), t.scalar(0, work)
@@ -45,6 +46,13 @@ def remainder(x: Any, other: Any) -> Tensor:
     if dtype.is_floating_point():
         return op.Cast(_floor_and_rest(x, other, dtype)[1], to=dtype)
     return op.Mod(*(n if isinstance(n, ir.Value) else t.scalar(n, dtype) for n in (x, other)))
+
+
+def _unrounded(divisor: Any) -> Any:
+    """The exporter casts a Python number to the tensor's type. PyTorch divides a half by it in float32."""
+    cast = producer_of(divisor, "Cast") if isinstance(divisor, ir.Value) else None
+    number = None if cast is None else cast.inputs[0]
+    return number if number is not None and producer_of(number, "Constant") is not None else divisor
 
 
 def _floor_and_rest(x: Any, other: Any, dtype: ir.DataType) -> tuple[Tensor, Tensor]:
