@@ -1,7 +1,7 @@
 """Planted faults and right rewrites, as `validate` and Polygraphy judge them.
 
 Run `python -m benchmarks.planted_faults`. Each fault is tried in each type with ten seeds, and the heads take
-turns; `--every-head` tries all six with each seed. The tables go into docs/validation.md.
+turns; `--every-head` tries all six with each seed. The table goes into docs/validation.md.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ from polygraphy.comparator import DataLoader, IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 import trtscatter
-from tests.support.faults import FAULTS, Fault
+from tests.support.faults import FAULTS
 from tests.support.heads import HEADS, TYPES, variant
 from trtscatter.graph.analysis import analyse
 from trtscatter.profiles import Profile
@@ -48,8 +49,11 @@ def polygraphy_status(first: Judge, second: Judge, shapes: dict[str, list[int]],
     return "passed" if all(SimpleCompareFunc()(*results).values()) else "failed"
 
 
-def statuses(fault: Fault, type_name: str, head: str, seed: int) -> Iterator[tuple[str, str, str]]:
+def statuses(name: str, type_name: str, head: str, seed: int) -> list[tuple[str, str, str]]:
     """The side, the tool, and what it said. `harden` makes `fix` rewrite a plain scatter too."""
+    G_LOGGER.module_severity = G_LOGGER.CRITICAL
+    np.seterr(all="ignore")  # Polygraphy divides by outputs that are zero.
+    fault, found = FAULTS[name], []
     options = {"target": "rtx", **fault.options}
     right = variant(fault, fault.right, type_name, head)
     others = {
@@ -60,9 +64,10 @@ def statuses(fault: Fault, type_name: str, head: str, seed: int) -> Iterator[tup
     for side, other in others.items():
         candidate = judge_of(other)
         for tool, shapes in zip(TOOLS, ({}, fault.shapes(1)), strict=False):
-            yield side, tool, polygraphy_status(reference, candidate, shapes, seed)
+            found.append((side, tool, polygraphy_status(reference, candidate, shapes, seed)))
         report = trtscatter.validate(right, fixed=other, build=False, seed=seed, **options)
-        yield side, TOOLS[-1], report.stage("fixed").status
+        found.append((side, TOOLS[-1], report.stage("fixed").status))
+    return found
 
 
 def trials(every_head: bool) -> Iterator[tuple[str, str, str, int]]:
@@ -75,13 +80,13 @@ def trials(every_head: bool) -> Iterator[tuple[str, str, str, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every-head", action="store_true")
-    G_LOGGER.module_severity = G_LOGGER.CRITICAL
-    np.seterr(all="ignore")  # Polygraphy divides by outputs that are zero.
-    counts, totals = Counter(), Counter()
-    for name, type_name, head, seed in trials(parser.parse_args().every_head):
+    planned, counts, totals = list(trials(parser.parse_args().every_head)), Counter(), Counter()
+    with ProcessPoolExecutor() as pool:
+        results = list(pool.map(statuses, *zip(*planned, strict=True)))
+    for (name, type_name, head, seed), found in zip(planned, results, strict=True):
         groups = ("All", type_name, head)
         totals.update(groups)
-        for side, tool, status in statuses(FAULTS[name], type_name, head, seed):
+        for side, tool, status in found:
             counts.update((group, side, tool, status) for group in groups)
             if tool == TOOLS[-1] and status != ("failed" if side == "fault" else "passed"):
                 print(f"{status}: {side} of {name!r}, {type_name}, {head}, seed {seed}", file=sys.stderr)

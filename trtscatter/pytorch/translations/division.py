@@ -42,7 +42,8 @@ def floor_divide(x: Any, other: Any) -> Tensor:
 
 
 def remainder(x: Any, other: Any) -> Tensor:
-    dtype: ir.DataType = (x if isinstance(x, ir.Value) else other).dtype
+    tensor: Tensor = x if isinstance(x, ir.Value) else other
+    dtype: ir.DataType = tensor.dtype
     if dtype.is_floating_point():
         return op.Cast(_floor_and_rest(x, other, dtype)[1], to=dtype)
     return op.Mod(*(n if isinstance(n, ir.Value) else t.scalar(n, dtype) for n in (x, other)))
