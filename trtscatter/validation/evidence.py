@@ -106,7 +106,10 @@ def with_reach(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
     for position, site in enumerate(sites):
         result = made[site.node.outputs[0].name]
         add = node_maker(result.graph, f"{REACHED}_{position}")
-        if site.is_scatter:
+        if site.updates is not None and site.facts[site.updates].uniform is not None:
+            # No input changes what it writes, and that may be what is there already.
+            count = add("Size", known[site.updates.name])
+        elif site.is_scatter:
             work = site.dtype if site.dtype in (INT64, ir.DataType.INT32, ir.DataType.DOUBLE) else FLOAT
             after, before = (add("Cast", value, to=int(work)) for value in (result, known[site.data.name]))
             changes = add("Cast", add("Not", add("Equal", after, before)), to=int(FLOAT))
