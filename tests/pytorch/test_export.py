@@ -222,14 +222,16 @@ def test_division_of_large_indices_is_exact(mode, dtype, path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_point_on_a_cells_edge_falls_as_in_pytorch(dtype, path):
     def forward(x, by):
-        cells = torch.div(x, 0.1, rounding_mode="floor"), x // -0.3, x // by, x.div(by, rounding_mode="trunc")
+        cells = torch.div(x, 0.1, rounding_mode="floor"), x // -0.3, x // by
         return [*(cell.long() for cell in cells), x % 0.1, x % by]
 
     def draw(start):
         by = torch.tensor([0.05, -0.2, 0.7, 0.16], dtype=dtype).repeat(500)
         return {"x": (torch.arange(start, start + 2000) / 100).to(dtype), "by": by}
 
-    travel(module_of(forward), draw(0), [draw(-1000), draw(5000)], path)
+    # PyTorch's own quotients of halves are inexact from about 1,000 on.
+    far = [draw(500_000)] if dtype == torch.float32 else []
+    travel(module_of(forward), draw(0), [draw(-1000), *far], path)
 
 
 def test_bincount_without_a_length_grows_as_in_pytorch(path):

@@ -44,7 +44,9 @@ PATTERNS = (
 # For a comparison that all of those left constant, or without a number, or short of a site.
 FAR_PATTERNS = tuple(
     Pattern(f"far{number}", floats=ends, twist="far")
-    for number, ends in enumerate([(-30, 30), (0, 1000), (-1000, 0), (-30000, 30000), (-0.01, 0.01)], 1)
+    for number, ends in enumerate(
+        [(-30, 30), (0, 1000), (-1000, 0), (-30000, 30000), (-0.01, 0.01), (0, 0)], 1
+    )
 )
 # For a model that refuses all of those.
 PLAINEST = Pattern("zeros", "first", (0, 1), density=1)

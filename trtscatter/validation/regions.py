@@ -12,7 +12,8 @@ from functools import cached_property
 import onnx_ir as ir
 
 from trtscatter.graph.fact import Fact
-from trtscatter.graph.nodes import fed_inputs
+from trtscatter.graph.interval_math import roots
+from trtscatter.graph.nodes import SELECTORS, fed_inputs, operator
 from trtscatter.graph.sites import Site
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.validation.comparison import Tolerance, Verdict, compare
@@ -44,7 +45,9 @@ class Regions:
         self._match = match(
             reference.model,
             candidate.model,
-            {name for name, fact in self._facts.items() if fact.dtype is not None} - self._unmatched,
+            {name for name, fact in self._facts.items() if fact.dtype is not None}
+            - self._unmatched
+            - _padded(reference, candidate),
             {site.node.outputs[0].name or "" for site in analysis.sites},
         )
         self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
@@ -132,6 +135,23 @@ class Regions:
         """The reference, as far as the regions need it."""
         wanted = {name: self._fact(name) for name in self._entries} | {REACHED: Fact()}
         return _Piece(cut(with_reach(self._reference.model, self.sites), {}, wanted))
+
+
+def _padded(reference: Judge, candidate: Judge) -> set[str]:
+    """The tensors sized by a selection that the candidate lacks. Under their names it holds more rows."""
+    analysis = reference.analysis
+    removed = [
+        node
+        for node in analysis.model.graph
+        if operator(node) in SELECTORS
+        and operator(candidate.node_of(node.outputs[0].name or "")) not in SELECTORS
+    ]
+    return {
+        value.name or ""
+        for value in downstream(analysis.model, removed)
+        if (shape := analysis.facts[value].shape) is None
+        or any(symbol.recipe[1].producer() is not None for symbol in roots(*shape))
+    }
 
 
 class _Piece:

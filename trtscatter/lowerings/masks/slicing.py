@@ -2,7 +2,7 @@
 
 from trtscatter.graph import dims
 from trtscatter.graph.dims import Dim
-from trtscatter.graph.nodes import RESHAPES, operand, producer_of
+from trtscatter.graph.nodes import RESHAPES, operand, operator, producer_of
 from trtscatter.lowerings.masks.counts import Blocked, unknown_size
 from trtscatter.lowerings.masks.padded import Padded, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -29,7 +29,8 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
     is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
     is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
-    if is_traced and s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size):
+    is_short = s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size)
+    if is_traced and is_short and not _is_assigned_row(s, size):
         s.refuse_traced_count()
     if step > 0:
         first = _clamped(start, size, 0, size)
@@ -41,6 +42,16 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _is_assigned_row(s: Step, size: Dim) -> bool:
+    """In `x[mask] = row` TorchScript cuts the row to the count, where the scatter will broadcast it."""
+    shapes = [
+        s.facts[user.inputs[0]].shape
+        for user, position in s.node.outputs[0].uses()
+        if (operator(user), position) == ("ScatterND", 2)
+    ]
+    return any(shape and dims.largest(size) <= dims.largest(dims.product(shape[1:])) for shape in shapes)
 
 
 def _is_a_head(s: Step, tensor: Padded) -> bool:
