@@ -2,6 +2,7 @@
 
 from trtscatter.graph import dims
 from trtscatter.graph.dims import Dim
+from trtscatter.graph.nodes import RESHAPES, operand, operator, producer_of
 from trtscatter.lowerings.masks.counts import Blocked, unknown_size
 from trtscatter.lowerings.masks.padded import Padded, with_size
 from trtscatter.lowerings.masks.step import Handler, Step
@@ -24,7 +25,13 @@ def _slice(s: Step) -> list[Padded]:
 
 
 def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
-    size = tensor.shape[axis]
+    size, fact = tensor.shape[axis], s.facts[tensor.value]
+    # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
+    is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
+    is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
+    is_short = s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size)
+    if is_traced and is_short and not _is_assigned_row(s, size):
+        s.refuse_traced_count()
     if step > 0:
         first = _clamped(start, size, 0, size)
         span = _clamped(end, size, 0, size) - first
@@ -35,6 +42,27 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _is_assigned_row(s: Step, size: Dim) -> bool:
+    """In `x[mask] = row` TorchScript cuts the row to the count, where the scatter will broadcast it."""
+    shapes = [
+        s.facts[user.inputs[0]].shape
+        for user, position in s.node.outputs[0].uses()
+        if (operator(user), position) == ("ScatterND", 2)
+    ]
+    return any(shape and dims.largest(size) <= dims.largest(dims.product(shape[1:])) for shape in shapes)
+
+
+def _is_a_head(s: Step, tensor: Padded) -> bool:
+    """Whether it is `x[:3]`, flattened or not, as tracing writes `x[:len(rows)]`."""
+    value = tensor.value
+    while (reshape := producer_of(value, *RESHAPES)) is not None:
+        value = operand(reshape, 0)
+    if (node := producer_of(value, "Slice")) is None or len(node.inputs) < 4 or s.padded_axes(tensor):
+        return False
+    starts, ends, axes = (s.facts[each].ints() for each in node.inputs[1:4])
+    return starts == axes == [0] and ends is not None and 0 < ends[0] < dims.MAX_SIZE
 
 
 def _clamped(position: Dim, size: Dim, least: int, most: Dim) -> Dim:
@@ -54,6 +82,8 @@ def _concat(s: Step) -> list[Padded]:
         size = next(part.shape[other] for part in parts if s.counts.varies(part.shape[other]))
         if any(s.facts[part.value].tensor is not None for part in parts):
             s.refuse_traced_count()
+        for part in parts:
+            s.refuse_traced_length(part.value, part.shape[other])
         parts = [s.fitted(part, other, size) for part in parts]
     value = s.copy([part.value for part in parts])[0]
     sizes = [part.shape[axis] for part in parts]
