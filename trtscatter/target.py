@@ -9,8 +9,6 @@ from typing import Literal
 from trtscatter.errors import UsageError
 from trtscatter.target_table import NEWEST, OLDEST, TABLE
 
-PLUGIN_NAME = "TrtScatter"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Target:

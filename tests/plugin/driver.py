@@ -5,6 +5,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 from tests.plugin import tools
 
@@ -67,6 +70,23 @@ class Driver:
             )
         result = tools.succeed(self.program, self.library, input="\n".join(lines))
         return _parse(result.stdout, Outcome(result.stderr))
+
+
+def run_model(driver, model, inputs):
+    """The outputs by name: plugin nodes through the driver, all others in ONNX's reference evaluator."""
+
+    def run_node(self, *arrays, **attributes):
+        layer = [as_field(name, value) for name, value in attributes.items()]
+        outcome = driver(layer, [np.ascontiguousarray(array) for array in arrays], layer=self.op_type)
+        assert (outcome.refused, outcome.log) == (None, "")
+        return tuple(outcome.outputs)
+
+    bare = onnx.ModelProto.FromString(model.SerializeToString())
+    del bare.functions[:]
+    names = {node.op_type for node in bare.graph.node if node.domain == "trt.plugins"}
+    layers = [type(name, (OpRun,), {"op_domain": "trt.plugins", "_run": run_node}) for name in names]
+    evaluator = ReferenceEvaluator(bare, new_ops=layers)
+    return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
 
 
 def _dims(shape):

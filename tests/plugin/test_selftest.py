@@ -5,9 +5,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from tests.plugin.driver import as_field
+from tests.plugin.driver import run_model
 from trtscatter.cli.main import main
-from trtscatter.graph.nodes import plugin_nodes
 from trtscatter.runtime.cpu import cpu_runner
 from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_selftest import compare, profile, selftest_model
@@ -23,21 +22,21 @@ def test_the_plugin_passes_in_the_life_cycle_driver(driver, dtype):
     maxima = [shapes.max for shapes in profile().values()]
 
     def run(inputs):
-        data, indices, updates = inputs.values()
-        typed = data.astype(dtype.numpy()), indices, updates.astype(dtype.numpy())
-        assert all(np.less_equal(array.shape, most).all() for array, most in zip(typed, maxima, strict=True))
-        outputs = {}
-        for node in plugin_nodes(model):
-            layer = [as_field(name, found.value) for name, found in node.attributes.items()]
-            result, outputs[node.outputs[1].name] = driver(layer, typed, maxima=maxima).outputs
-            outputs[node.outputs[0].name.removesuffix("_typed")] = result.astype(data.dtype)
-        return outputs
+        for array, most in zip(inputs.values(), maxima, strict=True):
+            assert np.less_equal(array.shape, most).all()
+        return run_model(driver, ir.to_proto(model), inputs)
 
     assert compare(model, dtype, run).status == "passed"
 
 
 @pytest.mark.parametrize(
-    "spoilt", [None, "max_include_self_0_deterministic_1", "add_include_self_1_deterministic_0_bad"]
+    "spoilt",
+    [
+        None,
+        "max_include_self_0_deterministic_1",
+        "add_include_self_1_deterministic_0_bad",
+        "messages_min_include_self_0",
+    ],
 )
 def test_one_wrong_element_fails_it(spoilt):
     model = selftest_model(ir.DataType.FLOAT, TARGET)

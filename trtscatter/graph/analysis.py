@@ -7,11 +7,12 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import UsageError
+from trtscatter.graph import plugin
 from trtscatter.graph.accumulation import ACCUMULATING_OPSET, lost_accumulations
 from trtscatter.graph.declarations import forget_stale
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.mask_indices import restore_masks
-from trtscatter.graph.nodes import PLUGIN_DOMAIN, SELECTORS, operator, opset
+from trtscatter.graph.nodes import SELECTORS, operator, opset
 from trtscatter.graph.precision import Precision
 from trtscatter.graph.site_search import find_sites
 from trtscatter.graph.sites import FORMS, Site
@@ -96,7 +97,7 @@ def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
         more = {
             name
             for name, function in model.functions.items()
-            if name[0] != PLUGIN_DOMAIN
+            if name[0] != plugin.DOMAIN
             and any(
                 operator(node) in _INDEXING or node.op_identifier() in found for node in function.all_nodes()
             )
@@ -109,7 +110,7 @@ def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
 def _inline(model: ir.Model, is_wanted: Callable[[ir.Function], bool]) -> bool:
     """A plugin node's function only stands in for the plugin, so it stays."""
     wanted = {
-        name for name, found in model.functions.items() if name[0] != PLUGIN_DOMAIN and is_wanted(found)
+        name for name, found in model.functions.items() if name[0] != plugin.DOMAIN and is_wanted(found)
     }
     if not wanted:
         return False

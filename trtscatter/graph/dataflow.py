@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from trtscatter.graph.nodes import PLUGIN_ID, READS_NO_VALUES, operator, shape_operands, subgraphs
+from trtscatter.graph import plugin
+from trtscatter.graph.nodes import READS_NO_VALUES, operator, shape_operands, subgraphs
 
 
 class Dataflow:
     def __init__(self, model: ir.Model, *, through_shapes: bool = False) -> None:
         """Without `through_shapes`, a walk ends where only a tensor's shape is read."""
         self._through_shapes = through_shapes
-        self._functions = {name: body for name, body in model.functions.items() if name != PLUGIN_ID}
+        self._functions = plugin.users_functions(model)
         bodies: list[ir.Graph | ir.Function] = [model.graph, *self._functions.values()]
         self._owners = {inner: n for body in bodies for n in body.all_nodes() for inner in subgraphs(n)}
         self._summaries: dict[tuple[ir.Function, int | None], list[int]] = {}

@@ -22,6 +22,7 @@ from trtscatter.graph import (
     intervals,
     onnx_inference,
     order,
+    plugin,
     precision,
     reached,
     reals,
@@ -29,7 +30,7 @@ from trtscatter.graph import (
 )
 from trtscatter.graph.dims import Dim, Symbol
 from trtscatter.graph.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
-from trtscatter.graph.nodes import PLUGIN_ID, attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.graph.nodes import attribute, fed_inputs, operator, opset, subgraphs
 from trtscatter.graph.precision import Precision
 from trtscatter.graph.shapes import Inputs, PartialShape
 from trtscatter.graph.signature import input_shapes
@@ -170,8 +171,8 @@ class Facts:
             return self._visit_if(node, inputs[0])
         if op_type == "Loop":
             return self._visit_loop(node, inputs)
-        if node.op_identifier() == PLUGIN_ID:
-            return [(inputs[0].dtype, inputs[0].shape), (ir.DataType.INT32, (1,))]
+        if layer := plugin.layer_of(node):
+            return plugin.output_outlines(layer, inputs[0].dtype, [fact.shape for fact in inputs])
         if bodies := list(subgraphs(node)):
             for body in bodies:
                 self._visit_body(body, [(None, None)] * len(body.inputs))

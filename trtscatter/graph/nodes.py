@@ -5,16 +5,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtscatter.target import PLUGIN_NAME
-
 # In the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
-PLUGIN_DOMAIN = "trt.plugins"
-PLUGIN_ID = (PLUGIN_DOMAIN, PLUGIN_NAME, "")
 
 # Operators whose output holds the first input's elements in the same order.
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
@@ -82,10 +78,6 @@ def label(node: ir.Node) -> str:
 
 def is_own(node: ir.Node) -> bool:
     return OWN_MARK in (node.name or "")
-
-
-def plugin_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if node.op_identifier() == PLUGIN_ID]
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

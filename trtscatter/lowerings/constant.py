@@ -26,7 +26,7 @@ _MAX_TABLE = 1 << 22
 
 
 def _cost(job: Job) -> float | None:
-    if not has_room_for_bins(job) or (index := _index(job)) is None:
+    if not has_room_for_bins(job) or (index := known_index(job)) is None:
         return None
     layout = layout_of(job.scatter)
     # Which of a negative and a plain write is the later one, a merge of their runs does not know.
@@ -37,7 +37,7 @@ def _cost(job: Job) -> float | None:
 
 
 def _runs(job: Job) -> Runs:
-    b, layout, index = job.builder, layout_of(job.scatter), _index(job)
+    b, layout, index = job.builder, layout_of(job.scatter), known_index(job)
     assert index is not None
     order, ascending = np.argsort(index, kind="stable"), np.sort(index)
     if _has_table(layout):
@@ -55,7 +55,7 @@ def _runs(job: Job) -> Runs:
     return replace(runs, order=writes)
 
 
-def _index(job: Job) -> np.ndarray | None:
+def known_index(job: Job) -> np.ndarray | None:
     """(groups, writes). It is wrapped and checked too if the number of bins is fixed."""
     b, scatter = job.builder, job.scatter
     if b.constant_of(scatter.index) is None and dims.is_static(scatter.index_shape):

@@ -2,13 +2,13 @@
 
 import onnx_ir as ir
 
-from trtscatter.graph import dims
+from trtscatter.graph import dims, plugin
 from trtscatter.graph import interval_math as im
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import Builder
 from trtscatter.graph.dataflow import Dataflow
 from trtscatter.graph.fact import Fact, Interval
-from trtscatter.graph.nodes import PLUGIN_ID, attribute, is_own, operand, operator, optional_operand
+from trtscatter.graph.nodes import attribute, is_own, operand, operator, optional_operand
 from trtscatter.lowerings.replacement import Matches, Replacement
 from trtscatter.options import Settings
 
@@ -52,8 +52,10 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     nodes = analysis.model.graph.all_nodes()
     indices = [site.index for site in analysis.sites]
     for node in nodes:
-        if operator(node) == "OneHot" or node.op_identifier() == PLUGIN_ID:
-            indices.append(optional_operand(node, int(operator(node) != "OneHot")))
+        if operator(node) == "OneHot":
+            indices.append(optional_operand(node, 0))
+        elif plugin.layer_of(node):
+            indices += [index for index, _, _ in plugin.index_uses(node)]
     deciding = Dataflow(analysis.model).upstream(indices)
     unknown = "the type of its first input is unknown; declare it in the model's value_info"
     return {

@@ -19,6 +19,7 @@ from trtscatter.lowerings.constant import CONSTANT
 from trtscatter.lowerings.direct import DIRECT
 from trtscatter.lowerings.gathers import emit_gather
 from trtscatter.lowerings.lowering import Job, Lowering
+from trtscatter.lowerings.message_pass import MESSAGE_PASS
 from trtscatter.lowerings.normal_form import normal_form
 from trtscatter.lowerings.plugin import PLUGIN
 from trtscatter.lowerings.presorted import PRESORTED
@@ -26,7 +27,7 @@ from trtscatter.lowerings.sort import SORT
 from trtscatter.options import Settings
 from trtscatter.target import Target
 
-LOWERINGS = (DIRECT, CONSTANT, PRESORTED, COMPARE, SORT, BUILTIN, PLUGIN)
+LOWERINGS = (DIRECT, CONSTANT, PRESORTED, COMPARE, SORT, BUILTIN, PLUGIN, MESSAGE_PASS)
 
 
 def obstacle(site: Site, target: Target) -> str | None:

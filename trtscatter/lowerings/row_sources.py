@@ -49,7 +49,7 @@ def _read(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) -> ir.Va
         if isinstance(step, RowBroadcast):
             at = _repeated_row(b, step, at)
             continue
-        keys, may_be_bad = _keys(b, step)
+        keys, may_be_bad = row_keys(b, step)
         at = b.op("Gather", keys, at)
         if may_be_bad:
             is_inside = b.op("Less", at, step.site.bins)
@@ -62,7 +62,7 @@ def _read(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) -> ir.Va
     return b.op("Where", b.unsqueeze(is_valid, *range(-len(factor.trailing), 0)), values, 0)
 
 
-def _keys(b: Builder, step: RowIndex) -> tuple[ir.Value, bool]:
+def row_keys(b: Builder, step: RowIndex) -> tuple[ir.Value, bool]:
     """The row that each point names, and whether some may be the row past the last, for a bad one."""
     index, coordinate = step.index, step.site.coordinates[0]
     if len(step.site.coordinates) > 1:

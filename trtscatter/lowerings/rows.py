@@ -88,15 +88,24 @@ def within_span(b: Builder, scatter: Scatter, emit: Callable[[Scatter], ir.Value
 
 
 def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
-    layout = layout_of(scatter)
-    groups, width = layout.groups, layout.width
-    data = _gathered(b, scatter, scatter.data, scatter.data_shape, (groups, layout.bins, width))
-    updates = _gathered(b, scatter, scatter.updates, scatter.updates_shape, (groups, layout.writes, width))
-    reduced = reduce(Rows(layout, guard.keys(b, index_of(b, scatter), scatter.coordinate), updates))
-    result = finished(b, scatter, data, reduced.values, reduced.counts or 0)
-    if reduced.counts is not None:
-        result = b.op("Where", b.op("Greater", reduced.counts, 0), result, data)
-    order = _order(scatter)
+    def combined(data: ir.Value) -> ir.Value:
+        layout = layout_of(scatter)
+        shape = (layout.groups, layout.writes, layout.width)
+        updates = _gathered(b, scatter, scatter.updates, scatter.updates_shape, shape)
+        reduced = reduce(Rows(layout, guard.keys(b, index_of(b, scatter), scatter.coordinate), updates))
+        result = finished(b, scatter, data, reduced.values, reduced.counts or 0)
+        if reduced.counts is None:
+            return result
+        return b.op("Where", b.op("Greater", reduced.counts, 0), result, data)
+
+    return by_rows(b, scatter, combined)
+
+
+def by_rows(b: Builder, scatter: Scatter, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Give `change` the data as (groups, bins, width), and its result the data's shape again."""
+    layout, order = layout_of(scatter), _order(scatter)
+    shape = (layout.groups, layout.bins, layout.width)
+    result = change(_gathered(b, scatter, scatter.data, scatter.data_shape, shape))
     if not _moves_elements(order, scatter.data_shape):
         return b.reshape(result, scatter.data_shape)
     result = b.reshape(result, [scatter.data_shape[axis] for axis in order])

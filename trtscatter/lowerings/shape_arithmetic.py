@@ -7,11 +7,11 @@ not every release takes them there.
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
+from trtscatter.graph import dims, plugin
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.builder import INT32, INT64, Builder
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import PLUGIN_ID, attribute, operand, operator
+from trtscatter.graph.nodes import attribute, operand, operator
 from trtscatter.graph.shape_tensors import shape_tensors
 from trtscatter.graph.site_search import identity_of
 from trtscatter.lowerings.lowering import NATIVE, Job, Lowering
@@ -29,7 +29,7 @@ def match(analysis: Analysis, settings: Settings) -> Matches:
     nodes = [
         node
         for node in analysis.model.graph.all_nodes()
-        if node in scatters or operator(node) == "OneHot" or node.op_identifier() == PLUGIN_ID
+        if node in scatters or operator(node) == "OneHot" or plugin.layer_of(node)
     ]
     if target.scatters_shape_tensors or not nodes:
         return {}
@@ -42,7 +42,7 @@ def match(analysis: Analysis, settings: Settings) -> Matches:
 
 
 def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
-    if node.op_identifier() == PLUGIN_ID:
+    if plugin.layer_of(node):
         return "it is a plugin node"
     if operator(node) == "OneHot" and (len(node.inputs) != 3 or facts[node.inputs[2]].shape != (2,)):
         return "the node is invalid"

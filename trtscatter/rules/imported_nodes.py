@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtscatter.graph import plugin
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.facts import taken_branch
-from trtscatter.graph.nodes import PLUGIN_ID, operator, subgraphs
+from trtscatter.graph.nodes import operator, subgraphs
 from trtscatter.rules.rule import Context, Problem
 
 
 def imported_nodes(analysis: Analysis) -> Iterator[ir.Node]:
     """All but those in a function that nothing calls, or in the dead branch of an If."""
-    functions = {name: body for name, body in analysis.model.functions.items() if name != PLUGIN_ID}
+    functions = plugin.users_functions(analysis.model)
     pending: list[Iterable[ir.Node]] = [analysis.model.graph]
     while pending:
         for node in pending.pop():

@@ -1,6 +1,6 @@
 import onnx_ir as ir
 
-from trtscatter.graph.nodes import PLUGIN_ID
+from trtscatter.graph import plugin
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 
@@ -12,7 +12,7 @@ def _check(context: Context) -> list[Problem]:
     calls: list[ir.Node] = [
         node
         for node in original.graph.all_nodes()
-        if node.op_identifier() in original.functions and node.op_identifier() != PLUGIN_ID
+        if node.op_identifier() in original.functions and not plugin.layer_of(node)
     ]
     message = f"{context.target.title} does not read local functions"
     return [Problem("error", message, repair=Repair.DONE, node=node) for node in calls]

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
-from trtscatter.graph.nodes import PLUGIN_ID, plugin_nodes
+from trtscatter.graph import plugin
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
     model, target = context.analysis.model, context.target
-    for node in plugin_nodes(model):
+    for node in plugin.plugin_nodes(model):
         if not target.takes_our_plugin:
             yield Problem("error", f"{target.title} cannot load trtscatter's plugin", node=node)
-        elif PLUGIN_ID in model.functions and not target.prefers_plugin_to_function:
+        elif node.op_identifier() in model.functions and not target.prefers_plugin_to_function:
             message = f"{target.title} takes this node's local function, not the plugin, and refuses it"
             yield Problem("error", message, repair=Repair.DONE, help=RUN_FIX, node=node)
 

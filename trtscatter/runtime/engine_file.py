@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
+from trtscatter.graph.plugin import SCATTER
 from trtscatter.runtime.machine import CHECK_CUDA, Machine
-from trtscatter.target import PLUGIN_NAME, Target
+from trtscatter.target import Target
 
 _VERSION_BYTES = slice(24, 28)
 _OLDEST_STANDARD = 8
@@ -55,7 +56,8 @@ def read_engine_file(path: Path) -> EngineFile:
             if head[1:4] != b"trt" or len(head) < 64:
                 raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                holds_our_plugin = content.find(PLUGIN_NAME.encode()) >= 0
+                # The names of the other layers begin with it.
+                holds_our_plugin = content.find(SCATTER.name.encode()) >= 0
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     version = tuple(head[_VERSION_BYTES])

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.files import PathLike, user_path
-from trtscatter.target import PLUGIN_NAME
+from trtscatter.graph.plugin import SCATTER
 
 LIBRARY = "libtrtscatter.so"
 SELF_REGISTERING_LIBRARY = "libtrtscatter_register.so"
@@ -88,11 +88,11 @@ def _load_into(tensorrt: ModuleType, path: PathLike | None) -> None:
         tensorrt.get_plugin_registry().load_library(str(library))
     if not _is_registered(tensorrt):
         raise UsageError(
-            f"{library} did not add {PLUGIN_NAME} to TensorRT {tensorrt.__version__}: "
+            f"{library} did not add {SCATTER.name} to TensorRT {tensorrt.__version__}: "
             f"name {LIBRARY}, which `trtscatter plugin path` prints"
         )
 
 
 def _is_registered(tensorrt: ModuleType) -> bool:
     # Not get_creator, which logs an error when the answer is no.
-    return any(creator.name == PLUGIN_NAME for creator in tensorrt.get_plugin_registry().all_creators)
+    return any(creator.name == SCATTER.name for creator in tensorrt.get_plugin_registry().all_creators)

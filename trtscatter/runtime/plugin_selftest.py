@@ -12,11 +12,9 @@ from trtscatter import progress
 from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
-from trtscatter.graph import saving
+from trtscatter.graph import plugin, saving
 from trtscatter.graph.fact import type_name
-from trtscatter.graph.nodes import PLUGIN_DOMAIN
 from trtscatter.graph.sites import REDUCTIONS
-from trtscatter.lowerings.plugin import VALUE_TYPES, plugin_attributes
 from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.profiles import ShapeRange
 from trtscatter.runtime.build import BuildRequest, build_engine
@@ -26,7 +24,7 @@ from trtscatter.runtime.engine import open_engine
 from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.target import PLUGIN_NAME, Target, installed_standard
+from trtscatter.target import Target, installed_standard
 
 _INPUTS = ("data", "indices", "updates")
 # Scatters on axis 0: few bins, rows, an index narrower than the data, and a single write.
@@ -45,6 +43,10 @@ _LAYERS = {
     )
     for reduction, include_self, deterministic in itertools.product(REDUCTIONS, (True, False), (False, True))
 }
+_MESSAGE_LAYERS = {
+    f"messages_{reduction}_include_self_{include_self:d}": (reduction, include_self)
+    for reduction, include_self in itertools.product(("add", "mean", "max", "min"), (True, False))
+}
 
 
 def selftest() -> Report:
@@ -56,7 +58,7 @@ def selftest() -> Report:
     if (reason := this_machine().obstacle(target)) is not None:
         raise UnavailableError(f"the self-test runs engines, which this machine cannot: {reason}")
     report = Report(model=str(library), target=target.name)
-    for dtype in VALUE_TYPES:
+    for dtype in plugin.VALUE_TYPES:
         progress.step(f"Testing {type_name(dtype)}")
         try:
             report.stages.append(_test_on_gpu(target, library, dtype))
@@ -77,22 +79,52 @@ def selftest_model(dtype: ir.DataType, target: Target) -> ir.Model:
     data, updates = (tape.op("Cast", [value], {"to": int(dtype)}) for value in (data, updates))
     outputs = []
     for name, (reduction, include_self, deterministic) in _LAYERS.items():
-        attributes = plugin_attributes(
-            axis=0, reduction=reduction, include_self=include_self, deterministic=deterministic, counts=True
-        )
+        fields = {"reduction": reduction, "include_self": include_self, "deterministic": deterministic}
+        attributes = plugin.SCATTER.attributes(axis=0, count_bad_indices=True, **fields)
         made = [ir.val(f"{name}_typed", dtype, [None, None]), ir.val(f"{name}_bad", ir.DataType.INT32, [1])]
         tape.op_multi_out(
-            PLUGIN_NAME, [data, indices, updates], attributes, domain=PLUGIN_DOMAIN, outputs=made
+            plugin.SCATTER.name, [data, indices, updates], attributes, domain=plugin.DOMAIN, outputs=made
         )
         result = tape.op("Cast", made[:1], {"to": int(outer)}, output=ir.val(name, outer, [None, None]))
         outputs += [result, made[1]]
+    if dtype in plugin.FLOAT_TYPES:
+        for name, result in _message_passes(tape, data, indices, updates).items():
+            outputs.append(
+                tape.op("Cast", [result], {"to": int(outer)}, output=ir.val(name, outer, [None, None]))
+            )
     graph = ir.Graph(inputs, outputs, nodes=tape.nodes, opset_imports={"": LOWEST_OPSET}, name="selftest")
     declare_plugin(model := ir.Model(graph, ir_version=8), target)
     return model
 
 
+def _message_passes(
+    tape: ir.tape.Tape, data: ir.Value, indices: ir.Value, updates: ir.Value
+) -> dict[str, ir.Value]:
+    """On one order. The data are their own rows, and the first column of the updates weighs them."""
+
+    def constant(values: object, dtype: type = np.int64) -> ir.Value:
+        return tape.op("Constant", [], {"value": ir.tensor(np.array(values, dtype))})
+
+    targets = tape.op("Gather", [indices, constant(0)], {"axis": 1})
+    sources = tape.op("Neg", [targets])
+    weights = tape.op("Gather", [updates, constant([0])], {"axis": 1})
+    bins = tape.op("Expand", [constant(0, np.int32), tape.op("Shape", [data], {"end": 1})])
+    order = tape.op_multi_out(
+        plugin.ORDER.name, [bins, targets], plugin.ORDER.attributes(), domain=plugin.DOMAIN, num_outputs=2
+    )
+    return {
+        name: tape.op(
+            plugin.MESSAGES.name,
+            [data, *order, data, sources, weights],
+            plugin.MESSAGES.attributes(reduction=reduction, include_self=include_self),
+            domain=plugin.DOMAIN,
+        )
+        for name, (reduction, include_self) in _MESSAGE_LAYERS.items()
+    }
+
+
 def compare(model: ir.Model, dtype: ir.DataType, run: Callable[[Arrays], Arrays]) -> Stage:
-    """Run `selftest_model` at each shape. Only a mean rounds, since the values are 1 and -1."""
+    """Run `selftest_model` at each shape. Only a mean rounds, since the values are small integers."""
     rng = np.random.default_rng(0)
     tolerance = 2 * float(dtype.eps) if dtype.is_floating_point() else 0
     for shapes in _SHAPES:
@@ -106,13 +138,21 @@ def compare(model: ir.Model, dtype: ir.DataType, run: Callable[[Arrays], Arrays]
         data, indices, updates = arrays = [array.astype(to) for array, to in zip(drawn, types, strict=True)]
         outputs = run(dict(zip(_INPUTS, arrays, strict=True)))
         bad = np.count_nonzero((indices < -len(data)) | (indices >= len(data)))
-        for name, (reduction, include_self, _) in _LAYERS.items():
-            found, wanted = outputs[name], _scatter(data, indices, updates, reduction, include_self)
+        expected = {name: _scatter(data, indices, updates, *layer[:2]) for name, layer in _LAYERS.items()}
+        if dtype in plugin.FLOAT_TYPES:
+            targets = indices[:, :1]
+            is_read = (-targets >= -len(data)) & (-targets < len(data))
+            messages = data[-targets[:, 0] % len(data)] * is_read * updates[:, :1]
+            expected |= {
+                name: _scatter(data, targets, messages, *layer) for name, layer in _MESSAGE_LAYERS.items()
+            }
+        for name, wanted in expected.items():
+            found = outputs[name]
             is_equal = found.shape == wanted.shape and np.allclose(found, wanted, rtol=tolerance, atol=0)
-            if not is_equal or outputs[f"{name}_bad"].tolist() != [bad]:
+            if not is_equal or (name in _LAYERS and outputs[f"{name}_bad"].tolist() != [bad]):
                 reason = f"{name} differs from NumPy for data, indices and updates of shapes {shapes}"
                 return Stage(name=type_name(dtype), status="failed", reason=reason)
-    reason = f"{len(_LAYERS)} layers equal NumPy at {len(_SHAPES)} shapes"
+    reason = f"{len(expected)} layers equal NumPy at {len(_SHAPES)} shapes"
     return Stage(name=type_name(dtype), status="passed", reason=reason)
 
 

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
-from trtscatter.graph import saving
-from trtscatter.graph.nodes import plugin_nodes
+from trtscatter.graph import plugin, saving
 from trtscatter.rules.rule import Problem
 from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
@@ -28,7 +27,7 @@ _UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")
 
 def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
     """The library that the target needs for this model. Raises `UnavailableError` if it is not built."""
-    return built_library() if target.takes_our_plugin and plugin_nodes(model) else None
+    return built_library() if target.takes_our_plugin and plugin.plugin_nodes(model) else None
 
 
 def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None = None) -> None:

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph import size_limits, sorted_inputs, value_limits
+from trtscatter.graph import plugin, size_limits, sorted_inputs, value_limits
 from trtscatter.graph.analysis import Analysis, inline_functions
 from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import OWN_MARK, PLUGIN_ID, label, opset
+from trtscatter.graph.nodes import OWN_MARK, label, opset
 from trtscatter.graph.sites import Site
 from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.lowerings.builtin import BUILTIN
@@ -74,10 +74,11 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     record_rules(report, findings, settings)
     report.stages.append(indices)
     declare_plugin(analysis.model, settings.target)
-    if PLUGIN_ID in original.functions and PLUGIN_ID not in analysis.model.functions:
-        report.rewrites.append(
-            Rewrite(node=PLUGIN_ID[1], lowering="plugin", summary="local function removed")
-        )
+    report.rewrites += [
+        Rewrite(node=layer.name, lowering="plugin", summary="local function removed")
+        for name, layer in plugin.LAYERS.items()
+        if name in original.functions and name not in analysis.model.functions
+    ]
     sorted_inputs.record(analysis.model, subject.profile.sorted_inputs)
     size_limits.record(analysis.model, subject.profile.shapes)
     value_limits.record(analysis.model, subject.profile.value_ranges)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.graph import plugin
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.facts import Facts
 from trtscatter.graph.intervals import SELECTIONS
@@ -19,7 +20,6 @@ from trtscatter.graph.nodes import (
     is_own,
     operator,
     optional_operand,
-    plugin_nodes,
     producer_of,
 )
 from trtscatter.validation.sizes import Point
@@ -113,10 +113,10 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
             for position, coordinate in enumerate(site.coordinates):
                 column = (-1, position) if len(site.coordinates) > 1 else None
                 yield site.index, below(point.size(coordinate.size), column)
-    for node in plugin_nodes(analysis.model):
-        shape, axis = analysis.facts[optional_operand(node, 0)].shape, attribute(node, "axis", 0)
-        if shape and -len(shape) <= axis < len(shape):
-            yield optional_operand(node, 1), below(point.size(shape[axis]))
+    for node in plugin.plugin_nodes(analysis.model):
+        for index, target, axis in plugin.index_uses(node):
+            if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):
+                yield index, below(point.size(shape[axis]))
     # In a model that is already fixed, the guard is what is left of a site.
     for node in analysis.model.graph.all_nodes():
         if is_own(node) and node.op_type == "Less" and _is_users(node.inputs[0]):

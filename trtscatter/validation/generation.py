@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.graph import plugin
 from trtscatter.graph.analysis import Analysis
 from trtscatter.graph.dims import Expr
-from trtscatter.graph.nodes import fed_inputs, plugin_nodes
+from trtscatter.graph.nodes import fed_inputs, optional_operand
 from trtscatter.graph.sorted_inputs import arranged
 from trtscatter.profiles import Profile
 from trtscatter.validation.demands import demands, index_inputs, markers, sources
@@ -111,8 +112,9 @@ class Generator:
     @cached_property
     def _payloads(self) -> set[str]:
         sites, model = self.analysis.sites, self.analysis.model
-        scatters = [*(site.node for site in sites if site.is_scatter), *plugin_nodes(model)]
-        written = [value for node in scatters for value in node.inputs[::2]]
+        written = [value for site in sites if site.is_scatter for value in site.node.inputs[::2]]
+        for node in plugin.plugin_nodes(model):
+            written += [optional_operand(node, position) for position in plugin.term_positions(node)]
         gathered = [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
         masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
         return sources(self.analysis, [*written, *gathered]) - self._factors - masks

@@ -11,9 +11,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trtscatter.graph import plugin
 from trtscatter.graph.builder import FLOAT, Builder, Operand
 from trtscatter.graph.intervals import SELECTIONS
-from trtscatter.graph.nodes import PLUGIN_ID, attribute, is_own, operand, operator, producer_of, subgraphs
+from trtscatter.graph.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
 from trtscatter.graph.widening import HALVES, recomputed, widened, widened_operands
 from trtscatter.validation.comparison import rounding_of
 
@@ -89,7 +90,7 @@ def perturb(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbe
 
 
 def _is_scatter(node: ir.Node) -> bool:
-    return operator(node) in ("ScatterElements", "ScatterND") or node.op_identifier() == PLUGIN_ID
+    return operator(node) in ("ScatterElements", "ScatterND") or plugin.layer_of(node) is not None
 
 
 class _Step:
@@ -125,23 +126,26 @@ class _Step:
 
     def _scatter(self) -> ir.Value:
         """In float64: a long sum of like values drifts, and the usual run's own drift must show."""
-        b, node, (data, index, updates) = self._b, self._node, self._operands[:3]
+        b, node = self._b, self._node
+        positions = plugin.term_positions(node) if plugin.layer_of(node) else [0, 2]
+        data, *updates = terms = [self._operands[position] for position in positions]
 
-        def scattered(into: ir.Value, values: ir.Value, **changes: str) -> ir.Value:
-            operands, attributes = [into, index, values], {**node.attributes, **changes}
-            dtypes = [b.dtype(into), *map(b.dtype, node.outputs[1:])]
-            return b.node(node.op_type, operands, attributes, dtypes, domain=node.domain)[0]
+        def scattered(values: Sequence[ir.Value], **changes: str) -> ir.Value:
+            changed = dict(zip(positions, values, strict=True))
+            operands = [changed.get(position, value) for position, value in enumerate(self._operands)]
+            dtypes = [b.dtype(values[0]), *map(b.dtype, node.outputs[1:])]
+            return b.node(node.op_type, operands, {**node.attributes, **changes}, dtypes, domain=node.domain)[
+                0
+            ]
 
         def like(value: ir.Value, number: int) -> ir.Value:
             return b.op("Expand", b.constant(number, b.dtype(value)), b.op("Shape", value))
 
-        result = b.cast(scattered(b.cast(data, DOUBLE), b.cast(updates, DOUBLE)), b.dtype(data))
-        counts = scattered(like(data, 0), like(updates, 1), reduction="add")
+        result = b.cast(scattered([b.cast(term, DOUBLE) for term in terms]), b.dtype(data))
+        counts = scattered([like(data, 0), *(like(term, 1) for term in updates)], reduction="add")
         if attribute(node, "reduction") == "mul":
-            return self._summed(result, result, counts, [data, updates])
-        return self._summed(
-            result, scattered(b.op("Abs", data), b.op("Abs", updates)), counts, [data, updates]
-        )
+            return self._summed(result, result, counts, terms)
+        return self._summed(result, scattered([b.op("Abs", term) for term in terms]), counts, terms)
 
     def _reduction(self) -> ir.Value:
         b, (terms, *rest) = self._b, self._operands
