@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 from plugins.bench.cases import GEOMETRIES, KERNELS, Case, Geometry, listed_cases, random_cases
 from plugins.bench.reference import expected_scatter
+from tests.kernels.driver import raw, read_answer, read_like, request
 
 UFUNCS = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -119,3 +121,13 @@ def test_a_short_workspace_is_refused_before_anything_is_written(asan):
     (answer,) = asan.run([case], [tensors], missing_workspace=1)
     assert (answer.status, answer.bad_count) == (2, -1)
     assert torch.equal(answer.output, tensors[0])
+
+
+def test_the_struct_of_the_release_fce0cb7_means_the_same(asan):
+    """A C program filled it in through that release's header."""
+    case = Case("released", Geometry((5, 3), (9, 1), (9, 3)), "mean", torch.float16, include_self=False)
+    problem, tensors = (Path(__file__).parent / "released" / "problem.bin").read_bytes(), case.tensors()
+    stream = asan.ask([request(problem, None, True), *map(raw, tensors)])
+    assert read_answer(stream).status == 0
+    assert_equal(read_like(stream, tensors[0]), numpy_scatter(case, tensors)[0], case)
+    assert not stream.read()

@@ -1,4 +1,4 @@
-"""parser_fields.py MODEL: prints, as JSON, the fields that the ONNX parser gives the first plugin node.
+"""parser_fields.py MODEL LAYER: prints, as JSON, the fields that the ONNX parser gives the first such node.
 
 TensorRT-RTX has the only parser that runs without a GPU. It aborts when a user's plugin is created, so
 this creator declares the fields named on stdin, records what arrives, and creates nothing.
@@ -13,7 +13,7 @@ import tensorrt_rtx as trt
 class Recorder(trt.IPluginCreatorV3One):
     def __init__(self, declared):
         trt.IPluginCreatorV3One.__init__(self)
-        self.name, self.plugin_version, self.plugin_namespace = "TrtScatter", "1", ""
+        self.name, self.plugin_version, self.plugin_namespace = sys.argv[2], "1", ""
         self.field_names = trt.PluginFieldCollection(
             [trt.PluginField(name, b"", trt.PluginFieldType(kind)) for name, kind in declared]
         )

@@ -16,6 +16,8 @@ from tests.plugin import tools
 from tests.plugin.driver import fields
 from tests.plugin.models import plugin_model
 from tests.plugin.oracle import assert_same, draw, expected
+from tests.plugin.test_fusion import layer as message_layer
+from tests.plugin.test_strategy import fixed
 from trtscatter.runtime.machine import this_machine
 
 PRELUDE = """
@@ -28,12 +30,12 @@ FOLDER = os.environ["TRTSCATTER_PLUGIN_DIR"]
 def copies(trt):
     return [creator.name for creator in trt.get_plugin_registry().all_creators].count("TrtScatter")
 
-def create(trt, fields):
+def create(trt, fields, layer="TrtScatter"):
     kinds = {trt.PluginFieldType.INT32: np.int32, trt.PluginFieldType.CHAR: np.byte}
     kept = [(name, trt.PluginFieldType(kind), bytes.fromhex(data)) for name, kind, _, data in fields]
     kept = [(name, np.frombuffer(data, kinds[kind]), kind) for name, kind, data in kept]
     collection = trt.PluginFieldCollection([trt.PluginField(*field) for field in kept])
-    creator = trt.get_plugin_registry().get_creator("TrtScatter", "1", "")
+    creator = trt.get_plugin_registry().get_creator(layer, "1", "")
     return creator.create_plugin("layer", collection, trt.TensorRTPhase.BUILD)
 """
 
@@ -80,7 +82,7 @@ def test_the_parsers_fields_create_the_plugin(python, host_driver, tmp_path, lea
     """
     parser = tools.ROOT / "tests" / "plugin" / "parser_fields.py"
     recorded = tools.succeed(
-        sys.executable, parser, tmp_path / "model.onnx", input=python(declare, lean).stdout
+        sys.executable, parser, tmp_path / "model.onnx", "TrtScatter", input=python(declare, lean).stdout
     )
     delivered = json.loads(recorded.stdout.splitlines()[0])
 
@@ -97,6 +99,35 @@ def test_the_parsers_fields_create_the_plugin(python, host_driver, tmp_path, lea
 
     [output] = host_driver([(*field[:3], bytes.fromhex(field[3])) for field in delivered], inputs).outputs
     assert_same(output, expected(*inputs, **layer)[0])
+
+
+@pytest.mark.parametrize(
+    ("layer", "lean", "described"),
+    [
+        ("TrtScatterOrder", tools.LEAN_10, "2 format_version=1"),
+        ("TrtScatterOrder", tools.LEAN_11, "2 format_version=1"),
+        ("TrtScatterMessages", tools.LEAN_10, "1 reduction=max include_self=1"),
+        ("TrtScatterMessages", tools.LEAN_11, "1 reduction=max include_self=1"),
+    ],
+)
+def test_the_parsers_fields_create_the_layers_of_a_message_pass(python, tmp_path, layer, lean, described):
+    pytest.importorskip("tensorrt_rtx")
+    # The parser stops at the first plugin node, and a sorted index needs no order.
+    options = {} if layer == "TrtScatterOrder" else {"sorted_inputs": ["indices"]}
+    onnx.save(fixed(message_layer("max"), **options), path := tmp_path / "model.onnx")
+    code = f"""
+        import subprocess, tensorrt_lean as trt
+        trtscatter.load_plugins()
+        creator = trt.get_plugin_registry().get_creator({layer!r}, "1", "")
+        declared = json.dumps([(field.name, int(field.type)) for field in creator.field_names])
+        recorded = subprocess.run(json.load(sys.stdin), input=declared, capture_output=True, text=True)
+        plugin = create(trt, json.loads(recorded.stdout.splitlines()[0]), {layer!r})
+        build = plugin.get_capability_interface(trt.PluginCapabilityType.BUILD)
+        print(build.num_outputs, build.metadata_string)
+    """
+    parser = tools.ROOT / "tests" / "plugin" / "parser_fields.py"
+    result = python(code, lean, [sys.executable, str(parser), str(path), layer])
+    assert (result.stdout, result.stderr) == (described + "\n", "")
 
 
 @pytest.mark.parametrize("lean", [tools.LEAN_10, tools.LEAN_11])
@@ -165,6 +196,15 @@ OPEN_ONLY = """
 def test_opening_the_self_registering_library_is_enough(python, lean_of_the_headers):
     result = python(OPEN_ONLY, lean_of_the_headers, as_text(fields()))
     assert (result.stdout, result.stderr) == ("1 True\n", "")
+
+
+def test_the_self_registering_library_holds_every_layer(python, lean_of_the_headers):
+    code = """
+        import tensorrt_lean as trt
+        ctypes.CDLL(FOLDER + "/libtrtscatter_register.so")
+        print(*sorted(creator.name for creator in trt.get_plugin_registry().all_creators))
+    """
+    assert "TrtScatter TrtScatterMessages TrtScatterOrder" in python(code, lean_of_the_headers).stdout
 
 
 def test_the_self_registering_library_refuses_another_major_version(python, lean_of_the_headers):
