@@ -121,6 +121,8 @@ MODELS = {
         1,
         3,
     ),
+    "degrees": (lambda x, w, s, t: summed(x[s], t, 9) * summed(w[:, 0][s], t, 9)[:, None], 1, 2),
+    "counts": (lambda x, w, s, t: summed(torch.ones_like(w), t, 9), 0, 0),
     "two whole rows": (lambda x, w, s, t: summed(x[s] * x[t], t, 9), 0, 0),
 }
 

@@ -8,16 +8,13 @@ import onnx_ir as ir
 from trtscatter.graph import dims, plugin
 from trtscatter.graph.builder import INT32, Builder
 from trtscatter.graph.dims import Dim, Shape
-from trtscatter.graph.fact import Interval, type_limits
 from trtscatter.graph.index_traits import is_sorted
 from trtscatter.graph.producers import Factor, Producer, RowBroadcast, RowIndex, producer_of_updates
-from trtscatter.graph.sites import Coordinate
-from trtscatter.lowerings import guard
 from trtscatter.lowerings.constant import known_index
 from trtscatter.lowerings.lowering import Job, Lowering
 from trtscatter.lowerings.normal_form import Scatter
 from trtscatter.lowerings.plugin import NEEDS_LIBRARY, PLUGIN, fits_plugin, plugin_node
-from trtscatter.lowerings.row_sources import row_keys
+from trtscatter.lowerings.row_sources import read_factor, row_keys
 from trtscatter.lowerings.rows import by_rows, index_of, layout_of, within_span
 
 _REDUCTIONS = ("add", "mean", "max", "min")
@@ -46,7 +43,7 @@ def _match(job: Job) -> _Messages | None:
     would_sort = job.settings.deterministic and scatter.reduction in ("add", "mean")
     has_order = job.sharers > 1 or is_sorted(site) or known_index(job) is not None
     [rows] = producer.factors
-    return _Messages(rows, None) if rows.path or (would_sort and has_order) else None
+    return _Messages(rows, None) if _looked_up(rows) or (would_sort and has_order) else None
 
 
 def _weighted(producer: Producer) -> _Messages | None:
@@ -127,19 +124,19 @@ def _row_numbers(b: Builder, factor: Factor) -> ir.Value:
 def _weights(b: Builder, messages: _Messages, writes: Dim, dtype: ir.DataType) -> ir.Value:
     if (factor := messages.weights) is None:
         return b.constant([[1]], dtype)
-    own = _row(factor)[: len(messages.heads)]
-    weights, count = b.reshape(_table(b, factor, dtype), (factor.rows, *own)), factor.rows
     if _looked_up(factor):
-        rows = Coordinate(0, factor.rows, Interval(*type_limits(ir.DataType.INT64)))
-        with_zeros = b.op("Concat", weights, b.full((1, *own), 0, dtype), axis=0)
-        weights, count = b.op("Gather", with_zeros, guard.keys(b, _row_numbers(b, factor), rows)), writes
+        factor = Factor(
+            read_factor(b, factor, b.arange(writes), dtype), factor.leading, writes, factor.trailing
+        )
+    own, count = _row(factor)[: len(messages.heads)], factor.rows
+    weights = b.reshape(_table(b, factor, dtype), (count, *own))
     if own != messages.heads:
         weights = b.expand(weights, (count, *messages.heads))
     return b.reshape(weights, (count, dims.product(messages.heads)))
 
 
 def _looked_up(factor: Factor) -> bool:
-    """One row for all writes is passed as it is."""
+    """Not so one row that all writes share."""
     is_shared = factor.rows == 1 and not any(isinstance(step, RowIndex) for step in factor.path)
     return bool(factor.path) and not is_shared
 

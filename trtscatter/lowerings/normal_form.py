@@ -92,7 +92,7 @@ def index_before_expand(b: Builder, index: ir.Value, axis: int) -> tuple[ir.Valu
     full = b.facts[index].shape or ()
     source, aligned = unrepeated(b.facts, index)
     compact = tuple(1 if size == 1 and at != axis else full[at] for at, size in enumerate(aligned))
-    if compact == full:
+    if compact == full != aligned:
         return index, full
     source = b.reshape(source, aligned)
     return (source if compact == aligned else b.expand(source, compact)), compact

@@ -36,13 +36,13 @@ def by_bin(b: Builder, reduced: ir.Value, source: RowSource, layout: Layout) -> 
 def _product(b: Builder, producer: Producer, at: ir.Value) -> ir.Value:
     """In the work type, but rounded after each multiplication as the original is."""
     wide = work_type(producer.dtype)
-    product, *others = (_read(b, factor, at, wide) for factor in producer.factors)
+    product, *others = (read_factor(b, factor, at, wide) for factor in producer.factors)
     for other in others:
         product = b.cast(b.cast(b.op("Mul", product, other), producer.dtype), wide)
     return product
 
 
-def _read(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) -> ir.Value:
+def read_factor(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) -> ir.Value:
     """A gather on the way is checked like any that is rewritten: a bad index reads zero."""
     is_valid = None
     for step in factor.path:
