@@ -69,7 +69,10 @@ def _emit(job: Job) -> ir.Value:
     dtype, layout = job.scatter.site.dtype, layout_of(job.scatter)
     rows = b.reshape(_table(b, messages.rows, dtype), (messages.rows.rows, layout.width))
     edges = [*_order(job), rows, _row_numbers(b, messages.rows), _weights(b, messages, layout.writes, dtype)]
-    fields = {"reduction": job.scatter.reduction, "include_self": job.scatter.include_self}
+    fields: dict[str, str | int] = {
+        "reduction": job.scatter.reduction,
+        "include_self": job.scatter.include_self,
+    }
 
     def reduce(data: ir.Value) -> ir.Value:
         inputs = [b.reshape(data, (layout.bins, layout.width)), *edges]

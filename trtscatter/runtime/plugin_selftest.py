@@ -79,8 +79,13 @@ def selftest_model(dtype: ir.DataType, target: Target) -> ir.Model:
     data, updates = (tape.op("Cast", [value], {"to": int(dtype)}) for value in (data, updates))
     outputs = []
     for name, (reduction, include_self, deterministic) in _LAYERS.items():
-        fields = {"reduction": reduction, "include_self": include_self, "deterministic": deterministic}
-        attributes = plugin.SCATTER.attributes(axis=0, count_bad_indices=True, **fields)
+        attributes = plugin.SCATTER.attributes(
+            axis=0,
+            reduction=reduction,
+            include_self=include_self,
+            deterministic=deterministic,
+            count_bad_indices=True,
+        )
         made = [ir.val(f"{name}_typed", dtype, [None, None]), ir.val(f"{name}_bad", ir.DataType.INT32, [1])]
         tape.op_multi_out(
             plugin.SCATTER.name, [data, indices, updates], attributes, domain=plugin.DOMAIN, outputs=made
