@@ -27,7 +27,7 @@ def array(tensor):
 
 def assert_equals_eager(path, module, inputs, judge=run_onnxruntime, **constants):
     model = onnx.load(path)
-    with torch.no_grad():
+    with torch.set_grad_enabled(getattr(module, "needs_gradients", False)):
         expected = pytree.tree_leaves(module(**{name: x.clone() for name, x in inputs.items()}, **constants))
     expected = [leaf for leaf in expected if leaf is not None]
     actual = judge(model, {name: array(x) for name, x in inputs.items()})
@@ -36,7 +36,7 @@ def assert_equals_eager(path, module, inputs, judge=run_onnxruntime, **constants
         if wanted.is_floating_point():
             limit = TOLERANCES[wanted.dtype]
             np.testing.assert_allclose(
-                found.astype(np.float64), wanted.double().numpy(), limit, 4 * limit, err_msg=output.name
+                found.astype(np.float64), array(wanted.double()), limit, 4 * limit, err_msg=output.name
             )
         else:
             np.testing.assert_array_equal(found, wanted.numpy(), err_msg=output.name)
@@ -60,6 +60,20 @@ def travel(module, example, fresh, path, constants=None, strictly=True, **option
         for judge in [run_onnxruntime] * (not has_bfloat16) + [run_strictly] * strictly:
             assert_equals_eager(path, module, inputs, judge, **constants)
     return report
+
+
+def assert_translated(module, example, fresh, path, shapes=None):
+    """The file equals the module on each of `fresh`, whether or not TensorRT takes all of it."""
+    try:
+        report = trtscatter.export(module, example, path, target="rtx", dynamic_shapes=shapes)
+    except trtscatter.ExportError as error:
+        if not error.report.written:
+            raise
+        report = error.report
+    assert report.stage("expected").status == "passed"
+    onnx.checker.check_model(path, full_check=True)
+    for inputs in fresh:
+        assert_equals_eager(path, module, inputs)
 
 
 def shape(path, position=0):

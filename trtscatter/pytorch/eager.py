@@ -1,10 +1,12 @@
 """The eager pass: the module's own outputs, with each index checked before it is used."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -13,6 +15,7 @@ from trtscatter.pytorch import index_checks
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal, finding_for
 from trtscatter.pytorch.state import Snapshot, borrowed
+from trtscatter.pytorch.substitutes import scatter_library
 from trtscatter.rules.export_findings import FORWARD_FAILED
 
 
@@ -47,17 +50,45 @@ class _Watcher(TorchDispatchMode):
             self._findings.append(finding)
 
 
+class _LibraryWatcher(TorchFunctionMode):
+    """torch_scatter's operators pass by the other watcher, and write wherever their index says."""
+
+    def __init__(self, snapshot: Snapshot, operators: Mapping[Any, str]) -> None:
+        super().__init__()
+        self._snapshot, self._operators = snapshot, operators
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := self._operators.get(function)) is not None:
+            names = ("src", "index", *["dim"] * name.startswith("scatter"), "out", "dim_size")
+            operands = dict(zip(names, args, strict=False))
+            if (finding := index_checks.library_finding(name, operands)) is not None:
+                raise Refusal(finding)
+            self._snapshot.before_write(operands["out"])
+        return function(*args, **(kwargs or {}))
+
+
 def run_eagerly(module: torch.nn.Module, example: Example, findings: list[Finding]) -> Any:
     """What `forward` returns. Notes go to `findings`; an error raises `Refusal`."""
-    with torch.inference_mode(False), torch.no_grad(), borrowed(module) as snapshot, _plain_kernels():
-        call = example.copy()
+    try:
         try:
-            with _Watcher(snapshot, findings):
-                result = module(*call.args, **call.kwargs)
-        except Exception as error:  # The user's code may raise anything.
-            raise Refusal(finding_for(FORWARD_FAILED, "forward failed", error)) from error
+            return _run(module, example, findings, has_gradients=False)
+        except RuntimeError as error:
+            # Gradients cost memory, so only a `forward` that asks for one gets them.
+            if not re.search("requires? grad", str(error)):
+                raise
+        return _run(module, example, findings, has_gradients=True)
+    except Exception as error:  # The user's code may raise anything.
+        raise Refusal(finding_for(FORWARD_FAILED, "forward failed", error)) from error
+
+
+def _run(module: torch.nn.Module, example: Example, findings: list[Finding], has_gradients: bool) -> Any:
+    with torch.inference_mode(False), borrowed(module) as snapshot, _plain_kernels():
+        call, operators = example.copy(has_gradients), scatter_library.operators()
+        library = _LibraryWatcher(snapshot, operators) if operators else nullcontext()
+        with torch.set_grad_enabled(has_gradients), _Watcher(snapshot, findings), library:
+            result = module(*call.args, **call.kwargs)
         # A result may be a buffer, which is about to get its old values back.
-        return pytree.tree_map_only(torch.Tensor, torch.clone, result)
+        return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), result)
 
 
 @contextmanager

@@ -34,9 +34,13 @@ class Example:
         args, kwargs = pytree.tree_unflatten(leaves, pytree.tree_structure((self.args, self.kwargs)))
         return replace(self, args=args, kwargs=kwargs)
 
-    def copy(self) -> "Example":
+    def copy(self, has_gradients: bool = False) -> "Example":
         """Safe from in-place operations. A tensor that is passed twice becomes two inputs."""
-        return self.with_leaves([x.detach().clone() if torch.is_tensor(x) else x for x in self.leaves])
+
+        def copied(x: Any) -> Any:
+            return x.detach().clone().requires_grad_(has_gradients and x.requires_grad)
+
+        return self.with_leaves([copied(x) if torch.is_tensor(x) else x for x in self.leaves])
 
     def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "Example":
         pairs = zip(self.names, self.leaves, strict=True)
@@ -171,4 +175,5 @@ def _like(leaf: Any, array: np.ndarray) -> Any:
     if not torch.is_tensor(leaf):
         return array.item()
     tensor = torch.from_numpy(array.astype(np.float32 if array.dtype.name == "bfloat16" else array.dtype))
-    return (torch.view_as_complex(tensor) if leaf.is_complex() else tensor).to(leaf.device, leaf.dtype)
+    tensor = (torch.view_as_complex(tensor) if leaf.is_complex() else tensor).to(leaf.device, leaf.dtype)
+    return tensor.requires_grad_(leaf.requires_grad)

@@ -12,7 +12,6 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from trtscatter.errors import UsageError
 from trtscatter.findings import Finding
@@ -22,12 +21,12 @@ from trtscatter.graph.signature import bind_profile, require_known
 from trtscatter.profiles import InputSizes, ShapeRange
 from trtscatter.pytorch import dynamic_shapes, size_conditions
 from trtscatter.pytorch.example import Example
-from trtscatter.pytorch.failures import Refusal, finding_for
+from trtscatter.pytorch.failures import Refusal
 from trtscatter.pytorch.state import borrowed
-from trtscatter.pytorch.substitutes import Substitutes
 from trtscatter.pytorch.tidying import tidy
+from trtscatter.pytorch.tracing import onnx_program
 from trtscatter.pytorch.translations import TABLE
-from trtscatter.rules.export_findings import EXPORT_REFUSED, LOST_WRITE
+from trtscatter.rules.export_findings import LOST_WRITE
 from trtscatter.rules.rule import Problem
 
 _LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
@@ -49,7 +48,7 @@ def to_onnx(
     with _quiet(options.get("verbose", False)), borrowed(module):
         dynamic_shapes.spell_out_keywords(module, example)
         options = _exporter_options(module, example, profile, options)
-        program, is_never_empty = _program(module, example, options)
+        program, is_never_empty = onnx_program(module, example, options)
         tidy(program.model, options.get("optimize", True))
     if (found := opset(program.model)) != options["opset_version"]:
         raise UsageError(
@@ -90,33 +89,6 @@ def _exporter_options(
     else:
         options["dynamic_shapes"] = dynamic_shapes.from_profile(module, example, profile)
     return options
-
-
-def _program(module: torch.nn.Module, example: Example, options: Mapping[str, Any]) -> tuple[Any, bool]:
-    """The ONNX program, and whether it rests on no dynamic axis being empty."""
-    try:
-        try:
-            return _trace(module, example, options, is_never_empty=False), False
-        except torch.onnx.OnnxExporterError as error:
-            if not options["dynamic_shapes"] or not isinstance(error.__cause__, GuardOnDataDependentSymNode):
-                raise
-        return _trace(module, example, options, is_never_empty=True), True
-    except Exception as error:  # Tracing runs the user's code, which may raise anything.
-        raise Refusal(finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error)) from error
-
-
-def _trace(
-    module: torch.nn.Module, example: Example, options: Mapping[str, Any], is_never_empty: bool
-) -> Any:
-    with torch.inference_mode(False), torch.no_grad(), borrowed(module), Substitutes():
-        call = example.copy()
-        if is_never_empty:
-            module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
-        # The exporter takes a last dict for the keywords.
-        args = call.args if call.kwargs else (*call.args, {})
-        return torch.onnx.export(
-            module, args, kwargs=call.kwargs, dynamo=True, **{**options, "optimize": False}
-        )
 
 
 def _rename(values: Sequence[ir.Value], arguments: Sequence[Any], names: Sequence[str]) -> None:

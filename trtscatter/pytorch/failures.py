@@ -3,7 +3,7 @@
 import os
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,8 +41,13 @@ def finding_here(rule: Rule, severity: Severity, message: str, *details: str) ->
     return _located(rule, Problem(severity, message, details), inside[::-1])
 
 
-def finding_for(rule: Rule, summary: str, error: BaseException) -> Finding:
-    """Names the first cause of a chain of exceptions."""
+def finding_for(
+    rule: Rule,
+    summary: str,
+    error: BaseException,
+    remedy: Callable[[BaseException, str], str | None] = lambda error, code: None,
+) -> Finding:
+    """Names the first cause of a chain of exceptions. `remedy` gets that cause and its line of code."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
@@ -50,11 +55,16 @@ def finding_for(rule: Rule, summary: str, error: BaseException) -> Finding:
     frames += [frame for link in chain for frame in _frames_of_failed_node(link)]
     lines = [line.strip() for line in _COLOUR.sub("", str(chain[-1])).splitlines() if line.strip()]
     message = f"{summary}: {type(chain[-1]).__name__}" + (f": {lines[0][:400]}" if lines else "")
-    return _located(
-        rule,
-        Problem("error", message, tuple(line[:400] for line in lines[1:5] if not _NOISE.search(line))),
-        frames,
+    details = tuple(line[:400] for line in lines[1:5] if not _NOISE.search(line))
+    finding = _located(rule, Problem("error", message, details), frames)
+    return replace(
+        finding, help=remedy(chain[-1], finding.source.code if finding.source else "") or finding.help
     )
+
+
+def is_model_file(name: str) -> bool:
+    """The user's or a library's, and not PyTorch's, Python's or ours."""
+    return not name.startswith((_OURS, _TORCH, "<frozen")) and Path(name).parent != _STANDARD_LIBRARY
 
 
 def _frames_of_failed_node(error: BaseException) -> list[traceback.FrameSummary]:
@@ -70,8 +80,7 @@ def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSumma
     lines = [
         SourceLine(file=frame.filename, line=frame.lineno or 0, code=frame.line or "")
         for frame in frames
-        if not frame.filename.startswith((_OURS, _TORCH, "<"))
-        and Path(frame.filename).parent != _STANDARD_LIBRARY
+        if is_model_file(frame.filename) and not frame.filename.startswith("<")
     ]
     own = [line for line in lines if not _LIBRARY.search(line.file)]
     if own and own[-1] is not lines[-1]:

@@ -20,8 +20,9 @@ _FLAT = {"take", "put"}
 _SLICE_WRITERS = {"index_copy", "index_add", "index_reduce"}
 _ONLY_INT64 = {"index_copy", "index_fill", *_FLAT}
 _TAKE_NEGATIVES = {"index_fill", *_SUBSCRIPTS, *_FLAT}
-CHECKED = {*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, "bincount", "masked_scatter"}
+CHECKED = {*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, "bincount", "masked_scatter", "segment_reduce"}
 
+_ANY_SIZE = torch.iinfo(torch.int64).max
 _MASK_TYPES = (torch.bool, torch.uint8)
 
 
@@ -38,6 +39,8 @@ def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
     """`name` is the operator's without underscores at its ends; `operands` go by its schema's names."""
     if name == "bincount":
         return _devices(name, operands["self"], operands) or _bincount(operands)
+    if name == "segment_reduce":
+        return _segments(name, operands)
     data = operands["weight" if name in _TABLES and "weight" in operands else "self"]
     uses = list(_uses(name, data, operands))
     return (
@@ -46,6 +49,28 @@ def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
         or (_source(name, data, operands) if name in _SLICE_WRITERS else None)
         or next(filter(None, (_range(name, data, use) for use in uses)), None)
         or (_offsets(name, operands) if "offsets" in operands else None)
+    )
+
+
+def library_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
+    """For an operator of torch_scatter, which checks no index. Its offsets are given as the index."""
+    src, index, out = operands["src"], operands["index"], operands["out"]
+    axis = operands.get("dim", index.dim() - 1)
+    if not -src.dim() <= axis < src.dim():
+        return None
+    if name.endswith("csr"):
+        is_gather = name == "gather_csr"
+        rows = out if is_gather else src
+        bound = _ANY_SIZE if rows is None else rows.shape[axis] + 1
+        use = _Use(index, bound, "the offsets")
+    else:
+        bins = src if name == "gather_coo" else out
+        bound = operands.get("dim_size") if bins is None else bins.shape[axis]
+        use = _Use(index, _ANY_SIZE if bound is None else bound, f"axis {axis % src.dim()}")
+    return (
+        _devices(name, src, operands)
+        or _range(name, src, use)
+        or (None if name.startswith("scatter") else _order(name, index, name.endswith("csr")))
     )
 
 
@@ -123,9 +148,25 @@ def _offsets(name: str, operands: Mapping[str, Any]) -> Finding | None:
     offsets = operands["offsets"].flatten()
     if operands["indices"].numel() and len(offsets) <= int(operands.get("include_last_offset", False)):
         return finding_here(BAD_INDEX, "error", f"the offsets of {name} make no bag for its indices")
-    if not offsets.is_meta and (offsets[1:] < offsets[:-1]).any():
-        return finding_here(BAD_INDEX, "error", f"the offsets of {name} are not in ascending order")
-    return None
+    return _order(name, offsets)
+
+
+def _segments(name: str, operands: Mapping[str, Any]) -> Finding | None:
+    """PyTorch checks no offsets, and no lengths that are `unsafe`."""
+    data, offsets, lengths = operands["data"], operands.get("offsets"), operands.get("lengths")
+    if offsets is None and lengths is not None:
+        offsets = lengths.cumsum(-1)
+    if offsets is None or not 0 < offsets.dim() <= data.dim():
+        return None
+    use = _Use(offsets, data.shape[offsets.dim() - 1] + 1, "the offsets")
+    return _devices(name, data, operands) or _range(name, data, use) or _order(name, offsets)
+
+
+def _order(name: str, values: Any, are_offsets: bool = True) -> Finding | None:
+    if values.is_meta or not (values[..., 1:] < values[..., :-1]).any():
+        return None
+    what = "offsets" if are_offsets else "indices"
+    return finding_here(BAD_INDEX, "error", f"the {what} of {name} are not in ascending order")
 
 
 def _bincount(operands: Mapping[str, Any]) -> Finding | None:
@@ -133,7 +174,7 @@ def _bincount(operands: Mapping[str, Any]) -> Finding | None:
     if values.is_floating_point() or values.is_complex() or values.dtype == torch.bool:
         message = f"the input of bincount is {_type_name(values.dtype)}, not an integer type"
         return finding_here(INDEX_TYPE, "error", message)
-    outside = _outside(values.long(), 0, length or torch.iinfo(torch.int64).max)
+    outside = _outside(values.long(), 0, length or _ANY_SIZE)
     if outside is not None and outside[0] < 0:
         return finding_here(BAD_INDEX, "error", f"index {outside[0]} of bincount is negative", outside[1])
     if outside is not None:

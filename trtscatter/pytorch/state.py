@@ -20,7 +20,10 @@ class Snapshot:
         self._containers = [(container, copy.copy(container)) for container in [*owners, *held]]
         leaves = pytree.tree_leaves([list(owner.values()) for owner in owners])
         self._tensors = [(x, x.data) for x in leaves if _has_storage(x)]
+        # `backward()` in `forward` adds to these.
+        self._gradients = [(x, x.grad) for x, _ in self._tensors if x.is_leaf and x.requires_grad]
         self._unwritten = {x.untyped_storage().data_ptr() for _, x in self._tensors}
+        self._unwritten |= {x.untyped_storage().data_ptr() for _, x in self._gradients if _has_storage(x)}
         self._saved: list[tuple[Any, Any]] = []
 
     def before_write(self, tensor: Any) -> None:
@@ -36,6 +39,8 @@ class Snapshot:
         for tensor, data in self._tensors:
             if not tensor.is_set_to(data):
                 tensor.data = data
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient
         for container, saved in self._containers:
             container.clear()
             (container.extend if isinstance(container, list | deque) else container.update)(saved)

@@ -5,7 +5,7 @@ Each translation is valid ONNX for every target; `fix` then adapts it to one.
 
 import torch
 
-from trtscatter.pytorch.translations import bags, division, index_put, masked, scatters
+from trtscatter.pytorch.translations import bags, division, index_put, masked, scatters, search, sorts
 
 aten = torch.ops.aten
 
@@ -30,6 +30,12 @@ TABLE = {
     aten.embedding_bag.padding_idx: bags.padded_embedding_bag,
     aten._embedding_bag.default: bags.embedding_bag,
     aten._embedding_bag_forward_only.default: bags.embedding_bag,
+    aten.sort.default: sorts.sort,
+    aten.sort.stable: sorts.sort,
+    aten._unique2.default: sorts.unique,
+    aten.unique_dim.default: sorts.unique_slices,
+    aten.unique_consecutive.default: sorts.unique_consecutive,
+    torch.ops.trtscatter.bisect.default: search.bisect,
     aten.div.Tensor_mode: division.divide,
     aten.div.Scalar_mode: division.divide,
     aten.floor_divide.default: division.floor_divide,

@@ -1,21 +1,17 @@
-"""Functions that are replaced while the module is traced, since PyTorch mishandles their sizes."""
+"""Functions whose sizes PyTorch mishandles."""
 
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-
-class Substitutes(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _TABLE.get(function, function)(*args, **(kwargs or {}))
+from trtscatter.pytorch.substitutes.bin_counts import bin_count
 
 
 def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
     """PyTorch's has a length that depends on the values even with a `minlength`."""
     index = input.long()
     if isinstance(minlength, int) and minlength == 0:
-        minlength = (torch.cat([index, index.new_full([1], -1)]).max() + 1).item()
+        minlength = bin_count(index)
     elif torch.is_tensor(minlength):
         minlength = minlength.item()
     if weights is None:
@@ -46,7 +42,17 @@ def _remainder(input: Any, other: Any, **options: Any) -> Any:
     return torch.remainder(input, other, **options)
 
 
-_TABLE: dict[Any, Any] = {
+def _unique_consecutive(
+    input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """Tracing gives a wrong rank for an axis that counts from the end."""
+    axis = None if dim is None else dim % input.dim()
+    values, inverse, counts = torch.ops.aten.unique_consecutive(input, return_inverse, return_counts, axis)
+    asked = [inverse] * return_inverse + [counts] * return_counts
+    return (values, *asked) if asked else values
+
+
+TABLE: dict[Any, Any] = {
     torch.remainder: _remainder,
     torch.Tensor.remainder: _remainder,
     torch.Tensor.__mod__: _remainder,
@@ -54,4 +60,6 @@ _TABLE: dict[Any, Any] = {
     torch.Tensor.bincount: _bincount,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,
+    torch.unique_consecutive: _unique_consecutive,
+    torch.Tensor.unique_consecutive: _unique_consecutive,
 }

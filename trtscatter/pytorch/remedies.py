@@ -1,0 +1,47 @@
+"""What to do about each way in which PyTorch's exporter refuses a module."""
+
+import re
+
+_SIZE_TEST = re.compile(r"\blen\(|\.numel\(|\.nelement\(|\.size\(|\.shape\b")
+
+_LOOP = (
+    "Python needs a plain number here, and this one depends on a tensor's values. Loop up to a fixed bound "
+    "and select with a mask, or work on all groups at once with index_add or scatter_reduce"
+)
+_EMPTY = (
+    "this tests a size that depends on a tensor's values. Drop the test if the code also works on no rows, "
+    "or state its outcome before it, as in `torch._check(x.shape[0] > 0)`"
+)
+_BRANCH = (
+    "this branches on a tensor's values. Compute both sides and choose with torch.where, or use torch.cond. "
+    "Put a mere check under `if not torch.compiler.is_exporting():`"
+)
+_NUMPY = "NumPy cannot be traced: write this step with PyTorch's operations, or do it before the model"
+_COMPILED = (
+    "compiled code reads a tensor's memory here, which cannot be traced. Write this step with PyTorch's "
+    "operations, or wrap it in torch.library.custom_op and give its ONNX in `custom_translation_table`"
+)
+_MISSING = (
+    "write this step with other operations, do it outside the model, or give its ONNX as "
+    "`custom_translation_table={{torch.ops.{}.{}: function}}`"
+)
+_FIXED_SIZE = (
+    "forward holds only for some of the sizes in `dynamic_shapes`: give tensors that must agree the same Dim, "
+    "and leave out an axis that forward loops over or fixes"
+)
+
+
+def remedy_for(error: BaseException, code: str) -> str | None:
+    """`error` is the first cause, and `code` the line that it is about. None leaves the rule's own."""
+    message = str(error)
+    if "Could not extract specialized integer" in message:
+        return _LOOP
+    if "Could not guard on data-dependent" in message:
+        return _EMPTY if _SIZE_TEST.search(code) else _BRANCH
+    if ".numpy() is not supported" in message:
+        return _NUMPY
+    if re.search("Cannot access data pointer|data is not allocated yet|no fake impl", message):
+        return _COMPILED
+    if missing := re.search(r"No ONNX function found for <OpOverload\(op='(.+?)', overload='(.+?)'", message):
+        return _MISSING.format(*missing.groups())
+    return _FIXED_SIZE if "Constraints violated" in message else None

@@ -1,0 +1,19 @@
+"""Functions that are replaced while the module is traced.
+
+A substitute is written in PyTorch, so it sees the ranges of sizes and has a gradient. A translation has neither.
+"""
+
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+from trtscatter.pytorch.substitutes import scatter_library, search, segments, sizes
+
+
+class Substitutes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._table = {**sizes.TABLE, **search.TABLE, **segments.TABLE, **scatter_library.table()}
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._table.get(function, function)(*args, **(kwargs or {}))

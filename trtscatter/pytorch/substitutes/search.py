@@ -1,0 +1,73 @@
+"""`searchsorted`, `bucketize` and `repeat_interleave`, as one binary search of a known depth."""
+
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from trtscatter.pytorch.translations.search import MOST_STEPS
+
+
+def searchsorted(
+    sorted_sequence: Any,
+    input: Any = None,
+    *,
+    self: Any = None,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Any = None,
+    out: Any = None,
+) -> Any:
+    """PyTorch calls the values `self` if they are one number."""
+    values = self if input is None else input
+    dtype = torch.result_type(sorted_sequence, values)
+    values = (
+        values.to(dtype) if torch.is_tensor(values) else sorted_sequence.new_full([], values, dtype=dtype)
+    )
+    ascending = sorted_sequence if sorter is None else sorted_sequence.gather(-1, sorter)
+    found = torch.ops.trtscatter.bisect(
+        ascending.detach().to(dtype), values.detach(), right or side == "right", _steps(ascending.shape[-1])
+    )
+    found = found.int() if out_int32 else found
+    return found if out is None else out.resize_(found.shape).copy_(found)
+
+
+def _steps(length: Any) -> int:
+    for steps in range(MOST_STEPS):
+        if statically_known_true(length < 2**steps):
+            return steps
+    return MOST_STEPS
+
+
+def offsets_reached(offsets: Any, length: Any) -> Any:
+    """For each of `length` positions, how many of the ascending `offsets` (..., any) are at or before it."""
+    positions = torch.arange(length, dtype=offsets.dtype, device=offsets.device)
+    return searchsorted(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
+
+
+def _bucketize(input: Any = None, boundaries: Any = None, **options: Any) -> Any:
+    return searchsorted(boundaries, input, **options)
+
+
+def _repeat_interleave(*args: Any, **kwargs: Any) -> Any:
+    """The exporter compares each place of the result with each count."""
+    given = {**dict(zip(("input", "repeats", "dim"), args, strict=False)), **kwargs}
+    has_data = "input" in given and "repeats" in given
+    counts = given.get("repeats", given.get("input"))
+    if not torch.is_tensor(counts) or statically_known_true(counts.numel() == 1):
+        return torch.repeat_interleave(*args, **kwargs)
+    length = given.get("output_size")
+    index = offsets_reached(counts.cumsum(0), counts.sum().item() if length is None else length)
+    if not has_data:
+        return index.to(counts.dtype)
+    data, dim = given["input"], given.get("dim")
+    return data.flatten().index_select(0, index) if dim is None else data.index_select(dim, index)
+
+
+TABLE: dict[Any, Any] = {
+    torch.searchsorted: searchsorted,
+    torch.bucketize: _bucketize,
+    torch.repeat_interleave: _repeat_interleave,
+    torch.Tensor.repeat_interleave: _repeat_interleave,
+}

@@ -1,0 +1,135 @@
+"""Tracing the module, and again whenever a trace shows that it needs more help."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from types import CodeType, FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._decomp import decomposition_table
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
+
+from trtscatter.pytorch import dynamic_shapes
+from trtscatter.pytorch.example import Example
+from trtscatter.pytorch.failures import Refusal, finding_for, is_model_file
+from trtscatter.pytorch.remedies import remedy_for
+from trtscatter.pytorch.state import borrowed
+from trtscatter.pytorch.substitutes import Substitutes, bin_counts
+from trtscatter.pytorch.symbolic_builtins import keep_symbolic
+from trtscatter.rules.export_findings import EXPORT_REFUSED
+
+# The exporter has no ONNX for the first, and TensorRT does not give the statistics that the others return.
+_TAKEN_APART = re.compile(r"_backward|native_(layer|group|batch)_norm")
+
+
+class _Retrace(BaseException):
+    """Not an `Exception`, which the exporter would answer with its other ways to trace."""
+
+
+def onnx_program(module: torch.nn.Module, example: Example, options: Mapping[str, Any]) -> tuple[Any, bool]:
+    """The ONNX program, and whether it rests on no dynamic axis being empty."""
+    try:
+        with ExitStack() as undo, _without_kernel_choice():
+            tracer = _Tracer(module, example, options, undo)
+            try:
+                return tracer.program(is_never_empty=False), False
+            except torch.onnx.OnnxExporterError as error:
+                if not options["dynamic_shapes"] or not isinstance(
+                    error.__cause__, GuardOnDataDependentSymNode
+                ):
+                    raise
+            return tracer.program(is_never_empty=True), True
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
+        raise Refusal(finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error, remedy_for)) from error
+
+
+class _Tracer(TorchFunctionMode):
+    """As a mode it sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
+
+    def __init__(
+        self, module: torch.nn.Module, example: Example, options: Mapping[str, Any], undo: ExitStack
+    ) -> None:
+        super().__init__()
+        self._module, self._example, self._options, self._undo = module, example, options, undo
+        self._has_gradients = False
+        self._seen: set[CodeType] = set()
+
+    def program(self, is_never_empty: bool) -> Any:
+        while True:
+            with suppress(_Retrace):
+                return self._trace(is_never_empty)
+
+    def _trace(self, is_never_empty: bool) -> Any:
+        module = self._module
+        gradients = torch.enable_grad if self._has_gradients else torch.no_grad
+        with torch.inference_mode(False), gradients(), borrowed(module), Substitutes(), self:
+            call = self._example.copy(self._has_gradients)
+            if is_never_empty:
+                module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
+            # The exporter takes a last dict for the keywords.
+            args = call.args if call.kwargs else (*call.args, {})
+            return torch.onnx.export(
+                module, args, kwargs=call.kwargs, dynamo=True, **{**self._options, "optimize": False}
+            )
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
+        if function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+            self._trace_below_autograd()
+        elif _gives_symbol(function, args):
+            self._keep_symbolic()
+        elif function in bin_counts.TABLE and len(args) == 1 and not kwargs:
+            if any(bin_counts.is_counting_bins(caller, args[0]) for caller in _callers()[:1]):
+                function = bin_counts.TABLE[function]
+        return function(*args, **(kwargs or {}))
+
+    def _keep_symbolic(self) -> None:
+        """Each code once: a function that `forward` makes anew would ask again for ever."""
+        codes = {frame.f_code for frame in _callers()} - self._seen
+        self._seen |= codes
+        if keep_symbolic(codes, self._undo):
+            raise _Retrace
+
+    def _trace_below_autograd(self) -> None:
+        """`torch.export` records above it, and so misses the tensors that operators save for the gradient."""
+        if self._has_gradients:
+            return
+
+        def trace(*args: Any, **options: Any) -> Any:
+            table = {op: parts for op, parts in decomposition_table.items() if _TAKEN_APART.search(str(op))}
+            return make_fx(*args, **{**options, "pre_dispatch": False, "decomposition_table": table})
+
+        self._has_gradients = True
+        self._undo.enter_context(mock.patch("torch.export._trace.make_fx", trace))
+        self._undo.enter_context(torch.autograd.set_multithreading_enabled(False))
+        raise _Retrace
+
+
+def _gives_symbol(function: Any, args: Any) -> bool:
+    if function is torch.Tensor.__len__:
+        return bool(args[0].dim()) and not isinstance(args[0].shape[0], int)
+    return function in (torch.Tensor.__int__, torch.Tensor.item)
+
+
+def _callers() -> list[FrameType]:
+    """The frames of the model's own code, from the innermost."""
+    frames, frame = [], inspect.currentframe()
+    while frame is not None and frame.f_code is not _Tracer._trace.__code__:
+        frames += [frame] if is_model_file(frame.f_code.co_filename) else []
+        frame = frame.f_back
+    return frames
+
+
+@contextmanager
+def _without_kernel_choice() -> Iterator[None]:
+    """PyTorch Geometric reads values to decide on a kernel that it never uses while it is traced."""
+    backend = sys.modules.get("torch_geometric.backend")
+    with mock.patch.dict(vars(backend) if backend else {}, use_segment_matmul=False):
+        yield
