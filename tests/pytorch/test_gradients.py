@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.export import Dim
 
+import trtscatter
 from tests.pytorch.journey import travel
 
 SHAPES = {"positions": {0: Dim("atoms", max=40)}, "pairs": {1: Dim("pairs", max=200)}}
@@ -43,21 +44,26 @@ class Expecting(Potential):
         return energy, -slope
 
 
-class Backward(Potential):
-    def forward(self, positions, pairs):
-        positions = positions.clone().requires_grad_()
-        self.energy(positions, pairs).backward()
-        return -positions.grad
-
-
 def molecule(atoms, count):
     first = torch.randint(atoms, [count])
     second = (first + torch.randint(1, atoms, [count])) % atoms
     return {"positions": torch.randn(atoms, 3), "pairs": torch.stack([first, second])}
 
 
-@pytest.mark.parametrize("kind", [Enabling, Expecting, Backward])
+@pytest.mark.parametrize("kind", [Enabling, Expecting])
 def test_forces(kind, path):
     module = kind().eval()
     fresh = [molecule(2, 1), molecule(40, 200)]
     travel(module, molecule(6, 20), fresh, path, dynamic_shapes=SHAPES)
+
+
+def test_backward_leaves_the_parameters_gradients_as_they_were(path):
+    class Net(torch.nn.Linear):
+        def forward(self, x):
+            super().forward(x).sin().sum().backward()
+            return x.grad
+
+    module, x = Net(3, 2).eval(), torch.randn(4, 3, requires_grad=True)
+    module.bias.grad = torch.ones(2)
+    assert trtscatter.export(module, x, path, target="rtx").stage("expected").status == "passed"
+    assert (module.weight.grad, module.bias.grad.tolist(), x.grad) == (None, [1, 1], None)

@@ -47,6 +47,8 @@ def refusal(function, args, path, **options):
         ("TS601", "on the offsets", lambda x: embedding_bag(FINE, x, torch.tensor([0, 4]))),
         ("TS601", "not in ascending order", lambda x: embedding_bag(FINE, x, torch.tensor([0, 2, 1]))),
         ("TS601", "no bag", lambda x: embedding_bag(FINE, x, FINE[:1], mode="max", include_last_offset=True)),
+        ("TS601", "7 is outside [0, 5) on", lambda x: torch.segment_reduce(x, "sum", offsets=FINE * 7)),
+        ("TS601", "not in ascending order", lambda x: torch.segment_reduce(x, "max", offsets=INDEX)),
         ("TS601", "[-12, 12) on the elements of take", lambda x: x.take(INDEX * 3)),
         ("TS601", "of bincount is negative", lambda x: (-INDEX).bincount()),
         ("TS608", "value 4, but its minlength is 3", lambda x: INDEX.bincount(minlength=3)),

@@ -26,8 +26,8 @@ _MISSING = (
     "`custom_translation_table={{torch.ops.{}.{}: function}}`"
 )
 _FIXED_SIZE = (
-    "forward holds only for some of the sizes in `dynamic_shapes`: give tensors that must agree the same Dim, "
-    "and leave out an axis that forward loops over or fixes"
+    "forward holds only for some of the sizes in `dynamic_shapes`: give tensors that must agree the same "
+    "Dim, and leave out an axis that forward loops over or fixes"
 )
 
 

@@ -1,7 +1,7 @@
 """`int()` and `len()` that keep a size dynamic.
 
-Python makes both return a plain number, whatever a tensor would like to give. So a function that needs it gets
-a copy of its code in which those calls, and no other use of the two names, go to the functions here.
+Python makes both return a plain number, whatever a tensor would like to give. So a function that needs it
+gets a copy of its code in which those calls, and no other use of the two names, go to the functions here.
 """
 
 import dis

@@ -50,7 +50,7 @@ def onnx_program(module: torch.nn.Module, example: Example, options: Mapping[str
 
 
 class _Tracer(TorchFunctionMode):
-    """As a mode it sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
+    """It sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
 
     def __init__(
         self, module: torch.nn.Module, example: Example, options: Mapping[str, Any], undo: ExitStack
@@ -79,15 +79,15 @@ class _Tracer(TorchFunctionMode):
             )
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
             return function(*args, **(kwargs or {}))
         if function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
             self._trace_below_autograd()
         elif _gives_symbol(function, args):
             self._keep_symbolic()
         elif function in bin_counts.TABLE and len(args) == 1 and not kwargs:
-            if any(bin_counts.is_counting_bins(caller, args[0]) for caller in _callers()[:1]):
-                function = bin_counts.TABLE[function]
+            is_idiom = any(bin_counts.is_counting_bins(caller, args[0]) for caller in _callers()[:1])
+            function = bin_counts.TABLE[function] if is_idiom else function
         return function(*args, **(kwargs or {}))
 
     def _keep_symbolic(self) -> None:

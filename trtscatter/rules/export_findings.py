@@ -9,6 +9,7 @@ BAD_INDEX = Rule(
     On the example inputs the module indexes outside a tensor. `export` looks at each index on the
     host before the operation runs, so it names the line that a device-side assert would hide.
     `gather`, `scatter` and most `index_*` operations take no negative index in PyTorch.
+    Offsets, and the index of torch_scatter's `segment_coo`, must also ascend.
     """,
     help="build the index for the size of the tensor that it indexes, or clamp it",
 )
@@ -59,10 +60,11 @@ EXPORT_REFUSED = Rule(
     title="PyTorch's exporter refused the module",
     explanation="""
     The module runs, but `torch.export` cannot trace it, or an operation has no translation to ONNX.
-    The message is PyTorch's own. The usual cause is Python code that branches on a tensor's values.
+    The message is PyTorch's own, and the help fits the cause where that is known: a branch or a loop on a
+    tensor's values, a test of a selection's size, NumPy, compiled code, or a missing operation.
     """,
-    help="replace a branch on values with torch.where or torch.cond; give a missing operation in "
-    "`custom_translation_table`; `report=True` has PyTorch write its full account",
+    help="write that step with other operations, or do it outside the model; `report=True` has PyTorch "
+    "write its full account",
 )
 
 DIFFERS_FROM_EAGER = Rule(

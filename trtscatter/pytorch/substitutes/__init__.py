@@ -1,6 +1,6 @@
 """Functions that are replaced while the module is traced.
 
-A substitute is written in PyTorch, so it sees the ranges of sizes and has a gradient. A translation has neither.
+Unlike a translation, a substitute is written in PyTorch: it sees the ranges of sizes, and has a gradient.
 """
 
 from typing import Any

@@ -1,6 +1,6 @@
 """`int(index.max()) + 1 if index.numel() > 0 else 0`, in one graph that holds for an empty index too.
 
-Tracing cannot take both sides of that test. But if the maximum of nothing is -1, the first side is right for both.
+Tracing cannot take both sides of that test. If the maximum of nothing is -1, the first is right for both.
 """
 
 import linecache

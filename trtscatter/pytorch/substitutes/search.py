@@ -54,7 +54,7 @@ def _repeat_interleave(*args: Any, **kwargs: Any) -> Any:
     """The exporter compares each place of the result with each count."""
     given = {**dict(zip(("input", "repeats", "dim"), args, strict=False)), **kwargs}
     has_data = "input" in given and "repeats" in given
-    counts = given.get("repeats", given.get("input"))
+    counts: Any = given.get("repeats", given.get("input"))
     if not torch.is_tensor(counts) or statically_known_true(counts.numel() == 1):
         return torch.repeat_interleave(*args, **kwargs)
     length = given.get("output_size")
