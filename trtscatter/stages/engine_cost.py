@@ -19,9 +19,9 @@ from trtscatter.graph.nodes import (
     label,
     operand,
     operator,
-    plugin_nodes,
     producer_of,
 )
+from trtscatter.graph.plugin import plugin_nodes
 from trtscatter.graph.signature import static_size
 from trtscatter.graph.source_lines import source_line
 from trtscatter.primitives.reduce import REDUCERS
