@@ -15,15 +15,15 @@ import onnx_ir as ir
 import trtscatter
 from tests.support.plan_cost import plan_cost
 from tests.support.workloads import LARGE, graph_layers, rows_into_bins
-from trtscatter.graph.analysis import analyse
-from trtscatter.lowerings.compare import COMPARE
-from trtscatter.lowerings.lowering import Job, Lowering
-from trtscatter.lowerings.presorted import PRESORTED
-from trtscatter.lowerings.rewrite import rewrite
-from trtscatter.lowerings.sort import SORT
+from trtscatter.analysis.analysis import analyse
 from trtscatter.options import Settings
+from trtscatter.passes.scatter.compare import COMPARE
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.presorted import PRESORTED
+from trtscatter.passes.scatter.rewrite import rewrite
+from trtscatter.passes.scatter.sort import SORT
 from trtscatter.primitives.cost import KERNEL_LAUNCH
-from trtscatter.profiles import Profile, SortedInput, shape_ranges
+from trtscatter.profiles.profile import Profile, SortedInput, shape_ranges
 from trtscatter.target import RTX
 
 # The reduction, rows, width and bins.

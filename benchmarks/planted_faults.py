@@ -21,9 +21,9 @@ from polygraphy.logger import G_LOGGER
 import trtscatter
 from tests.support.faults import FAULTS
 from tests.support.heads import HEADS, TYPES, variant
-from trtscatter.graph.analysis import analyse
-from trtscatter.profiles import Profile
-from trtscatter.validation.judge import Judge
+from trtscatter.analysis.analysis import analyse
+from trtscatter.profiles.profile import Profile
+from trtscatter.verify.judge import Judge
 
 SEEDS = 10
 TOOLS = ("Polygraphy", "Polygraphy, opt shapes", "`validate`")

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from trtscatter.errors import BadIndexError, ExportError, TrtscatterError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
+    from trtscatter.api.check import check
+    from trtscatter.api.convert import convert
+    from trtscatter.api.export import export
+    from trtscatter.api.fix import fix
+    from trtscatter.api.validate import validate
     from trtscatter.bad_indices import raise_for_bad_indices
     from trtscatter.findings import Finding, Report, Stage
     from trtscatter.report.assertion import assert_valid
     from trtscatter.runtime.plugin_library import load_plugins
-    from trtscatter.verbs.check import check
-    from trtscatter.verbs.convert import convert
-    from trtscatter.verbs.export import export
-    from trtscatter.verbs.fix import fix
-    from trtscatter.verbs.validate import validate
 
 __version__ = "0.1.0"
 
@@ -46,13 +46,13 @@ _HOMES = {
     "Report": "findings",
     "Stage": "findings",
     "assert_valid": "report.assertion",
-    "check": "verbs.check",
-    "convert": "verbs.convert",
-    "export": "verbs.export",
-    "fix": "verbs.fix",
+    "check": "api.check",
+    "convert": "api.convert",
+    "export": "api.export",
+    "fix": "api.fix",
     "load_plugins": "runtime.plugin_library",
     "raise_for_bad_indices": "bad_indices",
-    "validate": "verbs.validate",
+    "validate": "api.validate",
 }
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike
-from trtscatter.profiles import ShapeRange, Shapes, checked_value_range, shape_ranges
+from trtscatter.profiles.profile import ShapeRange, Shapes, checked_value_range, shape_ranges
 from trtscatter.target import Target, parse_target
 
 if TYPE_CHECKING:

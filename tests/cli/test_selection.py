@@ -12,8 +12,8 @@ import trtscatter
 from tests.rules.example import scatter
 from tests.support.graphs import histogram
 from trtscatter.cli.main import main
-from trtscatter.lowerings import rewrite
-from trtscatter.lowerings.compare import COMPARE
+from trtscatter.passes.scatter import rewrite
+from trtscatter.passes.scatter.compare import COMPARE
 from trtscatter.rules import RULES
 
 

@@ -2,7 +2,7 @@
 
 from onnx import TensorProto, helper
 
-from trtscatter.lowerings.plugin_function import definition
+from trtscatter.emit.plugin_function import definition
 
 
 def plugin_model(inputs, *layers, opset=20, with_function=True, dynamic=None):

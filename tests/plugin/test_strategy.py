@@ -13,7 +13,7 @@ import trtscatter
 from tests.plugin.driver import as_field
 from tests.plugin.oracle import assert_same, draw, expected
 from trtscatter.cli.main import main
-from trtscatter.graph.loading import load
+from trtscatter.ir.loading import load
 from trtscatter.runtime.cpu import cpu_runner
 from trtscatter.stages.building import plugin_library_for
 from trtscatter.target import parse_target

@@ -11,16 +11,16 @@ from tests.support import oracle
 from tests.support.graphs import tensor_info
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.legality import illegal_nodes
-from trtscatter.graph.builder import Builder
-from trtscatter.graph.editing import remove_unused
-from trtscatter.graph.facts import Facts
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import Builder
+from trtscatter.ir.editing import remove_unused
 from trtscatter.primitives.compact import compact
 from trtscatter.primitives.reduce import reduce_in_blocks
 from trtscatter.primitives.scan import prefix_sum
 from trtscatter.primitives.search import search_sorted
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 from trtscatter.primitives.sort import SortKey, stable_order
-from trtscatter.profiles import Profile, ShapeRange
+from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.target import parse_target
 
 each_target = pytest.mark.parametrize(

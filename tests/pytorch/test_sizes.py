@@ -11,7 +11,7 @@ import trtscatter
 from tests.pytorch.journey import assert_equals_eager, codes, module_of, shape
 from trtscatter.options import FixOptions, settings_from
 from trtscatter.stages.build_profile import candidate_profiles
-from trtscatter.stages.subject import open_subject
+from trtscatter.stages.request import open_request
 
 BOTH = [{0: Dim.DYNAMIC}] * 2
 
@@ -186,7 +186,7 @@ def test_derived_sizes_are_tried_as_they_are_derived(path):
 )
 def test_the_least_size_of_a_branch_reaches_the_build(least, options, path, tmp_path):
     trtscatter.export(module_of(lambda x, y: x * 2 if x.shape[0] >= least else x), pair(), path, **options)
-    (default, *_) = candidate_profiles(open_subject(path, settings_from({}, FixOptions)))
+    (default, *_) = candidate_profiles(open_request(path, settings_from({}, FixOptions)))
     assert default["x"].min == (least, 3)
     shapes = {"min_shapes": {"x": [least - 1, 3]}, "max_shapes": {"x": [20, 3]}}
     with pytest.raises(trtscatter.UsageError, match=rf"made for input 'x' from \[{least}, 3\]"):
@@ -200,6 +200,6 @@ def test_a_profile_for_one_input_keeps_the_limits_of_the_others(path, tmp_path):
     trtscatter.export(module, inputs, path, target="rtx", dynamic_shapes=[nodes, edges, edges])
     for given, expected in (({"x": [20]}, [20, 100, 100]), ({"index": [50]}, [30, 50, 50])):
         settings = settings_from({"max_shapes": given}, FixOptions)
-        (profile,) = candidate_profiles(open_subject(path, settings))
+        (profile,) = candidate_profiles(open_request(path, settings))
         assert [shapes.max[0] for shapes in profile.values()] == expected
         assert trtscatter.convert(path, tmp_path / "model.engine", target="rtx", max_shapes=given).ok

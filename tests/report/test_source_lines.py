@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 import trtscatter
-from trtscatter.graph.source_lines import source_line
+from trtscatter.ir.source_lines import source_line
 from trtscatter.report.text import render_text
 
 torch = pytest.importorskip("torch")

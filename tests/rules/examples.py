@@ -91,7 +91,7 @@ def pyg_maximum(reducer):
 
 def fixed_wrongly():
     """With a planted fault: the rewrite leaves the data as it was."""
-    with mock.patch("trtscatter.lowerings.rows.finished", lambda b, scatter, data, *_: data):
+    with mock.patch("trtscatter.passes.scatter.rows.finished", lambda b, scatter, data, *_: data):
         return trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from trtscatter import UsageError, progress
-from trtscatter.profiles import parse_shapes
+from trtscatter.profiles.profile import parse_shapes
 from trtscatter.runtime.child import ChildCrash, call_in_child
 
 

@@ -11,10 +11,10 @@ import pytest
 import trtscatter
 from tests.support.cases import ROOT
 from tests.support.graphs import parse
+from trtscatter.analysis.analysis import analyse
+from trtscatter.analysis.deciding_products import deciding_products
 from trtscatter.cli.main import main
-from trtscatter.graph.analysis import analyse
-from trtscatter.graph.deciding_products import deciding_products
-from trtscatter.profiles import Profile
+from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.precision import allow_float16, float32_layers, network_flags
 
 trt = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")

@@ -5,13 +5,13 @@ from unittest import mock
 
 import onnx_ir as ir
 
-from trtscatter.graph.analysis import analyse
-from trtscatter.profiles import Profile, shape_ranges
+from trtscatter.analysis.analysis import analyse
+from trtscatter.profiles.profile import Profile, shape_ranges
 from trtscatter.runtime.engine import EngineRunner
 from trtscatter.runtime.machine import Gpu, Machine
-from trtscatter.validation.judge import Judge
-from trtscatter.validation.probing import probe
-from trtscatter.validation.samples import Sample
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.probing import probe
 
 # The first bytes of an engine of TensorRT-RTX 1.7.1.116, and of one of TensorRT 10.7.0.23.
 RTX_HEADER = b"vtrt".ljust(24, b"\0") + bytes([1, 7, 1, 116]).ljust(40, b"\0")

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from trtscatter.graph.fact import type_name
+from trtscatter.analysis.fact import type_name
 from trtscatter.target import parse_target
 
 # NVIDIA's list for 8.5 has each of these, and no later one drops any.

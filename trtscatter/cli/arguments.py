@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from trtscatter.cli.output import FORMATS
 from trtscatter.options import Strategy, parse_tolerances
-from trtscatter.profiles import parse_shapes, parse_value_ranges
+from trtscatter.profiles.profile import parse_shapes, parse_value_ranges
 
 # Flags that take several words, and what reads them.
 _WORD_LISTS: dict[str, Callable[[list[str]], Any]] = {

@@ -27,9 +27,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    from trtscatter.api.doctor import environment, try_stages
     from trtscatter.findings import Report
     from trtscatter.report.json_report import SCHEMA
-    from trtscatter.verbs.doctor import environment, try_stages
 
     target = parse_target(args.target)
     found, stages = environment(trtscatter.__version__), try_stages(target, args.require_gpu)

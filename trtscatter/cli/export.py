@@ -40,7 +40,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from trtscatter.verbs.export import require_torch
+    from trtscatter.api.export import require_torch
 
     flags = arguments.options_of(args, ExportOptions)
     require_torch()

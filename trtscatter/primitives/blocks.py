@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import INT32, Builder
-from trtscatter.graph.dims import Dim, Shape
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
 
 
 def blocks_in(length: Dim, block: int) -> Dim:

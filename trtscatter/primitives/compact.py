@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtscatter.graph.builder import INT32, Builder
-from trtscatter.graph.dims import Dim
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.ir.dims import Dim
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import reduce_in_blocks
 from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost

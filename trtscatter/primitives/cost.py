@@ -4,8 +4,8 @@ A cost is a count of kernels and of four-byte elements read or written, as the b
 them, and of the steps inside fused kernels, which the log does not show.
 """
 
-from trtscatter.graph import dims
-from trtscatter.graph.dims import Dim
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
 
 KERNEL_LAUNCH = 1_000_000
 # A comparison or a cached read that a kernel does without storing it.

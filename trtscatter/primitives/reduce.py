@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import Builder
-from trtscatter.graph.dims import Shape
-from trtscatter.graph.site_search import identity_of
+from trtscatter.analysis.site_search import identity_of
+from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Shape
 from trtscatter.primitives.blocks import blocks_in, lengthened, stored
 from trtscatter.target import Target
 

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import BOOL, INT32, Builder
-from trtscatter.graph.dims import Dim
+from trtscatter.emit.builder import BOOL, INT32, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import blocks_in, lengthened, power_of_two_from, within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import reduce_in_pairs

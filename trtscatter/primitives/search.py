@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import INT32, Builder
-from trtscatter.graph.dims import Dim
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import lengthened, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 

@@ -14,10 +14,10 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import INT32, Builder
-from trtscatter.graph.dims import Dim, Shape
-from trtscatter.graph.site_search import identity_of
+from trtscatter.analysis.site_search import identity_of
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
 from trtscatter.primitives.blocks import (
     block_of,
     blocks_in,

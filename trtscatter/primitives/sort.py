@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import dims
-from trtscatter.graph.builder import BOOL, FLOAT, INT32, Builder
-from trtscatter.graph.dims import Dim
-from trtscatter.graph.nodes import is_own, operator
+from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import is_own, operator
 from trtscatter.primitives.blocks import blocks_in, lengthened, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost

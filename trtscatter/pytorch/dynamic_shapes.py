@@ -10,8 +10,8 @@ from torch.fx.experimental.symbolic_shapes import constrain_range
 from torch.utils import _pytree as pytree
 
 from trtscatter.findings import Finding
-from trtscatter.graph.dims import MAX_SIZE
-from trtscatter.profiles import ShapeRange
+from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.profiles.profile import ShapeRange
 from trtscatter.pytorch.example import Example
 from trtscatter.rules.export_findings import NARROW_TRACE
 from trtscatter.rules.rule import Problem

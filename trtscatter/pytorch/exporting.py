@@ -15,10 +15,10 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from trtscatter.errors import UsageError
 from trtscatter.findings import Finding
-from trtscatter.graph import size_limits
-from trtscatter.graph.nodes import opset
-from trtscatter.graph.signature import bind_profile, require_known
-from trtscatter.profiles import InputSizes, ShapeRange
+from trtscatter.ir.nodes import opset
+from trtscatter.profiles import size_limits
+from trtscatter.profiles.profile import InputSizes, ShapeRange
+from trtscatter.profiles.signature import bind_profile, require_known
 from trtscatter.pytorch import dynamic_shapes, size_conditions
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import Refusal

@@ -14,8 +14,8 @@ import sympy
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from trtscatter.graph.dims import MAX_SIZE
-from trtscatter.profiles import InputSizes, ShapeRange
+from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.profiles.profile import InputSizes, ShapeRange
 
 _PER_CONDITION, _RANKED = 2, 40
 _POWERS = tuple(2**exponent + step for exponent in range(4, 25, 2) for step in (0, 1))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
-from trtscatter.graph.sites import FORMS
+from trtscatter.analysis.sites import FORMS
 
 _MOST_ROUNDS = 4
 

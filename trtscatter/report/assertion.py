@@ -2,11 +2,11 @@
 
 from typing import Unpack
 
+from trtscatter.api.validate import validate
 from trtscatter.findings import Report
-from trtscatter.graph.loading import ModelLike
+from trtscatter.ir.loading import ModelLike
 from trtscatter.options import ValidateOptions
 from trtscatter.report.text import render_text
-from trtscatter.verbs.validate import validate
 
 
 def assert_valid(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:

@@ -3,36 +3,28 @@
 Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the build, 5xx comparisons.
 """
 
-from trtscatter.rules import (
+from trtscatter.rules import comparison_findings, export_findings
+from trtscatter.rules.engines import newer_target, stage_findings
+from trtscatter.rules.indices import (
     assumed_distinct,
-    clamped_extreme,
-    comparison_findings,
     duplicate_writes,
-    export_findings,
     failed_run,
-    half_precision_sum,
+    negative_index,
+    out_of_range,
+    unchecked_site,
+    uncounted_site,
+    unproved_range,
+)
+from trtscatter.rules.refusals import (
     high_opset,
     if_wrapper,
-    ignored_axes,
-    ignored_overload,
-    ignored_reduction,
     invalid_node,
-    large_mod,
     large_top_k,
     larger_updates,
     local_function,
-    lost_accumulation,
-    lost_mean,
     max_pool_indices,
-    misread_mask,
     missing_operator,
-    narrowing,
-    negative_index,
-    newer_target,
-    nvidia_plugin_fault,
     nvidia_plugin_refusal,
-    nvidia_plugin_use,
-    out_of_range,
     refused_cache_form,
     refused_cast,
     refused_reduction,
@@ -42,12 +34,22 @@ from trtscatter.rules import (
     selected_rows,
     size_assertion,
     spelled_none,
-    stage_findings,
-    unchecked_site,
-    uncounted_site,
-    unproved_range,
     unusable_plugin_node,
     varying_loop,
+)
+from trtscatter.rules.wrong_values import (
+    clamped_extreme,
+    half_precision_sum,
+    ignored_axes,
+    ignored_overload,
+    ignored_reduction,
+    large_mod,
+    lost_accumulation,
+    lost_mean,
+    misread_mask,
+    narrowing,
+    nvidia_plugin_fault,
+    nvidia_plugin_use,
 )
 
 RULES = (

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.observation import Observation, RunFailure
+from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Severity
-from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.nodes import label
-from trtscatter.graph.observation import Observation, RunFailure
-from trtscatter.graph.sites import Site
-from trtscatter.graph.source_lines import scope, source_line
+from trtscatter.ir.nodes import label
+from trtscatter.ir.source_lines import scope, source_line
 from trtscatter.options import Settings
 from trtscatter.target import Target
 

@@ -10,7 +10,7 @@ from typing import Any
 from trtscatter import progress
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Engine
-from trtscatter.profiles import ShapeRange
+from trtscatter.profiles.profile import ShapeRange
 from trtscatter.runtime.builder_log import Kernel, kernels_in, scratch_bytes_in
 from trtscatter.runtime.machine import import_tensorrt, rtx_capabilities
 from trtscatter.runtime.plugin_library import load_plugins

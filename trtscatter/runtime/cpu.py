@@ -9,14 +9,14 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.emit.empty_reductions import with_pytorchs_empty_reductions
+from trtscatter.emit.plugin_function import runnable
+from trtscatter.emit.widening import with_emulated_bfloat16
 from trtscatter.files import is_utf8, scratch_folder
-from trtscatter.graph import saving
-from trtscatter.graph.empty_reductions import with_pytorchs_empty_reductions
-from trtscatter.graph.nodes import fed_inputs
-from trtscatter.graph.randomness import random_nodes, set_seeds
-from trtscatter.graph.weights import external_tensors
-from trtscatter.graph.widening import with_emulated_bfloat16
-from trtscatter.lowerings.plugin_function import runnable
+from trtscatter.ir import saving
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.ir.randomness import random_nodes, set_seeds
+from trtscatter.ir.weights import external_tensors
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 

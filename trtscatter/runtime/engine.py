@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.errors import UnavailableError
-from trtscatter.profiles import Profile, ShapeRange
+from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.runtime.build import recording_logger
 from trtscatter.runtime.child import Child, ChildCrash, start_child
 from trtscatter.runtime.cpu import Arrays, RunError

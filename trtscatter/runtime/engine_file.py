@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
-from trtscatter.graph.plugin import SCATTER
+from trtscatter.ir.plugin import SCATTER
 from trtscatter.runtime.machine import CHECK_CUDA, Machine
 from trtscatter.target import Target
 

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.files import PathLike, user_path
-from trtscatter.graph.plugin import SCATTER
+from trtscatter.ir.plugin import SCATTER
 
 LIBRARY = "libtrtscatter.so"
 SELF_REGISTERING_LIBRARY = "libtrtscatter_register.so"

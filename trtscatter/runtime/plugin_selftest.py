@@ -9,14 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter import progress
+from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.sites import REDUCTIONS
+from trtscatter.emit.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
-from trtscatter.graph import plugin, saving
-from trtscatter.graph.fact import type_name
-from trtscatter.graph.sites import REDUCTIONS
-from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
-from trtscatter.profiles import ShapeRange
+from trtscatter.ir import plugin, saving
+from trtscatter.profiles.profile import ShapeRange
 from trtscatter.runtime.build import BuildRequest, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.cpu import Arrays, RunError

@@ -5,14 +5,14 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.graph import size_limits
-from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.nodes import fed_inputs
-from trtscatter.graph.signature import size_key, size_ranges, static_size
-from trtscatter.graph.size_limits import Sizes
-from trtscatter.profiles import ShapeRange
-from trtscatter.stages.subject import Subject
-from trtscatter.validation.demands import index_inputs
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.profiles import size_limits
+from trtscatter.profiles.profile import ShapeRange
+from trtscatter.profiles.signature import size_key, size_ranges, static_size
+from trtscatter.profiles.size_limits import Sizes
+from trtscatter.stages.request import Request
+from trtscatter.verify.inputs.constraints import index_inputs
 
 # Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
 _GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))
@@ -20,17 +20,17 @@ _GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))
 _MAX_SHAPE_TENSOR = 1 << 16
 
 
-def candidate_profiles(subject: Subject) -> list[Mapping[str, ShapeRange]]:
+def candidate_profiles(request: Request) -> list[Mapping[str, ShapeRange]]:
     """Shapes for every dynamic input, the most useful first."""
-    model = subject.source.model
-    known = size_ranges(model, subject.profile)
+    model = request.source.model
+    known = size_ranges(model, request.profile)
     limits = size_limits.by_size(model)
     profiles: list[Mapping[str, ShapeRange]] = []
     for guess in _GUESSES:
         profile = {}
         for name, value in fed_inputs(model).items():
             if value.shape is not None and any(static_size(size) is None for size in value.shape):
-                axes = [_size_range(subject, value, axis, known) or guess for axis in range(len(value.shape))]
+                axes = [_size_range(request, value, axis, known) or guess for axis in range(len(value.shape))]
                 axes = [_inside(sizes, limits.get(size_key(value, a))) for a, sizes in enumerate(axes)]
                 profile[name] = ShapeRange(*zip(*axes, strict=True))
         if profile not in profiles:
@@ -38,9 +38,9 @@ def candidate_profiles(subject: Subject) -> list[Mapping[str, ShapeRange]]:
     return profiles
 
 
-def guessed_inputs(subject: Subject) -> list[str]:
-    model = subject.source.model
-    known = size_ranges(model, subject.profile)
+def guessed_inputs(request: Request) -> list[str]:
+    model = request.source.model
+    known = size_ranges(model, request.profile)
     return [
         name
         for name, value in fed_inputs(model).items()
@@ -51,27 +51,27 @@ def guessed_inputs(subject: Subject) -> list[str]:
     ]
 
 
-def shape_values(subject: Subject, analysis: Analysis) -> dict[str, ShapeRange]:
+def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
     """Values for each input that TensorRT may treat as a shape tensor."""
     indices, found = index_inputs(analysis), {}
-    for name, value in fed_inputs(subject.source.model).items():
+    for name, value in fed_inputs(request.source.model).items():
         sizes = [static_size(size) for size in value.shape or ()]
         if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64) or None in sizes:
             continue
         if 0 < (count := int(np.prod([size or 0 for size in sizes]))) <= _MAX_SHAPE_TENSOR:
-            found[name] = subject.profile.shape_values.get(name) or _values(
-                subject, name, count, name in indices
+            found[name] = request.profile.shape_values.get(name) or _values(
+                request, name, count, name in indices
             )
     return found
 
 
 def _size_range(
-    subject: Subject, value: ir.Value, axis: int, known: Mapping[Hashable, Sizes]
+    request: Request, value: ir.Value, axis: int, known: Mapping[Hashable, Sizes]
 ) -> Sizes | None:
     assert value.shape is not None and value.name is not None
     if (static := static_size(value.shape[axis])) is not None:
         return static, static, static
-    seen = [sample.shapes[value.name][axis] for sample in subject.samples]
+    seen = [sample.shapes[value.name][axis] for sample in request.samples]
     return known.get(size_key(value, axis)) or ((min(seen), seen[0], max(seen)) if seen else None)
 
 
@@ -80,10 +80,10 @@ def _inside(sizes: Sizes, limit: Sizes | None) -> Sizes:
     return least, usual, most
 
 
-def _values(subject: Subject, name: str, count: int, is_index: bool) -> ShapeRange:
-    seen = np.array([sample.arrays[name].ravel() for sample in subject.samples])
-    if name in subject.profile.value_ranges:
-        low, high = subject.profile.value_ranges[name]
+def _values(request: Request, name: str, count: int, is_index: bool) -> ShapeRange:
+    seen = np.array([sample.arrays[name].ravel() for sample in request.samples])
+    if name in request.profile.value_ranges:
+        low, high = request.profile.value_ranges[name]
         ends = (np.ceil(low), np.floor(high), np.floor(high))
     elif seen.size:
         # Any element of an index may take any of its values; each element of a shape has its own range.

@@ -9,16 +9,16 @@ import onnx_ir as ir
 from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
-from trtscatter.graph import plugin, saving
+from trtscatter.ir import plugin, saving
+from trtscatter.rules.engines.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.rules.rule import Problem
-from trtscatter.rules.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.stages.build_profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.stages.complaints import read_complaints
-from trtscatter.stages.subject import Subject
+from trtscatter.stages.request import Request
 from trtscatter.target import Target
 
 _TURING_LIMIT = re.compile(r"Cannot compile .*sm75", re.IGNORECASE)
@@ -30,30 +30,30 @@ def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
     return built_library() if target.takes_our_plugin and plugin.plugin_nodes(model) else None
 
 
-def build(subject: Subject, model: ir.Model, report: Report, engine: Path | None = None) -> None:
+def build(request: Request, model: ir.Model, report: Report, engine: Path | None = None) -> None:
     """Build the model, and write the engine to `engine` if that is given.
 
     Raises `UnavailableError` if the builder does not work on this machine.
     """
-    record_build(subject, model, ask_builder(subject, model, engine), report, is_used=engine is not None)
+    record_build(request, model, ask_builder(request, model, engine), report, is_used=engine is not None)
 
 
-def ask_builder(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
+def ask_builder(request: Request, model: ir.Model, engine: Path | None) -> BuildResult:
     try:
-        result = _build_in_child(subject, model, engine)
+        result = _build_in_child(request, model, engine)
     except UnavailableError as error:
-        _blame_machine(subject.settings.target, str(error))
+        _blame_machine(request.settings.target, str(error))
         raise
     if result.builder_errors:
-        _blame_machine(subject.settings.target, " ".join(error.message for error in result.builder_errors))
+        _blame_machine(request.settings.target, " ".join(error.message for error in result.builder_errors))
     return result
 
 
 def record_build(
-    subject: Subject, model: ir.Model, result: BuildResult, report: Report, *, is_used: bool
+    request: Request, model: ir.Model, result: BuildResult, report: Report, *, is_used: bool
 ) -> None:
     """Guessed shapes matter more for an engine that `is_used` than for one that only proves the build."""
-    settings = subject.settings
+    settings = request.settings
     report.engine = result.engine
     rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
     complaints = [*result.parser_errors, *result.builder_errors]
@@ -64,7 +64,7 @@ def record_build(
         else finding
         for finding in refusal.findings
     ]
-    if guesses := _guesses(subject, result):
+    if guesses := _guesses(request, result):
         problem = Problem(
             "warning" if is_used else "note", "the build used shapes that were not given", guesses
         )
@@ -93,31 +93,31 @@ def _blame_machine(target: Target, complaint: str) -> None:
         )
 
 
-def _build_in_child(subject: Subject, model: ir.Model, engine: Path | None) -> BuildResult:
-    target = subject.settings.target
+def _build_in_child(request: Request, model: ir.Model, engine: Path | None) -> BuildResult:
+    target = request.settings.target
     try:
         with scratch_folder() as folder:
             saving.save(model, path := folder / "model.onnx")
-            request = BuildRequest(
+            order = BuildRequest(
                 target=target,
                 model=path,
                 engine=engine,
-                profiles=candidate_profiles(subject),
-                shape_values=shape_values(subject, subject.analyse(subject.source.model)),
-                compute_capabilities=subject.settings.compute_capabilities,
-                tf32=subject.settings.tf32 is not False,
+                profiles=candidate_profiles(request),
+                shape_values=shape_values(request, request.analyse(request.source.model)),
+                compute_capabilities=request.settings.compute_capabilities,
+                tf32=request.settings.tf32 is not False,
                 plugin_library=plugin_library_for(model, target),
             )
-            return call_in_child(build_engine, request)
+            return call_in_child(build_engine, order)
     except ChildCrash as crash:
         return BuildResult(builder_errors=[Complaint(f"it {crash}")])
 
 
-def _guesses(subject: Subject, result: BuildResult) -> tuple[str, ...]:
+def _guesses(request: Request, result: BuildResult) -> tuple[str, ...]:
     shapes = [
-        (name, "shapes", result.profile[name]) for name in guessed_inputs(subject) if name in result.profile
+        (name, "shapes", result.profile[name]) for name in guessed_inputs(request) if name in result.profile
     ]
-    given = {*subject.profile.shape_values, *subject.profile.value_ranges}
+    given = {*request.profile.shape_values, *request.profile.value_ranges}
     values = [(name, "values", found) for name, found in result.shape_values.items() if name not in given]
     return tuple(
         f"input {name!r} takes only {what} from {_short(found.min)} to {_short(found.max)}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter.findings import Finding
-from trtscatter.graph.nodes import label
+from trtscatter.ir.nodes import label
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.build import Complaint
 

@@ -9,32 +9,32 @@ import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.findings import Severity
-from trtscatter.graph.nodes import OWN_MARK, label
-from trtscatter.rules import failed_run
+from trtscatter.ir.nodes import OWN_MARK, label
 from trtscatter.rules.comparison_findings import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
+from trtscatter.rules.indices import failed_run
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays, RunError
-from trtscatter.stages.bench import Bench, Mismatch
-from trtscatter.validation.comparison import Difference, non_finite_kind
-from trtscatter.validation.judge import Judge
-from trtscatter.validation.probing import Backend, first_difference, first_non_finite, on_cpu
-from trtscatter.validation.repro import save_repro
-from trtscatter.validation.rounding import Arithmetic
-from trtscatter.validation.samples import Sample
-from trtscatter.validation.trials import Refusal, Trials
+from trtscatter.stages.verifier import Mismatch, Verifier
+from trtscatter.verify.compare.comparison import Difference, non_finite_kind
+from trtscatter.verify.compare.rounding import Arithmetic
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.probing import Backend, first_difference, first_non_finite, on_cpu
+from trtscatter.verify.repro import save_repro
+from trtscatter.verify.trials import Refusal, Trials
 
 _MAX_OUTPUTS_LISTED = 5
 
 
-def report_mismatch(bench: Bench, rule: Rule, mismatch: Mismatch, backend: Backend) -> None:
+def report_mismatch(verifier: Verifier, rule: Rule, mismatch: Mismatch, backend: Backend) -> None:
     """`backend` runs the shipped model the way that gave the mismatch."""
     progress.step("Looking for the first node that differs")
     first, sample, details = mismatch.differences[0], mismatch.sample, []
     culprit: Difference | None = None
-    if first.output in bench.reference.values and first.output in bench.shipped.values:
+    if first.output in verifier.reference.values and first.output in verifier.shipped.values:
         try:
             culprit = first_difference(
-                bench.reference, bench.shipped, backend, first.output, sample, mismatch.arithmetic
+                verifier.reference, verifier.shipped, backend, first.output, sample, mismatch.arithmetic
             )
             if culprit is None:
                 details.append(
@@ -44,46 +44,48 @@ def report_mismatch(bench: Bench, rule: Rule, mismatch: Mismatch, backend: Backe
         except RunError as error:
             details.append(f"the inner tensors could not be compared: {error}")
     name = first.output if culprit is None else culprit.output
-    if culprit is not None and (node := bench.reference.node_of(name)) is not None:
+    if culprit is not None and (node := verifier.reference.node_of(name)) is not None:
         details.append(f"the first node that differs is {label(node)}: its result {culprit.description}")
-    details += birth_of_non_finite(bench.shipped, backend, first, sample)
-    node = bench.reference.node_of(name) if culprit is not None else None
-    bench.report.findings.append(rule.finding(mismatch_problem(bench, mismatch, node, details)))
-    keep_repro(bench, name, sample)
+    details += birth_of_non_finite(verifier.shipped, backend, first, sample)
+    node = verifier.reference.node_of(name) if culprit is not None else None
+    verifier.report.findings.append(rule.finding(mismatch_problem(verifier, mismatch, node, details)))
+    keep_repro(verifier, name, sample)
 
 
 def report_region(
-    bench: Bench, rule: Rule, sample: Sample, found: Sequence[Difference], own_name: str
+    verifier: Verifier, rule: Rule, sample: Sample, found: Sequence[Difference], own_name: str
 ) -> None:
     """`found` are results of rewritten regions. The fixed model calls the first `own_name`."""
-    first, node = found[0], bench.reference.node_of(found[0].output)
+    first, node = found[0], verifier.reference.node_of(found[0].output)
     details = (
         []
         if node is None
         else [f"the first node that differs is {label(node)}: its result {first.description}"]
     )
-    details += birth_of_non_finite(bench.shipped, on_cpu, replace(first, output=own_name), sample)
-    problem = mismatch_problem(bench, Mismatch(sample, found, Arithmetic()), node, details)
-    bench.report.findings.append(rule.finding(problem))
-    keep_repro(bench, first.output, sample)
+    details += birth_of_non_finite(verifier.shipped, on_cpu, replace(first, output=own_name), sample)
+    problem = mismatch_problem(verifier, Mismatch(sample, found, Arithmetic()), node, details)
+    verifier.report.findings.append(rule.finding(problem))
+    keep_repro(verifier, first.output, sample)
 
 
-def mismatch_problem(bench: Bench, mismatch: Mismatch, node: ir.Node | None, details: list[str]) -> Problem:
-    outputs = {value.name for value in bench.subject.source.model.graph.outputs}
+def mismatch_problem(
+    verifier: Verifier, mismatch: Mismatch, node: ir.Node | None, details: list[str]
+) -> Problem:
+    outputs = {value.name for value in verifier.request.source.model.graph.outputs}
     first, *others = (
         f"{'output' if each.output in outputs else 'tensor'} {each.output!r} {each.description}"
         for each in mismatch.differences
     )
     if len(others) > _MAX_OUTPUTS_LISTED:
         others[_MAX_OUTPUTS_LISTED:] = [f"{len(others) - _MAX_OUTPUTS_LISTED} more differ"]
-    lines = (*details, *others, *circumstances(bench, mismatch.sample))
+    lines = (*details, *others, *circumstances(verifier, mismatch.sample))
     return Problem("error", f"with {mismatch.sample.name}, {first}", lines, node=node)
 
 
-def circumstances(bench: Bench, sample: Sample) -> list[str]:
+def circumstances(verifier: Verifier, sample: Sample) -> list[str]:
     shapes = " ".join(f"{name}:{list(shape)}".replace(", ", ",") for name, shape in sample.shapes.items())
     lines = [f"input shapes: {shapes}"] if sample.is_generated else []
-    return lines + ([f"to repeat: {bench.command}"] if bench.command else [])
+    return lines + ([f"to repeat: {verifier.command}"] if verifier.command else [])
 
 
 def birth_of_non_finite(judge: Judge, backend: Backend, difference: Difference, sample: Sample) -> list[str]:
@@ -95,42 +97,42 @@ def birth_of_non_finite(judge: Judge, backend: Backend, difference: Difference, 
     return []
 
 
-def keep_repro(bench: Bench, name: str, sample: Sample) -> None:
+def keep_repro(verifier: Verifier, name: str, sample: Sample) -> None:
     """Of the first failure, if the user asked for it."""
-    folder, reference = bench.subject.settings.save_repro, bench.reference
-    candidate = bench.shipped if bench.is_rewritten else reference
-    if folder is None or bench.has_saved_repro or name not in reference.values.keys() & candidate.values:
+    folder, reference = verifier.request.settings.save_repro, verifier.reference
+    candidate = verifier.shipped if verifier.is_rewritten else reference
+    if folder is None or verifier.has_saved_repro or name not in reference.values.keys() & candidate.values:
         return
     with suppress(RunError):
-        bench.report.written += save_repro(files.user_path(folder), reference, candidate, name, sample)
-        bench.has_saved_repro = True
+        verifier.report.written += save_repro(files.user_path(folder), reference, candidate, name, sample)
+        verifier.has_saved_repro = True
 
 
-def report_non_finite(bench: Bench, sample: Sample, outputs: Arrays) -> bool:
+def report_non_finite(verifier: Verifier, sample: Sample, outputs: Arrays) -> bool:
     """Whether the reference's outputs have a NaN or an infinity that the model itself made."""
     for output, array in outputs.items():
         kind = non_finite_kind(array)
-        if kind is None or output not in bench.reference.values:
+        if kind is None or output not in verifier.reference.values:
             continue
         with suppress(RunError):
-            if name := first_non_finite(bench.reference, on_cpu, output, sample, kind):
-                node = bench.reference.node_of(name)
+            if name := first_non_finite(verifier.reference, on_cpu, output, sample, kind):
+                node = verifier.reference.node_of(name)
                 assert node is not None
                 problem = Problem(
                     # Generated values may overflow where real ones never do.
                     "note" if sample.is_generated and kind != "NaN" else "warning",
                     f"with {sample.name}, {label(node)} turns finite inputs into {kind}",
-                    (f"it reaches output {output!r}", *circumstances(bench, sample)),
+                    (f"it reaches output {output!r}", *circumstances(verifier, sample)),
                     node=node,
                 )
-                bench.report.findings.append(NON_FINITE.finding(problem))
+                verifier.report.findings.append(NON_FINITE.finding(problem))
                 return True
     return False
 
 
-def report_refusals(bench: Bench, trials: Trials) -> None:
+def report_refusals(verifier: Verifier, trials: Trials) -> None:
     """Say what the reference did not judge. No finding is made twice."""
-    is_told = any(finding.code == failed_run.RULE.code for finding in bench.report.findings)
+    is_told = any(finding.code == failed_run.RULE.code for finding in verifier.report.findings)
     groups: dict[Severity, list[Refusal]] = {
         "error": [each for each in trials.refused_given if each.error is None or not is_told],
         "warning": list(trials.refused_shapes),
@@ -154,11 +156,11 @@ def report_refusals(bench: Bench, trials: Trials) -> None:
                     "warning" if is_excused else severity,
                     f"the model does not run on {refusal.what}",
                     (refusal.reason,),
-                    node=blamed_node(bench.reference, refusal.error),
+                    node=blamed_node(verifier.reference, refusal.error),
                 )
                 finding = DOES_NOT_RUN.finding(problem)
-            if finding not in bench.report.findings:
-                bench.report.findings.append(finding)
+            if finding not in verifier.report.findings:
+                verifier.report.findings.append(finding)
 
 
 def blamed_node(judge: Judge, error: RunError) -> ir.Node | None:

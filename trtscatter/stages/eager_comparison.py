@@ -9,18 +9,18 @@ import numpy as np
 
 from trtscatter import progress
 from trtscatter.findings import Severity, Status
-from trtscatter.profiles import InputSizes
+from trtscatter.profiles.profile import InputSizes
 from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, nothing_shown
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
-from trtscatter.validation.comparison import Tolerance, differences
-from trtscatter.validation.evidence import Evidence
-from trtscatter.validation.generation import Generator
-from trtscatter.validation.resizing import Resizer, title
-from trtscatter.validation.rounding import FOREIGN
-from trtscatter.validation.samples import Sample
+from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
+from trtscatter.verify.compare.comparison import Tolerance, differences
+from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.rounding import FOREIGN
+from trtscatter.verify.inputs.generation import Generator
+from trtscatter.verify.inputs.resizing import Resizer, title
+from trtscatter.verify.inputs.samples import Sample
 
 # As a share of the example's usual output.
 _NOISE = 1e-4
@@ -42,32 +42,32 @@ class Eager:
     doubts: Mapping[str | None, list[InputSizes]]
 
 
-def check_against_eager(bench: Bench, eager: Eager) -> None:
+def check_against_eager(verifier: Verifier, eager: Eager) -> None:
     """A comparison that ran and could not decide holds the file back only on request."""
-    settings, comparison = bench.subject.settings, _Comparison(bench, eager)
+    settings, comparison = verifier.request.settings, _Comparison(verifier, eager)
     try:
-        bench.record("expected", comparison.outcome(), settings.require_verify)
+        verifier.record("expected", comparison.outcome(), settings.require_verify)
     except RunError as error:
         reason = f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
-        bench.record("expected", ("skipped", reason), True)
+        verifier.record("expected", ("skipped", reason), True)
 
 
 class _Comparison:
-    def __init__(self, bench: Bench, eager: Eager) -> None:
-        self.bench, self.eager = bench, eager
+    def __init__(self, verifier: Verifier, eager: Eager) -> None:
+        self.verifier, self.eager = verifier, eager
         self._doubts: list[str] = []
 
     def outcome(self) -> tuple[Status, str]:
-        bench, eager = self.bench, self.eager
-        if not bench.subject.settings.verify:
+        verifier, eager = self.verifier, self.eager
+        if not verifier.request.settings.verify:
             for condition in filter(None, eager.doubts):
-                _report_doubt(bench, condition, "warning", "no other sizes were compared")
+                _report_doubt(verifier, condition, "warning", "no other sizes were compared")
             return "skipped", "turned off (--no-verify)"
         progress.step("Comparing with eager PyTorch")
         count = 0
         for sample in self._samples():
             if (problem := self.difference(sample)) is not None:
-                bench.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
+                verifier.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
                 return "failed", f"it differs from eager PyTorch with {sample.name}"
             count += 1
         doubts, others = list(self._doubts), _OtherSizes(self)
@@ -76,37 +76,37 @@ class _Comparison:
         if doubts or self._evidence.is_empty:
             return "skipped", doubts[0] if doubts else nothing_shown(self._evidence.gaps())
         sets = f"{count + others.count} set{'s' * (count + others.count > 1)} of inputs"
-        return "passed", f"equal to eager PyTorch on {sets} in {bench.shipped.run.name}"
+        return "passed", f"equal to eager PyTorch on {sets} in {verifier.shipped.run.name}"
 
     def difference(self, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
         """It points to the line that makes the output. Outputs that are all within `noise` do not differ."""
         assert sample.expected is not None
-        bench = self.bench
+        verifier = self.verifier
         try:
-            actual = bench.shipped.outputs(sample.arrays)
+            actual = verifier.shipped.outputs(sample.arrays)
         except RunError as error:
             if error.is_unsupported:
                 raise
             message = f"with {sample.name}, the model does not run: {error}"
-            return Problem("error", message, node=blamed_node(bench.shipped, error))
-        verdict = bench.compare(sample, actual, sample.expected, FOREIGN)
+            return Problem("error", message, node=blamed_node(verifier.shipped, error))
+        verdict = verifier.compare(sample, actual, sample.expected, FOREIGN)
         if not verdict.differences or (noise is not None and not differences(actual, sample.expected, noise)):
             self._doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
             self._evidence.add(sample, sample.expected)
             return None
-        makers = {value.name: value.producer() for value in bench.subject.source.model.graph.outputs}
+        makers = {value.name: value.producer() for value in verifier.request.source.model.graph.outputs}
         mismatch = Mismatch(sample, verdict.differences, FOREIGN)
-        return mismatch_problem(bench, mismatch, makers[verdict.differences[0].output], [])
+        return mismatch_problem(verifier, mismatch, makers[verdict.differences[0].output], [])
 
     @cached_property
     def resizer(self) -> Resizer:
-        subject = self.bench.subject
-        generator = Generator(self.bench.reference.analysis, subject.profile, subject.settings.seed)
-        return Resizer(generator, subject.samples[0])
+        request = self.verifier.request
+        generator = Generator(self.verifier.reference.analysis, request.profile, request.settings.seed)
+        return Resizer(generator, request.samples[0])
 
     def _samples(self) -> Iterator[Sample]:
         """The user's; and if they show nothing, as zeros often do, made-up values in the example's shapes."""
-        yield from self.bench.subject.samples
+        yield from self.verifier.request.samples
         if self._evidence.is_empty and self.resizer.can_make({}):
             for sample in self.resizer.generated({}):
                 named = replace(sample, name="generated values in the example's shapes")
@@ -115,17 +115,17 @@ class _Comparison:
 
     @cached_property
     def _evidence(self) -> Evidence:
-        return Evidence(self.bench.reference.analysis)
+        return Evidence(self.verifier.reference.analysis)
 
 
-def _report_doubt(bench: Bench, condition: str, severity: Severity, why: str) -> None:
+def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: str) -> None:
     problem = Problem(severity, f"the export may hold only where {condition}: {why}", help=_HELP)
-    bench.report.findings.append(NARROW_TRACE.finding(problem))
+    verifier.report.findings.append(NARROW_TRACE.finding(problem))
 
 
 class _OtherSizes:
     def __init__(self, comparison: _Comparison) -> None:
-        self._comparison, self._bench, self._eager = comparison, comparison.bench, comparison.eager
+        self._comparison, self._bench, self._eager = comparison, comparison.verifier, comparison.eager
         self._example, self._resizer = comparison.resizer.example, comparison.resizer
         self._outcomes: dict[str, _Outcome] = {}
 

@@ -14,9 +14,9 @@ import onnx_ir as ir
 from trtscatter import files, progress
 from trtscatter.errors import TrtscatterError, UnavailableError
 from trtscatter.findings import Status
-from trtscatter.graph.nodes import fed_inputs
-from trtscatter.graph.signature import fits
-from trtscatter.profiles import Profile, ShapeRange
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.profiles.profile import Profile, ShapeRange
+from trtscatter.profiles.signature import fits
 from trtscatter.rules.comparison_findings import ENGINE_DIFFERS, ENGINE_UNUSABLE, NOT_COMPARED
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, RunError
@@ -24,75 +24,75 @@ from trtscatter.runtime.engine import EngineRunner, open_engine
 from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, coverage, nothing_shown
 from trtscatter.stages.build_profile import shape_values
 from trtscatter.stages.building import build, plugin_library_for
 from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
 from trtscatter.stages.engine_cost import time_engine
 from trtscatter.stages.shipping import as_built
 from trtscatter.stages.verification import shortfall
-from trtscatter.validation.comparison import non_finite_kind
-from trtscatter.validation.evidence import Evidence
-from trtscatter.validation.judge import Judge
-from trtscatter.validation.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
-from trtscatter.validation.samples import Sample
-from trtscatter.validation.trials import Trial
-from trtscatter.validation.undefined import make_contrary
+from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
+from trtscatter.verify.compare.comparison import non_finite_kind
+from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
+from trtscatter.verify.compare.undefined import make_contrary
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.trials import Trial
 
 
-def check_engine(bench: Bench, engine: Path | None) -> None:
+def check_engine(verifier: Verifier, engine: Path | None) -> None:
     """`engine` is None where none was built."""
-    settings, built = bench.subject.settings, bench.report.engine
+    settings, built = verifier.request.settings, verifier.report.engine
     obstacle = this_machine().obstacle(settings.target, None if built is None else built.compute_capabilities)
-    reason = bench.obstacle or obstacle or missing_tensorrt(settings.target)
+    reason = verifier.obstacle or obstacle or missing_tensorrt(settings.target)
     outcome: tuple[Status, str] = "skipped", reason or "no engine was built"
     if engine is not None and reason is None:
-        outcome = _load_and_compare(bench, engine)
-    bench.record("engine", outcome, settings.require_gpu or settings.engine is not None)
+        outcome = _load_and_compare(verifier, engine)
+    verifier.record("engine", outcome, settings.require_gpu or settings.engine is not None)
 
 
-def _load_and_compare(bench: Bench, path: Path) -> tuple[Status, str]:
+def _load_and_compare(verifier: Verifier, path: Path) -> tuple[Status, str]:
     progress.step("Comparing the engine with the original")
     try:
-        bench.reference.run  # noqa: B018  loads it
+        verifier.reference.run  # noqa: B018  loads it
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
     try:
-        with _opened(bench, path) as engine:
-            outcome = _Comparison(bench, engine).outcome()
-            if outcome[0] != "failed" and not bench.thorough:
-                time_engine(bench, engine)
+        with _opened(verifier, path) as engine:
+            outcome = _Comparison(verifier, engine).outcome()
+            if outcome[0] != "failed" and not verifier.thorough:
+                time_engine(verifier, engine)
             return outcome
     except UnavailableError as error:
         return "skipped", str(error)
     except EngineError as error:
-        bench.report.findings.append(
+        verifier.report.findings.append(
             ENGINE_UNUSABLE.finding(Problem("error", f"the engine cannot be used: {error}"))
         )
         return "failed", "the engine cannot be used"
 
 
-def _opened(bench: Bench, path: Path) -> AbstractContextManager[EngineRunner]:
-    target, file = bench.subject.settings.target, read_engine_file(path)
+def _opened(verifier: Verifier, path: Path) -> AbstractContextManager[EngineRunner]:
+    target, file = verifier.request.settings.target, read_engine_file(path)
     needs_plugin = file.holds_our_plugin and target.takes_our_plugin
     return open_engine(
-        file, target, built_library() if needs_plugin else plugin_library_for(bench.model, target)
+        file, target, built_library() if needs_plugin else plugin_library_for(verifier.model, target)
     )
 
 
 @dataclass
 class _Comparison:
-    bench: Bench
+    verifier: Verifier
     engine: EngineRunner
 
     def outcome(self) -> tuple[Status, str]:
-        bench, compared, undefined, doubts = self.bench, [], [], []
-        settings = bench.subject.settings
+        verifier, compared, undefined, doubts = self.verifier, [], [], []
+        settings = verifier.request.settings
         in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
         products = HALF_PRODUCTS if settings.fp16 else in_float32
-        arithmetic, evidence = Arithmetic(products, has_float64=False), Evidence(bench.reference.analysis)
-        trials = bench.trials(profile := self._profile())
-        further = trials.further(bench.generator(profile, in_reserve=True))
+        arithmetic, evidence = Arithmetic(products, has_float64=False), Evidence(verifier.reference.analysis)
+        trials = verifier.trials(profile := self._profile())
+        further = trials.further(verifier.generator(profile, in_reserve=True))
         for sample, expected in itertools.chain(trials, _while(lambda: evidence.is_empty, further)):
             # TensorRT may fuse and reorder on the assumption that values are finite.
             if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
@@ -102,18 +102,18 @@ class _Comparison:
                 undefined.append(sample.name)
                 continue
             try:
-                actual = self._widened(self.engine(sample.arrays), bench.model)
+                actual = self._widened(self.engine(sample.arrays), verifier.model)
             except RunError as error:
                 message = f"the engine does not run on {sample.name}: {error}"
-                problem = Problem("error", message, tuple(circumstances(bench, sample)))
-                bench.report.findings.append(ENGINE_UNUSABLE.finding(problem))
+                problem = Problem("error", message, tuple(circumstances(verifier, sample)))
+                verifier.report.findings.append(ENGINE_UNUSABLE.finding(problem))
                 return "failed", f"it does not run on {sample.name}"
-            verdict = bench.compare(sample, actual, expected, arithmetic)
+            verdict = verifier.compare(sample, actual, expected, arithmetic)
             if verdict.differences and self._is_undefined(sample, expected):
                 undefined.append(sample.name)
             elif verdict.differences:
                 report_mismatch(
-                    bench, ENGINE_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), self._rebuilt
+                    verifier, ENGINE_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), self._rebuilt
                 )
                 return "failed", f"it differs from the original with {sample.name}"
             elif verdict.unjudged:
@@ -121,8 +121,8 @@ class _Comparison:
             else:
                 compared.append(sample.is_generated)
                 evidence.add(sample, expected)
-        if bench.thorough:
-            report_refusals(bench, trials)
+        if verifier.thorough:
+            report_refusals(verifier, trials)
         if undefined:
             why = f"{undefined[0]} has repeated or negative indices where TensorRT leaves the result open"
             self._note_uncounted(len(undefined), why)
@@ -134,17 +134,17 @@ class _Comparison:
             return "skipped", "TensorRT leaves the result open for every generated set; use --load-inputs"
         if evidence.is_empty:
             return "skipped", nothing_shown(evidence.gaps())
-        judges = f"{self.engine.name} equals {bench.reference.run.name}"
+        judges = f"{self.engine.name} equals {verifier.reference.run.name}"
         return shortfall(trials, compared) or ("passed", f"on {coverage(compared, trials)} {judges}")
 
     def _note_uncounted(self, count: int, why: str) -> None:
         message = f"{count} generated set{'s' * (count > 1)} did not count for the engine"
-        self.bench.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
+        self.verifier.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
 
     def _profile(self) -> Profile:
         """The user's, and the engine's own where the user gave none."""
-        own, asked = self.engine.profile, self.bench.subject.profile
-        inputs = fed_inputs(self.bench.model)
+        own, asked = self.engine.profile, self.verifier.request.profile
+        inputs = fed_inputs(self.verifier.model)
         for name, taken in own.shapes.items():
             if name not in inputs or not fits(inputs[name], taken.opt):
                 raise EngineError(f"it is of another model: its input {name!r} is {list(taken.opt)}")
@@ -162,7 +162,7 @@ class _Comparison:
 
     def _shape_values(self) -> dict[str, ShapeRange]:
         """Before 10, TensorRT tells one value per axis, not per element. Then those of a build stand in."""
-        own, subject = self.engine.profile, self.bench.subject
+        own, request = self.engine.profile, self.verifier.request
         whole = {
             name: values
             for name, values in own.shape_values.items()
@@ -170,18 +170,18 @@ class _Comparison:
         }
         if len(whole) == len(own.shape_values):
             return whole
-        of_build = shape_values(subject, subject.analyse(subject.source.model))
+        of_build = shape_values(request, request.analyse(request.source.model))
         return {name: of_build[name] for name in own.shape_values if name in of_build} | whole
 
     def _wanted_shapes(self, name: str) -> Iterator[tuple[str, tuple[int, ...]]]:
-        if (asked := self.bench.subject.profile.shapes.get(name)) is not None:
+        if (asked := self.verifier.request.profile.shapes.get(name)) is not None:
             yield from (("the profile", asked.min), ("the profile", asked.max))
-        yield from ((sample.name, sample.shapes[name]) for sample in self.bench.subject.samples)
+        yield from ((sample.name, sample.shapes[name]) for sample in self.verifier.request.samples)
 
     def _widened(self, outputs: Arrays, model: ir.Model) -> Arrays:
         """An engine has no float64, and before TensorRT 10 no int64."""
         stand_ins: dict[ir.DataType | None, type] = {ir.DataType.DOUBLE: np.float32}
-        if not self.bench.subject.settings.target.has_int64:
+        if not self.verifier.request.settings.target.has_int64:
             stand_ins[ir.DataType.INT64] = np.int32
         widened = dict(outputs)
         for value in model.graph.outputs:
@@ -192,9 +192,9 @@ class _Comparison:
 
     def _is_undefined(self, sample: Sample, expected: Arrays) -> bool:
         """Whether the outputs hang on something that the user never promised and TensorRT leaves open."""
-        if not sample.is_generated or self.bench.subject.settings.harden:
+        if not sample.is_generated or self.verifier.request.settings.harden:
             return False
-        ranges = self.bench.subject.profile.value_ranges
+        ranges = self.verifier.request.profile.value_ranges
         has_own_negatives = sample.is_unusual and any(
             name not in ranges and array.dtype.kind == "i" and (array < 0).any()
             for name, array in sample.arrays.items()
@@ -204,30 +204,30 @@ class _Comparison:
         except RunError:
             return sample.is_unusual
         return bool(
-            self.bench.compare(sample, contrary, expected, Arithmetic(), shares_noise=True).differences
+            self.verifier.compare(sample, contrary, expected, Arithmetic(), shares_noise=True).differences
         )
 
     @cached_property
     def _contraries(self) -> dict[bool, Judge]:
-        analyse = self.bench.analyse_as_written
+        analyse = self.verifier.analyse_as_written
 
         def twin(loses_negatives: bool) -> Judge:
-            return Judge(lambda: analyse(make_contrary(analyse(self.bench.model), loses_negatives)), True)
+            return Judge(lambda: analyse(make_contrary(analyse(self.verifier.model), loses_negatives)), True)
 
         return {choice: twin(choice) for choice in (False, True)}
 
     def _rebuilt(self, model: ir.Model, inputs: Arrays) -> Arrays:
         """Runs a variant of the model as an engine of its own, built for these very inputs."""
-        subject = replace(self.bench.subject, samples=[Sample("probe", inputs)])
-        report = subject.new_report()
+        request = replace(self.verifier.request, samples=[Sample("probe", inputs)])
+        report = request.new_report()
         with files.scratch_folder() as folder:
             try:
-                build(subject, as_built(self.bench, model), report, folder / "probe.engine")
+                build(request, as_built(self.verifier, model), report, folder / "probe.engine")
                 if report.engine is None:
                     raise RunError(
                         "TensorRT does not build the model with them as outputs; give --fixed if there is one"
                     )
-                with _opened(self.bench, folder / "probe.engine") as engine:
+                with _opened(self.verifier, folder / "probe.engine") as engine:
                     return self._widened(engine(inputs), model)
             except TrtscatterError as error:
                 raise RunError(str(error)) from None

@@ -7,11 +7,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
-from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.dataflow import Dataflow
-from trtscatter.graph.nodes import (
+from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.nodes import (
     OWN_MARK,
     RESHAPES,
     fed_inputs,
@@ -21,20 +21,20 @@ from trtscatter.graph.nodes import (
     operator,
     producer_of,
 )
-from trtscatter.graph.plugin import plugin_nodes
-from trtscatter.graph.signature import static_size
-from trtscatter.graph.source_lines import source_line
+from trtscatter.ir.plugin import plugin_nodes
+from trtscatter.ir.source_lines import source_line
 from trtscatter.primitives.reduce import REDUCERS
 from trtscatter.primitives.sort import is_sorting
-from trtscatter.profiles import Profile
+from trtscatter.profiles.profile import Profile
+from trtscatter.profiles.signature import static_size
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.runtime.engine import EngineRunner
 from trtscatter.runtime.engine_file import EngineError
-from trtscatter.stages.bench import Bench
-from trtscatter.validation.generation import Generator, ungenerable
-from trtscatter.validation.patterns import PATTERNS
-from trtscatter.validation.sizes import MAX_BYTES, Point, input_bytes, value_bytes
+from trtscatter.stages.verifier import Verifier
+from trtscatter.verify.inputs.generation import Generator, ungenerable
+from trtscatter.verify.inputs.patterns import PATTERNS
+from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, value_bytes
 
 # A fused kernel ends at one of these, so its result is stored.
 _STORING = {*REDUCERS.values(), "CumSum", "ScatterElements", "ScatterND"}
@@ -42,50 +42,50 @@ _STORING = {*REDUCERS.values(), "CumSum", "ScatterElements", "ScatterND"}
 _NOTABLE_SHARE = 0.1
 
 
-def largest_site(bench: Bench, result: BuildResult) -> SiteCost | None:
+def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
     """The log gives no dynamic size, so what each rewrite stores is estimated from its shapes."""
-    if result.engine is None or not any(map(is_own, bench.model.graph.all_nodes())):
+    if result.engine is None or not any(map(is_own, verifier.model.graph.all_nodes())):
         return None
-    analysis, scratch = bench.shipped.analysis, result.engine.scratch_bytes
-    stored = _peak_bytes(analysis, _largest_point(bench.model, result))
+    analysis, scratch = verifier.shipped.analysis, result.engine.scratch_bytes
+    stored = _peak_bytes(analysis, _largest_point(verifier.model, result))
     if not stored or scratch is None:
         return None
     ((site, size),) = stored.most_common(1)
-    nodes = [node for node in bench.model.graph.all_nodes() if _site_of(node) == site]
+    nodes = [node for node in verifier.model.graph.all_nodes() if _site_of(node) == site]
     kernels = sum(f"ONNX Layer: {site}{OWN_MARK}" in kernel.description for kernel in result.kernels)
     return SiteCost(
         node=site,
         source=next(filter(None, map(source_line, nodes)), None),
         kernels=kernels if result.kernels else None,
         estimated_scratch_bytes=min(size, scratch),
-        remedies=tuple(_remedies(bench, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
+        remedies=tuple(_remedies(verifier, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
     )
 
 
-def time_engine(bench: Bench, engine: EngineRunner) -> None:
+def time_engine(verifier: Verifier, engine: EngineRunner) -> None:
     """Adds the median time to the report. It is no check, so a failure is only announced."""
-    if bench.report.engine is None or engine.time is None:
+    if verifier.report.engine is None or engine.time is None:
         return
     progress.step("Timing the engine")
-    if (inputs := _inputs_at_opt(bench, engine.profile)) is None:
+    if (inputs := _inputs_at_opt(verifier, engine.profile)) is None:
         progress.warn("the engine was not timed: give inputs of the opt shapes with --load-inputs")
         return
     try:
-        bench.report.engine = replace(bench.report.engine, median_seconds=engine.time(inputs))
+        verifier.report.engine = replace(verifier.report.engine, median_seconds=engine.time(inputs))
     except (EngineError, UnavailableError) as error:
         progress.warn(f"the engine was not timed: {error}")
 
 
-def _inputs_at_opt(bench: Bench, profile: Profile) -> Arrays | None:
-    subject, shapes = bench.subject, {name: each.opt for name, each in profile.shapes.items()}
-    for sample in subject.samples:
+def _inputs_at_opt(verifier: Verifier, profile: Profile) -> Arrays | None:
+    request, shapes = verifier.request, {name: each.opt for name, each in profile.shapes.items()}
+    for sample in request.samples:
         if sample.shapes == shapes:
             return sample.arrays
-    model, point = subject.source.model, Point("opt", shapes, "opt")
+    model, point = request.source.model, Point("opt", shapes, "opt")
     if ungenerable(model) is not None or input_bytes(model, point) > MAX_BYTES:
         return None
-    promised = replace(subject.profile, shape_values={**profile.shape_values, **subject.profile.shape_values})
-    generator = Generator(bench.reference.analysis, promised, subject.settings.seed)
+    promised = replace(request.profile, shape_values={**profile.shape_values, **request.profile.shape_values})
+    generator = Generator(verifier.reference.analysis, promised, request.settings.seed)
     point = generator.completed(point)
     return next(generator.tries(point, generator.roles(point), replace(PATTERNS[0], markers=0))).arrays
 
@@ -144,14 +144,14 @@ def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Val
     return owners
 
 
-def _remedies(bench: Bench, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
+def _remedies(verifier: Verifier, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
     # It may share another site's sort.
-    sources = Dataflow(bench.model).upstream([value for node in nodes for value in node.outputs])
+    sources = Dataflow(verifier.model).upstream([value for node in nodes for value in node.outputs])
     sorts = any(is_sorting(node) for value in sources if (node := value.producer()) is not None)
     if result.profile:
         yield "a tighter --trt-max-shapes"
     if sorts:
         yield "--sorted-inputs, if its index is a sorted input"
-    if any(operator(node) in REDUCERS.values() for node in nodes) and not plugin_nodes(bench.model):
-        has_plugins = bench.subject.settings.target.takes_our_plugin
+    if any(operator(node) in REDUCERS.values() for node in nodes) and not plugin_nodes(verifier.model):
+        has_plugins = verifier.request.settings.target.takes_our_plugin
         yield "--strategy plugin" + ("" if has_plugins else " with standard TensorRT 10.1 or later")

@@ -8,81 +8,83 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.findings import Status
-from trtscatter.graph.nodes import label
+from trtscatter.ir.nodes import label
 from trtscatter.rules.comparison_findings import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, nothing_shown
 from trtscatter.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
-from trtscatter.validation.comparison import Verdict
-from trtscatter.validation.cutting import upstream
-from trtscatter.validation.evidence import Evidence
-from trtscatter.validation.judge import Judge
-from trtscatter.validation.probing import on_cpu, probe
-from trtscatter.validation.rounding import FOREIGN
-from trtscatter.validation.samples import Sample
+from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
+from trtscatter.verify.compare.comparison import Verdict
+from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.rounding import FOREIGN
+from trtscatter.verify.cutting import upstream
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.probing import on_cpu, probe
 
 
-def check_expected(bench: Bench) -> None:
-    settings = bench.subject.settings
+def check_expected(verifier: Verifier) -> None:
+    settings = verifier.request.settings
     if settings.outputs:
-        bench.record("expected", _compare(bench), settings.require_verify)
-    elif bench.thorough:
-        bench.record("expected", ("skipped", "no saved outputs were given (--load-outputs)"), False)
+        verifier.record("expected", _compare(verifier), settings.require_verify)
+    elif verifier.thorough:
+        verifier.record("expected", ("skipped", "no saved outputs were given (--load-outputs)"), False)
 
 
-def _compare(bench: Bench) -> tuple[Status, str]:
+def _compare(verifier: Verifier) -> tuple[Status, str]:
     progress.step("Comparing with the saved outputs")
-    title, samples = "the fixed model" if bench.is_rewritten else "the model", bench.subject.samples
-    evidence, doubts = Evidence(bench.reference.analysis), []
+    title, samples = "the fixed model" if verifier.is_rewritten else "the model", verifier.request.samples
+    evidence, doubts = Evidence(verifier.reference.analysis), []
     for sample in samples:
         try:
-            verdict = _verdict(bench, bench.shipped, sample)
+            verdict = _verdict(verifier, verifier.shipped, sample)
         except RunError as error:
             if error.is_unsupported:
                 return "skipped", f"onnxruntime cannot run {title}: {error}"
             message = f"{title} does not run on {sample.name}"
-            node, remedy = blamed_node(bench.shipped, error), _remedy(bench, sample)
+            node, remedy = blamed_node(verifier.shipped, error), _remedy(verifier, sample)
             problem = Problem(
                 "error", message, (str(error),), help=remedy or EXPECTED_DIFFERS.help, node=node
             )
-            bench.report.findings.append(DOES_NOT_RUN.finding(problem))
+            verifier.report.findings.append(DOES_NOT_RUN.finding(problem))
             return "failed", message
         if verdict.differences:
-            _report(bench, Mismatch(sample, verdict.differences, FOREIGN))
+            _report(verifier, Mismatch(sample, verdict.differences, FOREIGN))
             return "failed", f"{title} differs from the saved outputs with {sample.name}"
         doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
         evidence.add(sample, sample.expected or {})
     if doubts or evidence.is_empty:
         return "skipped", doubts[0] if doubts else nothing_shown(evidence.gaps())
     saved = {name for sample in samples for name in sample.expected or ()}
-    unsaved = [repr(v.name) for v in bench.subject.source.model.graph.outputs if v.name not in saved]
+    unsaved = [repr(v.name) for v in verifier.request.source.model.graph.outputs if v.name not in saved]
     sets = f"{len(samples)} saved set{'s' * (len(samples) > 1)}"
     gap = f"; nothing was saved for {', '.join(unsaved)}" if unsaved else ""
     gap += "".join(f"; {each}" for each in evidence.gaps()[:1])
-    return "passed", f"{title} equals {sets} of outputs in {bench.shipped.run.name}{gap}"
+    return "passed", f"{title} equals {sets} of outputs in {verifier.shipped.run.name}{gap}"
 
 
-def _verdict(bench: Bench, judge: Judge, sample: Sample) -> Verdict:
+def _verdict(verifier: Verifier, judge: Judge, sample: Sample) -> Verdict:
     assert sample.expected is not None
-    return bench.compare(sample, judge.outputs(sample.arrays), sample.expected, FOREIGN)
+    return verifier.compare(sample, judge.outputs(sample.arrays), sample.expected, FOREIGN)
 
 
-def _report(bench: Bench, mismatch: Mismatch) -> None:
+def _report(verifier: Verifier, mismatch: Mismatch) -> None:
     """Only the outputs were saved, so a node can be suspected but not convicted."""
     first, sample = mismatch.differences[0], mismatch.sample
-    details = birth_of_non_finite(bench.shipped, on_cpu, first, sample)
-    node, why = _suspect(bench.reference, first.output, sample)
+    details = birth_of_non_finite(verifier.shipped, on_cpu, first, sample)
+    node, why = _suspect(verifier.reference, first.output, sample)
     if node is not None:
         details.append(f"the likely cause is {label(node)}, which {why}")
-    problem = mismatch_problem(bench, mismatch, node, details)
-    bench.report.findings.append(EXPECTED_DIFFERS.finding(replace(problem, help=_remedy(bench, sample))))
-    keep_repro(bench, first.output if node is None else node.outputs[0].name or "", sample)
+    problem = mismatch_problem(verifier, mismatch, node, details)
+    verifier.report.findings.append(
+        EXPECTED_DIFFERS.finding(replace(problem, help=_remedy(verifier, sample)))
+    )
+    keep_repro(verifier, first.output if node is None else node.outputs[0].name or "", sample)
 
 
-def _remedy(bench: Bench, sample: Sample) -> str:
+def _remedy(verifier: Verifier, sample: Sample) -> str:
     with suppress(RunError):
-        if not bench.is_rewritten and _verdict(bench, bench.reference, sample) == Verdict([], []):
+        if not verifier.is_rewritten and _verdict(verifier, verifier.reference, sample) == Verdict([], []):
             return f"{RUN_FIX}, and the repaired model equals the saved outputs"
     return ""
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from trtscatter import bad_indices
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Rewrite
-from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.sites import Site
-from trtscatter.lowerings import counting
-from trtscatter.lowerings.rewrite import rewrite
 from trtscatter.options import Settings
-from trtscatter.rules import uncounted_site
+from trtscatter.passes.scatter import counting
+from trtscatter.passes.scatter.rewrite import rewrite
+from trtscatter.rules.indices import uncounted_site
 
 
 def sites_to_count(analysis: Analysis, settings: Settings) -> list[Site]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.observation import Observation, observe_constant
+from trtscatter.analysis.sites import Site
+from trtscatter.analysis.violations import never_runs
 from trtscatter.findings import Finding, Stage
-from trtscatter.graph.analysis import Analysis
-from trtscatter.graph.lift import owners
-from trtscatter.graph.observation import Observation, observe_constant
-from trtscatter.graph.sites import Site
-from trtscatter.graph.violations import never_runs
+from trtscatter.ir.hoisting import owners
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Context, Problem, Rule
-from trtscatter.stages.subject import Subject
-from trtscatter.validation.observing import Watched, watch
+from trtscatter.stages.request import Request
+from trtscatter.verify.observing import Watched, watch
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,23 @@ class Inspection:
         return [rule.finding(problem) for rule, problem in self.problems]
 
 
-def inspect(subject: Subject, model: ir.Model) -> Inspection:
+def inspect(request: Request, model: ir.Model) -> Inspection:
     progress.step("Analysing the graph")
-    analysis = subject.analyse(model)
+    analysis = request.analyse(model)
     held_by, watched = owners(analysis.model), Watched()
     observations: dict[Site, list[Observation]] = {
         site: [seen]
         for site in analysis.sites
         if site.is_sound and not never_runs(site, held_by) and (seen := observe_constant(site))
     }
-    if subject.samples:
+    if request.samples:
         progress.step("Watching the indices on the given inputs")
-        watched = watch(subject.analyse(model), subject.samples)
+        watched = watch(request.analyse(model), request.samples)
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
-    context = Context(analysis, subject.settings, observations, watched.failures)
+    context = Context(analysis, request.settings, observations, watched.failures)
     problems = [(rule, problem) for rule in RULES for problem in rule.check(context)]
-    return Inspection(analysis, problems, _indices_stage(subject, context, watched))
+    return Inspection(analysis, problems, _indices_stage(request, context, watched))
 
 
 def rules_stage(findings: Sequence[Finding]) -> Stage:
@@ -55,8 +55,8 @@ def rules_stage(findings: Sequence[Finding]) -> Stage:
     return Stage(name="rules", status="passed", reason=f"{repaired} repaired" if repaired else "")
 
 
-def _indices_stage(subject: Subject, context: Context, watched: Watched) -> Stage:
-    if not subject.samples:
+def _indices_stage(request: Request, context: Context, watched: Watched) -> Stage:
+    if not request.samples:
         return Stage(name="indices", status="skipped", reason="no inputs were given (--load-inputs)")
     if any(seen.bad for found in context.observations.values() for seen in found):
         return Stage(name="indices", status="failed", reason="an index is out of range")

@@ -5,49 +5,52 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis, inline_functions
+from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.sites import Site
+from trtscatter.emit.plugin_function import LOWEST_OPSET, declare_plugin
 from trtscatter.findings import Finding, Report, Rewrite
-from trtscatter.graph import plugin, size_limits, sorted_inputs, value_limits
-from trtscatter.graph.analysis import Analysis, inline_functions
-from trtscatter.graph.facts import Facts
-from trtscatter.graph.nodes import OWN_MARK, label, opset
-from trtscatter.graph.sites import Site
-from trtscatter.graph.upgrade import OLDEST_OPSET, upgraded
-from trtscatter.lowerings.builtin import BUILTIN
-from trtscatter.lowerings.casts import CASTS
-from trtscatter.lowerings.flat_choices import flatten_choices
-from trtscatter.lowerings.plugin import fits_plugin
-from trtscatter.lowerings.plugin_function import LOWEST_OPSET, declare_plugin
-from trtscatter.lowerings.remainders import REMAINDERS
-from trtscatter.lowerings.rewrite import obstacle
-from trtscatter.lowerings.shape_arithmetic import ONE_HOTS
+from trtscatter.ir import plugin
+from trtscatter.ir.nodes import OWN_MARK, label, opset
+from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
-from trtscatter.rules import failed_run, nvidia_plugin_use, refused_cast
-from trtscatter.rules.ignored_overload import confused_calls
+from trtscatter.passes.operators.casts import CASTS
+from trtscatter.passes.operators.flat_choices import flatten_choices
+from trtscatter.passes.operators.remainders import REMAINDERS
+from trtscatter.passes.scatter.builtin import BUILTIN
+from trtscatter.passes.scatter.plugin import fits_plugin
+from trtscatter.passes.scatter.rewrite import obstacle
+from trtscatter.passes.scatter.shape_arithmetic import ONE_HOTS
+from trtscatter.profiles import size_limits, sorted_inputs, value_limits
+from trtscatter.rules.indices import failed_run
+from trtscatter.rules.refusals import refused_cast
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
+from trtscatter.rules.wrong_values import nvidia_plugin_use
+from trtscatter.rules.wrong_values.ignored_overload import confused_calls
 from trtscatter.stages.guarding import rewrite_and_count, sites_to_count
 from trtscatter.stages.inspection import Inspection, inspect
+from trtscatter.stages.request import Request
 from trtscatter.stages.selection import record_rules
-from trtscatter.stages.subject import Subject
 from trtscatter.stages.unmasking import has_removable_masks, merged, unmask
 from trtscatter.target import Target
 
 
-def repair(subject: Subject, report: Report) -> ir.Model:
+def repair(request: Request, report: Report) -> ir.Model:
     """The fixed model; the original itself if nothing needed a rewrite."""
-    original, settings, target = subject.source.model, subject.settings, subject.settings.target
-    inspection = _inspect_upgraded(subject, original)
+    original, settings, target = request.source.model, request.settings, request.settings.target
+    inspection = _inspect_upgraded(request, original)
     findings, indices = _findings(inspection, target), inspection.indices
     report.rewrites += _done_by_analysis(inspection.analysis)
     overwrites: frozenset[str] = frozenset()
     if has_removable_masks(inspection):
-        removed, overwrites = unmask(subject, inspection)
+        removed, overwrites = unmask(request, inspection)
         report.rewrites += removed
-        inspection = _inspect_upgraded(subject, inspection.analysis.model)
+        inspection = _inspect_upgraded(request, inspection.analysis.model)
         findings = merged(findings, _findings(inspection, target), overwrites)
     for replacement in (ONE_HOTS, REMAINDERS):
         if replaced := replacement.apply(inspection.analysis, settings):
             report.rewrites += replaced
-            inspection = _inspect_upgraded(subject, inspection.analysis.model)
+            inspection = _inspect_upgraded(request, inspection.analysis.model)
             findings = merged(findings, _findings(inspection, target), overwrites)
     wanted = _sites_to_replace(inspection, settings)
     wanted |= {
@@ -62,7 +65,7 @@ def repair(subject: Subject, report: Report) -> ir.Model:
     findings += legend
     if inlined := _inline_unreadable_functions(analysis, settings):
         report.rewrites += inlined
-        analysis = replace(analysis, facts=Facts(analysis.model, subject.profile))
+        analysis = replace(analysis, facts=Facts(analysis.model, request.profile))
     if report.rewrites:
         flatten_choices(analysis, settings)
     # Last, since each step before may add casts. Ours are part of the rewrite that made them.
@@ -79,9 +82,9 @@ def repair(subject: Subject, report: Report) -> ir.Model:
         for name, layer in plugin.LAYERS.items()
         if name in original.functions and name not in analysis.model.functions
     ]
-    sorted_inputs.record(analysis.model, subject.profile.sorted_inputs)
-    size_limits.record(analysis.model, subject.profile.shapes)
-    value_limits.record(analysis.model, subject.profile.value_ranges)
+    sorted_inputs.record(analysis.model, request.profile.sorted_inputs)
+    size_limits.record(analysis.model, request.profile.shapes)
+    value_limits.record(analysis.model, request.profile.value_ranges)
     if not report.rewrites:
         return original
     report.rewrites += _settle_defaults(analysis.model)
@@ -101,10 +104,10 @@ def _settle_defaults(model: ir.Model) -> list[Rewrite]:
     return [Rewrite(node=defaults[0].name or "", lowering="default", summary=summary)]
 
 
-def _inspect_upgraded(subject: Subject, model: ir.Model) -> Inspection:
-    inspection = inspect(subject, model)
-    if opset(model) < (needed := _needed_opset(inspection, subject.settings)):
-        return inspect(subject, upgraded(model, needed))
+def _inspect_upgraded(request: Request, model: ir.Model) -> Inspection:
+    inspection = inspect(request, model)
+    if opset(model) < (needed := _needed_opset(inspection, request.settings)):
+        return inspect(request, upgraded(model, needed))
     return inspection
 
 

@@ -6,59 +6,63 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtscatter import progress
-from trtscatter.graph.deciding_products import deciding_products
-from trtscatter.lowerings.half_precision import with_half_matrix_products
+from trtscatter.analysis.deciding_products import deciding_products
 from trtscatter.options import Settings
+from trtscatter.passes.operators.half_precision import with_half_matrix_products
+from trtscatter.rules.engines.stage_findings import DECIDING_PRODUCT
 from trtscatter.rules.rule import Problem
-from trtscatter.rules.stage_findings import DECIDING_PRODUCT
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.machine import this_machine
-from trtscatter.stages.bench import Bench
 from trtscatter.stages.building import ask_builder, record_build
 from trtscatter.stages.engine_cost import largest_site
+from trtscatter.stages.verifier import Verifier
 
 
-def build_shipped(bench: Bench, engine: Path | None) -> None:
-    """The `build` stage. The bench keeps the choices, for the engines that look for a differing node."""
-    _choose_tf32(bench)
-    model = as_built(bench, bench.model)
-    result = _build_for_this_gpu(bench, model, engine)
-    record_build(bench.subject, model, result, bench.report, is_used=engine is not None)
-    if result.engine is not None and not bench.thorough:  # `validate` reports no engine
-        bench.report.engine = replace(result.engine, largest_site=largest_site(bench, result))
+def build_shipped(verifier: Verifier, engine: Path | None) -> None:
+    """The `build` stage. The verifier keeps the choices, for the engines that look for a differing node."""
+    _choose_tf32(verifier)
+    model = as_built(verifier, verifier.model)
+    result = _build_for_this_gpu(verifier, model, engine)
+    record_build(verifier.request, model, result, verifier.report, is_used=engine is not None)
+    if result.engine is not None and not verifier.thorough:  # `validate` reports no engine
+        verifier.report.engine = replace(result.engine, largest_site=largest_site(verifier, result))
 
 
-def as_built(bench: Bench, model: ir.Model) -> ir.Model:
-    return with_half_matrix_products(model, bench.subject.profile) if bench.subject.settings.fp16 else model
+def as_built(verifier: Verifier, model: ir.Model) -> ir.Model:
+    return (
+        with_half_matrix_products(model, verifier.request.profile)
+        if verifier.request.settings.fp16
+        else model
+    )
 
 
-def _build_for_this_gpu(bench: Bench, model: ir.Model, engine: Path | None) -> BuildResult:
-    asked, machine = bench.subject, this_machine()
+def _build_for_this_gpu(verifier: Verifier, model: ir.Model, engine: Path | None) -> BuildResult:
+    asked, machine = verifier.request, this_machine()
     target, given = asked.settings.target, asked.settings.compute_capabilities
     cards = given or machine.default_capabilities(target)
     if machine.gpu is not None and (obstacle := machine.obstacle(target, cards)):
         progress.warn(f"the engine will not run on this machine: {obstacle}")
-    bench.subject = replace(asked, settings=replace(asked.settings, compute_capabilities=cards))
-    result = ask_builder(bench.subject, model, engine)
+    verifier.request = replace(asked, settings=replace(asked.settings, compute_capabilities=cards))
+    result = ask_builder(verifier.request, model, engine)
     if cards == given or not result.builder_errors:
         return result
     # A card that nobody asked for must not cost the engine.
-    bench.subject = asked
+    verifier.request = asked
     result = ask_builder(asked, model, engine)
     if result.engine is not None:
         refusal = f"the builder refuses this model for {machine.gpu}; {machine.turing_remedy()}"
         progress.warn(f"the engine will not run on this machine: {refusal}")
-        bench.obstacle = "; and ".join(filter(None, [refusal, machine.obstacle(target)]))
+        verifier.obstacle = "; and ".join(filter(None, [refusal, machine.obstacle(target)]))
     return result
 
 
-def _choose_tf32(bench: Bench) -> None:
-    subject, given = bench.subject, bench.subject.settings
-    if not (products := deciding_products(subject.analyse(subject.source.model))):
+def _choose_tf32(verifier: Verifier) -> None:
+    request, given = verifier.request, verifier.request.settings
+    if not (products := deciding_products(request.analyse(request.source.model))):
         return
-    bench.subject = replace(subject, settings=replace(given, tf32=bool(given.tf32)))
+    verifier.request = replace(request, settings=replace(given, tf32=bool(given.tf32)))
     if (problem := _rounding(given)) is not None:
-        bench.report.findings.append(DECIDING_PRODUCT.finding(replace(problem, node=products[0])))
+        verifier.report.findings.append(DECIDING_PRODUCT.finding(replace(problem, node=products[0])))
 
 
 def _rounding(given: Settings) -> Problem | None:

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 from trtscatter import progress
 from trtscatter.findings import Finding, Rewrite
-from trtscatter.graph.nodes import label
-from trtscatter.lowerings.masks.removal import remove_masks
-from trtscatter.rules import assumed_distinct
+from trtscatter.ir.nodes import label
+from trtscatter.passes.padding.removal import remove_masks
+from trtscatter.rules.indices import assumed_distinct
 from trtscatter.rules.rule import Repair
 from trtscatter.stages.inspection import Inspection
-from trtscatter.stages.subject import Subject
+from trtscatter.stages.request import Request
 
 
 def has_removable_masks(inspection: Inspection) -> bool:
     return any(problem.repair is Repair.MASK for _, problem in inspection.problems)
 
 
-def unmask(subject: Subject, inspection: Inspection) -> tuple[list[Rewrite], frozenset[str]]:
+def unmask(request: Request, inspection: Inspection) -> tuple[list[Rewrite], frozenset[str]]:
     """Edits the inspection's model. Also names the scatters whose duplicates must now be resolved."""
     progress.step("Removing NonZero")
-    removal = remove_masks(inspection.analysis, subject.settings)
+    removal = remove_masks(inspection.analysis, request.settings)
     rewrites = [
         Rewrite(node=label(node), lowering="mask", summary="rows kept at full length, with their count")
         for node, obstacle in removal.selectors.items()

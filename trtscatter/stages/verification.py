@@ -4,56 +4,56 @@ from collections.abc import Callable, Iterable
 
 from trtscatter import progress
 from trtscatter.findings import Status
+from trtscatter.rules.engines.stage_findings import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
-from trtscatter.rules.stage_findings import FIXED_DIFFERS
 from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
-from trtscatter.stages.bench import Bench, Mismatch, cannot_judge, coverage, nothing_shown
 from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
 from trtscatter.stages.expectation import check_expected
-from trtscatter.validation.comparison import Verdict
-from trtscatter.validation.evidence import Evidence
-from trtscatter.validation.probing import on_cpu
-from trtscatter.validation.regions import Regions
-from trtscatter.validation.rounding import Arithmetic
-from trtscatter.validation.samples import Sample
-from trtscatter.validation.sizes import Point, load_at
-from trtscatter.validation.trials import Trial, Trials, require_room
+from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
+from trtscatter.verify.compare.comparison import Verdict
+from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.regions import Regions
+from trtscatter.verify.compare.rounding import Arithmetic
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import Point, load_at
+from trtscatter.verify.probing import on_cpu
+from trtscatter.verify.trials import Trial, Trials, require_room
 
 # Up to this many tensor elements, the fixed model is also run as a whole once.
 _CHEAP_RUN = 50_000_000
 
 
-def verify(bench: Bench) -> None:
+def verify(verifier: Verifier) -> None:
     """The quick checks of `fix` and `convert`."""
-    settings = bench.subject.settings
-    check_expected(bench)
+    settings = verifier.request.settings
+    check_expected(verifier)
     outcome: tuple[Status, str]
     if not settings.verify:
         outcome = "skipped", "turned off (--no-verify)"
-    elif not bench.is_rewritten:
+    elif not verifier.is_rewritten:
         outcome = "passed", "nothing was rewritten, so the model is the original"
     else:
-        if (generator := bench.generator()) is not None:
+        if (generator := verifier.generator()) is not None:
             require_room(generator, thorough=False)
-        outcome = compare_fixed(bench, bench.trials(also_run=bench.shipped.analysis))
-    bench.record("fixed", outcome, settings.require_verify)
+        outcome = compare_fixed(verifier, verifier.trials(also_run=verifier.shipped.analysis))
+    verifier.record("fixed", outcome, settings.require_verify)
 
 
 def compare_fixed(
-    bench: Bench, trials: Trials, watched: Callable[[Trials], Iterable[Trial]] = iter
+    verifier: Verifier, trials: Trials, watched: Callable[[Trials], Iterable[Trial]] = iter
 ) -> tuple[Status, str]:
     progress.step("Comparing with the original on the CPU")
     try:
-        judge = bench.reference.run.name
+        judge = verifier.reference.run.name
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
-    comparison = _Comparison(bench)
+    comparison = _Comparison(verifier)
     for sample, expected in watched(trials):
         if (failure := comparison.failure(sample, expected)) is not None:
             return failure
     if (unfinished := shortfall(trials, comparison.compared)) is not None:
         return unfinished
-    further = trials.further(bench.generator(in_reserve=True))
+    further = trials.further(verifier.generator(in_reserve=True))
     while comparison.gaps() and (trial := next(further, None)) is not None:
         if (failure := comparison.failure(*trial)) is not None:
             return failure
@@ -77,9 +77,9 @@ def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None
 class _Comparison:
     """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._evidence = bench, Evidence(bench.reference.analysis)
-        settings, regions = bench.subject.settings, Regions.between(bench.reference, bench.shipped)
+    def __init__(self, verifier: Verifier) -> None:
+        self._bench, self._evidence = verifier, Evidence(verifier.reference.analysis)
+        settings, regions = verifier.request.settings, Regions.between(verifier.reference, verifier.shipped)
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
         self._unreached = list(regions.sites) if regions else []
         # For each set that was compared, whether it was generated.
@@ -91,12 +91,12 @@ class _Comparison:
         return [f"no set of inputs reached {site.label}" for site in self._unreached] + self._evidence.gaps()
 
     def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
-        bench = self._bench
+        verifier = self._bench
         try:
             self._require_valid(sample)
             verdict = self._in_regions(sample) or self._at_outputs(sample, expected)
         except RunError as error:
-            return _does_not_run(bench, sample, error)
+            return _does_not_run(verifier, sample, error)
         if verdict.differences:
             return "failed", f"it differs from the original with {sample.name}"
         self.compared.append(sample.is_generated)
@@ -125,7 +125,7 @@ class _Comparison:
         if self._asks_for_outputs:
             return None
         if found := outcome.verdict.differences:
-            is_foreign = self._bench.subject.settings.fixed is not None
+            is_foreign = self._bench.request.settings.fixed is not None
             if is_foreign and (merged := regions.without_coincidences(outcome.verdict)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
@@ -136,20 +136,22 @@ class _Comparison:
         return outcome.verdict
 
     def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
-        bench, arithmetic = self._bench, Arithmetic()
-        actual = bench.shipped.outputs(sample.arrays)
-        verdict = bench.compare(sample, actual, expected, arithmetic, shares_noise=True)
+        verifier, arithmetic = self._bench, Arithmetic()
+        actual = verifier.shipped.outputs(sample.arrays)
+        verdict = verifier.compare(sample, actual, expected, arithmetic, shares_noise=True)
         if verdict.differences:
-            report_mismatch(bench, FIXED_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), on_cpu)
+            report_mismatch(
+                verifier, FIXED_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), on_cpu
+            )
         self._evidence.add(sample, expected)
         return verdict
 
 
-def _does_not_run(bench: Bench, sample: Sample, error: RunError) -> tuple[Status, str]:
-    if error.is_unsupported and bench.subject.settings.fixed is not None:
+def _does_not_run(verifier: Verifier, sample: Sample, error: RunError) -> tuple[Status, str]:
+    if error.is_unsupported and verifier.request.settings.fixed is not None:
         return "skipped", f"onnxruntime cannot run the fixed model: {error}"
     message = f"with {sample.name}, the fixed model does not run: {error}"
-    node = blamed_node(bench.shipped, error)
-    problem = Problem("error", message, tuple(circumstances(bench, sample)), node=node)
-    bench.report.findings.append(FIXED_DIFFERS.finding(problem))
+    node = blamed_node(verifier.shipped, error)
+    problem = Problem("error", message, tuple(circumstances(verifier, sample)), node=node)
+    verifier.report.findings.append(FIXED_DIFFERS.finding(problem))
     return "failed", f"it does not run with {sample.name}"

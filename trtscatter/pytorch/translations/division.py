@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript import opset18 as op
 
-from trtscatter.graph.nodes import producer_of
+from trtscatter.ir.nodes import producer_of
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import Tensor
 

@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript import opset18 as op
 
-from trtscatter.graph.site_search import identity_of
+from trtscatter.analysis.site_search import identity_of
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import BOOL, INT32, Size, Tensor
 

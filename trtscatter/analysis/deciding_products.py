@@ -1,0 +1,47 @@
+"""Matrix products that decide an index, so that their rounding can move a point to another bin."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.nodes import operator
+
+MATRIX_PRODUCTS = frozenset(
+    {"Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
+)
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+# None stands for an unknown type. TensorRT computes float64 in float32.
+_ROUNDED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, None)
+
+
+def deciding_products(analysis: Analysis) -> list[ir.Node]:
+    """The float32 products whose values reach an integer that is used, the last one first.
+
+    It asks for an integer and not for a site, because a model that is fixed may have no site left.
+    """
+    model, facts = analysis.model, analysis.facts
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    nodes = [node for body in bodies for node in body.all_nodes()]
+    pending: list[ir.Value | None] = [
+        value
+        for node in nodes
+        for value in node.outputs
+        if facts[value].dtype in _INDEX_TYPES and (value.uses() or value.is_graph_output())
+    ]
+    pending += [node.inputs[1] for node in nodes if operator(node) == "Compress"]
+    # The walk steps over a call, but the product or the integer may be inside the function.
+    links: list[tuple[ir.Value, ir.Value | None]] = []
+    for node in nodes:
+        if (function := model.functions.get(node.op_identifier())) is not None:
+            links += zip(node.outputs, function.outputs, strict=False)
+            links += zip(function.inputs, node.inputs, strict=False)
+    flow, reached = Dataflow(model), set[ir.Value]()
+    while fresh := flow.upstream(pending, lambda value: value not in reached):
+        reached.update(fresh)
+        pending = [source for result, source in links if result in fresh]
+    return [
+        node
+        for node in reversed(nodes)
+        if operator(node) in MATRIX_PRODUCTS
+        and any(value in reached and facts[value].dtype in _ROUNDED_TYPES for value in node.outputs)
+    ]

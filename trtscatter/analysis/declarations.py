@@ -1,0 +1,50 @@
+"""The types and shapes that a file declares for its tensors, which an edit of its inputs leaves stale."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import fed_inputs, operator
+from trtscatter.profiles.signature import size_key, static_size
+
+
+def forget_stale(model: ir.Model, facts: Facts) -> None:
+    """A runtime trusts them, and then refuses the graph or gives a tensor another one's buffer."""
+    named = {
+        size_key(value, axis): size
+        for value in fed_inputs(model).values()
+        for axis, size in enumerate(facts[value].shape or ())
+        if value.shape is not None and static_size(value.shape[axis]) is None
+    }
+
+    def holds(declared: int | ir.SymbolicDim, size: Dim, is_returned: bool) -> bool:
+        claimed = declared if isinstance(declared, int) else named.get(declared.value)
+        if claimed is None or claimed == size:
+            return True
+        # Of a size that the facts cannot follow, the model's signature is believed.
+        return not _is_followed(size) and (is_returned or not named or not isinstance(claimed, int))
+
+    for node in model.graph.all_nodes():
+        for value in node.outputs if operator(node) else ():
+            fact, is_returned = facts[value], value.is_graph_output()
+            if fact.dtype is not None and value.dtype not in (None, fact.dtype) and not is_returned:
+                value.type = ir.TensorType(fact.dtype)
+            if value.shape is None or fact.shape is None:
+                continue
+            if len(value.shape) == len(fact.shape):
+                pairs = zip(value.shape, fact.shape, strict=True)
+                sizes = [old if holds(old, size, is_returned) else _plain(size) for old, size in pairs]
+                value.shape = value.shape if sizes == list(value.shape) else ir.Shape(sizes)
+            elif not is_returned:
+                value.shape = None
+
+
+def _plain(size: Dim) -> int | None:
+    return size if isinstance(size, int) else None
+
+
+def _is_followed(size: Dim) -> bool:
+    """Whether it is a number or a plain function of the inputs' sizes."""
+    recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
+    return all(kind == "dim" and source.producer() is None for kind, source, _ in recipes)

@@ -1,0 +1,157 @@
+"""Bounds on floating-point tensors, for the indices that are cast from them.
+
+Arithmetic is widened by a few roundings, since an engine may fuse or reorder it.
+"""
+
+import functools
+import math
+import operator as python
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import interval_math
+from trtscatter.analysis.domains.shapes import Inputs
+from trtscatter.analysis.fact import Fact, Reals
+from trtscatter.ir.nodes import GATHERS, RESHAPES, attribute, operator, optional_operand, producer_of
+
+TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_ANY = Reals(-math.inf, math.inf, True)
+_MOVES = RESHAPES | {"Expand", "Slice", "Split", "Tile", "Transpose"}
+
+
+def of(fact: Fact) -> Reals:
+    return fact.reals or _ANY
+
+
+def of_constant(array: np.ndarray, dtype: ir.DataType) -> Reals | None:
+    """As it is, and rounded to `dtype`."""
+    return None if np.isnan(array).any() else promised(float(array.min()), float(array.max()), dtype)
+
+
+def promised(low: float, high: float, dtype: ir.DataType) -> Reals:
+    """An input's range, whose ends the caller may round either way."""
+    return _converted(Reals(low, high, False), dtype)
+
+
+def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Reals | None:
+    """`dtype` is the narrowest type in which the output may be computed."""
+    op_type = operator(node)
+    if op_type == "ConstantOfShape":
+        return of_constant(np.asarray(output.uniform), dtype)
+    if op_type in ("Cast", "CastLike"):
+        is_whole = inputs[0].is_integer or inputs[0].dtype == ir.DataType.BOOL
+        source = (
+            Reals(*interval_math.static(interval_math.of(inputs[0])), False) if is_whole else of(inputs[0])
+        )
+        found = _converted(source, dtype)
+    elif op_type in _ARITHMETIC:
+        found = _widened(_arithmetic(op_type, *map(of, inputs)), dtype)
+    elif op_type == "Clip" and node.attributes:  # its limits are float32, whatever it computes in
+        found = _converted(_clip(node, [of(fact) for fact in inputs]), dtype)
+    elif op_type in _RULES:
+        found = _RULES[op_type](node, [of(fact) for fact in inputs])
+    else:
+        return None
+    # Clip's default limits turn an infinity into the largest finite value.
+    most = float(np.finfo(dtype.numpy()).max)
+    return None if found == _ANY else Reals(min(found.low, most), max(found.high, -most), found.may_be_nan)
+
+
+def _converted(a: Reals, dtype: ir.DataType) -> Reals:
+    with np.errstate(over="ignore", under="ignore"):
+        is_exact = [float(dtype.numpy().type(float(end))) == end for end in (a.low, a.high)]
+    wide = _widened(a, dtype)
+    return Reals(a.low if is_exact[0] else wide.low, a.high if is_exact[1] else wide.high, a.may_be_nan)
+
+
+def _widened(a: Reals, dtype: ir.DataType) -> Reals:
+    limits = np.finfo(dtype.numpy())
+    tiny, most, slack = float(limits.tiny), float(limits.max), 4 * float(limits.eps)
+
+    def above(end: float) -> float:
+        if abs(end) < tiny:  # a subnormal may be flushed
+            return tiny if end > 0 else 0.0
+        end *= 1 + math.copysign(slack, end)
+        return math.inf if end > most else max(end, -most)
+
+    return Reals(-above(-a.low), above(a.high), a.may_be_nan)
+
+
+_ARITHMETIC = {"Add": python.add, "Sub": python.sub, "Mul": python.mul, "Div": python.truediv}
+
+
+def _arithmetic(op_type: str, a: Reals, b: Reals) -> Reals:
+    if op_type == "Div" and b.low <= 0 <= b.high:
+        return _ANY
+    ends = [_ARITHMETIC[op_type](float(x), float(y)) for x in a[:2] for y in b[:2]]
+    zero_meets_infinity = op_type == "Mul" and any(
+        x.low <= 0 <= x.high and math.inf in (-y.low, y.high) for x, y in ((a, b), (b, a))
+    )
+    if zero_meets_infinity or any(map(math.isnan, ends)):
+        return _ANY
+    return Reals(min(ends), max(ends), a.may_be_nan or b.may_be_nan)
+
+
+def _join(a: Reals, b: Reals) -> Reals:
+    return Reals(min(a.low, b.low), max(a.high, b.high), a.may_be_nan or b.may_be_nan)
+
+
+def _extreme(choose: Callable[[float, float], float], a: Reals, b: Reals) -> Reals:
+    found = Reals(choose(a.low, b.low), choose(a.high, b.high), a.may_be_nan or b.may_be_nan)
+    # Beside a NaN, some runtimes give the other operand.
+    for x, y in ((a, b), (b, a)):
+        found = _join(found, y) if x.may_be_nan else found
+    return found
+
+
+def _clip(node: ir.Node, operands: list[Reals]) -> Reals:
+    low, high, may_be_nan = operands[0]
+    for position, name, choose in ((1, "min", max), (2, "max", min)):
+        if optional_operand(node, position) is not None:
+            limit = operands[position]
+        elif (written := attribute(node, name)) is not None:
+            limit = Reals(written, written, False)
+        else:
+            continue
+        low, high, may_be_nan = _extreme(choose, Reals(low, high, may_be_nan), limit)
+        if limit.may_be_nan:
+            return _ANY
+    return Reals(low, high, may_be_nan)
+
+
+def _where(node: ir.Node, operands: list[Reals]) -> Reals:
+    condition, otherwise = node.inputs[0], operands[2]
+    test = None if condition is None else producer_of(condition, "IsNaN")
+    if test is not None and test.inputs[0] is node.inputs[2]:
+        otherwise = otherwise._replace(may_be_nan=False)
+    return _join(operands[1], otherwise)
+
+
+def _rising(function: Callable[[float], float]) -> Callable[[ir.Node, list[Reals]], Reals]:
+    return lambda _, x: Reals(float(function(x[0].low)), float(function(x[0].high)), x[0].may_be_nan)
+
+
+def _between(low: float, high: float) -> Callable[[ir.Node, list[Reals]], Reals]:
+    """Approximations overshoot a little: onnxruntime's Sigmoid can exceed 1."""
+    return lambda _, x: Reals(low - 1e-3, high + 1e-3, x[0].may_be_nan)
+
+
+_RULES: dict[str, Callable[[ir.Node, list[Reals]], Reals]] = {
+    **dict.fromkeys(_MOVES, lambda _, x: x[0]),
+    **dict.fromkeys(GATHERS, lambda _, x: _join(x[0], Reals(0, 0, False))),
+    "Abs": lambda _, x: Reals(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
+    "Ceil": _rising(lambda end: np.ceil(float(end))),
+    "Clip": _clip,
+    "Concat": lambda _, x: functools.reduce(_join, x),
+    "Floor": _rising(lambda end: np.floor(float(end))),
+    "Max": lambda _, x: functools.reduce(functools.partial(_extreme, max), x),
+    "Min": lambda _, x: functools.reduce(functools.partial(_extreme, min), x),
+    "Neg": lambda _, x: Reals(-x[0].high, -x[0].low, x[0].may_be_nan),
+    "Relu": lambda _, x: _extreme(max, x[0], Reals(0, 0, False)),
+    "Round": _rising(lambda end: np.rint(float(end))),
+    "Sigmoid": _between(0, 1),
+    "Tanh": _between(-1, 1),
+    "Where": _where,
+}

@@ -1,0 +1,68 @@
+"""The largest value that a size really takes within the profile.
+
+`dims.bounds` is a proof, and may be too wide. This is evidence: the size at one choice of shapes and masks.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Symbol
+from trtscatter.ir.nodes import SELECTORS, operator
+
+_MAX_CHOICES = 1 << 12
+_MAX_DEPTH = 16
+_DERIVED: dict[str, Callable[[int, int], int]] = {"Min": min, "Max": max, "Div": lambda a, b: a // max(b, 1)}
+
+
+def largest_reached(size: Dim, facts: Facts) -> int | None:
+    """None if it depends on something that nothing bounds."""
+    at_corners = [count for (count,) in dims.corners(size).values()]
+    return max([*at_corners, *_values(size, facts, 0)], default=None)
+
+
+def is_selected_count(symbol: Symbol) -> bool:
+    """Whether it is the number of rows that a NonZero or Compress gives."""
+    kind, value, _ = symbol.recipe
+    return kind == "dim" and operator(value.producer()) in SELECTORS
+
+
+def _values(size: Dim, facts: Facts, depth: int) -> list[int]:
+    """With each of its symbols at each end of its range. The sizes of a profile vary independently."""
+    if depth > _MAX_DEPTH:
+        return []
+    roots = sorted(set(im.roots(size)), key=lambda symbol: symbol.name)
+    ends = [_ends(symbol, facts, depth) for symbol in roots]
+    choices = itertools.product(*([max(found), min(found)] if found else [] for found in ends))
+    return [_at(size, dict(zip(roots, at, strict=True))) for at in itertools.islice(choices, _MAX_CHOICES)]
+
+
+def _ends(symbol: Symbol, facts: Facts, depth: int) -> list[int]:
+    kind, value, position = symbol.recipe
+    if is_selected_count(symbol):
+        node = value.producer()
+        mask = facts[node.inputs[-1]].shape
+        counts = [] if mask is None else _values(dims.product(mask), facts, depth + 1)
+        return [0, max(counts)] if counts else list(symbol.corners.values())
+    if kind == "dim":
+        return list(symbol.corners.values())
+    if value.producer() is None and (given := facts.profile.shape_values.get(value.name)) is not None:
+        return [given.min[position], given.max[position]]
+    if (interval := facts[value].interval) is None or symbol in im.roots(interval.low, interval.high):
+        return []
+    lows, highs = (_values(end, facts, depth + 1) for end in (interval.low, interval.high))
+    # The limits of a type tell nothing of the values.
+    return [min(lows), max(highs)] if lows and highs and max(highs) < dims.MAX_SIZE else []
+
+
+def _at(size: Dim, choice: Mapping[Symbol, int]) -> int:
+    def value_of(symbol: Symbol) -> int:
+        kind, first, second = symbol.recipe
+        return choice[symbol] if symbol in choice else _DERIVED[kind](_at(first, choice), _at(second, choice))
+
+    if isinstance(size, int):
+        return size
+    return sum(factor * math.prod(map(value_of, symbols)) for symbols, factor in size.ordered_terms())

@@ -1,0 +1,98 @@
+"""The number formats that an engine computes in, where they are narrower than the file's.
+
+A fact must hold both as the file is written and in these formats: a guard is dropped on its word.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import folding
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Fact, Interval, type_limits
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import operator, producer_of
+from trtscatter.target import Target
+
+# Their result may need more bits than any of their operands.
+_GROWING = frozenset(
+    """Abs Add CumSum Mul Neg Range ReduceProd ReduceSum Scatter ScatterElements ScatterND Size
+    Sub""".split()  # noqa: SIM905
+)
+_INT32 = Interval(*type_limits(ir.DataType.INT32))
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The widest types. Every TensorRT computes float64 as float32."""
+
+    integer: ir.DataType = ir.DataType.INT64
+    real: ir.DataType = ir.DataType.FLOAT
+
+    @classmethod
+    def of(cls, target: Target, *, fp16: bool) -> "Precision":
+        """Without strong typing, the float16 flag lets the builder narrow any layer."""
+        return cls(
+            ir.DataType.INT64 if target.has_int64 else ir.DataType.INT32,
+            ir.DataType.FLOAT16 if fp16 and not target.has_strong_typing else ir.DataType.FLOAT,
+        )
+
+    def computed_as(self, dtype: ir.DataType) -> ir.DataType:
+        widest = self.real if dtype.is_floating_point() else self.integer
+        is_narrowed = dtype in (ir.DataType.DOUBLE, ir.DataType.FLOAT, ir.DataType.INT64)
+        return widest if is_narrowed and dtype.bitwidth > widest.bitwidth else dtype
+
+    def fold(
+        self, op_type: str, attributes: folding.Attributes, operands: Sequence[np.ndarray | None]
+    ) -> np.ndarray | None:
+        """`folding.fold`, but None where the engine would get another result."""
+        result = folding.fold(op_type, attributes, operands)
+        if result is None or op_type in folding.MOVES or op_type in ("ConstantOfShape", "Tile"):
+            return result
+        narrow = [None if array is None else self._narrowed(array) for array in operands]
+        is_same = all(a is b for a, b in zip(narrow, operands, strict=True))
+        other = result if is_same else folding.fold(op_type, attributes, narrow)
+        if other is None or (other := self._narrowed(other)) is result:
+            return other
+        return result if np.array_equal(other, result, equal_nan=True) else None
+
+    def _narrowed(self, array: np.ndarray) -> np.ndarray:
+        """The parser clamps an int64 constant."""
+        dtype = ir.DataType.from_numpy(array.dtype)
+        if (narrow := self.computed_as(dtype)) == dtype:
+            return array
+        with np.errstate(over="ignore", under="ignore"):
+            limited = np.clip(array, *type_limits(narrow)) if narrow.is_integer() else array
+            return np.asarray(limited).astype(narrow.numpy())
+
+
+def may_wrap(node: ir.Node, inputs: Sequence[Fact]) -> bool:
+    """Whether the node's integer result may leave 32 bits although its operands do not."""
+    op_type = operator(node)
+    if op_type == "Where":  # its bounds are worked out through a sum
+        return any(value is not None and producer_of(value, "Add") for value in node.inputs[1:])
+    return op_type in _GROWING or (op_type in ("Cast", "CastLike") and not inputs[0].is_integer)
+
+
+def reads_clamped_value(node: ir.Node, inputs: Sequence[Fact]) -> bool:
+    """Whether it computes with an operand that no int32 can be."""
+    ends = [im.static(fact.interval) for fact in inputs if fact.interval is not None]
+    is_clamped = any(low > dims.MAX_SIZE or high < -dims.MAX_SIZE - 1 for low, high in ends)
+    return is_clamped and operator(node) in _GROWING | {"Div", "Mod", "Cast", "CastLike"}
+
+
+def fits_int32(interval: Interval, volumes: Iterable[Dim]) -> bool:
+    """`volumes` count the elements of tensors, which an engine without int64 keeps below 2^31."""
+    return all(
+        dims.at_most(end, _INT32.high + slack) or any(dims.at_most(end, volume) for volume in volumes)
+        for end, slack in ((interval.high, 0), (-interval.low, 1))
+    )
+
+
+def element_fits_int32(element: Dim) -> bool:
+    """Arithmetic on sizes that no profile bounds is taken to give a size, as it is in 64 bits."""
+    is_open = im.is_made_of_sizes(element) and any(s.high >= dims.MAX_SIZE for s in im.roots(element))
+    return is_open or im.within(Interval(element, element), _INT32)

@@ -1,0 +1,126 @@
+"""Finding a model's sites, and what PyTorch meant by them."""
+
+import re
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import Fact, type_limits
+from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.site_defects import find_defect
+from trtscatter.analysis.sites import FORMS, Site
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import FX_CALL, RESHAPES, is_own, operator, optional_operand, producer_of
+
+_MEAN_CALL = re.compile(
+    r"aten\.scatter_reduce_?\.two\]\(args = \(.*, mean\), kwargs = \{(?P<keywords>.*)\}\)"
+)
+
+
+def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
+    """In the order of the nodes, a subgraph's right after the node that holds it."""
+    sites: dict[ir.Node | None, Site] = {}
+    for node in model.graph.all_nodes():
+        if operator(node) in FORMS and (data := optional_operand(node, 0)) is not None and node.outputs:
+            sites[node] = site = site_of(node, data, facts)
+            if site.is_sound and site.is_scatter and site.form == "elements" and not is_own(node):
+                _restore_mean(site)
+                _absorb_fill(site, sites.get(data.producer()))
+    return [site for site in sites.values() if not _only_fills(site, sites)]
+
+
+def identity_of(reduction: str, dtype: ir.DataType) -> Any:
+    """The value that leaves another unchanged."""
+    if reduction in ("max", "min"):
+        least, most = (-np.inf, np.inf) if dtype.is_floating_point() else type_limits(dtype)
+        return least if reduction == "max" else most
+    return 1 if reduction == "mul" else 0
+
+
+def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
+    """The node as it is written, without what its neighbours tell."""
+    index, updates = optional_operand(node, 1), optional_operand(node, 2)
+    if node.op_type == "TensorScatter":
+        index, updates = updates, index
+    site = Site(node, facts, data, index, updates, "none")
+    site.reduction = site.written_reduction
+    site.defect = find_defect(site)
+    return site
+
+
+def _restore_mean(site: Site) -> None:
+    """PyTorch's exporter writes a mean as an overwrite, but its metadata still tells."""
+    call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
+    if call is None or site.reduction != "none":
+        return
+    include_self = "include_self: False" not in call["keywords"]
+    is_the_fill = not include_self and _uniform(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
+    if not is_the_fill:
+        site.reduction, site.include_self = "mean", include_self
+
+
+def _feeds_its_twin(node: ir.Node) -> bool:
+    return any(
+        operator(user) == "ScatterElements" and position == 0 for user, position in node.outputs[0].uses()
+    )
+
+
+def _absorb_fill(site: Site, before: Site | None) -> None:
+    """`include_self=False` is exported as a scatter that clears the targets, then the real one."""
+    if before is None or not before.is_sound or before.form != "elements" or not before.is_scatter:
+        return
+    if site.reduction == "none" or before.fill is not None or is_own(before.node) or before.axis != site.axis:
+        return
+    if site.facts[before.index].number != site.facts[site.index].number:
+        return
+    if before.reduction == site.reduction:
+        clears = _fills_with_the_weakest_update(before, site)
+    elif (value := _uniform(site.facts[before.updates])) is None:
+        return
+    elif before.reduction == "none":
+        clears = value == identity_of(site.reduction, site.dtype)
+    else:
+        is_opposite = {before.reduction, site.reduction} == {"max", "min"}
+        clears = is_opposite and _is_extreme(value, site.reduction, site.dtype)
+    # A mean that counts the data's own value would count the fill.
+    if clears and (site.reduction != "mean" or not site.include_self):
+        site.data, site.fill, site.include_self = before.data, before.node, False
+
+
+def _fills_with_the_weakest_update(fill: Site, site: Site) -> bool:
+    """PyTorch Geometric's stand-in for `include_self=False` during export.
+
+    As written it changes nothing, since the updates that follow beat it, so it can only mean to clear.
+    """
+    weakest, source = {"max": "ReduceMin", "min": "ReduceMax"}.get(site.reduction), fill.updates
+    while source is not None and (node := producer_of(source, "Add", "Cast", "Expand", *RESHAPES)):
+        is_sum = node.op_type == "Add"
+        if is_sum and site.facts[node.inputs[0]].uniform != 0:
+            return False
+        source = node.inputs[is_sum]
+    reduce = None if source is None or weakest is None else producer_of(source, weakest)
+    if reduce is None or dims.product(site.facts[source].shape or ()) != 1:
+        return False
+    return reduce.inputs[0] is site.updates and _uniform(site.facts[fill.data]) == 0
+
+
+def _uniform(fact: Fact) -> Any:
+    """A static export holds a fill as a constant, which may be too large for the facts to have read."""
+    if fact.uniform is not None or (array := fact.constant()) is None or not array.size:
+        return fact.uniform
+    return array.flat[0] if (array == array.flat[0]).all() else None
+
+
+def _is_extreme(value: Any, reduction: str, dtype: ir.DataType) -> bool:
+    least, most = (dtype.min, dtype.max) if dtype.is_floating_point() else type_limits(dtype)
+    return bool(value <= least if reduction == "max" else value >= most)
+
+
+def _only_fills(site: Site, sites: dict[ir.Node | None, Site]) -> bool:
+    result = site.node.outputs[0]
+    if not result.uses() or result.is_graph_output():
+        return False
+    return all(
+        position == 0 and user in sites and sites[user].fill is site.node for user, position in result.uses()
+    )

@@ -1,0 +1,260 @@
+"""A site: one indexing node, with the questions that rules and lowerings ask of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import attained_values
+from trtscatter.analysis.domains.interval_math import within
+from trtscatter.analysis.fact import Fact, Interval
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.nodes import attribute, label, operand, producer_of
+
+Form: TypeAlias = Literal["elements", "nd", "cache", "slices"]
+
+FORMS: dict[str, Form] = {
+    "Scatter": "elements",
+    "ScatterElements": "elements",
+    "ScatterND": "nd",
+    "TensorScatter": "cache",
+    "Gather": "slices",
+    "GatherElements": "elements",
+    "GatherND": "nd",
+}
+REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """One axis of the data that the index addresses, and the bounds of the values that address it."""
+
+    axis: int
+    size: Dim
+    interval: Interval | None
+    # Some values that it takes, unless the index is empty.
+    reached: tuple[Dim, ...] = ()
+    # Whether a negative value counts from the end.
+    wraps: bool = True
+
+    @property
+    def lowest(self) -> Dim:
+        return -self.size if self.wraps else 0
+
+    @property
+    def may_be_negative(self) -> bool:
+        return self.interval is None or not dims.at_most(0, self.interval.low)
+
+    @property
+    def is_in_range(self) -> bool:
+        """Whether every value is proved to lie in [lowest, size)."""
+        if self.interval is None:
+            return False
+        return within(self.interval, Interval(self.lowest, self.size - 1))
+
+    @property
+    def is_in_range_unless_empty(self) -> bool:
+        """As x[0] and x[-1] are. No index is valid on an empty axis."""
+        if self.interval is None or self.size == 0:
+            return self.is_in_range
+        firsts, lasts = (self.lowest, -int(self.wraps)), (0, self.size - 1, dims.maximum(self.size - 1, 0))
+        return any(within(self.interval, Interval(first, last)) for first in firsts for last in lasts)
+
+
+@dataclass(eq=False)
+class Site:
+    """Only `node`, `label`, `is_scatter` and `reduction` mean anything unless `is_sound`."""
+
+    node: ir.Node
+    facts: Facts
+    data: ir.Value
+    # A TensorScatter may have no index, and a gather has no updates.
+    index: ir.Value | None
+    updates: ir.Value | None
+    # What the node should compute, which its attribute does not always say.
+    reduction: str
+    include_self: bool = True
+    # The scatter that clears the data for `include_self=False`. It is part of this site.
+    fill: ir.Node | None = None
+    # Why the node is invalid.
+    defect: str | None = None
+
+    @property
+    def label(self) -> str:
+        return label(self.node)
+
+    @property
+    def form(self) -> Form:
+        return FORMS[self.node.op_type]
+
+    @property
+    def is_scatter(self) -> bool:
+        return "Scatter" in self.node.op_type
+
+    @property
+    def written_reduction(self) -> str:
+        return attribute(self.node, "reduction", "none")
+
+    @cached_property
+    def is_outlined(self) -> bool:
+        """Whether the element type and every rank are known."""
+        operands = [self.facts[value] for value in (self.data, self.index, self.updates) if value is not None]
+        if any(fact.shape is None for fact in operands) or operands[0].dtype is None:
+            return False
+        return self.form != "nd" or not self.index_shape or isinstance(self.index_shape[-1], int)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.defect is None and self.is_outlined
+
+    @property
+    def dtype(self) -> ir.DataType:
+        return self.facts[self.data].dtype or ir.DataType.UNDEFINED
+
+    @property
+    def data_shape(self) -> Shape:
+        return self.facts[self.data].shape or ()
+
+    @property
+    def index_shape(self) -> Shape:
+        return self.facts[self.index].shape or ()
+
+    @property
+    def updates_shape(self) -> Shape:
+        return self.facts[self.updates].shape or ()
+
+    @property
+    def written_axis(self) -> int:
+        if self.form == "nd":
+            return attribute(self.node, "batch_dims", 0)
+        return attribute(self.node, "axis", -2 if self.form == "cache" else 0)
+
+    @property
+    def axis(self) -> int:
+        """The first axis of the data that the index addresses."""
+        return self.written_axis % len(self.data_shape)
+
+    @cached_property
+    def coordinates(self) -> tuple[Coordinate, ...]:
+        index = self.facts[self.index]
+        if self.form == "cache":
+            return (self._cache_coordinate(index),)
+        return tuple(
+            Coordinate(axis, self.data_shape[axis], column.interval, attained_values.of(column))
+            for axis, column in enumerate(self._columns if self.form == "nd" else [index], self.axis)
+        )
+
+    @property
+    def bins(self) -> Dim:
+        """How many places an index can name."""
+        return dims.product(coordinate.size for coordinate in self.coordinates)
+
+    @property
+    def writes(self) -> Dim:
+        """How many updates compete for one set of bins."""
+        if self.form == "nd":
+            return dims.product(self.index_shape[:-1])
+        return (self.updates_shape if self.form == "cache" else self.index_shape)[self.axis]
+
+    @property
+    def may_be_negative(self) -> bool:
+        return any(coordinate.may_be_negative for coordinate in self.coordinates)
+
+    @property
+    def is_in_range(self) -> bool:
+        return all(coordinate.is_in_range for coordinate in self.coordinates)
+
+    @property
+    def is_in_range_unless_empty(self) -> bool:
+        return all(coordinate.is_in_range_unless_empty for coordinate in self.coordinates)
+
+    @cached_property
+    def is_distinct(self) -> bool | None:
+        """For a scatter: whether no element is written twice. None if unknown."""
+        if self.form == "cache" or dims.at_most(self.writes, 1):
+            return True
+        constant = self.facts[self.index].constant()
+        sizes = [coordinate.size for coordinate in self.coordinates]
+        if constant is not None and (dims.is_static(sizes) or not self.may_be_negative):
+            return not self.repeats(constant, [dims.largest(size) for size in sizes]).any()
+        if self._mask_shape is not None:
+            return True
+        if self.form == "nd":
+            proofs = [column.all_distinct for column in self._columns]
+        else:
+            proofs = [self.axis in self.facts[self.index].distinct_axes]
+        # -1 and size - 1 differ, yet name one element.
+        if any(proof and not c.may_be_negative for proof, c in zip(proofs, self.coordinates, strict=True)):
+            return True
+        return None
+
+    @property
+    def has_larger_updates(self) -> bool:
+        """Whether a ScatterElements' updates exceed its index, as PyTorch allows and ONNX does not."""
+        if not self.is_scatter or self.form != "elements":
+            return False
+        return any(
+            dims.at_most(span + 1, size) or any(a < b for a, b in dims.corners(span, size).values())
+            for span, size in zip(self.index_shape, self.updates_shape, strict=True)
+        )
+
+    def by_coordinate(self, index: np.ndarray) -> np.ndarray:
+        """Index values with the coordinates on a last axis."""
+        return index if self.form == "nd" else index[..., None]
+
+    def repeats(self, index: np.ndarray, sizes: list[int]) -> np.ndarray:
+        """Given a scatter's index values: which writes go to an element that an earlier one wrote."""
+        points = self.by_coordinate(index).astype(np.int64)
+        points = np.where(points < 0, points + sizes, points)
+        valid = ((points >= 0) & (points < sizes)).all(-1)
+        if self.form == "elements":
+            place = np.moveaxis(np.indices(index.shape), 0, -1)
+            place[..., self.axis] = points[..., 0]
+            points = place
+        rows = points.reshape(valid.size, points.shape[-1])
+        order = np.lexsort(rows.T)
+        repeated = np.zeros(valid.size, bool)
+        repeated[order[1:]] = (rows[order[1:]] == rows[order[:-1]]).all(-1)
+        return repeated.reshape(valid.shape) & valid
+
+    @cached_property
+    def _columns(self) -> list[Fact]:
+        """What is known of each coordinate of an ND index."""
+        index, count = self.facts[self.index], dims.largest(self.index_shape[-1])
+        if (constant := index.constant()) is not None and constant.size:
+            ends = [(int(column.min()), int(column.max())) for column in constant.reshape(-1, count).T]
+            return [Fact(interval=Interval(*pair), reached=pair) for pair in ends]
+        if self._mask_shape is not None:
+            return [Fact(interval=Interval(0, size - 1)) for size in self._mask_shape]
+        concat = producer_of(self.index, "Concat") if self.index is not None else None
+        if concat is not None and attribute(concat, "axis") in (-1, len(self.index_shape) - 1):
+            columns = [self.facts[value] for value in concat.inputs]
+            if all(column.shape and column.shape[-1] == 1 for column in columns):
+                return columns
+        # A value that the index reaches may be in any column.
+        shared = Fact(interval=index.interval, all_distinct=index.all_distinct)
+        return [index if count == 1 else shared] * count
+
+    @cached_property
+    def _mask_shape(self) -> Shape | None:
+        """The shape of the mask, if this is an ND index that lists where a mask is true."""
+        turned = producer_of(self.index, "Transpose") if self.index and self.form == "nd" else None
+        if turned is None or list(attribute(turned, "perm", [1, 0])) != [1, 0]:
+            return None
+        listed = producer_of(operand(turned, 0), "NonZero")
+        return None if listed is None else self.facts[listed.inputs[0]].shape or None
+
+    def _cache_coordinate(self, starts: Fact) -> Coordinate:
+        size, last = self.data_shape[self.axis], self.writes - 1
+        if attribute(self.node, "mode") == "circular":
+            return Coordinate(self.axis, size, Interval(0, size - 1), wraps=False)
+        first = Interval(0, 0) if self.index is None else starts.interval
+        firsts = (0,) if self.index is None else attained_values.of(starts)
+        interval = first and Interval(first.low, first.high + last)
+        return Coordinate(self.axis, size, interval, (*firsts, *(at + last for at in firsts)), wraps=False)

@@ -1,0 +1,107 @@
+"""Indices that are out of range whatever values the inputs have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.facts import Facts, taken_branch
+from trtscatter.analysis.sites import Coordinate, Site
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.hoisting import Owners, enclosing
+from trtscatter.ir.nodes import operand, operator, optional_operand, producer_of
+from trtscatter.profiles.signature import PROFILE_CORNERS
+
+
+@dataclass(frozen=True)
+class Violation:
+    coordinate: Coordinate
+    # One bad value; None if all values are bad.
+    value: Dim | None
+    # The shapes of the profile at which it is bad; none if it is bad at all shapes.
+    corners: tuple[str, ...] = ()
+
+
+def never_runs(site: Site, held_by: Owners) -> bool:
+    for outer, body in enclosing(site.node, held_by):
+        first = site.facts[optional_operand(outer, 0)]
+        if operator(outer) == "If" and taken_branch(outer, first) not in (None, body):
+            return True
+        if operator(outer) == "Loop" and first.interval and dims.at_most(first.interval.high, 0):
+            return True
+    return False
+
+
+def violation(site: Site, held_by: Owners) -> Violation | None:
+    """An interval that only overlaps the outside shows nothing: the value must be one that is reached."""
+    count = dims.product(site.updates_shape if site.form == "cache" else site.index_shape)
+    if site.is_in_range or dims.at_most(count, 0) or never_runs(site, held_by):
+        return None
+    found = []
+    for coordinate in site.coordinates:
+        interval = coordinate.interval
+        if interval is not None and _is_outside(interval.low, interval.high, coordinate):
+            return Violation(coordinate, interval.low if interval.low == interval.high else None)
+        for value, runs in _reached(site, coordinate, held_by):
+            if _is_outside(value, value, coordinate):
+                return Violation(coordinate, value)
+            if runs is not None and (corners := _bad_corners(value, coordinate, count * runs)):
+                found.append(Violation(coordinate, value, corners))
+    return max(found, key=lambda each: each.corners != (PROFILE_CORNERS["min"],), default=None)
+
+
+def _is_outside(low: Dim, high: Dim, coordinate: Coordinate) -> bool:
+    return dims.at_most(coordinate.size, low) or dims.at_most(high + 1, coordinate.lowest)
+
+
+def _bad_corners(value: Dim, coordinate: Coordinate, count: Dim) -> tuple[str, ...]:
+    wanted = (value, coordinate.lowest, coordinate.size, count)
+    # The corners of an inner tensor's size come from its declaration, which may be stale.
+    if not im.is_made_of_input_sizes(*wanted):
+        return ()
+    values = {name: found for name, found in dims.corners(*wanted).items() if found[-1] > 0}
+    return tuple(
+        name
+        for name in PROFILE_CORNERS.values()
+        if name in values and not values[name][1] <= values[name][0] < values[name][2]
+    )
+
+
+def _reached(site: Site, coordinate: Coordinate, held_by: Owners) -> Iterator[tuple[Dim, Dim | None]]:
+    """Values, those of a loop's last trip too, each with how often the site runs (None: it may not)."""
+    values = list(coordinate.reached)
+    runs: Dim | None = 1
+    for outer, body in enclosing(site.node, held_by):
+        if operator(outer) == "If" and taken_branch(outer, site.facts[outer.inputs[0]]) is body:
+            continue
+        if runs is None or (trips := _trips(outer, body, site.facts)) is None:
+            runs = None
+            continue
+        runs = runs * trips
+        counter = im.only_value(site.facts[body.inputs[0]])
+        values += [last for value in values if (last := _substituted(value, counter, trips - 1)) != value]
+    return ((value, runs) for value in values)
+
+
+def _trips(loop: ir.Node, body: ir.Graph, facts: Facts) -> Dim | None:
+    """How often a Loop's body runs, unless a condition may end it early."""
+    if operator(loop) != "Loop":
+        return None
+    start, goes_on = optional_operand(loop, 1), body.outputs[0]
+    while (copy := producer_of(goes_on, "Identity")) is not None:
+        goes_on = operand(copy, 0)
+    is_endless = goes_on is body.inputs[1] or facts[goes_on].ints() == [1]
+    if not is_endless or (start is not None and facts[start].ints() != [1]):
+        return None
+    return im.only_value(facts[optional_operand(loop, 0)])
+
+
+def _substituted(value: Dim, old: Dim | None, new: Dim) -> Dim:
+    if isinstance(value, int):
+        return value
+    return sum(
+        factor * dims.product(new if symbol.dim == old else symbol.dim for symbol in symbols)
+        for symbols, factor in value.ordered_terms()
+    )

@@ -1,0 +1,59 @@
+"""`trtscatter.convert`."""
+
+from typing import Unpack
+
+from trtscatter import files
+from trtscatter.api.fix import fix_and_verify, model_files, write_model
+from trtscatter.errors import UnavailableError, UsageError
+from trtscatter.findings import Report, Stage
+from trtscatter.ir.loading import ModelLike
+from trtscatter.options import ConvertOptions, settings_from
+from trtscatter.runtime.machine import missing_tensorrt
+from trtscatter.stages.engine_check import check_engine
+from trtscatter.stages.request import open_request
+from trtscatter.stages.selection import selecting
+from trtscatter.stages.shipping import build_shipped
+from trtscatter.stages.verifier import Verifier
+from trtscatter.verify.repro import repro_files
+
+
+@selecting
+def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertOptions]) -> Report:
+    """Fix the model, compare it with the original, and have TensorRT build it into the engine `output`.
+
+    Where this machine can run the engine it is compared too. None is written while an error remains.
+    Raises `UnavailableError` if the target is not installed.
+    """
+    settings = settings_from(options, ConvertOptions)
+    if settings.compute_capabilities and not settings.target.is_rtx:
+        raise UsageError(
+            "standard TensorRT builds for this machine's GPU; only rtx takes compute capabilities"
+        )
+    request = open_request(model, settings)
+    path = files.output_path(output)
+    onnx_path = None if settings.save_onnx is None else files.output_path(settings.save_onnx)
+    files.check_outputs(
+        [path, *model_files(request, onnx_path), *repro_files(settings.save_repro)], request.files
+    )
+    if (reason := missing_tensorrt(settings.target)) is not None:
+        raise UnavailableError(f"{reason}. `trtscatter fix` makes the model for it without building.")
+
+    report = request.new_report()
+    fixed = fix_and_verify(request, report)
+    if fixed is not None and onnx_path is not None:
+        write_model(fixed, onnx_path, report)
+    if fixed is None or not report.ok:
+        report.stages += [
+            Stage(name=name, status="skipped", reason="an earlier stage did not pass")
+            for name in ("build", "engine")
+        ]
+        return report
+    verifier = Verifier(request, fixed, report)
+    with files.staged(path) as draft:
+        build_shipped(verifier, draft)
+        check_engine(verifier, None if report.engine is None else draft)
+        if report.stage("engine").status == "failed":
+            report.engine = None
+        if report.engine is not None:
+            report.written += files.publish(draft, path)
+    return report

@@ -1,0 +1,66 @@
+"""`trtscatter.fix`."""
+
+from pathlib import Path
+from typing import Unpack
+
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.findings import Report
+from trtscatter.ir import saving
+from trtscatter.ir.loading import ModelLike
+from trtscatter.options import FixOptions, settings_from
+from trtscatter.stages.repair import repair
+from trtscatter.stages.request import Request, open_request
+from trtscatter.stages.selection import selecting
+from trtscatter.stages.verification import verify
+from trtscatter.stages.verifier import Verifier
+from trtscatter.verify.repro import repro_files
+
+
+@selecting
+def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpack[FixOptions]) -> Report:
+    """Rewrite what the target refuses or gets wrong, and compare the result with the original on the CPU.
+
+    The fixed model goes to `output`, or without one to the report's `fixed_model`. If it differs from
+    the original it goes nowhere. TensorRT is never started.
+    """
+    request = open_request(model, settings_from(options, FixOptions))
+    path = None if output is None else files.output_path(output)
+    files.check_outputs(
+        [*model_files(request, path), *repro_files(request.settings.save_repro)], request.files
+    )
+    report = request.new_report()
+    fixed = fix_and_verify(request, report)
+    if fixed is not None and path is not None:
+        write_model(fixed, path, report)
+    elif fixed is not None:
+        report.fixed_model = saving.to_proto(fixed)
+    return report
+
+
+def fix_and_verify(request: Request, report: Report) -> ir.Model | None:
+    """The fixed model, or None if a comparison failed or a required one did not run."""
+    fixed = repair(request, report)
+    verify(Verifier(request, fixed, report))
+    return fixed if is_cleared(report) else None
+
+
+def is_cleared(report: Report) -> bool:
+    stages = [stage for stage in report.stages if stage.name in ("expected", "fixed")]
+    return all(s.status == "passed" or (s.status == "skipped" and not s.required) for s in stages)
+
+
+def model_files(request: Request, path: Path | None) -> list[Path]:
+    """The files that writing the fixed model to `path` makes."""
+    if path is None:
+        return []
+    has_weights_file = path.name and saving.needs_weights_file(request.source.model)
+    return [path, saving.weights_path(path)] if has_weights_file else [path]
+
+
+def write_model(model: ir.Model, path: Path, report: Report) -> None:
+    progress.step(f"Writing {path}")
+    with files.staged(path) as draft:
+        saving.save(model, draft)
+        report.written += files.publish(draft, path)

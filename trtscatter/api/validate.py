@@ -1,0 +1,192 @@
+"""`trtscatter.validate`."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Unpack
+
+import onnx_ir as ir
+
+from trtscatter import files, progress
+from trtscatter.analysis.fact import type_name
+from trtscatter.errors import UnavailableError, UsageError
+from trtscatter.findings import Report, Status
+from trtscatter.ir.loading import ModelLike, Source, load
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.options import Settings, ValidateOptions, settings_from
+from trtscatter.runtime.cpu import RunError
+from trtscatter.runtime.engine_file import read_engine_file
+from trtscatter.runtime.machine import missing_tensorrt, this_machine
+from trtscatter.stages.diagnosis import report_non_finite, report_refusals
+from trtscatter.stages.engine_check import check_engine
+from trtscatter.stages.expectation import check_expected
+from trtscatter.stages.inspection import inspect
+from trtscatter.stages.request import Request, open_request, within_limits_of
+from trtscatter.stages.selection import record_rules, selecting
+from trtscatter.stages.shipping import build_shipped
+from trtscatter.stages.verification import compare_fixed
+from trtscatter.stages.verifier import Verifier
+from trtscatter.verify.compare.comparison import non_finite_kind
+from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
+from trtscatter.verify.repro import repro_files
+from trtscatter.verify.trials import Refusal, Trial, Trials, require_room
+
+# Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.
+_MAX_SEARCHES = 12
+
+
+@selecting
+def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
+    """Check a model, its fixed form and its engine, on the given inputs and on generated ones.
+
+    `model` is the original, which is the reference. With `fixed`, that model is the one checked, built
+    and held against `outputs`. Without `engine`, one is built, run if there is a GPU, and thrown away.
+    """
+    settings = settings_from(options, ValidateOptions)
+    request = open_request(model, settings)
+    shipped = request.source if settings.fixed is None else _load_fixed(settings.fixed, request)
+    request = within_limits_of(request, shipped.model)
+    engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
+    _check_outputs(settings, [*request.files, *shipped.files, *filter(None, [engine])])
+    report = request.new_report()
+    verifier = Verifier(request, shipped.model, report, thorough=True, command=_command(model, settings))
+    if (generator := verifier.generator()) is not None:
+        require_room(generator, thorough=True)
+
+    inspection = inspect(request, shipped.model)
+    findings = inspection.findings()
+    if engine is not None and settings.fixed is None:
+        # The engine exists, so whatever TensorRT refuses in the model was fixed on the way to it.
+        findings = [finding for finding in findings if not finding.code.startswith("TS1")]
+    record_rules(report, findings, settings)
+    check_expected(verifier)
+    _run_on_cpu(verifier)
+    report.stages.append(inspection.indices)
+    with files.scratch_folder() as folder:
+        check_engine(
+            verifier, engine if _skips_build(verifier) else _build(verifier, folder / "model.engine")
+        )
+    report.engine = None
+    return report
+
+
+def _load_fixed(given: ModelLike, request: Request) -> Source:
+    def signature(model: ir.Model) -> str:
+        inputs = sorted(fed_inputs(model).items())
+        return ", ".join(f"{type_name(v.dtype) if v.dtype else '?'} {name!r}" for name, v in inputs)
+
+    fixed = load(given)
+    if signature(fixed.model) != signature(request.source.model):
+        raise UsageError(
+            f"{fixed.name} is not a form of {request.source.name}: "
+            f"it takes {signature(fixed.model)}, not {signature(request.source.model)}"
+        )
+    return fixed
+
+
+def _check_outputs(settings: Settings, inputs: list[Path]) -> None:
+    outputs = [files.output_path(path) for path in (settings.save_inputs, settings.save_outputs) if path]
+    for path in outputs:
+        if path.suffix.lower() in (".npz", ".npy"):
+            raise UsageError(f"{path} would hold many sets, in Polygraphy's JSON; name a .json file")
+    files.check_outputs([*outputs, *repro_files(settings.save_repro)], inputs)
+
+
+def _run_on_cpu(verifier: Verifier) -> None:
+    """The `fixed` stage. With no fixed model the original still runs, to show its NaNs and refusals."""
+    settings, kept = verifier.request.settings, list[Trial]()
+    trials = verifier.trials(also_run=verifier.shipped.analysis if verifier.is_rewritten else None)
+
+    def watched(trials: Trials) -> Iterator[Trial]:
+        searches = _MAX_SEARCHES
+        for sample, outputs in trials:
+            if settings.save_inputs or settings.save_outputs:
+                kept.append((sample, outputs))
+            if searches and not sample.is_unusual and any(map(non_finite_kind, outputs.values())):
+                searches = 0 if report_non_finite(verifier, sample, outputs) else searches - 1
+            yield sample, outputs
+
+    outcome: tuple[Status, str] = "skipped", "no fixed model was given (--fixed)"
+    if verifier.is_rewritten:
+        outcome = compare_fixed(verifier, trials, watched)
+    try:
+        judge = verifier.reference.run.name
+        if not verifier.is_rewritten:
+            progress.step("Running the model on the CPU")
+            for _ in watched(trials):
+                pass
+    except RunError as error:
+        trials.refused_shapes.append(Refusal("any inputs", str(error), error))
+    report_refusals(verifier, trials)
+    verifier.record(
+        "fixed", outcome, settings.require_verify and (verifier.is_rewritten or not settings.outputs)
+    )
+    if kept and settings.save_inputs:
+        text = inputs_json(sample.arrays for sample, _ in kept)
+        verifier.report.written += write_text(files.user_path(settings.save_inputs), text)
+    if kept and settings.save_outputs:
+        text = outputs_json((outputs for _, outputs in kept), judge)
+        verifier.report.written += write_text(files.user_path(settings.save_outputs), text)
+
+
+def _skips_build(verifier: Verifier) -> bool:
+    settings = verifier.request.settings
+    if settings.engine is not None:
+        reason: str | None = "an engine was given"
+    else:
+        reason = missing_tensorrt(settings.target) if settings.build else "turned off (--no-build)"
+    if reason is not None:
+        verifier.record("build", ("skipped", reason), False)
+    return reason is not None
+
+
+def _build(verifier: Verifier, path: Path) -> Path | None:
+    try:
+        build_shipped(verifier, None if this_machine().obstacle(verifier.request.settings.target) else path)
+    except UnavailableError as error:
+        verifier.record("build", ("skipped", str(error)), False)
+    return None if verifier.report.engine is None else path
+
+
+def _command(model: ModelLike, settings: Settings) -> str | None:
+    """None if something was given from memory."""
+    paths = {
+        "--fixed": [settings.fixed],
+        "--engine": [settings.engine],
+        "--load-inputs": settings.inputs,
+        "--load-outputs": settings.outputs,
+    }
+    named = {flag: [each for each in given if each is not None] for flag, given in paths.items()}
+    if not all(isinstance(each, str | os.PathLike) for given in [[model], *named.values()] for each in given):
+        return None
+
+    def lists(values: Mapping[str, tuple[float, ...]]) -> list[str]:
+        return [f"{name}:[{','.join(map(str, numbers))}]" for name, numbers in values.items()]
+
+    flags = {flag: list(map(str, given)) for flag, given in named.items()}
+    for corner in ("min", "opt", "max"):
+        flags[f"--trt-{corner}-shapes"] = lists({n: getattr(s, corner) for n, s in settings.shapes.items()})
+    flags["--val-range"] = lists(settings.value_ranges)
+    flags["--sorted-inputs"] = list(settings.sorted_inputs)
+    for flag, given in (("--rtol", settings.rtol), ("--atol", settings.atol)):
+        flags[flag] = [f"{name}:{value}".removeprefix(":") for name, value in given.items()]
+    switches = {
+        "--harden": settings.harden,
+        "--fp16": settings.fp16,
+        "--tf32": settings.tf32 is True,
+        "--no-tf32": settings.tf32 is False,
+        "--no-build": not settings.build,
+        "--no-generate": not settings.generate,
+    }
+    words = [
+        "trtscatter",
+        "validate",
+        str(model),
+        "--target",
+        settings.target.name,
+        "--seed",
+        str(settings.seed),
+    ]
+    words += [word for flag, values in flags.items() if values for word in (flag, *values)]
+    return shlex.join(words + [flag for flag, is_on in switches.items() if is_on])

@@ -1,0 +1,1 @@
+"""Writing new nodes, in the types that the target takes."""

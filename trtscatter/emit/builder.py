@@ -1,0 +1,227 @@
+"""Writes the nodes of a rewrite.
+
+Equal requests give the same value, so sites that share an index share the work on it, and
+arithmetic on constant indices is done here, not in the engine. Nothing is replaced before `finish`,
+so the facts of the original values hold throughout.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import folding, shapes
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape, Symbol
+from trtscatter.ir.editing import remove_unused, take_over
+from trtscatter.ir.nodes import OWN_MARK, RESHAPES, label, operand, opset, producer_of
+
+INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL
+
+# A number or a size takes the type of the tensor that it meets.
+Operand: TypeAlias = ir.Value | Dim | float
+
+# Folding these could turn a few bytes of the file into megabytes.
+_GROWING = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_END = np.iinfo(np.int64).max
+
+
+class Builder:
+    def __init__(self, model: ir.Model, facts: Facts) -> None:
+        self.model, self.facts, self.opset = model, facts, opset(model)
+        self._anchor: ir.Node | None = None
+        self._made: dict[Hashable, ir.Node] = {}
+        self._constants: dict[ir.Value, np.ndarray] = {}
+        self._results: dict[ir.Value, ir.Value] = {}
+        nodes = list(model.graph.all_nodes())
+        self._names = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
+        self._serial = itertools.count()
+        self._ordinals: dict[Hashable, int] = {}
+
+    def before(self, node: ir.Node) -> None:
+        """Put the next nodes before this one, and name them after it. Go through a graph in order."""
+        self._anchor = node
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """At `finish`, `new` takes the place of `old`."""
+        maker = new.producer()
+        if maker is None or maker.meta.get("anchor") is not self._anchor or maker.meta.get("is_result"):
+            new = self.node("Identity", [new], {}, [self.dtype(new)], salt=old)[0]
+            maker = new.producer()
+        assert maker is not None and self._anchor is not None
+        maker.meta["is_result"] = True
+        maker.metadata_props.update(self._anchor.metadata_props)
+        maker.doc_string = self._anchor.doc_string
+        self._results[old] = new
+
+    def current(self, value: ir.Value) -> ir.Value:
+        """The value, or what is going to replace it."""
+        return self._results.get(value, value)
+
+    def finish(self) -> None:
+        replaced = [node for old in self._results if (node := old.producer()) is not None]
+        for old, new in self._results.items():
+            dtype = new.type
+            take_over(old, new)
+            new.type = new.type or dtype
+        remove_unused([*replaced, *self._made.values()])
+
+    def ordinal(self, key: Hashable) -> int:
+        """0 for the first key asked about, 1 for the next, and so on."""
+        return self._ordinals.setdefault(key, len(self._ordinals))
+
+    def dtype(self, value: ir.Value) -> ir.DataType:
+        # Only an index can be of unknown type here, and exporters write int64.
+        return self.facts[value].dtype or value.dtype or INT64
+
+    def constant_of(self, value: ir.Value) -> np.ndarray | None:
+        """The value of an integer or boolean constant."""
+        if value in self._constants:
+            return self._constants[value]
+        return self.facts[value].constant() if self.facts[value].is_integer else None
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value],
+        attributes: dict[str, Any],
+        dtypes: Sequence[ir.DataType],
+        *,
+        domain: str = "",
+        salt: Hashable = None,
+    ) -> Sequence[ir.Value]:
+        """The outputs of any node, made now or earlier. A different `salt` forces a node of its own."""
+        anchor = self._anchor
+        assert anchor is not None and anchor.graph is not None
+        numbers = tuple(value if (number := self.facts[value].number) is None else number for value in inputs)
+        settings = None if op_type == "Constant" else repr(attributes)
+        key = (anchor.graph, domain, op_type, numbers, settings, len(dtypes), salt)
+        if key not in self._made:
+            name = self._new_name(anchor, op_type)
+            outputs = [
+                ir.Value(name=f"{name}_{position}", type=ir.TensorType(dtype))
+                for position, dtype in enumerate(dtypes)
+            ]
+            node = ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs, name=name)
+            node.meta["anchor"] = anchor
+            anchor.graph.insert_before(anchor, node)
+            self._made[key] = node
+        return self._made[key].outputs
+
+    def op(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
+        """A standard operator with one output."""
+        tensors = [found for found in operands[op_type == "Where" :] if isinstance(found, ir.Value)]
+        like = self.dtype(tensors[0]) if tensors else INT64
+        inputs = [found if isinstance(found, ir.Value) else self.scalar(found, like) for found in operands]
+        dtype = shapes.result_type(op_type, attributes, [self.dtype(value) for value in inputs])
+        assert dtype is not None
+        if (folded := self._fold(op_type, inputs, attributes, dtype)) is not None:
+            return self.constant(folded, dtype)
+        return self.node(op_type, inputs, attributes, [dtype])[0]
+
+    def constant(self, values: Any, dtype: ir.DataType = INT64) -> ir.Value:
+        array = np.array(values, dtype.numpy())
+        salt = (dtype, array.shape, array.tobytes())
+        attributes = {"value": ir.AttrTensor("value", ir.Tensor(array, dtype))}
+        value = self.node("Constant", [], attributes, [dtype], salt=salt)[0]
+        if not dtype.is_floating_point():
+            self._constants[value] = array
+        return value
+
+    def scalar(self, number: Dim | float, dtype: ir.DataType = INT64) -> ir.Value:
+        if not isinstance(number, dims.Expr):
+            return self.constant(number, dtype)
+        terms = []
+        for symbols, factor in number.ordered_terms():
+            factors = [self._symbol(symbol) for symbol in symbols]
+            factors += [] if factor == 1 and symbols else [self.constant(factor)]
+            terms.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
+        return self.cast(functools.reduce(functools.partial(self.op, "Add"), terms), dtype)
+
+    def sizes(self, shape: Sequence[Dim]) -> ir.Value:
+        """A shape as a tensor."""
+        if dims.is_static(shape):
+            return self.constant(list(shape))
+        return self.op("Concat", *(self.unsqueeze(self.scalar(size), 0) for size in shape), axis=0)
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        return value if self.dtype(value) == dtype else self.op("Cast", value, to=int(dtype))
+
+    def remainder(self, dividend: ir.Value, divisor: Operand) -> ir.Value:
+        """With the dividend's sign. Not Mod, which standard TensorRT gets wrong above 2^24."""
+        return self.op("Sub", dividend, self.op("Mul", self.op("Div", dividend, divisor), divisor))
+
+    def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+        while (earlier := producer_of(value, *RESHAPES)) is not None and self._is_typed(operand(earlier, 0)):
+            if earlier.meta.get("is_check"):
+                break
+            value = operand(earlier, 0)
+        if self.facts[value].shape == tuple(shape):
+            return value
+        return self.op("Reshape", value, self.sizes(shape), allowzero=1)
+
+    def require_shape(self, value: ir.Value, sizes: Sequence[ir.Value]) -> ir.Value:
+        """The value behind a Reshape that fails unless it has these sizes, and that `reshape` keeps."""
+        shape = self.op("Concat", *(self.unsqueeze(size, 0) for size in sizes), axis=0)
+        checked = self.op("Reshape", value, shape, allowzero=1)
+        if (node := checked.producer()) is not None:
+            node.meta["is_check"] = True
+        return checked
+
+    def unsqueeze(self, value: ir.Value, *axes: int) -> ir.Value:
+        return self.op("Unsqueeze", value, self.constant(axes)) if axes else value
+
+    def expand(self, value: ir.Value, shape: Shape) -> ir.Value:
+        return self.op("Expand", value, self.sizes(shape))
+
+    def full(self, shape: Shape, number: Dim | float, dtype: ir.DataType) -> ir.Value:
+        return self.expand(self.scalar(number, dtype), shape)
+
+    def slice(self, value: ir.Value, axis: int, start: Dim, end: Dim = _END) -> ir.Value:
+        return self.op("Slice", value, self.sizes([start]), self.sizes([end]), self.constant([axis]))
+
+    def arange(self, count: Dim, dtype: ir.DataType = INT32, start: int = 0) -> ir.Value:
+        return self.op("Range", self.scalar(start, dtype), count + start, 1)
+
+    def reduce(self, op_type: str, value: ir.Value, axis: int) -> ir.Value:
+        if op_type == "ReduceSum" or self.opset >= 18:
+            return self.op(op_type, value, self.constant([axis]), keepdims=0)
+        return self.op(op_type, value, axes=[axis], keepdims=0)
+
+    def _is_typed(self, value: ir.Value) -> bool:
+        return (self.facts[value].dtype or value.dtype) is not None
+
+    def _symbol(self, symbol: Symbol) -> ir.Value:
+        kind, first, second = symbol.recipe
+        if kind == "dim":
+            return self.op("Gather", self.op("Shape", first), self.constant(second))
+        if kind == "element":
+            return self.op("Gather", self.op("Reshape", self.cast(first, INT64), self.constant([-1])), second)
+        return self.op(kind, self.scalar(first), self.scalar(second))
+
+    def _fold(
+        self, op_type: str, inputs: Sequence[ir.Value], attributes: dict[str, Any], dtype: ir.DataType
+    ) -> np.ndarray | None:
+        if op_type not in folding.FOLDABLE - _GROWING or dtype not in (INT32, INT64, BOOL):
+            return None
+        arrays = list(itertools.takewhile(lambda array: array is not None, map(self.constant_of, inputs)))
+        if len(arrays) < len(inputs):
+            return None
+        broadcasts = (
+            op_type not in folding.MOVES
+            and len({a.shape for a in arrays if a is not None and a.size > 1}) > 1
+        )
+        return None if broadcasts else folding.fold(op_type, attributes, arrays)
+
+    def _new_name(self, anchor: ir.Node, op_type: str) -> str:
+        stem = label(anchor).partition(OWN_MARK)[0]
+        # An earlier rewrite may have renamed a node and left the name of its output.
+        while {name := f"{stem}{OWN_MARK}{op_type}_{next(self._serial)}", f"{name}_0"} & self._names:
+            pass
+        return name

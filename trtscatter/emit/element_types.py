@@ -1,0 +1,102 @@
+"""The types that a rewrite computes in, and the way back."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains.folding import plain_attributes
+from trtscatter.analysis.fact import type_limits
+from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
+from trtscatter.ir.editing import remove_unused, take_over
+from trtscatter.ir.nodes import (
+    OWN_MARK,
+    RESHAPES,
+    attribute,
+    is_own,
+    label,
+    operand,
+    operator,
+    producer_of,
+)
+
+_MOVES = RESHAPES | {"Expand", "Slice", "Tile", "Transpose"}
+_SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
+_WORK_TYPES = {
+    **dict.fromkeys(_SMALL_INTEGERS | {BOOL, INT32}, INT32),
+    **dict.fromkeys({ir.DataType.UINT32, INT64}, INT64),
+    **dict.fromkeys({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, FLOAT}, FLOAT),
+    ir.DataType.DOUBLE: ir.DataType.DOUBLE,
+}
+
+
+def is_supported(dtype: ir.DataType) -> bool:
+    return dtype in _WORK_TYPES
+
+
+def work_type(dtype: ir.DataType) -> ir.DataType:
+    """A type that holds every value of `dtype` and that every layer takes."""
+    return _WORK_TYPES[dtype]
+
+
+def widen(b: Builder, value: ir.Value) -> ir.Value:
+    """The value in its work type.
+
+    TensorRT has no inner tensors of most small types, so those are widened where they are made.
+    """
+    if b.dtype(value) not in _SMALL_INTEGERS:
+        return b.cast(value, work_type(b.dtype(value)))
+    moves = []
+    while (move := producer_of(b.current(value), *_MOVES)) is not None and None not in move.inputs:
+        moves.append(move)
+        value = operand(move, 0)
+    wide = _widened_source(b, value)
+    for move in reversed(moves):
+        wide = b.op(move.op_type, wide, *filter(None, move.inputs[1:]), **plain_attributes(move))
+    return wide
+
+
+def _widened_source(b: Builder, value: ir.Value) -> ir.Value:
+    if (cast := producer_of(b.current(value), "Cast")) is not None:
+        source = b.cast(operand(cast, 0), INT32)
+        return source if is_own(cast) else wrapped(b, source, b.dtype(value))
+    if (constant := b.constant_of(value)) is not None:
+        return b.constant(constant, INT32)
+    if (fill := producer_of(value, "ConstantOfShape")) is not None:
+        return b.op("Expand", b.constant(b.facts[value].uniform, INT32), operand(fill, 0))
+    return b.cast(value, INT32)
+
+
+def wrapped(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """Overflow as `dtype` does in PyTorch. A narrowing cast may saturate instead."""
+    if not dtype.is_integer() or dtype == work_type(dtype):
+        return value
+    least, most = type_limits(dtype)
+    span = most - least + 1
+    # Twice, since the first may be negative.
+    remainder = b.remainder(b.op("Add", b.remainder(value, span), span - least), span)
+    return b.op("Add", remainder, least) if least else remainder
+
+
+def narrow_late(model: ir.Model) -> None:
+    """Move each cast of ours to a small type past the nodes that only move elements, for `widen`'s reason."""
+    pending = [node for node in model.graph.all_nodes() if _narrows(node)]
+    spent = []
+    while pending:
+        spent.append(cast := pending.pop())
+        for user, position in list(cast.outputs[0].uses()):
+            if position == 0 and operator(user) in _MOVES | {"Cast"}:
+                user.replace_input_with(0, cast.inputs[0])
+                pending += [_cast_after(user, attribute(cast, "to"))] if user.op_type != "Cast" else []
+    remove_unused(spent)
+
+
+def _narrows(node: ir.Node) -> bool:
+    return operator(node) == "Cast" and is_own(node) and attribute(node, "to") in _SMALL_INTEGERS
+
+
+def _cast_after(node: ir.Node, to: int) -> ir.Node:
+    assert node.graph is not None
+    cast = ir.node("Cast", [None], {"to": to}, name=f"{label(node)}{OWN_MARK}narrow")
+    node.graph.insert_after(node, cast)
+    take_over(node.outputs[0], cast.outputs[0])
+    node.outputs[0].type = ir.TensorType(INT32)
+    cast.replace_input_with(0, node.outputs[0])
+    return cast

@@ -1,0 +1,88 @@
+"""Walking back from tensors to those that they are computed from, through bodies and local functions."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import onnx_ir as ir
+
+from trtscatter.ir import plugin
+from trtscatter.ir.nodes import READS_NO_VALUES, operator, shape_operands, subgraphs
+
+
+class Dataflow:
+    def __init__(self, model: ir.Model, *, through_shapes: bool = False) -> None:
+        """Without `through_shapes`, a walk ends where only a tensor's shape is read."""
+        self._through_shapes = through_shapes
+        self._functions = plugin.users_functions(model)
+        bodies: list[ir.Graph | ir.Function] = [model.graph, *self._functions.values()]
+        self._owners = {inner: n for body in bodies for n in body.all_nodes() for inner in subgraphs(n)}
+        self._summaries: dict[tuple[ir.Function, int | None], list[int]] = {}
+
+    def upstream(
+        self, values: Iterable[ir.Value | None], follows: Callable[[ir.Value], bool] = lambda _: True
+    ) -> set[ir.Value]:
+        """These values and their sources. The walk neither enters nor passes one that it does not follow."""
+        found: set[ir.Value] = set()
+        pending = list(values)
+        while pending:
+            if (value := pending.pop()) is not None and value not in found and follows(value):
+                found.add(value)
+                pending += self._sources(value)
+        return found
+
+    def shape_operands(self, node: ir.Node) -> list[ir.Value]:
+        """The inputs whose values decide a shape, also inside the function that the node calls."""
+        if node.op_identifier() in self._functions:
+            return self._arguments(node, None)
+        return shape_operands(node)
+
+    def _sources(self, value: ir.Value) -> Iterator[ir.Value | None]:
+        node = value.producer()
+        if node is None:
+            if value.is_graph_input() and value.graph in self._owners:
+                yield from _passed_in(value, self._owners[value.graph])
+        elif node.op_identifier() in self._functions:
+            yield from self._arguments(node, value.index())
+        elif operator(node) in ("If", "Loop", "Scan"):
+            yield from _passed_out(value, node)
+        else:
+            skipped = None if self._through_shapes else READS_NO_VALUES.get(operator(node))
+            yield from (source for position, source in enumerate(node.inputs) if position != skipped)
+
+    def _arguments(self, call: ir.Node, output: int | None) -> list[ir.Value]:
+        """Those of a call that reach this output of its function, or for None a shape in it."""
+        function = self._functions[call.op_identifier()]
+        if (function, output) not in self._summaries:
+            self._summaries[function, output] = []  # an invalid function may call itself
+            if output is None:
+                ends = [value for node in function.all_nodes() for value in self.shape_operands(node)]
+            else:
+                ends = list(function.outputs[output : output + 1])
+            found = self.upstream(ends)
+            self._summaries[function, output] = [i for i, v in enumerate(function.inputs) if v in found]
+        return [v for i, v in enumerate(call.inputs) if v and i in self._summaries[function, output]]
+
+
+def _passed_in(value: ir.Value, owner: ir.Node) -> list[ir.Value | None]:
+    """A body's input starts as its owner's, and a carried one goes on as an output of the body."""
+    body = next(subgraphs(owner))
+    position = list(body.inputs).index(value) if value in body.inputs else len(owner.inputs)
+    carried = position - (operator(owner) == "Loop")
+    is_carried = 0 <= carried < len(body.inputs) - _scanned(owner)
+    return [
+        *owner.inputs[position : position + 1],
+        *(body.outputs[carried : carried + 1] if is_carried else ()),
+    ]
+
+
+def _scanned(owner: ir.Node) -> int:
+    return owner.attributes.get_int("num_scan_inputs", 0)
+
+
+def _passed_out(value: ir.Value, node: ir.Node) -> list[ir.Value | None]:
+    position, is_loop = value.index() or 0, operator(node) == "Loop"
+    results = [found for body in subgraphs(node) for found in body.outputs[position + is_loop :][:1]]
+    if operator(node) == "If":
+        return [*node.inputs, *results]
+    # The body may never run, and how often it does is part of the result.
+    start = position + 2 * is_loop
+    return [*results, *node.inputs[: 2 * is_loop], *node.inputs[start : start + 1]]

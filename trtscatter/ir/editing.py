@@ -1,0 +1,40 @@
+"""Replacing a tensor, and clearing away what that leaves unused."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from trtscatter.ir.nodes import operator, subgraphs
+
+
+def take_over(old: ir.Value, new: ir.Value) -> None:
+    """`new` gets the name, the declaration and the users of `old`."""
+    name, old.name = old.name, f"{old.name}/replaced"
+    new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def remove_unused(candidates: Iterable[ir.Node]) -> None:
+    """Remove these nodes where nothing reads them, then whatever only they read."""
+    pending = list(candidates)
+    while pending:
+        node = pending.pop()
+        if node.graph is None or not operator(node) or any(map(_is_read, node.outputs)):
+            continue
+        inner = [inner for body in subgraphs(node) for inner in body.all_nodes()]
+        inputs = [value for user in [node, *inner] for value in user.inputs if value is not None]
+        for user in inner:
+            for position in range(len(user.inputs)):
+                user.replace_input_with(position, None)
+        node.graph.remove(node, safe=True)
+        for value in inputs:
+            if (producer := value.producer()) is not None:
+                pending.append(producer)
+            elif value.is_initializer() and not value.is_graph_input() and not _is_read(value):
+                assert value.graph is not None and value.name is not None
+                del value.graph.initializers[value.name]
+
+
+def _is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()

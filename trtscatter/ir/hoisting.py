@@ -1,0 +1,124 @@
+"""Bringing tensors out of the bodies of If, Loop and Scan, into the main graph."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.ir.editing import take_over
+from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
+
+Owners = Mapping[ir.Graph, ir.Node]
+
+
+class _Part(NamedTuple):
+    first: int
+    length: int
+    value: ir.Value
+
+
+def owners(model: ir.Model) -> dict[ir.Graph, ir.Node]:
+    """The node that holds each subgraph, outer ones first."""
+    return {body: node for node in model.graph.all_nodes() for body in subgraphs(node)}
+
+
+def enclosing(node: ir.Node, held_by: Owners) -> list[tuple[ir.Node, ir.Graph]]:
+    """Each node around this one with the body that leads to it, from the inside out."""
+    found = []
+    while node.graph is not None and node.graph in held_by:
+        found.append((held_by[node.graph], node.graph))
+        node = found[-1][0]
+    return found
+
+
+def can_lift(node: ir.Node, held_by: Owners, *, summed: bool) -> bool:
+    """A Scan carries no value that grows."""
+    kinds = ("If", "Loop", "Scan") if summed else ("If", "Loop")
+    return all(operator(outer) in kinds for outer, _ in enclosing(node, held_by))
+
+
+def held(value: ir.Value, name: str) -> ir.Value:
+    """A copy at the end of the value's graph, which keeps it from being cleared away as unused."""
+    assert value.graph is not None
+    copy = ir.node("Identity", [value], name=name, outputs=[ir.Value(name=name, type=value.type)])
+    value.graph.append(copy)
+    return copy.outputs[0]
+
+
+def lift(model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool) -> None:
+    """Add the 1-D output `name`, made of 1-D values of any of the model's graphs, given in node order.
+
+    With `summed` each value has one element, and the output holds its sum over all runs of its graph.
+    Otherwise the output is the values of all runs, one after another. Facts of Loop outputs go stale.
+    """
+    lifter = _Lifter(name, dtype, summed)
+    parts: dict[ir.Graph | None, list[_Part]] = defaultdict(list)
+    for position, value in enumerate(values):
+        parts[value.graph].append(_Part(position, 1, value))
+    for body, owner in reversed(owners(model).items()):
+        if parts[body]:
+            inner = lifter.joined(body, parts[body])
+            leave = lifter.out_of_branch if owner.op_type == "If" else lifter.out_of_loop
+            parts[owner.graph].append(inner._replace(value=leave(owner, body, inner)))
+    whole = lifter.joined(model.graph, parts[model.graph])
+    whole.value.name = name
+    model.graph.outputs.append(whole.value)
+
+
+class _Lifter:
+    def __init__(self, stem: str, dtype: ir.DataType, summed: bool) -> None:
+        self._names = (f"{stem}{OWN_MARK}{serial}" for serial in itertools.count())
+        self._dtype, self._summed = dtype, summed
+
+    def joined(self, graph: ir.Graph, parts: list[_Part]) -> _Part:
+        parts = sorted(parts, key=lambda part: part.first)
+        length = sum(part.length for part in parts)
+        node = self._node("Concat", [p.value for p in parts], length, axis=0) if parts else self._nothing(0)
+        graph.append(node)
+        return _Part(parts[0].first if parts else 0, length, node.outputs[0])
+
+    def out_of_branch(self, node: ir.Node, branch: ir.Graph, part: _Part) -> ir.Value:
+        for body in subgraphs(node):
+            if body is not branch:
+                body.append(self._nothing(part.length))
+            body.outputs.append(part.value if body is branch else body[-1].outputs[0])
+        node.resize_outputs(len(node.outputs) + 1)
+        return self._declared(node.outputs[-1], part.length)
+
+    def out_of_loop(self, node: ir.Node, body: ir.Graph, part: _Part) -> ir.Value:
+        """It becomes the first carried value. A Loop has its counter and condition before those."""
+        assert node.graph is not None
+        at_input, at_output = (2, 1) if node.op_type == "Loop" else (0, 0)
+        node.graph.insert_before(node, start := self._nothing(part.length))
+        inputs = [*node.inputs, *[None] * (at_input - len(node.inputs))]
+        inputs.insert(at_input, start.outputs[0])
+        node.resize_inputs(len(inputs))
+        for position, value in enumerate(inputs):
+            node.replace_input_with(position, value)
+
+        body.inputs.insert(at_input, so_far := self._declared(ir.Value(), part.length))
+        op_type, attributes = ("Add", {}) if self._summed else ("Concat", {"axis": 0})
+        body.append(total := self._node(op_type, [so_far, part.value], part.length, **attributes))
+        body.outputs.insert(at_output, total.outputs[0])
+
+        node.resize_outputs(len(node.outputs) + 1)
+        for old, new in reversed(list(itertools.pairwise(node.outputs))):
+            take_over(old, new)
+        return self._declared(node.outputs[0], part.length)
+
+    def _nothing(self, length: int) -> ir.Node:
+        zeros = np.zeros(length if self._summed else 0, self._dtype.numpy())
+        return self._node("Constant", [], length, value=ir.tensor(zeros))
+
+    def _node(self, op_type: str, inputs: list[ir.Value], length: int, **attributes: Any) -> ir.Node:
+        output = self._declared(ir.Value(), length)
+        return ir.node(op_type, inputs, attributes, outputs=[output], name=output.name)
+
+    def _declared(self, value: ir.Value, length: int) -> ir.Value:
+        value.name, value.type = next(self._names), ir.TensorType(self._dtype)
+        value.shape, value.doc_string = ir.Shape([length if self._summed else None]), None
+        value.metadata_props.clear()
+        return value

@@ -1,0 +1,39 @@
+"""The nodes of a model that draw random numbers."""
+
+import zlib
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from trtscatter.ir.nodes import is_own, operator, optional_operand
+
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
+
+def draws_noise(node: ir.Node) -> bool:
+    if operator(node) != "Dropout" or (training := optional_operand(node, 2)) is None:
+        return operator(node) in _RANDOM
+    constant = ir.convenience.get_const_tensor(training)
+    return constant is None or bool(constant.numpy())
+
+
+def random_nodes(model: ir.Model) -> list[ir.Node]:
+    """The user's, in order."""
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    return [node for body in bodies for node in body.all_nodes() if draws_noise(node) and not is_own(node)]
+
+
+def set_seeds(nodes: Iterable[ir.Node], series: int = 0) -> None:
+    """By position, so that two forms of a model draw the same numbers whatever their nodes are called."""
+    for position, node in enumerate(nodes):
+        seed = zlib.crc32(f"{series} {position}".encode()) >> 8  # The attribute is a float32.
+        node.attributes["seed"] = (
+            ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", seed)
+        )

@@ -1,0 +1,1 @@
+"""The edits that make the fixed model."""

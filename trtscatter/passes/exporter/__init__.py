@@ -1,0 +1,1 @@
+"""Undoing the exporters' mistakes."""

@@ -1,0 +1,80 @@
+"""`x[mask, 1] = v` and `x[mask, :] = v` as TorchScript's exporter writes them.
+
+It reshapes each index to broadcast against the others, and only then turns a mask into positions. So
+NonZero lists the coordinates of the added axes too, and those zeros become indices.
+"""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir.editing import remove_unused
+from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, operand, operator, producer_of
+from trtscatter.profiles.profile import Profile
+
+# From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
+_PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", (1,)))
+
+
+def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
+    """Each NonZero whose several rows of coordinates all serve as the index of one axis."""
+    return [node for node in _candidates(model) if (facts[node.inputs[0]].rank or 0) > 1]
+
+
+def restore_masks(model: ir.Model) -> list[ir.Node]:
+    """Reshape the positions in place of the mask, where it had one axis. Returns those NonZero nodes."""
+    if not _candidates(model):
+        return []
+    facts, restored = Facts(model, Profile()), []
+    for node in misread_masks(model, facts):
+        reshape = producer_of(operand(node, 0), "Reshape")
+        if reshape is None or len(reshape.inputs) != 2 or facts[reshape.inputs[0]].rank != 1:
+            continue
+        if (shape := facts[reshape.inputs[1]].ints()) and sorted(shape) == [-1, *[1] * (len(shape) - 1)]:
+            _reshape_after(node, reshape)
+            restored.append(node)
+    return restored
+
+
+def _candidates(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if operator(node) == "NonZero" and _is_an_index(node)]
+
+
+def _is_an_index(node: ir.Node) -> bool:
+    """PyTorch's own `nonzero` is always transposed first."""
+    if len(node.inputs) != 1 or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
+        return False
+    if is_from_dynamo(node):
+        return False
+    if {operator(user) for user in node.successors()} != {"Add", "Expand"}:
+        return False
+    reached = [node]
+    for op_type, positions in _PATH:
+        uses = [use for each in reached for value in each.outputs for use in value.uses()]
+        reached = [user for user, at in uses if operator(user) == op_type and at in (positions or [at])]
+    return bool(reached)
+
+
+def _reshape_after(node: ir.Node, reshape: ir.Node) -> None:
+    assert node.graph is not None
+    positions, name = node.outputs[0], f"{label(node)}{OWN_MARK}positions"
+    moved = ir.node("Reshape", [None, reshape.inputs[1]], name=name)
+    moved.outputs[0].name, moved.outputs[0].type, positions.shape = name, positions.type, None
+    node.graph.insert_after(node, moved)
+    positions.replace_all_uses_with(moved.outputs[0])
+    moved.replace_input_with(0, positions)
+    node.replace_input_with(0, reshape.inputs[0])
+    remove_unused([reshape])
+    _forget_shapes_after(moved)
+
+
+def _forget_shapes_after(node: ir.Node) -> None:
+    """A tool may have declared the sizes of the faulty index on the way to the scatter."""
+    seen, pending = {node}, [node]
+    while pending:
+        for user in pending.pop().successors():
+            if user not in seen and operator(user) != "ScatterND":
+                seen.add(user)
+                pending.append(user)
+    for value in (value for each in seen for value in each.outputs):
+        if value.shape is not None and not value.is_graph_output():
+            value.shape = ir.Shape([None] * len(value.shape))

@@ -1,0 +1,73 @@
+"""The If nodes that TorchScript's exporter puts around `scatter_reduce`.
+
+They test whether the data is a scalar. That is known at export, and their branches differ in rank.
+"""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.facts import Facts, taken_branch
+from trtscatter.ir.editing import remove_unused, take_over
+from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, subgraphs
+from trtscatter.profiles.profile import Profile
+
+_WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
+
+
+def remove_wrappers(model: ir.Model) -> list[ir.Node]:
+    """Replace each wrapper by the branch that it takes, and return the wrappers."""
+    candidates = [node for node in model.graph.all_nodes() if _wraps_a_scatter(node)]
+    if not candidates:
+        return []
+    # Without the profile: the branch must be the same at every shape.
+    facts = Facts(model, Profile())
+    removed = []
+    for node in candidates:
+        if (branch := taken_branch(node, facts[node.inputs[0]])) is not None and not branch.initializers:
+            _splice(node, branch)
+            removed.append(node)
+    remove_unused(removed)
+    if removed:
+        _correct_declared_ranks(model)
+    return removed
+
+
+def _wraps_a_scatter(node: ir.Node) -> bool:
+    if operator(node) != "If":
+        return False
+    inner = [inner for body in subgraphs(node) for inner in body]
+    neighbours = [*node.successors(), *(other for each in inner for other in each.predecessors())]
+    return {operator(each) for each in inner} <= _WRAPPING and "ScatterElements" in map(operator, neighbours)
+
+
+def _splice(node: ir.Node, branch: ir.Graph) -> None:
+    assert node.graph is not None
+    inner, results = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.remove(inner)
+    prefix = label(node) + OWN_MARK
+    for position, each in enumerate(inner):
+        each.name = each.outputs[0].name = f"{prefix}{each.op_type}_{position}"
+        each.outputs[0].shape = None
+    copies = [ir.node("Identity", [value], name=f"{prefix}result_{i}") for i, value in enumerate(results)]
+    node.graph.insert_before(node, [*inner, *copies])
+    for old, copy in zip(node.outputs, copies, strict=True):
+        take_over(old, copy.outputs[0])
+    _bypass([each for each in [*inner, *copies] if operator(each) == "Identity"])
+
+
+def _bypass(identities: list[ir.Node]) -> None:
+    """So that a scatter that clears the data feeds the next one directly."""
+    for node in identities:
+        if not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(operand(node, 0))
+            assert node.graph is not None
+            node.graph.remove(node, safe=True)
+
+
+def _correct_declared_ranks(model: ir.Model) -> None:
+    facts = Facts(model, Profile())
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            shape = facts[value].shape
+            if shape is not None and value.shape is not None and len(value.shape) != len(shape):
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])

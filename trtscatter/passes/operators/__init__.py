@@ -1,0 +1,1 @@
+"""Replacing operators that the target lacks or gets wrong."""

@@ -1,0 +1,65 @@
+"""Casts that the target lacks. One between uint8 and an integer or bool goes through float32."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import FLOAT, INT32, Builder
+from trtscatter.emit.element_types import wrapped
+from trtscatter.ir.nodes import is_own, operand, operator
+from trtscatter.options import Settings
+from trtscatter.passes.operators.replacement import Matches, Replacement
+
+UINT8 = ir.DataType.UINT8
+_QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
+
+
+def cast_types(node: ir.Node, facts: Facts) -> tuple[ir.DataType, ir.DataType] | None:
+    """From and to, if the node is a cast whose types are known. Types outlive a rewrite of the graph."""
+    if operator(node) not in ("Cast", "CastLike") or not node.inputs or not node.outputs:
+        return None
+    source, result = (
+        None if value is None else facts[value].dtype or value.dtype
+        for value in (node.inputs[0], node.outputs[0])
+    )
+    return None if source is None or result is None else (source, result)
+
+
+def _match(analysis: Analysis, settings: Settings) -> Matches:
+    target, found = settings.target, dict[ir.Node, str | None]()
+    for node in analysis.model.graph.all_nodes():
+        if (pair := cast_types(node, analysis.facts)) is None:
+            continue
+        if lacking := [name for name in map(type_name, pair) if name not in target.cast_types]:
+            # A type that the target does not even move may go away with the scatter that it feeds.
+            if is_own(node) or (
+                lacking[0] in target.gather_types and not _is_quantising(node, analysis.facts)
+            ):
+                found[node] = f"it has no cast for {lacking[0]}"
+        elif UINT8 in pair and not target.casts_uint8_freely and not any(t.is_floating_point() for t in pair):
+            found[node] = None
+    return found
+
+
+def _is_quantising(cast: ir.Node, facts: Facts) -> bool:
+    """Exporters cast zero points and quantised values, and the builder drops those casts."""
+    value = operand(cast, 0)
+    neighbours = map(operator, [value.producer(), *cast.outputs[0].consumers()])
+    return facts[value].tensor is not None or not _QUANTISERS.isdisjoint(neighbours)
+
+
+def _emit(b: Builder, node: ir.Node) -> ir.Value:
+    value, pair = operand(node, 0), cast_types(node, b.facts)
+    assert pair is not None
+    source, result = pair
+    # A float outside [0, 256) becomes any uint8. Our own casts come after the overflow.
+    if result == UINT8 and source.is_integer() and source != UINT8 and not is_own(node):
+        interval = b.facts[value].interval
+        if interval is None or not im.fits(interval, UINT8):
+            value = wrapped(b, value if source.bitwidth >= 32 else b.cast(value, INT32), UINT8)
+    return b.cast(b.cast(value, FLOAT), result)
+
+
+CASTS = Replacement(name="cast", summary="a cast by way of float32", match=_match, emit=_emit)

@@ -1,0 +1,46 @@
+"""A Where of ours that computes a shape, on one axis: with more, the builder fails an assertion."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.fact import MAX_ELEMENTS
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import is_own, operand, operator
+from trtscatter.ir.shape_tensors import shape_tensors
+from trtscatter.options import Settings
+from trtscatter.passes.operators.replacement import Matches, Replacement
+
+
+def flatten_choices(analysis: Analysis, settings: Settings) -> None:
+    """Edits `analysis.model`, whose facts may be stale."""
+    if _choices(analysis.model):
+        _FLAT.apply(replace(analysis, facts=Facts(analysis.model, analysis.profile)), settings)
+
+
+def _choices(model: ir.Model) -> list[ir.Node]:
+    nodes = [node for node in model.graph.all_nodes() if operator(node) == "Where" and is_own(node)]
+    shapes = shape_tensors(model) if nodes else {}
+    return [node for node in nodes if node.outputs[0] in shapes]
+
+
+def _match(analysis: Analysis, _: Settings) -> Matches:
+    shapes = {node: analysis.facts[node.outputs[0]].shape or () for node in _choices(analysis.model)}
+    return {
+        node: None
+        for node, shape in shapes.items()
+        if len(shape) > 1 and dims.is_static(shape) and dims.at_most(dims.product(shape), MAX_ELEMENTS)
+    }
+
+
+def _emit(b: Builder, node: ir.Node) -> ir.Value:
+    shape = b.facts[node.outputs[0]].shape or ()
+    given = [operand(node, at) for at in range(3)]
+    whole = [value if b.facts[value].shape == shape else b.expand(value, shape) for value in given]
+    return b.reshape(b.op("Where", *(b.reshape(value, [dims.product(shape)]) for value in whole)), shape)
+
+
+_FLAT = Replacement(name="shape", summary="a choice on one axis", match=_match, emit=_emit)

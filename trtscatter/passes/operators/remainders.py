@@ -1,0 +1,86 @@
+"""An integer Mod as a division, a product and a difference, which stay exact above 2^24."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Fact, Interval
+from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims, plugin
+from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.nodes import attribute, is_own, operand, operator, optional_operand
+from trtscatter.options import Settings
+from trtscatter.passes.operators.replacement import Matches, Replacement
+
+# float32 holds each integer up to here.
+EXACT_UP_TO = 1 << 24
+
+
+def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
+    """Each integer Mod whose dividend or result is not proved small enough for the target."""
+    if settings.target.has_exact_mod:
+        return []
+    mods = [node for node in analysis.model.graph.all_nodes() if operator(node) == "Mod"]
+    return [
+        node
+        for node in mods
+        if len(node.inputs) == 2 and None not in node.inputs and len(node.outputs) == 1
+        if _may_be_large(node, *(analysis.facts[value] for value in node.inputs))
+    ]
+
+
+def _may_be_large(node: ir.Node, dividend: Fact, divisor: Fact) -> bool:
+    if dividend.dtype is None:
+        return divisor.is_integer or (divisor.dtype is None and not attribute(node, "fmod", 0))
+    if not is_small(dividend):
+        return dividend.is_integer
+    if attribute(node, "fmod", 0) or not divisor.is_integer:
+        return False
+    # Where the signs differ, the result is as large as the divisor: -1 % n is n - 1.
+    has_one_sign = all(dims.at_most(0, im.of(fact).low) for fact in (dividend, divisor))
+    return not has_one_sign and not is_small(divisor)
+
+
+def is_small(fact: Fact) -> bool:
+    return fact.is_integer and im.within(im.of(fact), Interval(-EXACT_UP_TO, EXACT_UP_TO))
+
+
+def _match(analysis: Analysis, settings: Settings) -> Matches:
+    """Those on the way to an index, those of an earlier fix, and with `harden` all."""
+    if not (mods := inexact_mods(analysis, settings)):
+        return {}
+    nodes = analysis.model.graph.all_nodes()
+    indices = [site.index for site in analysis.sites]
+    for node in nodes:
+        if operator(node) == "OneHot":
+            indices.append(optional_operand(node, 0))
+        elif plugin.layer_of(node):
+            indices += [index for index, _, _ in plugin.index_uses(node)]
+    deciding = Dataflow(analysis.model).upstream(indices)
+    unknown = "the type of its first input is unknown; declare it in the model's value_info"
+    return {
+        node: unknown if analysis.facts[node.inputs[0]].dtype is None else None
+        for node in mods
+        if settings.harden or is_own(node) or node.outputs[0] in deciding
+    }
+
+
+def _emit(b: Builder, node: ir.Node) -> ir.Value:
+    dividend, divisor = operand(node, 0), operand(node, 1)
+    rest = b.remainder(dividend, divisor)
+    top, bottom = im.of(b.facts[dividend]), b.facts[divisor].interval or im.of(Fact(b.dtype(dividend)))
+    is_positive, is_negative = dims.at_most(0, bottom.low), dims.at_most(bottom.high, 0)
+    if attribute(node, "fmod", 0) or (is_positive and dims.at_most(0, top.low)):
+        return rest
+    # Without `fmod` the result has the divisor's sign.
+    if is_positive or is_negative:
+        has_other_sign = b.op("Less" if is_positive else "Greater", rest, 0)
+    else:
+        below = b.op("And", b.op("Less", rest, 0), b.op("Greater", divisor, 0))
+        has_other_sign = b.op("Or", below, b.op("And", b.op("Greater", rest, 0), b.op("Less", divisor, 0)))
+    return b.op("Where", has_other_sign, b.op("Add", rest, divisor), rest)
+
+
+REMAINDERS = Replacement(
+    name="remainder", summary="a remainder by integer division", match=_match, emit=_emit
+)

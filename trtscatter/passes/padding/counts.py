@@ -1,0 +1,105 @@
+"""Sizes that depend on a mask, and the room that each needs."""
+
+import onnx_ir as ir
+
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Expr, Symbol
+
+_DERIVED = {"Min": dims.minimum, "Max": dims.maximum, "Div": dims.quotient}
+
+
+class Blocked(Exception):
+    """The node cannot work on padded tensors. `reason` follows its name in a sentence."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.remedy = reason, remedy
+
+
+def unknown_size() -> Blocked:
+    return Blocked("takes a size that is computed from their count in a way that has no known bound")
+
+
+def misfit() -> Blocked:
+    return Blocked(
+        "has sizes that do not fit their count, so the file fails in every runtime",
+        "TorchScript gets a broadcast in `x[mask] = v` wrong: use `trtscatter export`",
+    )
+
+
+class Counts:
+    def __init__(self) -> None:
+        self._capacities: dict[Symbol, Dim] = {}
+        self._meanings: dict[Symbol, Dim] = {}
+        # Small tensors of the original that are computed from a count.
+        self.derived: set[ir.Value] = set()
+
+    def new(self, count: ir.Value, capacity: Dim) -> Dim:
+        """The size that a scalar holds, which is at most `capacity`."""
+        symbol = Symbol(("element", count, 0), count.name or "", 0, dims.largest(capacity))
+        self._capacities[symbol] = capacity
+        return symbol.dim
+
+    def define(self, symbol: Symbol, size: Dim) -> None:
+        self._meanings[symbol] = size
+
+    def resolve(self, size: Dim) -> Dim:
+        """A size of the original graph, in terms that outlive the nodes that are replaced."""
+        if isinstance(size, int):
+            return size
+        return sum(dims.product(map(self._meaning, found)) * factor for found, factor in size.ordered_terms())
+
+    def varies(self, size: Dim) -> bool:
+        return isinstance(size, Expr) and any(map(self._varies, size.symbols))
+
+    def capacity(self, size: Dim) -> Dim:
+        """The length of an axis of this size, with its padding."""
+        return dims.maximum(self._bound(size, upper=True), 0) if self.varies(size) else size
+
+    def require_fit(self, size: Dim, wanted: Dim) -> None:
+        """Sizes of one count that differ agree at one count at most. Padding would hide the failure."""
+        if not (isinstance(size, Expr) and isinstance(wanted, Expr) and self.varies(size)):
+            return
+        are_plain = all(symbol.recipe[0] not in _DERIVED for symbol in size.symbols)
+        if size != wanted and size.symbols == wanted.symbols and are_plain:
+            raise misfit()
+
+    def _meaning(self, symbol: Symbol) -> Dim:
+        kind, first, second = symbol.recipe
+        if symbol in self._meanings:
+            return self._meanings[symbol]
+        if kind in _DERIVED:
+            return _derive(kind, self.resolve(first), self.resolve(second))
+        if kind == "element" and first in self.derived:
+            raise unknown_size()
+        return symbol.dim
+
+    def _varies(self, symbol: Symbol) -> bool:
+        kind, first, second = symbol.recipe
+        return self.varies(first) or self.varies(second) if kind in _DERIVED else symbol in self._capacities
+
+    def _bound(self, size: Dim, *, upper: bool) -> Dim:
+        if isinstance(size, int):
+            return size
+        total: Dim = 0
+        for symbols, factor in size.ordered_terms():
+            if len(symbols) > 1 and any(symbol.low < 0 for symbol in symbols):
+                raise unknown_size()
+            total += dims.product(self._symbol_bound(s, upper == (factor > 0)) for s in symbols) * factor
+        return total
+
+    def _symbol_bound(self, symbol: Symbol, upper: bool) -> Dim:
+        if not self._varies(symbol):
+            return symbol.dim
+        if symbol in self._capacities:
+            return self._capacities[symbol] if upper else 0
+        kind, first, second = symbol.recipe
+        if kind == "Div" and self.varies(second):
+            return self._bound(first, upper=True) if upper else 0
+        return _derive(kind, self._bound(first, upper=upper), self._bound(second, upper=upper))
+
+
+def _derive(kind: str, first: Dim, second: Dim) -> Dim:
+    if (size := _DERIVED[kind](first, second)) is None:
+        raise unknown_size()
+    return size

@@ -1,0 +1,122 @@
+"""Operators that broadcast, and those that make a tensor of a given size."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import shapes
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.nodes import operand
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import Handler, Step
+
+ELEMENTWISE = shapes.COMPARISONS | frozenset(
+    """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
+    Ceil Celu Clip Cos Cosh Div Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log
+    Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
+)
+
+
+def common_sizes(s: Step, operands: Sequence[Shape]) -> dict[int, Dim]:
+    """The broadcast size of each axis, counted from the end, on which some operand is padded."""
+    found = {}
+    for axis in range(-max(map(len, operands)), 0):
+        sizes = list(
+            dict.fromkeys(shape[axis] for shape in operands if -axis <= len(shape) and shape[axis] != 1)
+        )
+        if any(map(s.counts.varies, sizes)):
+            found[axis] = sizes[0] if len(sizes) == 1 else _common_size(s, sizes)
+    return found
+
+
+def _common_size(s: Step, sizes: Sequence[Dim]) -> Dim:
+    """Whenever the original runs, they are equal or 1."""
+    for size in sizes:
+        if not s.counts.varies(size) and dims.at_most(2, size):
+            return size
+    length, capacity = s.b.scalar(sizes[0]), s.counts.capacity(sizes[0])
+    for size in sizes[1:]:
+        s.counts.require_fit(size, sizes[0])
+        length = s.b.op("Where", s.b.op("Equal", length, 1), s.b.scalar(size), length)
+        capacity = dims.maximum(capacity, s.counts.capacity(size))
+    return s.counts.new(length, capacity)
+
+
+def stretched(s: Step, tensor: Padded, sizes: dict[int, Dim]) -> Padded:
+    """A selection of one row broadcasts, which the padded operator cannot see."""
+    is_constant = s.facts[tensor.value].tensor is not None or s.facts[tensor.value].uniform is not None
+    for axis, size in sizes.items():
+        if -axis > tensor.rank or tensor.shape[axis] == 1:
+            continue
+        if is_constant and isinstance(tensor.shape[axis], int):
+            s.refuse_traced_count()
+        s.refuse_traced_length(tensor.value, tensor.shape[axis])
+        if tensor.shape[axis] != size:
+            is_single = s.b.op("Equal", s.b.scalar(tensor.shape[axis]), 1)
+            positions = s.b.op("Where", is_single, 0, s.positions(size))
+            tensor = s.taken(tensor, tensor.rank + axis, positions, size)
+    return tensor
+
+
+def _elementwise(s: Step) -> list[Padded]:
+    if s.node.op_type in ("Max", "Min", "Sum", "Mean") and len(s.node.inputs) == 1:
+        return [s.input(0)]
+    if s.node.op_type == "Cast" and s.attribute("to") == s.b.dtype(s.input(0).value):
+        return [s.input(0)]
+    tensors = [s.input(0)] if s.node.op_type in ("Clip", "Dropout") else s.inputs()
+    sizes = common_sizes(s, [tensor.shape for tensor in tensors])
+    tensors = [stretched(s, tensor, sizes) for tensor in tensors]
+    values, rank = [tensor.value for tensor in tensors], max(tensor.rank for tensor in tensors)
+    if s.node.op_type in ("Div", "Mod") and s.b.dtype(values[1]).is_integer():
+        values[1] = _safe_divisor(s, tensors[1], sizes)
+    return s.results(s.copy(values), {rank + axis: size for axis, size in sizes.items()})
+
+
+def _safe_divisor(s: Step, divisor: Padded, sizes: dict[int, Dim]) -> ir.Value:
+    """A division by 0 in the padding would stop onnxruntime. A divisor may be 0 if nothing is selected."""
+    if s.facts[s.node.inputs[1]].uniform not in (None, 0, -1):
+        return divisor.value
+    real = s.is_real(tuple(sizes.get(axis, 1) for axis in range(min(sizes, default=0), 0)))
+    return divisor.value if real is None else s.choose(real, divisor.value, 1)
+
+
+def _cast_like(s: Step) -> list[Padded]:
+    source = s.input(0)
+    return [Padded(s.b.cast(source.value, s.b.dtype(operand(s.node, 1))), source.shape)]
+
+
+def _expand(s: Step) -> list[Padded]:
+    source, wanted = s.input(0), tuple(s.sizes(1))
+    if source.shape == wanted:
+        return [source]
+    sizes, rank = common_sizes(s, [source.shape, wanted]), max(source.rank, len(wanted))
+    if s.padded_axes(source) and not all(map(s.counts.varies, sizes.values())):
+        s.refuse_traced_count()
+    core = stretched(s, source, sizes)
+    room = s.room(sizes.get(axis, size) for axis, size in enumerate(wanted, -len(wanted)))
+    (result,) = s.results([s.b.expand(core.value, room)], {rank + axis: size for axis, size in sizes.items()})
+    return [Padded(result.value, result.shape, core.core or core.value)]
+
+
+def _constant_of_shape(s: Step) -> list[Padded]:
+    shape = tuple(s.sizes(0))
+    return [Padded(s.copy([s.b.sizes(s.room(shape))])[0], shape)]
+
+
+def _range(s: Step) -> list[Padded]:
+    (start,), (end,), (step,) = s.sizes(0), s.sizes(1), s.ints(2)
+    size = s.steps_in(end - start if step > 0 else start - end, step)
+    value = s.b.op("Add", s.b.op("Mul", s.positions(size), step), start)
+    return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,))]
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    "CastLike": _cast_like,
+    "ConstantOfShape": _constant_of_shape,
+    "Expand": _expand,
+    "Identity": lambda s: [s.input(0)],
+    "Range": _range,
+}

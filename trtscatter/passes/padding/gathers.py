@@ -1,0 +1,64 @@
+"""Gathers. Padding in an index reads element 0."""
+
+import onnx_ir as ir
+
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Shape
+from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.step import Handler, Step
+
+
+def wrapped(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
+    """A negative index counts from the last real row. There is one size for each coordinate."""
+    if not any(map(s.counts.varies, sizes)):
+        return index
+    ends = s.b.cast(s.b.sizes(sizes) if len(sizes) > 1 else s.b.scalar(sizes[0]), s.b.dtype(index))
+    return s.b.op("Where", s.b.op("Less", index, 0), s.b.op("Add", index, ends), index)
+
+
+def covering(s: Step, data: Padded, index: Padded, axis: int) -> tuple[ir.Value, Shape]:
+    """The data and its room, no smaller than an index of one element each is off its axis."""
+    value, room = data.value, s.room(data.shape)
+    for other in sorted({*s.padded_axes(data), *s.padded_axes(index)} - {axis}):
+        wanted = dims.maximum(room[other], s.counts.capacity(index.shape[other]))
+        value, room = s.resized(value, room, other, wanted), with_size(room, other, wanted)
+    return value, room
+
+
+def coordinate_count(index: Padded) -> int:
+    if not index.shape or not isinstance(index.shape[-1], int):
+        raise Blocked("has an index whose last axis is not of a fixed size")
+    return index.shape[-1]
+
+
+def _safe_index(s: Step, index: Padded, sizes: Shape) -> ir.Value:
+    value = wrapped(s, index.value, sizes)
+    return value if index.selection is not None else s.cleared(Padded(value, index.shape), 0)
+
+
+def _gather(s: Step) -> list[Padded]:
+    data, index = s.input(0), s.input(1)
+    axis = s.axis(data.rank, 0)
+    shape = (*data.shape[:axis], *index.shape, *data.shape[axis + 1 :])
+    return [Padded(s.copy([data.value, _safe_index(s, index, data.shape[axis : axis + 1])])[0], shape)]
+
+
+def _gather_elements(s: Step) -> list[Padded]:
+    data, index = s.input(0), s.input(1)
+    axis = s.axis(data.rank, 0)
+    value, _ = covering(s, data, index, axis)
+    return [Padded(s.copy([value, _safe_index(s, index, data.shape[axis : axis + 1])])[0], index.shape)]
+
+
+def _gather_nd(s: Step) -> list[Padded]:
+    data, index, batch = s.input(0), s.input(1), s.attribute("batch_dims", 0)
+    end = batch + coordinate_count(index)
+    for axis in range(batch):
+        if s.counts.varies(data.shape[axis]) or s.counts.varies(index.shape[axis]):
+            data = s.fitted(data, axis, index.shape[axis])
+    value = s.copy([data.value, _safe_index(s, index, data.shape[batch:end])])[0]
+    return [Padded(value, (*index.shape[:-1], *data.shape[end:]))]
+
+
+HANDLERS: dict[str, Handler] = {"Gather": _gather, "GatherElements": _gather_elements, "GatherND": _gather_nd}

@@ -1,0 +1,119 @@
+"""Matrix products, and layers that treat each row by itself."""
+
+from collections.abc import Hashable, Sequence
+
+import onnx_ir as ir
+
+from trtscatter.ir.dims import Dim
+from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.elementwise import common_sizes, stretched
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import Handler, Step
+
+_PER_SAMPLE = """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
+    GlobalMaxPool GroupNormalization InstanceNormalization LRN MaxPool SpaceToDepth""".split()  # noqa: SIM905
+
+Labels = Sequence[Hashable]
+
+
+def _contract(
+    s: Step, tensors: list[Padded], labels: Sequence[Labels], output: Labels
+) -> tuple[list[ir.Value], dict[int, Dim]]:
+    """Line up the axes of one label, and zero the padding of those that are summed, on every side."""
+    sizes: dict[Hashable, Dim] = {}
+    for label in dict.fromkeys(label for found in labels for label in found):
+        places = [
+            (i, axis) for i, found in enumerate(labels) for axis, each in enumerate(found) if each == label
+        ]
+        for size in common_sizes(s, [(tensors[i].shape[axis],) for i, axis in places]).values():
+            sizes[label] = size
+            for i, axis in places:
+                tensors[i] = stretched(s, tensors[i], {axis - tensors[i].rank: size})
+    values = []
+    for tensor, found in zip(tensors, labels, strict=True):
+        shape = tuple(sizes.get(label, 1) if label not in output else 1 for label in found)
+        values.append(s.cleared(Padded(tensor.value, shape), 0))
+    return values, {axis: sizes[label] for axis, label in enumerate(output) if label in sizes}
+
+
+def _matmul(s: Step) -> list[Padded]:
+    left, right = s.input(0), s.input(1)
+    rows, columns = ["row"] * (left.rank > 1), ["column"] * (right.rank > 1)
+    labels = [[*range(2 - left.rank, 0), *rows, "sum"], [*range(2 - right.rank, 0), "sum", *columns]]
+    output = [*range(2 - max(left.rank, right.rank), 0), *rows, *columns]
+    values, sizes = _contract(s, [left, right], labels, output)
+    return s.results(s.copy(values), sizes)
+
+
+def _gemm(s: Step) -> list[Padded]:
+    tensors = s.inputs()
+    labels = ["ki" if s.attribute("transA") else "ik", "jk" if s.attribute("transB") else "kj"]
+    labels += ["ij"[2 - bias.rank :] for bias in tensors[2:]]
+    values, sizes = _contract(s, tensors, labels, "ij")
+    return s.results(s.copy(values), sizes)
+
+
+def _einsum(s: Step) -> list[Padded]:
+    tensors = s.inputs()
+    terms, arrow, result = s.attribute("equation").replace(" ", "").replace("...", ".").partition("->")
+    if not arrow:
+        result = "." * ("." in terms) + "".join(
+            sorted(c for c in terms if c.isalpha() and terms.count(c) == 1)
+        )
+    pairs = list(zip(terms.split(","), tensors, strict=True))
+    labels = [_labels(term, tensor.rank - len(term) + 1) for term, tensor in pairs]
+    spread = max((tensor.rank - len(term) + 1 for term, tensor in pairs if "." in term), default=0)
+    values, sizes = _contract(s, tensors, labels, _labels(result, spread))
+    return s.results(s.copy(values), sizes)
+
+
+def _labels(term: str, spread: int) -> Labels:
+    before, dot, after = term.partition(".")
+    return [*before, *(range(-spread, 0) if dot else ()), *after]
+
+
+def _layer_normalisation(s: Step) -> list[Padded]:
+    source = s.input(0)
+    s.require_whole(source, range(s.axis(source.rank, -1), source.rank))
+    return s.results(s.copy([source.value]), source.shape)
+
+
+def _per_sample(s: Step) -> list[Padded]:
+    source = s.input(0)
+    if s.attribute("training_mode") or len(s.node.outputs) > 1:
+        raise Blocked("has results that depend on the whole batch")
+    if s.node.op_type == "BatchNormalization":
+        s.require_whole(source, [1])
+        return s.results(s.copy([source.value]), source.shape)
+    is_pointwise = s.node.op_type == "Conv" and _is_pointwise(s)
+    s.require_whole(source, [1] if is_pointwise else range(1, source.rank))
+    return s.results(s.copy([source.value]), {axis: source.shape[axis] for axis in s.padded_axes(source)})
+
+
+def _is_pointwise(s: Step) -> bool:
+    ones = [*s.input(1).shape[2:], *s.attribute("strides", ())]
+    return all(size == 1 for size in ones) and not any(s.attribute("pads", ()))
+
+
+def _one_hot(s: Step) -> list[Padded]:
+    source = s.input(0)
+    if s.node.inputs[1] in s.counts.derived:
+        raise Blocked("takes their count as its depth")
+    axis = s.axis(source.rank + 1, -1)
+    return s.results(s.copy([s.cleared(source, 0)]), (*source.shape[:axis], 1, *source.shape[axis:]))
+
+
+def _triangle(s: Step) -> list[Padded]:
+    source = s.input(0)
+    return [Padded(s.copy([source.value])[0], source.shape)]
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_PER_SAMPLE, _per_sample),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": _matmul,
+    "OneHot": _one_hot,
+    "Trilu": _triangle,
+}

@@ -1,0 +1,146 @@
+"""A tensor with padding, and the few ways to move or hide that padding."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtscatter.emit import element_types
+from trtscatter.emit.builder import INT32, INT64, Builder, Operand
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
+from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A mask of this shape, as `rows` values that each stand for `width` elements."""
+
+    shape: Shape
+    mask: ir.Value
+    # The packed position of each selected row.
+    slots: ir.Value
+    rows: Dim
+    width: Dim
+
+
+@dataclass(frozen=True)
+class Padded:
+    """`shape` is that of the original tensor. Each axis of `value` has the capacity of its size."""
+
+    value: ir.Value
+    shape: Shape
+    # A smaller tensor that broadcasts to `value`. Scatters are much cheaper with one index to a row.
+    core: ir.Value | None = None
+    # Set where the tensor holds just the coordinates of this selection.
+    selection: Selection | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class Padding:
+    def __init__(self, b: Builder, counts: Counts) -> None:
+        self.b, self.counts = b, counts
+
+    def room(self, shape: Iterable[Dim]) -> Shape:
+        return tuple(map(self.counts.capacity, shape))
+
+    def padded_axes(self, tensor: Padded) -> list[int]:
+        return [axis for axis, size in enumerate(tensor.shape) if self.counts.varies(size)]
+
+    def named(self, size: Dim) -> Dim:
+        """The same size as one symbol, whose bounds are plain."""
+        if not self.counts.varies(size):
+            return size
+        return self.counts.new(self.b.scalar(size), self.counts.capacity(size))
+
+    def steps_in(self, span: Dim, step: int) -> Dim:
+        """How many positions a slice or a range has."""
+        span = dims.maximum(span, 0)
+        if abs(step) > 1 and dims.bounds(span)[0] < 0:
+            span = self.named(span)
+        if (count := dims.quotient(span + (abs(step) - 1), abs(step))) is None:
+            raise unknown_size()
+        return count
+
+    def positions(self, size: Dim) -> ir.Value:
+        return self.b.arange(self.counts.capacity(size), INT64)
+
+    def along(self, vector: ir.Value, axis: int, rank: int) -> ir.Value:
+        return self.b.unsqueeze(vector, *(other for other in range(rank) if other != axis))
+
+    def reshaped(self, value: ir.Value, room: Sequence[Dim]) -> ir.Value:
+        # `Builder.reshape` looks through earlier reshapes, perhaps to a tensor that is going away.
+        return self.b.op("Reshape", value, self.b.sizes(room), allowzero=1)
+
+    def is_real(self, shape: Shape, axes: Iterable[int] | None = None) -> ir.Value | None:
+        """False in the padding of these axes, or of all. None if they have none."""
+        tests = [
+            self.along(self.b.op("Less", self.positions(shape[axis]), shape[axis]), axis, len(shape))
+            for axis in (range(len(shape)) if axes is None else axes)
+            if self.counts.varies(shape[axis])
+        ]
+        return functools.reduce(functools.partial(self.b.op, "And"), tests) if tests else None
+
+    def cleared(self, tensor: Padded, fill: Operand, axes: Iterable[int] | None = None) -> ir.Value:
+        real = self.is_real(tensor.shape, axes)
+        return tensor.value if real is None else self.choose(real, tensor.value, fill)
+
+    def choose(self, condition: ir.Value, chosen: ir.Value, other: Operand) -> ir.Value:
+        """Where, for every element type."""
+        b, dtype = self.b, self.b.dtype(chosen)
+        if dtype == ir.DataType.FLOAT16:
+            return b.op("Where", condition, chosen, other)
+        other = self.widened(other) if isinstance(other, ir.Value) else other
+        return b.cast(b.op("Where", condition, self.widened(chosen), other), dtype)
+
+    def widened(self, value: ir.Value) -> ir.Value:
+        if not element_types.is_supported(self.b.dtype(value)):
+            raise Blocked("works on an element type that no TensorRT layer selects")
+        return element_types.widen(self.b, value)
+
+    def filled(self, room: Shape, number: float, dtype: ir.DataType) -> ir.Value:
+        """TensorRT takes an 8-bit constant for a quantised one."""
+        if dtype in (ir.DataType.INT8, ir.DataType.UINT8):
+            return self.b.cast(self.b.full(room, int(number), INT32), dtype)
+        return self.b.full(room, number, dtype)
+
+    def extended(self, value: ir.Value, room: Shape, axis: int, count: Dim) -> ir.Value:
+        zeros = self.filled(with_size(room, axis, count), 0, self.b.dtype(value))
+        return self.joined(value, zeros, axis)
+
+    def joined(self, first: ir.Value, second: ir.Value, axis: int) -> ir.Value:
+        """TensorRT has no inner tensors of uint8. A cast at the end is one that later steps look through."""
+        if self.b.dtype(first) != ir.DataType.UINT8:
+            return self.b.op("Concat", first, second, axis=axis)
+        wide = self.b.op("Concat", self.widened(first), self.widened(second), axis=axis)
+        return self.b.cast(wide, ir.DataType.UINT8)
+
+    def resized(self, value: ir.Value, room: Shape, axis: int, wanted: Dim) -> ir.Value:
+        """Cut or lengthened at the end of the axis."""
+        if not dims.at_most(wanted, room[axis]):
+            value = self.extended(value, room, axis, dims.maximum(wanted - room[axis], 0))
+        return value if dims.at_most(room[axis], wanted) else self.b.slice(value, axis, 0, wanted)
+
+    def fitted(self, tensor: Padded, axis: int, size: Dim) -> Padded:
+        """The first `size` rows of a tensor that has as many whenever the original runs."""
+        value = self.resized(tensor.value, self.room(tensor.shape), axis, self.counts.capacity(size))
+        return Padded(value, with_size(tensor.shape, axis, size))
+
+    def take(self, value: ir.Value, room: Shape, axis: int, positions: ir.Value) -> ir.Value:
+        """A gather whose positions may be anything in the padding."""
+        last = room[axis] - 1
+        if not dims.at_most(0, last):
+            value, last = self.extended(value, room, axis, 1), room[axis]
+        return self.b.op("Gather", value, self.b.op("Max", self.b.op("Min", positions, last), 0), axis=axis)
+
+    def taken(self, tensor: Padded, axis: int, positions: ir.Value, size: Dim) -> Padded:
+        value = self.take(tensor.value, self.room(tensor.shape), axis, positions)
+        return Padded(value, with_size(tensor.shape, axis, size))

@@ -1,0 +1,285 @@
+"""The pass: follow each selection forward until no size depends on it, and then replace that region."""
+
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
+from trtscatter.emit.builder import BOOL, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.dims import Dim, Symbol
+from trtscatter.ir.editing import remove_unused
+from trtscatter.ir.nodes import OWN_MARK, SELECTORS, label, operand, operator, producer_of, shape_operands
+from trtscatter.options import Settings
+from trtscatter.passes.padding import (
+    elementwise,
+    gathers,
+    layers,
+    layout,
+    reductions,
+    scatters,
+    selection,
+    slicing,
+)
+from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import State, Step, own_symbol
+from trtscatter.target import Target
+
+_HANDLERS = {
+    name: handler
+    for module in (elementwise, gathers, layers, layout, reductions, scatters, selection, slicing)
+    for name, handler in module.HANDLERS.items()
+}
+# An invalid node makes a handler fail in one of these ways.
+_MALFORMED = (AssertionError, LookupError, ValueError)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    node: ir.Node
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Removal:
+    # Each NonZero and Compress, with what keeps it in the graph.
+    selectors: dict[ir.Node, Obstacle | None]
+    # The plain scatters that now write their padding to one spare bin.
+    overwrites: frozenset[str]
+
+
+@dataclass(eq=False)
+class _Region:
+    """Nodes that share a count. They are rewritten together or not at all."""
+
+    nodes: list[ir.Node] = field(default_factory=list)
+    exits: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
+    obstacle: Obstacle | None = None
+
+
+def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
+    """Each NonZero and Compress that the target cannot build, with what it refuses."""
+    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
+    refused = {}
+    for node in nodes:
+        if node.op_type == "Compress" or not target.takes_nonzero:
+            refused[node] = f"{node.op_type}, whose size depends on the data"
+        elif node in sizing:
+            refused[node] = "a scatter whose shapes come from NonZero"
+    return refused
+
+
+def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
+    """The nodes from which a scatter's operands may have a size that depends on the data."""
+
+    def may_vary(value: ir.Value, *, or_holds_sizes: bool = True) -> bool:
+        fact = analysis.facts[value]
+        held = fact.elements.flat if or_holds_sizes and fact.elements is not None else ()
+        return fact.shape is None or not is_made_of_input_sizes(*fact.shape, *held)
+
+    operands = [value for site in analysis.sites if site.is_scatter for value in site.node.inputs]
+    varying = [value for value in operands if value is not None and may_vary(value, or_holds_sizes=False)]
+    sources = Dataflow(analysis.model, through_shapes=True).upstream(varying, may_vary)
+    return {value.producer() for value in sources}
+
+
+def unwanted_selectors(analysis: Analysis, settings: Settings) -> list[ir.Node]:
+    if settings.remove_nonzero:
+        return [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    return list(refused_selectors(analysis, settings.target))
+
+
+def remove_masks(analysis: Analysis, settings: Settings) -> Removal:
+    """Edits `analysis.model`, which must have `OLDEST_OPSET`. Its facts and sites are then stale."""
+    b, unwanted = Builder(analysis.model, analysis.facts), unwanted_selectors(analysis, settings)
+    walk = _Walk(State(b, settings.target, {site.node: site for site in analysis.sites}))
+    for node in list(analysis.model.graph.all_nodes()):
+        walk.visit(node)
+    regions = {node: walk.regions[node] for node in unwanted}
+    cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
+    for old, new in (pair for region in cleared for pair in region.exits):
+        b.before(_producer(old))
+        b.replace(old, new)
+    b.finish()
+    remove_unused(node for region in cleared for node in region.nodes)
+    copies = _name_copies(walk.state.copies)
+    return Removal(
+        {node: region.obstacle or _leftover(node) for node, region in regions.items()},
+        frozenset(label(node) for node in copies if node in walk.state.overwrites),
+    )
+
+
+def _producer(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
+
+
+def _leftover(node: ir.Node) -> Obstacle | None:
+    readers = node.successors() if node.graph is not None else ()
+    return Obstacle(readers[0], "still reads them", "") if readers else None
+
+
+def _name_copies(copies: dict[ir.Node, ir.Node]) -> list[ir.Node]:
+    """A name without our mark keeps a node under the rules for the user's nodes."""
+    kept = [made for made in copies if made.graph is not None]
+    taken: set[ir.Node] = set()
+    for made in kept:
+        original = copies[made]
+        is_free = original.name and original.graph is None and original not in taken
+        made.name = original.name if is_free else (made.name or "").replace(OWN_MARK, "/padded/")
+        made.doc_string = original.doc_string
+        made.metadata_props.update(original.metadata_props)
+        taken.add(original)
+    return kept
+
+
+class _Walk:
+    def __init__(self, state: State) -> None:
+        self.state, self.facts, self.counts = state, state.builder.facts, state.counts
+        self.regions: dict[ir.Node, _Region] = {}
+        # Values that depend on a count past a node that could not be rewritten.
+        self._lost: set[ir.Value] = set()
+
+    def visit(self, node: ir.Node) -> None:
+        followed = [value for value in node.inputs if value is not None and self._is_followed(value)]
+        summed = self._summed_mask(node)
+        if not followed and summed is None and operator(node) not in SELECTORS:
+            return
+        region = self._join(node, followed)
+        self.state.builder.before(node)
+        if any(value in self._lost for value in followed):
+            self._lose(node)
+            return
+        try:
+            self._rewrite(Step(self.state, node), region, summed)
+        except Blocked as blocked:
+            region.obstacle = region.obstacle or Obstacle(node, blocked.reason, blocked.remedy)
+            self._lose(node)
+        except _MALFORMED:
+            region.obstacle = region.obstacle or Obstacle(node, "has inputs that do not fit it", "")
+            self._lose(node)
+
+    def _is_followed(self, value: ir.Value) -> bool:
+        return value in self.state.tensors or value in self.counts.derived or value in self._lost
+
+    def _lose(self, node: ir.Node) -> None:
+        """What has a size of unknown origin may still depend on the count."""
+        for value in node.outputs:
+            self.state.tensors.pop(value, None)
+            fact = self.facts[value]
+            sizes = [*(fact.shape or ()), *(() if fact.elements is None else fact.elements.flat)]
+            if fact.shape is None or any(self._may_vary(size, value) for size in sizes):
+                self._lost.add(value)
+
+    def _may_vary(self, size: Dim, value: ir.Value) -> bool:
+        recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
+        return any(
+            first is value or self._is_followed(first)
+            if isinstance(first, ir.Value)
+            else self._may_vary(first, value) or self._may_vary(second, value)
+            for _, first, second in recipes
+        )
+
+    def _join(self, node: ir.Node, followed: list[ir.Value]) -> _Region:
+        joined = list(dict.fromkeys(self.regions[_producer(value)] for value in followed))
+        region = max(joined, key=lambda found: len(found.nodes), default=_Region())
+        for other in joined:
+            if other is not region:
+                region.nodes += other.nodes
+                region.exits += other.exits
+                region.obstacle = region.obstacle or other.obstacle
+                self.regions.update(dict.fromkeys(other.nodes, region))
+        region.nodes.append(node)
+        self.regions[node] = region
+        return region
+
+    def _summed_mask(self, node: ir.Node) -> ir.Value | None:
+        """The mask whose true elements the node counts. Exporters size the values of `x[mask] = v` so."""
+        if operator(node) != "ReduceSum" or not node.inputs or node.inputs[0] is None:
+            return None
+        cast, elements = producer_of(node.inputs[0], "Cast"), self.facts[node.outputs[0]].elements
+        if cast is None or elements is None or elements.size != 1 or isinstance(elements.item(), int):
+            return None
+        return operand(cast, 0) if self.facts[cast.inputs[0]].dtype == BOOL else None
+
+    def _rewrite(self, s: Step, region: _Region, summed: ir.Value | None) -> None:
+        node, op_type = s.node, operator(s.node)
+        sized = shape_operands(node)
+        is_padded = any(value in self.state.tensors for value in node.inputs)
+        if summed is not None:
+            self._count(s, region, summed, is_padded)
+        elif op_type in ("Shape", "Size") and is_padded:
+            shape = s.input(0).shape
+            part = shape[s.attribute("start") : s.attribute("end")]
+            self._give_sizes(s, region, list(part) if op_type == "Shape" else [dims.product(shape)])
+        elif is_padded or op_type in SELECTORS or any(value in self.counts.derived for value in sized):
+            if op_type not in _HANDLERS:
+                raise Blocked("is not known to work on each row by itself")
+            for old, new in zip(node.outputs, _HANDLERS[op_type](s), strict=True):
+                self._give(s, region, old, new)
+        else:
+            self._compute_on_count(s, region)
+
+    def _count(self, s: Step, region: _Region, mask: ir.Value, is_padded: bool) -> None:
+        result, count = s.node.outputs[0], selection.count_of(s, mask)
+        self.counts.define(Symbol(("element", result, 0), ""), count)
+        if is_padded:
+            self._give_sizes(s, region, [count])
+        self.counts.derived.add(result)
+
+    def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:
+        # In a deep graph the expressions would grow without end.
+        new = replace(new, shape=tuple(size if dims.is_simple(size) else s.named(size) for size in new.shape))
+        for axis, size in enumerate(new.shape):
+            self.counts.define(own_symbol(old, axis), size)
+        if not s.padded_axes(new):
+            region.exits.append((old, new.value))
+        elif old.is_graph_output():
+            raise Blocked(
+                f"returns them as the output {old.name!r}, whose size depends on the data",
+                "return the tensor at full length with its mask, and select after the engine has run",
+            )
+        else:
+            self.state.tensors[old] = new
+
+    def _give_sizes(self, s: Step, region: _Region, sizes: list[Dim]) -> None:
+        old, b = s.node.outputs[0], s.b
+        shape = self.facts[old].shape or ()
+        value = s.reshaped(b.sizes(sizes), shape) if shape else b.scalar(sizes[0])
+        region.exits.append((old, b.cast(value, b.dtype(old))))
+        if any(map(self.counts.varies, sizes)):
+            self.counts.derived.add(old)
+
+    def _compute_on_count(self, s: Step, region: _Region) -> None:
+        """The node stays, and reads the count as data."""
+        node = s.node
+        known = [self.facts[value] for value in node.inputs if value not in self.counts.derived and value]
+        if len(node.outputs) == 1 and (sizes := self._whole_sizes(node.outputs[0])) is not None:
+            # TensorRT computes shapes on the host: they may not pass through a tensor with a count.
+            self._give_sizes(s, region, sizes)
+        elif all(fact.tensor is not None or fact.elements is not None for fact in known):
+            if not all(_is_fixed(self.facts[value].shape) for value in node.outputs):
+                raise Blocked("may take a size from their count")
+            self.counts.derived.update(node.outputs)
+
+    def _whole_sizes(self, value: ir.Value) -> list[Dim] | None:
+        if (elements := self.facts[value].elements) is None:
+            return None
+        symbols = [s for size in elements.flat if isinstance(size, dims.Expr) for s in size.symbols]
+        if any(symbol.recipe[:2] == ("element", value) for symbol in symbols):
+            return None
+        try:
+            sizes = [self.counts.resolve(size) for size in elements.flat]
+        except Blocked:
+            return None
+        return None if any(map(self.counts.varies, sizes)) else sizes
+
+
+def _is_fixed(shape: dims.Shape | None) -> bool:
+    return shape is not None and dims.is_static(shape)

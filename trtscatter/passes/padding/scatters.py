@@ -1,0 +1,154 @@
+"""Scatters. Padding is written to a spare bin in front of the data, which is then cut off.
+
+So it takes no part in an overwrite, a mean or `include_self=False`, whatever it holds.
+"""
+
+import functools
+import itertools
+
+import onnx_ir as ir
+
+from trtscatter.analysis.site_search import identity_of
+from trtscatter.emit import element_types
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Shape
+from trtscatter.ir.nodes import is_from_dynamo, operand, producer_of
+from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
+from trtscatter.passes.padding.padded import Padded, Selection, with_size
+from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.primitives.reduce import combine
+
+
+def _scatter_elements(s: Step) -> list[Padded]:
+    site = s.state.sites.get(s.node)
+    data, index = s.input(0) if site is None else s.tensor(site.data), s.input(1)
+    axis = s.axis(data.rank, 0)
+    value, room = covering(s, data, index, axis)
+    targets = wrapped(s, index.core or index.value, data.shape[axis : axis + 1])
+    if (real := s.is_real(index.shape)) is not None:
+        targets = s.b.op("Where", real, _shifted(s, targets, room[axis : axis + 1]), 0)
+        value = _with_spare_bin(s, value, room, axis)
+    targets = s.b.expand(targets, s.room(index.shape))
+    if site is not None and site.fill is not None:
+        neutral = s.filled(s.room(index.shape), identity_of(site.reduction, site.dtype), site.dtype)
+        (value,) = s.b.node("ScatterElements", [value, targets, neutral], {"axis": axis}, [site.dtype])
+        s.stand_for(site.fill, value)
+    value = s.copy([value, targets, _updates(s, operand(s.node, 2), index.shape)])[0]
+    if real is not None:
+        value = _without_spare_bin(s, value, axis)
+    for other, wanted in enumerate(s.room(data.shape)):
+        value = s.resized(value, room, other, wanted)
+    return [Padded(value, data.shape)]
+
+
+def _scatter_nd(s: Step) -> list[Padded]:
+    data, index = s.input(0), s.input(1)
+    count, room = coordinate_count(index), s.room(data.shape)
+    shape = (*index.shape[:-1], *data.shape[count:])
+    selection = index.selection if index.rank == 2 and s.attribute("reduction") != "mean" else None
+    updates = _broadcast_source(s, selection, shape) or _updates(s, operand(s.node, 2), shape)
+    if selection is not None and selection.shape == data.shape[:count]:
+        return [Padded(_unpacked(s, data, selection, updates), data.shape)]
+    targets = wrapped(s, index.value, data.shape[:count])
+    if (real := s.is_real(index.shape)) is None:
+        return [Padded(s.copy([data.value, targets, updates])[0], data.shape)]
+    targets = s.b.op("Where", real, _shifted(s, targets, room[:count]), 0)
+    value = s.copy([_with_spare_bin(s, data.value, room, 0), targets, updates])[0]
+    return [Padded(_without_spare_bin(s, value, 0), data.shape)]
+
+
+def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
+    """TorchScript exports `x[mask] = v` as a masked_scatter, which fails where `v` was to be broadcast.
+
+    Only the sizes in a run tell the two apart: a source that is too short is broadcast.
+    """
+    cut = producer_of(operand(s.node, 2), "Slice")
+    if selection is None or cut is None or len(shape) != 1 or is_from_dynamo(s.node):
+        return None
+    source = s.tensor(operand(cut, 0))
+    if source.rank != 1 or s.input(2).shape != (dims.minimum(shape[0], source.shape[0]),):
+        return None
+    (length,), (room,) = source.shape, s.room(shape)
+    if dims.at_most(shape[0], length) or dims.at_most(room, length):
+        return None
+    flatten = producer_of(operand(cut, 0), "Reshape")
+    sizes = source.shape if flatten is None else s.tensor(operand(flatten, 0)).shape
+    sizes = tuple(itertools.dropwhile(lambda size: size == 1, sizes)) or (1,)
+    if len(sizes) == 1 and length in (1, selection.width):
+        return s.reshaped(s.b.expand(source.value, (selection.rows, selection.width)), [room])
+    if len(sizes) > len(selection.shape):
+        return None
+    positions = s.positions(shape[0])
+    is_short = s.b.op("Less", s.b.scalar(length), s.b.scalar(shape[0]))
+    positions = s.b.op("Where", is_short, _broadcast(s, positions, sizes, selection.shape), positions)
+    return s.take(source.value, s.room(source.shape), 0, positions)
+
+
+def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.Value:
+    """Where each flat position lies in a tensor of `sizes` that is repeated to the last axes of `wanted`."""
+    b, parts, rest = s.b, [], positions
+    for axis in range(-1, -len(sizes) - 1, -1):
+        own = b.remainder(rest, dims.maximum(sizes[axis], 1))
+        parts.append(b.op("Mul", own, dims.product(sizes[len(sizes) + axis + 1 :])))
+        rest = b.op("Div", rest, dims.maximum(wanted[axis], 1))
+    return functools.reduce(functools.partial(b.op, "Add"), parts)
+
+
+def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
+    updates, fact = s.tensor(value), s.facts[value]
+    if updates.rank != len(shape):
+        raise Blocked("has updates of the wrong rank")
+    axes = [
+        axis
+        for axis, pair in enumerate(zip(shape, updates.shape, strict=True))
+        if any(map(s.counts.varies, pair))
+    ]
+    if fact.tensor is not None and axes:
+        s.refuse_traced_count()
+    if fact.uniform is not None:
+        return s.filled(s.room(shape), fact.uniform, s.b.dtype(value))
+    for axis in axes:
+        if updates.shape[axis] != 1:
+            s.refuse_traced_length(value, updates.shape[axis])
+        if not dims.at_most(shape[axis], updates.shape[axis]):
+            s.counts.require_fit(updates.shape[axis], shape[axis])
+        updates = s.fitted(updates, axis, shape[axis])
+    return updates.value
+
+
+def _with_spare_bin(s: Step, data: ir.Value, room: Shape, axis: int) -> ir.Value:
+    return s.joined(s.filled(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis)
+
+
+def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:
+    if s.attribute("reduction", "none") == "none" and s.facts[s.node.inputs[2]].uniform is None:
+        s.state.overwrites.add(scattered.producer())
+    return s.b.slice(scattered, axis, 1)
+
+
+def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
+    """The first coordinate skips the spare bin. One that was out of range stays so."""
+    b, site = s.b, s.state.sites.get(s.node)
+    step = b.constant([1] + [0] * (len(sizes) - 1) if len(sizes) > 1 else 1, b.dtype(index))
+    shifted = b.op("Add", index, step)
+    if site is not None and site.is_sound and not site.may_be_negative:
+        return shifted
+    negative = b.op("Where", b.op("Less", index, -sizes[0]), b.op("Sub", index, step), index)
+    return b.op("Where", b.op("Less", index, 0), negative, shifted)
+
+
+def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) -> ir.Value:
+    """`data[mask] = updates` needs no scatter: each selected row fetches its update."""
+    b, room, dtype = s.b, s.room(data.shape), s.b.dtype(data.value)
+    reduction = s.attribute("reduction", "none")
+    table = (selection.rows, selection.width * dims.product(room[len(selection.shape) :]))
+    old = s.reshaped(data.value, table)
+    new = b.op("Gather", s.reshaped(updates, table), selection.slots, axis=0)
+    if reduction != "none":
+        total = combine(b, reduction, s.widened(old), s.widened(new))
+        new = b.cast(element_types.wrapped(b, total, dtype), dtype)
+    return s.reshaped(s.choose(b.unsqueeze(selection.mask, 1), new, old), room)
+
+
+HANDLERS: dict[str, Handler] = {"ScatterElements": _scatter_elements, "ScatterND": _scatter_nd}

@@ -1,0 +1,152 @@
+"""Operators that cut, join or repeat along an axis."""
+
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import RESHAPES, operand, operator, producer_of
+from trtscatter.passes.padding.counts import Blocked, unknown_size
+from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.step import Handler, Step
+
+
+def _slice(s: Step) -> list[Padded]:
+    tensor, starts, ends = s.input(0), s.sizes(1), s.sizes(2)
+    axes = [range(tensor.rank)[axis] for axis in (s.ints(3) if s.has(3) else range(len(starts)))]
+    steps = s.ints(4) if s.has(4) else [1] * len(starts)
+    plain = []
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if any(map(s.counts.varies, (tensor.shape[axis], start, end))):
+            tensor = _slice_axis(s, tensor, axis, start, end, step)
+        else:
+            plain.append((start, end, axis, step))
+    if not plain:
+        return [tensor]
+    value = s.b.op("Slice", tensor.value, *map(s.b.sizes, zip(*plain, strict=True)))
+    return s.results([value], tensor.shape)
+
+
+def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
+    size, fact = tensor.shape[axis], s.facts[tensor.value]
+    # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
+    is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
+    is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
+    is_short = s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size)
+    if is_traced and is_short and not _is_assigned_row(s, size):
+        s.refuse_traced_count()
+    if step > 0:
+        first = _clamped(start, size, 0, size)
+        span = _clamped(end, size, 0, size) - first
+    else:
+        first = dims.minimum(_clamped(start, size, 0, size), size - 1)
+        span = first - _clamped(end, size, -1, size)
+    length = s.steps_in(span, step)
+    if (first, step) == (0, 1):
+        return s.fitted(tensor, axis, length)
+    return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _is_assigned_row(s: Step, size: Dim) -> bool:
+    """In `x[mask] = row` TorchScript cuts the row to the count, where the scatter will broadcast it."""
+    shapes = [
+        s.facts[user.inputs[0]].shape
+        for user, position in s.node.outputs[0].uses()
+        if (operator(user), position) == ("ScatterND", 2)
+    ]
+    return any(shape and dims.largest(size) <= dims.largest(dims.product(shape[1:])) for shape in shapes)
+
+
+def _is_a_head(s: Step, tensor: Padded) -> bool:
+    """Whether it is `x[:3]`, flattened or not, as tracing writes `x[:len(rows)]`."""
+    value = tensor.value
+    while (reshape := producer_of(value, *RESHAPES)) is not None:
+        value = operand(reshape, 0)
+    if (node := producer_of(value, "Slice")) is None or len(node.inputs) < 4 or s.padded_axes(tensor):
+        return False
+    starts, ends, axes = (s.facts[each].ints() for each in node.inputs[1:4])
+    return starts == axes == [0] and ends is not None and 0 < ends[0] < dims.MAX_SIZE
+
+
+def _clamped(position: Dim, size: Dim, least: int, most: Dim) -> Dim:
+    if isinstance(position, int) and abs(position) >= dims.MAX_SIZE:
+        return most if position > 0 else least
+    if dims.at_most(0, position):
+        return dims.minimum(position, most)
+    if dims.at_most(position, -1):
+        return dims.maximum(position + size, least)
+    raise unknown_size()
+
+
+def _concat(s: Step) -> list[Padded]:
+    parts = s.inputs()
+    axis = s.axis(parts[0].rank, 0)
+    for other in {other for part in parts for other in s.padded_axes(part)} - {axis}:
+        size = next(part.shape[other] for part in parts if s.counts.varies(part.shape[other]))
+        if any(s.facts[part.value].tensor is not None for part in parts):
+            s.refuse_traced_count()
+        for part in parts:
+            s.refuse_traced_length(part.value, part.shape[other])
+        parts = [s.fitted(part, other, size) for part in parts]
+    value = s.copy([part.value for part in parts])[0]
+    sizes = [part.shape[axis] for part in parts]
+    total, room = sum(sizes), with_size(s.room(parts[0].shape), axis, sum(s.room(sizes)))
+    shape = with_size(parts[0].shape, axis, total)
+    if not any(map(s.counts.varies, sizes[:-1])):
+        return [Padded(s.resized(value, room, axis, s.counts.capacity(total)), shape)]
+    # Each later part moves up, over the padding of those before it.
+    positions = sources = s.positions(total)
+    for count, size in enumerate(sizes[:-1], 1):
+        if s.counts.varies(size):
+            gap = s.b.scalar(s.counts.capacity(size) - size)
+            is_before = s.b.op("Less", positions, sum(sizes[:count]))
+            sources = s.b.op("Add", sources, s.b.op("Where", is_before, 0, gap))
+    return [Padded(s.take(value, room, axis, sources), shape)]
+
+
+def _split(s: Step) -> list[Padded]:
+    source = s.input(0)
+    axis = s.axis(source.rank, 0)
+    sizes = s.sizes(1) if s.has(1) else []
+    if any(map(s.counts.varies, sizes)):
+        ends = [sum(sizes[:count]) for count in range(len(sizes) + 1)]
+        return [_slice_axis(s, source, axis, ends[i], ends[i + 1], 1) for i in range(len(sizes))]
+    if s.counts.varies(source.shape[axis]):
+        s.refuse_traced_count()
+        s.require_whole(source, [axis])
+    return s.results(s.copy([source.value]), source.shape)
+
+
+def _tile(s: Step) -> list[Padded]:
+    tensor, repeats = s.input(0), s.sizes(1)
+    for axis, times in enumerate(repeats):
+        size = tensor.shape[axis]
+        if times != 1:
+            positions = s.b.remainder(s.positions(size * times), dims.maximum(size, 1))
+            tensor = s.taken(tensor, axis, positions, size * times)
+    return [tensor]
+
+
+def _pad(s: Step) -> list[Padded]:
+    tensor, pads = s.input(0), s.sizes(1)
+    axes = [range(tensor.rank)[axis] for axis in (s.ints(3) if s.has(3) else range(tensor.rank))]
+    plain = list(pads)
+    for position, axis in enumerate(axes):
+        size, before, after = tensor.shape[axis], pads[position], pads[position + len(axes)]
+        if (before, after) == (0, 0) or not any(map(s.counts.varies, (size, before, after))):
+            continue
+        if s.attribute("mode", "constant") != "constant":
+            raise Blocked("pads them with copies of their ends")
+        plain[position] = plain[position + len(axes)] = 0
+        sources = s.b.op("Sub", s.positions(size + before + after), before)
+        inside = s.b.op("And", s.b.op("Greater", sources, -1), s.b.op("Less", sources, size))
+        moved = s.taken(tensor, axis, sources, size + before + after)
+        fill = s.input(2).value if s.has(2) else 0
+        tensor = Padded(s.choose(s.along(inside, axis, tensor.rank), moved.value, fill), moved.shape)
+    return s.results(s.copy([tensor.value, s.b.sizes(plain)]), tensor.shape)
+
+
+HANDLERS: dict[str, Handler] = {
+    "Concat": _concat,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Split": _split,
+    "Tile": _tile,
+}

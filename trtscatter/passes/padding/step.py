@@ -1,0 +1,155 @@
+"""One node of the original, as the function that rewrites it sees it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from trtscatter.analysis.sites import Site
+from trtscatter.emit.builder import Builder
+from trtscatter.ir.dims import Dim, Shape, Symbol
+from trtscatter.ir.nodes import attribute, is_from_dynamo, operand, operator, optional_operand
+from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
+from trtscatter.passes.padding.padded import Padded, Padding
+from trtscatter.target import Target
+
+_SIZED_BY_NUMBERS = {"Constant", "ConstantOfShape", "Expand", "Range", "Slice", "Tile", "TopK"}
+
+
+@dataclass
+class State:
+    """What the pass has learned and made so far."""
+
+    builder: Builder
+    target: Target
+    sites: Mapping[ir.Node, Site]
+    counts: Counts = field(default_factory=Counts)
+    tensors: dict[ir.Value, Padded] = field(default_factory=dict)
+    # Each node that does the work of one of the user's, and that one.
+    copies: dict[ir.Node, ir.Node] = field(default_factory=dict)
+    # The copies of plain scatters that write differing values to their spare bin.
+    overwrites: set[ir.Node | None] = field(default_factory=set)
+
+
+class Step(Padding):
+    def __init__(self, state: State, node: ir.Node) -> None:
+        super().__init__(state.builder, state.counts)
+        self.state, self.node, self.facts = state, node, state.builder.facts
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return attribute(self.node, name, default)
+
+    def has(self, position: int) -> bool:
+        return optional_operand(self.node, position) is not None
+
+    def input(self, position: int) -> Padded:
+        return self.tensor(operand(self.node, position))
+
+    def inputs(self) -> list[Padded]:
+        return [self.tensor(value) for value in self.node.inputs if value is not None]
+
+    def tensor(self, value: ir.Value) -> Padded:
+        return self.state.tensors.get(value) or Padded(value, self._shape(value, value, {}))
+
+    def sizes(self, position: int) -> list[Dim]:
+        """The elements of an operand that holds sizes or bounds."""
+        elements = self.facts[self.node.inputs[position]].elements
+        if elements is None:
+            raise unknown_size()
+        return [self.counts.resolve(element) for element in elements.flat]
+
+    def ints(self, position: int) -> list[int]:
+        found = self.sizes(position)
+        if not all(isinstance(element, int) for element in found):
+            raise Blocked("has axes or steps that are not constant")
+        return [element for element in found if isinstance(element, int)]
+
+    def axis(self, rank: int, default: int) -> int:
+        return range(rank)[self.attribute("axis", default)]
+
+    def require_whole(self, tensor: Padded, axes: Sequence[int]) -> None:
+        if any(self.counts.varies(tensor.shape[axis]) for axis in axes):
+            raise Blocked("works across the selected rows, in a way that padding would change")
+
+    def refuse_traced_count(self) -> None:
+        """The original fails at any other count, where the padded graph would go on with wrong values."""
+        if not is_from_dynamo(self.node):
+            raise Blocked(
+                "needs one fixed count of them, most likely the one that was seen in tracing",
+                "avoid len(), int() and Python loops on a selection: tracing makes constants of them",
+            )
+
+    def refuse_traced_length(self, value: ir.Value, size: Dim) -> None:
+        """For a size of `value` that meets a count. Tracing writes `len(rows)` into the graph as a number."""
+        pending, seen = [value] if _is_numbered(size) and not self.counts.varies(size) else [], set()
+        while pending:
+            if (node := pending.pop().producer()) is not None and node not in seen:
+                seen.add(node)
+                sources = [v for v in node.inputs if v is not None and size in (self.facts[v].shape or ())]
+                if not sources and operator(node) in _SIZED_BY_NUMBERS:
+                    self.refuse_traced_count()
+                pending += sources
+
+    def copy(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        """The node again, with these as its first inputs. It stays the user's, so rules still check it."""
+        node = self.node
+        dtypes = [self.facts[value].dtype or self.b.dtype(values[0]) for value in node.outputs]
+        inputs: list[Any] = [*values, *node.inputs[len(values) :]]
+        if any(value in self.state.tensors for value in inputs):
+            raise Blocked("takes them as a parameter")
+        outputs = self.b.node(node.op_type, inputs, dict(node.attributes), dtypes, salt=node)
+        self.stand_for(node, outputs[0])
+        return outputs
+
+    def stand_for(self, original: ir.Node, result: ir.Value) -> None:
+        made = result.producer()
+        assert made is not None
+        self.state.copies[made] = original
+
+    def results(self, values: Sequence[ir.Value], sizes: Mapping[int, Dim] | Shape) -> list[Padded]:
+        """The node's outputs, given the sizes of at least their padded axes."""
+        known = sizes if isinstance(sizes, Mapping) else dict(enumerate(sizes))
+        varying = {axis: size for axis, size in known.items() if self.counts.varies(size)}
+        rank = None if isinstance(sizes, Mapping) else len(sizes)
+        return [
+            Padded(new, self._shape(old, new, varying, rank))
+            for old, new in zip(self.node.outputs, values, strict=True)
+        ]
+
+    def _shape(
+        self, old: ir.Value, new: ir.Value, known: Mapping[int, Dim], rank: int | None = None
+    ) -> Shape:
+        fact = self.facts[old]
+        if fact.shape is None or fact.dtype is None or rank not in (None, fact.rank):
+            raise Blocked(
+                f"has a tensor, {old.name}, whose type or rank is unknown",
+                "declare it in the model's value_info",
+            )
+        return tuple(
+            known[axis] if axis in known else self._whole_size(size, old, new, axis)
+            for axis, size in enumerate(fact.shape)
+        )
+
+    def _whole_size(self, size: Dim, old: ir.Value, new: ir.Value, axis: int) -> Dim:
+        measured = Symbol(("dim", new, axis), f"{new.name}.shape[{axis}]").dim
+        if new is not old and size == own_symbol(old, axis).dim:
+            return measured
+        size = self.counts.resolve(size)
+        return measured if self.counts.varies(size) else size
+
+
+def own_symbol(value: ir.Value, axis: int) -> Symbol:
+    """What the facts call a size that they could not work out."""
+    return Symbol(("dim", value, axis), "")
+
+
+Handler: TypeAlias = Callable[[Step], Sequence[Padded]]
+
+
+def _is_numbered(size: Dim) -> bool:
+    """Whether it is a number, or a size that is cut off at one, as in `x[:3]`."""
+    if isinstance(size, int):
+        return True
+    limits = [symbol.recipe[1:] for symbol in size.symbols if symbol.recipe[0] == "Min"]
+    return any(isinstance(limit, int) for pair in limits for limit in pair)

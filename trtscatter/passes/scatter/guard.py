@@ -1,0 +1,48 @@
+"""The check on index values that stands in for TensorRT's check on shapes."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import Interval
+from trtscatter.analysis.sites import Coordinate, Site
+from trtscatter.emit.builder import INT32, INT64, Builder
+
+
+def checked(b: Builder, index: ir.Value, coordinate: Coordinate) -> tuple[ir.Value, ir.Value | None]:
+    """The index with negatives wrapped, and where it is in range (None: proved to be everywhere)."""
+    size, valid = coordinate.size, None
+    if not coordinate.is_in_range:
+        valid = b.op("Less", index, size)
+        if coordinate.may_be_negative:
+            valid = b.op("And", valid, b.op("Greater", index, -size - 1))
+    if coordinate.may_be_negative:
+        index = b.op("Where", b.op("Less", index, 0), b.op("Add", index, size), index)
+    return index, valid
+
+
+def keys(b: Builder, index: ir.Value, coordinate: Coordinate) -> ir.Value:
+    """int32 values in [0, size], where `size` stands for a bad index. Narrowing comes last."""
+    index, valid = checked(b, index, coordinate)
+    return b.cast(index if valid is None else b.op("Where", valid, index, coordinate.size), INT32)
+
+
+def checked_columns(b: Builder, index: ir.Value, site: Site) -> tuple[list[ir.Value], ir.Value | None]:
+    """`checked` for an ND index: each coordinate apart, and where all are in range."""
+    columns, all_valid = [], None
+    for position, coordinate in enumerate(site.coordinates):
+        column, valid = checked(b, b.slice(b.cast(index, INT64), -1, position, position + 1), coordinate)
+        columns.append(column)
+        if valid is not None:
+            all_valid = valid if all_valid is None else b.op("And", all_valid, valid)
+    return columns, all_valid
+
+
+def linear_index(b: Builder, index: ir.Value, site: Site) -> tuple[ir.Value, Coordinate]:
+    """ND coordinates as one row number. A row with any bad coordinate gets the number past the last."""
+    columns, valid = checked_columns(b, index, site)
+    linear = columns[0]
+    for column, coordinate in zip(columns[1:], site.coordinates[1:], strict=True):
+        linear = b.op("Add", b.op("Mul", linear, coordinate.size), column)
+    bins = site.bins
+    if valid is None:
+        return linear, Coordinate(0, bins, Interval(0, bins - 1))
+    return b.op("Where", valid, linear, bins), Coordinate(0, bins, Interval(0, bins))

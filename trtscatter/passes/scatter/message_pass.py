@@ -1,0 +1,154 @@
+"""A scatter of `rows[sources] * weights` as one node of the plugin, so that the messages are never stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.index_traits import is_sorted
+from trtscatter.analysis.producers import Factor, Producer, RowBroadcast, RowIndex, producer_of_updates
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.ir import dims, plugin
+from trtscatter.ir.dims import Dim, Shape
+from trtscatter.passes.scatter.constant import known_index
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.normal_form import Scatter
+from trtscatter.passes.scatter.plugin import NEEDS_LIBRARY, PLUGIN, fits_plugin, plugin_node
+from trtscatter.passes.scatter.row_sources import read_factor, row_keys
+from trtscatter.passes.scatter.rows import by_rows, index_of, layout_of, within_span
+
+_REDUCTIONS = ("add", "mean", "max", "min")
+
+
+@dataclass(frozen=True)
+class _Messages:
+    rows: Factor
+    weights: Factor | None
+    # The leading part of a row's shape: each of its elements has a weight of its own.
+    heads: Shape = ()
+
+
+def _match(job: Job) -> _Messages | None:
+    scatter, site = job.scatter, job.scatter.site
+    fits = fits_plugin(site) and site.dtype in plugin.FLOAT_TYPES and scatter.reduction in _REDUCTIONS
+    if not fits or layout_of(scatter).groups != 1:
+        return None
+    producer = producer_of_updates(site, scatter.index_shape)
+    if producer is None or len(producer.factors) > 2:
+        return None
+    if len(producer.factors) == 2:
+        # The layer does not round a product, which only the site's own type may hide.
+        return _weighted(producer) if producer.dtype == site.dtype else None
+    # Stored updates gain only where the other layer would sort them once more.
+    would_sort = job.settings.deterministic and scatter.reduction in ("add", "mean")
+    has_order = job.sharers > 1 or is_sorted(site) or known_index(job) is not None
+    [rows] = producer.factors
+    return _Messages(rows, None) if _looked_up(rows) or (would_sort and has_order) else None
+
+
+def _weighted(producer: Producer) -> _Messages | None:
+    row = (*producer.leading, *producer.trailing)
+    # Of two whole rows, the one that is looked up gains most.
+    rows, weights = sorted(producer.factors, key=lambda factor: (_row(factor) != row, not factor.path))
+    varying = [axis for axis, size in enumerate(_row(weights)) if size != 1]
+    heads = row[: max(varying, default=-1) + 1]
+    is_stored = _row(weights) == row and not _looked_up(weights)
+    stores_less = dims.product(heads) != dims.product(row) or dims.product(row) == 1 or is_stored
+    return (
+        _Messages(rows, weights, heads) if _row(rows) == row and (stores_less or weights.rows == 1) else None
+    )
+
+
+def _row(factor: Factor) -> Shape:
+    return (*factor.leading, *factor.trailing)
+
+
+def _emit(job: Job) -> ir.Value:
+    b, messages = job.builder, _match(job)
+    assert messages is not None
+    dtype, layout = job.scatter.site.dtype, layout_of(job.scatter)
+    rows = b.reshape(_table(b, messages.rows, dtype), (messages.rows.rows, layout.width))
+    edges = [*_order(job), rows, _row_numbers(b, messages.rows), _weights(b, messages, layout.writes, dtype)]
+    fields: dict[str, str | int] = {
+        "reduction": job.scatter.reduction,
+        "include_self": job.scatter.include_self,
+    }
+
+    def reduce(data: ir.Value) -> ir.Value:
+        inputs = [b.reshape(data, (layout.bins, layout.width)), *edges]
+        return plugin_node(b, plugin.MESSAGES, inputs, 1, **fields)[0]
+
+    def spanned(scatter: Scatter) -> ir.Value:
+        return by_rows(b, scatter, reduce)
+
+    return within_span(b, job.scatter, spanned)
+
+
+def _order(job: Job) -> list[ir.Value]:
+    """The index in ascending order, and where each value stood."""
+    b, scatter = job.builder, job.scatter
+    if (known := known_index(job)) is not None:
+        narrow = known[0].astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE)
+        return [b.constant(np.sort(narrow), INT32), b.constant(np.argsort(narrow, kind="stable"), INT32)]
+    writes = layout_of(scatter).writes
+    index = b.reshape(index_of(b, scatter), (writes,))
+    if is_sorted(scatter.site):
+        return [index, b.arange(writes)]
+    return list(plugin_node(b, plugin.ORDER, [b.full((scatter.bins,), 0, INT32), index], 2))
+
+
+def _table(b: Builder, factor: Factor, dtype: ir.DataType) -> ir.Value:
+    """In any shape that has the elements of (rows, *leading, *trailing) in that order."""
+    table = b.cast(factor.table, dtype)
+    if (leading := dims.product(factor.leading)) == 1:
+        return table
+    return b.op(
+        "Transpose", b.reshape(table, (leading, factor.rows, dims.product(factor.trailing))), perm=[1, 0, 2]
+    )
+
+
+def _row_numbers(b: Builder, factor: Factor) -> ir.Value:
+    """The row of the table for each write. The layer wraps and checks it."""
+    numbers = None
+    for step in reversed(factor.path):
+        if isinstance(step, RowBroadcast):
+            numbers = b.reshape(b.arange(factor.rows) if numbers is None else numbers, step.source)
+            numbers = b.reshape(b.expand(numbers, step.target), (dims.product(step.target),))
+        elif numbers is None and len(step.site.coordinates) == 1:
+            numbers = b.op("Reshape", step.index, b.constant([-1]))
+        elif numbers is None:
+            numbers, _ = row_keys(b, step)
+        else:
+            with_bad = b.op("Concat", numbers, b.full((1,), factor.rows, b.dtype(numbers)), axis=0)
+            numbers = b.op("Gather", with_bad, row_keys(b, step)[0])
+    return b.arange(factor.rows) if numbers is None else numbers
+
+
+def _weights(b: Builder, messages: _Messages, writes: Dim, dtype: ir.DataType) -> ir.Value:
+    if (factor := messages.weights) is None:
+        return b.constant([[1]], dtype)
+    if _looked_up(factor):
+        factor = Factor(
+            read_factor(b, factor, b.arange(writes), dtype), factor.leading, writes, factor.trailing
+        )
+    own, count = _row(factor)[: len(messages.heads)], factor.rows
+    weights = b.reshape(_table(b, factor, dtype), (count, *own))
+    if own != messages.heads:
+        weights = b.expand(weights, (count, *messages.heads))
+    return b.reshape(weights, (count, dims.product(messages.heads)))
+
+
+def _looked_up(factor: Factor) -> bool:
+    """Not so one row that all writes share."""
+    is_shared = factor.rows == 1 and not any(isinstance(step, RowIndex) for step in factor.path)
+    return bool(factor.path) and not is_shared
+
+
+MESSAGE_PASS = Lowering(
+    name="message_pass",
+    summary=f"a {plugin.MESSAGES.name} layer that also gathers and scales, {NEEDS_LIBRARY}",
+    strategies=PLUGIN.strategies,
+    cost=lambda job: None if _match(job) is None else -2,
+    emit=_emit,
+    widens=lambda _: False,
+)

@@ -1,0 +1,133 @@
+"""A scatter as groups of rows, the form that the reducing lowerings work on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.nodes import RESHAPES, producer_of
+from trtscatter.passes.scatter import guard
+from trtscatter.passes.scatter.normal_form import Scatter
+from trtscatter.passes.scatter.reductions import finished
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each of `groups` sets of `bins` takes `writes` rows of `width` values, one index to a row."""
+
+    groups: Dim
+    bins: Dim
+    writes: Dim
+    width: Dim
+
+
+@dataclass(frozen=True)
+class Rows:
+    layout: Layout
+    # (groups, writes) int32 in [0, bins]; `bins` marks a row to drop.
+    keys: ir.Value
+    # (groups, writes, width)
+    updates: ir.Value
+
+
+@dataclass(frozen=True)
+class Reduced:
+    # (groups, bins, width): the updates of each bin, reduced. Anything where there were none.
+    values: ir.Value
+    # (groups, bins, 1) int32. None if `values` holds the identity for empty bins and only that is needed.
+    counts: ir.Value | None
+
+
+def layout_of(scatter: Scatter) -> Layout:
+    group_axes, row_axes = _other_axes(scatter)
+    groups, width = (
+        dims.product(scatter.updates_shape[at] for at in axes) for axes in (group_axes, row_axes)
+    )
+    return Layout(groups, scatter.bins, scatter.writes, width)
+
+
+def index_of(b: Builder, scatter: Scatter) -> ir.Value:
+    """(groups, writes), not yet wrapped or checked."""
+    layout = layout_of(scatter)
+    return _gathered(b, scatter, scatter.index, scatter.index_shape, (layout.groups, layout.writes))
+
+
+def uniform_update(scatter: Scatter) -> float | None:
+    """The value of all updates, if the counts then give the result: a degree, or the divisor of a mean."""
+    source = scatter.site.updates
+    # A gather reads zero at a bad index, whatever its data holds.
+    while source is not None and (node := producer_of(source, "Cast", "Expand", *RESHAPES)) is not None:
+        source = node.inputs[0]
+    value = scatter.site.facts[scatter.site.updates].uniform
+    is_fill = source is not None and (
+        scatter.site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
+    )
+    return value.item() if is_fill and isinstance(value, np.generic) and scatter.reduction != "mul" else None
+
+
+def reduce_rows(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
+    """The scatter's result, given a way to reduce rows."""
+    return within_span(b, scatter, lambda spanned: _reduce_spanned(b, spanned, reduce))
+
+
+def within_span(b: Builder, scatter: Scatter, emit: Callable[[Scatter], ir.Value]) -> ir.Value:
+    """Give `emit` only the part of the data that the updates span, and put the rest back."""
+    data, shape, rests = scatter.data, list(scatter.data_shape), []
+    for axis in scatter.narrow_axes:
+        shape[axis] = scatter.updates_shape[axis]
+        rests.append((axis, b.slice(data, axis, shape[axis])))
+        data = b.slice(data, axis, 0, shape[axis])
+    result = emit(replace(scatter, data=data, data_shape=tuple(shape)))
+    for axis, rest in reversed(rests):
+        result = b.op("Concat", result, rest, axis=axis)
+    return result
+
+
+def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
+    def combined(data: ir.Value) -> ir.Value:
+        layout = layout_of(scatter)
+        shape = (layout.groups, layout.writes, layout.width)
+        updates = _gathered(b, scatter, scatter.updates, scatter.updates_shape, shape)
+        reduced = reduce(Rows(layout, guard.keys(b, index_of(b, scatter), scatter.coordinate), updates))
+        result = finished(b, scatter, data, reduced.values, reduced.counts or 0)
+        if reduced.counts is None:
+            return result
+        return b.op("Where", b.op("Greater", reduced.counts, 0), result, data)
+
+    return by_rows(b, scatter, combined)
+
+
+def by_rows(b: Builder, scatter: Scatter, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Give `change` the data as (groups, bins, width), and its result the data's shape again."""
+    layout, order = layout_of(scatter), _order(scatter)
+    shape = (layout.groups, layout.bins, layout.width)
+    result = change(_gathered(b, scatter, scatter.data, scatter.data_shape, shape))
+    if not _moves_elements(order, scatter.data_shape):
+        return b.reshape(result, scatter.data_shape)
+    result = b.reshape(result, [scatter.data_shape[axis] for axis in order])
+    return b.op("Transpose", result, perm=[order.index(axis) for axis in range(len(order))])
+
+
+def _other_axes(scatter: Scatter) -> tuple[list[int], list[int]]:
+    others = [axis for axis in range(len(scatter.index_shape)) if axis != scatter.axis]
+    group_axes = [axis for axis in others if scatter.index_shape[axis] != 1]
+    return group_axes, [axis for axis in others if axis not in group_axes]
+
+
+def _order(scatter: Scatter) -> list[int]:
+    group_axes, row_axes = _other_axes(scatter)
+    return [*group_axes, scatter.axis, *row_axes]
+
+
+def _moves_elements(order: list[int], shape: Shape) -> bool:
+    long_axes = [axis for axis in order if shape[axis] != 1]
+    return long_axes != sorted(long_axes)
+
+
+def _gathered(b: Builder, scatter: Scatter, value: ir.Value, shape: Shape, wanted: Shape) -> ir.Value:
+    order = _order(scatter)
+    return b.reshape(b.op("Transpose", value, perm=order) if _moves_elements(order, shape) else value, wanted)

@@ -1,0 +1,121 @@
+"""Reducing a scatter's rows once those of each bin are known to form a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.extremes import largest_reached
+from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims
+from trtscatter.passes.scatter.lowering import Job
+from trtscatter.passes.scatter.row_sources import by_bin, row_source
+from trtscatter.passes.scatter.rows import Layout, Reduced, Rows, layout_of, reduce_rows, uniform_update
+from trtscatter.primitives.blocks import stored, within_profile
+from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
+from trtscatter.primitives.search import search_cost, search_sorted, taken
+from trtscatter.primitives.segments import Segments, reduce_segments, segments_cost, segments_of_keys
+
+_MAX_OFFSETS = dims.MAX_SIZE
+
+
+@dataclass(frozen=True)
+class Runs:
+    # One for each bin, unless there are `slots`.
+    segments: Segments
+    # (groups, writes) int32: the write at each position of the segments. None if they are in order.
+    order: ir.Value | None = None
+    # (groups, bins) int32: each bin's segment, where only the bins that are written have one of their own.
+    slots: ir.Value | None = None
+
+
+def has_room_for_bins(job: Job) -> bool:
+    """Whether int32 counts two segments for each bin of each group."""
+    layout = layout_of(job.scatter)
+    return (largest_reached(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
+
+
+def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negative: bool) -> Runs:
+    """`index` (groups, writes) is not wrapped or checked: a bad value is in no segment."""
+    first = -layout.bins if may_be_negative else 0
+    segments = segments_of_keys(b, index, layout.groups, layout.writes, layout.bins - first, first)
+    return _merged(b, segments.offsets, layout) if may_be_negative else Runs(segments)
+
+
+def ascending_cost(layout: Layout, may_be_negative: bool) -> float:
+    writes, bins = layout.groups * layout.writes, layout.groups * layout.bins
+    if not may_be_negative:
+        return search_cost(layout.writes, bins)
+    return search_cost(layout.writes, 2 * bins) + search_cost(layout.bins, writes) + 3 * KERNEL_LAUNCH
+
+
+def runs_of_written_bins(b: Builder, keys: ir.Value, layout: Layout) -> Runs:
+    """`keys` are ascending. A run is the segment numbered by its first position; the last is empty."""
+    rows = layout.groups, layout.writes
+    segments = segments_of_keys(b, search_sorted(b, keys, *rows, keys), *rows, layout.writes + 1)
+    shape = layout.groups, layout.bins
+    bins = within_profile(b, b.expand(b.arange(layout.bins), shape), shape, 1)
+    start, end = (search_sorted(b, keys, *rows, bins, right=right) for right in (False, True))
+    return Runs(segments, slots=b.op("Where", b.op("Less", start, end), start, layout.writes))
+
+
+def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
+    """The scatter's result."""
+    return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(rows)))
+
+
+def runs_cost(job: Job, longest: int) -> float:
+    layout = layout_of(job.scatter)
+    count, length = layout.groups * layout.bins, layout.groups * layout.writes
+    if uniform_update(job.scatter) is not None:
+        return KERNEL_LAUNCH + typical(count * layout.width)
+    return segments_cost(count, length, layout.width, longest, job.scatter.reduction)
+
+
+def _merged(b: Builder, starts: ir.Value, layout: Layout) -> Runs:
+    """`starts` are those of the values from -bins to bins. A bin takes its negative run, then its other."""
+    groups, bins, writes = layout.groups, layout.bins, layout.writes
+    negative, plain = b.slice(starts, 1, 0, bins + 1), b.slice(starts, 1, bins)
+    origin = b.op("Add", b.slice(negative, 1, 0, 1), b.slice(plain, 1, 0, 1))
+    offsets = stored(b, b.op("Sub", b.op("Add", negative, plain), origin), 1)
+    positions = b.expand(b.arange(writes), (groups, writes))
+    next_bin = search_sorted(b, offsets, groups, bins + 1, positions, right=True)
+    # A write lies as far behind its place as the other run has writes before it.
+    shifted = b.op("Add", positions, origin)
+    negatives_end = taken(b, negative, groups, bins + 1, b.op("Min", next_bin, bins))
+    if_negative = b.op("Sub", shifted, taken(b, plain, groups, bins + 1, b.op("Sub", next_bin, 1)))
+    if_plain = b.op("Sub", shifted, negatives_end)
+    order = b.op("Where", b.op("Less", if_negative, negatives_end), if_negative, if_plain)
+    segments = Segments(offsets, groups, bins, writes, dims.largest(writes))
+    return Runs(segments, stored(b, b.op("Min", order, writes - 1), 1))
+
+
+def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
+    b, scatter = job.builder, job.scatter
+    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    counts = _at_slots(b, runs, b.unsqueeze(runs.segments.sizes(b), 2), replace(rows.layout, width=1))
+    if (update := uniform_update(scatter)) is not None:
+        dtype = b.dtype(rows.updates)
+        values = b.constant(update, dtype)
+        return Reduced(b.op("Mul", b.cast(counts, dtype), values) if reduction == "add" else values, counts)
+    values = _at_slots(b, runs, _each_run(job, rows, runs, reduction), rows.layout)
+    return Reduced(values, counts if scatter.needs_counts or reduction == "none" else None)
+
+
+def _each_run(job: Job, rows: Rows, runs: Runs, reduction: str) -> ir.Value:
+    """(groups, runs, width)"""
+    b, layout, source = job.builder, rows.layout, row_source(job, rows)
+    if (order := runs.order) is not None:
+        if layout.groups != 1:
+            order = b.op("Add", order, b.unsqueeze(b.op("Mul", b.arange(layout.groups), layout.writes), 1))
+        flat, read = b.reshape(order, (layout.groups * layout.writes,)), source.read
+        source = replace(source, read=lambda at: read(b.op("Gather", flat, at)))
+    values = reduce_segments(b, runs.segments, source, reduction, job.settings.target)
+    return by_bin(b, values, source, replace(layout, bins=runs.segments.count))
+
+
+def _at_slots(b: Builder, runs: Runs, values: ir.Value, layout: Layout) -> ir.Value:
+    if runs.slots is None:
+        return values
+    slots = b.expand(b.unsqueeze(runs.slots, 2), (layout.groups, layout.bins, layout.width))
+    return b.op("GatherElements", values, slots, axis=1)

@@ -1,0 +1,101 @@
+"""A scatter or a OneHot that computes a shape, as comparisons and Where, which TensorRT runs on the host.
+
+A shape tensor is small and static, so the writes are unrolled. Range and the reductions are left out too:
+not every release takes them there.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.site_search import identity_of
+from trtscatter.emit.builder import INT32, INT64, Builder
+from trtscatter.ir import dims, plugin
+from trtscatter.ir.nodes import attribute, operand, operator
+from trtscatter.ir.shape_tensors import shape_tensors
+from trtscatter.options import Settings
+from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
+from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows
+from trtscatter.primitives.reduce import combine
+from trtscatter.target import Target
+
+
+def match(analysis: Analysis, settings: Settings) -> Matches:
+    """Both the scatters and the OneHot nodes."""
+    target = settings.target
+    scatters = {site.node for site in analysis.sites if site.is_scatter}
+    nodes = [
+        node
+        for node in analysis.model.graph.all_nodes()
+        if node in scatters or operator(node) == "OneHot" or plugin.layer_of(node)
+    ]
+    if target.scatters_shape_tensors or not nodes:
+        return {}
+    shapes = shape_tensors(analysis.model)
+    return {
+        node: _obstacle(node, analysis.facts, target)
+        for node in nodes
+        if node.outputs and node.outputs[0] in shapes
+    }
+
+
+def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
+    if plugin.layer_of(node):
+        return "it is a plugin node"
+    if operator(node) == "OneHot" and (len(node.inputs) != 3 or facts[node.inputs[2]].shape != (2,)):
+        return "the node is invalid"
+    for value in filter(None, [*node.inputs, node.outputs[0]]):
+        shape = facts[value].shape
+        if shape is None or facts[value].dtype is None or not dims.is_static(shape):
+            return f"the shape of {value.name!r} is not known when the engine is built"
+        # A constant index is taken apart here, and never reaches the engine.
+        is_folded = value is node.inputs[1] and facts[value].tensor is not None
+        count, limit = dims.largest(dims.product(shape)), target.largest_shape_tensor
+        if limit is not None and count > limit and not is_folded:
+            return f"{value.name!r} has {count} elements, and shapes are computed from at most {limit}"
+    return None
+
+
+def _emit_one_hot(b: Builder, node: ir.Node) -> ir.Value:
+    shape = b.facts[node.outputs[0]].shape
+    assert shape is not None
+    axis = attribute(node, "axis", -1) % len(shape)
+    depth = dims.largest(shape[axis])
+    index = b.unsqueeze(b.cast(operand(node, 0), INT64), axis)
+    index = b.op("Where", b.op("Less", index, 0), b.op("Add", index, depth), index)
+    places = b.constant(np.arange(depth).reshape([depth if at == axis else 1 for at in range(len(shape))]))
+    off, on = (b.slice(operand(node, 2), 0, at, at + 1) for at in (0, 1))
+    return b.op("Where", b.op("Equal", index, places), on, off)
+
+
+def _emit_scatter(job: Job) -> ir.Value:
+    b, scatter = job.builder, job.scatter
+    return reduce_rows(b, scatter, lambda rows: _reduce_in_turn(b, rows, scatter.reduction))
+
+
+def _reduce_in_turn(b: Builder, rows: Rows, reduction: str) -> Reduced:
+    layout, dtype = rows.layout, b.dtype(rows.updates)
+    groups, bins, width = map(dims.largest, (layout.groups, layout.bins, layout.width))
+    places = b.constant(np.arange(bins).reshape(1, bins, 1), INT32)
+    values = b.constant(np.full((groups, bins, width), identity_of(reduction, dtype)), dtype)
+    counts = b.constant(np.zeros((groups, bins, 1)), INT32)
+    for at in range(dims.largest(layout.writes)):
+        is_hit = b.op("Equal", b.unsqueeze(b.slice(rows.keys, 1, at, at + 1), 2), places)
+        total = combine(b, reduction, values, b.slice(rows.updates, 1, at, at + 1))
+        values = b.op("Where", is_hit, total, values)
+        counts = b.op("Where", is_hit, b.op("Add", counts, 1), counts)
+    return Reduced(values, counts)
+
+
+_SUMMARY = "shape arithmetic"
+
+ONE_HOTS = Replacement(
+    name="shape",
+    summary=_SUMMARY,
+    match=lambda *given: {node: why for node, why in match(*given).items() if operator(node) == "OneHot"},
+    emit=_emit_one_hot,
+)
+# The only lowering of the scatters that `match` names, and of no others.
+UNROLLED = Lowering(name="shape", summary=_SUMMARY, strategies=NATIVE, cost=lambda _: 0, emit=_emit_scatter)

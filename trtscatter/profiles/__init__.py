@@ -1,0 +1,1 @@
+"""The sizes and values of the inputs: from flags, from the file, and into the file."""

@@ -1,0 +1,66 @@
+"""The values that a model was fixed for, kept in the file: its rewrites have no guards for others."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.errors import UsageError
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.profiles.profile import checked_value_range
+
+# Stored in the graph's metadata: {"version": 1, "inputs": {name: [low, high]}}.
+METADATA_KEY = "trtscatter.value_ranges"
+_VERSION = 1
+
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+
+
+def record(model: ir.Model, ranges: Ranges) -> None:
+    """`ranges` must come from `within_limits`, and name each input."""
+    if ranges:
+        stored = {name: [np.asarray(end).item() for end in ends] for name, ends in ranges.items()}
+        model.graph.metadata_props[METADATA_KEY] = json.dumps({"version": _VERSION, "inputs": stored})
+
+
+def within_limits(model: ir.Model, given: Ranges) -> Ranges:
+    """The given ranges, which must lie inside the limits, and the limits of the inputs that they omit."""
+    ranges = dict(given)
+    for name, (least, most) in _recorded(model).items():
+        low, high = ranges[name] = given.get(name, given.get("", (least, most)))
+        if low < least or high > most:
+            raise UsageError(
+                f"{_made_for(name, least, most)}, and may be wrong in [{low},{high}]: "
+                "fix the original again for this range"
+            )
+    return ranges
+
+
+def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, np.ndarray]]]) -> None:
+    """Each set of inputs, given by its name and its arrays, must lie inside the limits."""
+    limits = _recorded(model)
+    for title, arrays in sets:
+        for name in [name for name in limits if name in arrays]:
+            array, (low, high) = arrays[name], limits[name]
+            if (outside := array[~((array >= low) & (array <= high))]).size:
+                raise UsageError(f"{_made_for(name, low, high)}, but in {title} it holds {outside[0]!s}")
+
+
+def _made_for(name: str, low: float, high: float) -> str:
+    return f"the model was fixed for values of input {name!r} in [{low},{high}]"
+
+
+def _recorded(model: ir.Model) -> Ranges:
+    if (text := model.graph.metadata_props.get(METADATA_KEY)) is None:
+        return {}
+    try:
+        stored = json.loads(text)
+        is_known = stored["version"] == _VERSION
+        ranges = {n: checked_value_range(n, ends) for n, ends in stored["inputs"].items()} if is_known else {}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, UsageError):
+        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from None
+    if not is_known:
+        raise UsageError(f"the model's metadata {METADATA_KEY!r} is of a later trtscatter; upgrade this one")
+    return {name: ends for name, ends in ranges.items() if name in fed_inputs(model)}

@@ -1,0 +1,1 @@
+"""TS4xx: building and loading an engine."""

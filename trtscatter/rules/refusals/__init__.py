@@ -1,0 +1,1 @@
+"""TS1xx: what TensorRT refuses."""

@@ -1,0 +1,35 @@
+from collections.abc import Iterator
+
+import onnx
+
+from trtscatter.ir.nodes import operator, opset
+from trtscatter.rules.refusals.imported_nodes import imported_nodes
+from trtscatter.rules.rule import Context, Problem, Rule
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    version, target = opset(context.analysis.model), context.target
+    if version <= (highest := target.highest_opset):
+        return
+    # Sites have rules of their own.
+    sites = {site.node for site in context.analysis.sites}
+    used = {operator(node) for node in imported_nodes(context.analysis) if node not in sites}
+    newer = sorted(name for name in used if onnx.defs.has(name) and not onnx.defs.has(name, highest))
+    yield Problem(
+        "warning",
+        f"the model has opset {version}, and {target.title} is known to take up to {highest}",
+        (f"Opset {highest} has no {', '.join(newer)}.",) if newer else (),
+        help=f"export with opset_version={highest}, or check that the engine builds and validates",
+    )
+
+
+RULE = Rule(
+    code="TS116",
+    title="opset above the target's highest",
+    explanation="""
+    TensorRT's parser tries a model of any opset. It refuses an operator that it does not know, but
+    an attribute or input that a later opset added can be ignored without a word.
+    """,
+    help="export with a lower opset_version, or check that the engine builds and validates",
+    check=_check,
+)

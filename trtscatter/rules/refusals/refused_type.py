@@ -1,0 +1,24 @@
+from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.sites import Site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site
+
+
+@each_site
+def _check(site: Site, context: Context) -> Problem | None:
+    target, name = context.target, type_name(site.dtype)
+    if name in (target.scatter_types if site.is_scatter else target.gather_types):
+        return None
+    return Problem("error", f"{target.title} refuses {name} data in {site.node.op_type}", repair=Repair.SITE)
+
+
+RULE = Rule(
+    code="TS104",
+    title="refused element type",
+    explanation="""
+    TensorRT scatters and gathers fewer types than ONNX does: never uint8 or int16, and bool
+    scatters only in TensorRT-RTX. The rewrite computes in a wider type and casts back, with
+    PyTorch's overflow.
+    """,
+    help=RUN_FIX,
+    check=_check,
+)

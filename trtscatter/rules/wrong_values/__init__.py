@@ -1,0 +1,1 @@
+"""TS3xx: what builds and gives wrong values."""

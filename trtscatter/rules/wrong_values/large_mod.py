@@ -1,0 +1,48 @@
+from collections.abc import Iterator
+
+from trtscatter.analysis.domains import attained_values
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import operand
+from trtscatter.ir.shape_tensors import shape_tensors
+from trtscatter.passes.operators.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods, is_small
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
+
+_ELSEWHERE = "no index depends on it, so `trtscatter fix` rewrites it only with --harden"
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    analysis, title = context.analysis, context.target.title
+    if not (mods := inexact_mods(analysis, context.settings)):
+        return
+    matches, shapes = REMAINDERS.match(analysis, context.settings), shape_tensors(analysis.model)
+    for node in mods:
+        # The reports are of kernels, and shapes are computed on the host.
+        if node not in matches and node.outputs[0] in shapes:
+            continue
+        large = operand(node, int(is_small(analysis.facts[node.inputs[0]])))
+        ends = attained_values.of(analysis.facts[large])
+        values = [value for end in ends for (value,) in dims.corners(end).values()]
+        worst = max(values, key=abs, default=0)
+        extent = f"reaches {worst}" if abs(worst) > EXACT_UP_TO else "may be larger"
+        message = f"{title} computes Mod rightly only up to 2^24, and {large.name!r} {extent}"
+        if node not in matches:
+            yield Problem("warning", message, help=_ELSEWHERE, node=node)
+        elif (obstacle := matches[node]) is not None:
+            yield Problem("warning", message, help=f"it cannot be rewritten: {obstacle}", node=node)
+        else:
+            yield Problem(
+                "error" if abs(worst) > EXACT_UP_TO else "warning", message, (), Repair.NODE, node=node
+            )
+
+
+RULE = Rule(
+    code="TS313",
+    title="integer Mod above 2^24",
+    explanation="""
+    Standard TensorRT gives -1 for 18542495 % 32, without an error, so a hashed key reads the wrong row.
+    `trtscatter fix` replaces each such Mod on the way to an index by an integer division, a product and
+    a difference. It is an error where an operand is known to pass 2^24, and a warning where it may.
+    """,
+    help="`trtscatter fix` rewrites it; --val-range or a profile may prove the values small",
+    check=_check,
+)

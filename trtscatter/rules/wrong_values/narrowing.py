@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import Fact, type_limits
+from trtscatter.analysis.sites import Site
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import fed_inputs, is_own
+from trtscatter.rules.rule import Context, Problem, Rule, each_site, reduction_handling
+
+_LEAST, _MOST = type_limits(ir.DataType.INT32)
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    yield from _check_sites(context)
+    model, target = context.analysis.model, context.target
+    values = [*fed_inputs(model).values(), *model.graph.outputs]
+    names = [repr(value.name) for value in values if value.dtype == ir.DataType.INT64]
+    if names and not target.has_int64:
+        yield Problem(
+            "warning",
+            f"{target.title} has no int64, so the engine has int32 for {', '.join(names)}",
+            help="bind int32 buffers to them, and keep their values within 32 bits",
+        )
+
+
+@each_site
+def _check_sites(site: Site, context: Context) -> Problem | None:
+    target = context.target
+    if is_own(site.node):
+        return None
+    if reduction_handling(site, target) != "nvidia_plugin":
+        for coordinate in site.coordinates:
+            if any(size > _MOST for (size,) in dims.corners(coordinate.size).values()):
+                message = f"{target.title} narrows the index to int32, and axis {coordinate.axis} is longer"
+                return Problem("warning", message, help="split that axis in two")
+    if not site.is_scatter:
+        return None
+    if site.dtype == ir.DataType.DOUBLE:
+        return Problem("warning", f"{target.title} computes this float64 {site.node.op_type} in float32")
+    if site.dtype == ir.DataType.INT64 and not target.has_int64:
+        may_grow = site.reduction in ("add", "mean", "mul")
+        if may_grow or not (_fits(site.facts[site.data]) and _fits(site.facts[site.updates])):
+            return Problem("warning", f"{target.title} computes this int64 {site.node.op_type} in int32")
+    return None
+
+
+def _fits(fact: Fact) -> bool:
+    ends = fact.interval
+    return ends is not None and dims.at_most(_LEAST, ends.low) and dims.at_most(ends.high, _MOST)
+
+
+RULE = Rule(
+    code="TS306",
+    title="narrowed to 32 bits",
+    explanation="""
+    TensorRT 8 computes int64 as int32, in the engine's inputs and outputs too. Later parsers still
+    narrow a scatter's or gather's index, and every TensorRT computes float64 as float32.
+    """,
+    help="make sure that 32 bits are enough for these values",
+    check=_check,
+)

@@ -1,0 +1,57 @@
+from collections.abc import Iterator
+
+from trtscatter.analysis.sites import Site
+from trtscatter.findings import Finding
+from trtscatter.ir.nodes import is_own
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, reduction_handling
+
+_CALLS = "runs in NVIDIA's reduction plugin"
+
+
+def note_on_rewrite(site: Site) -> Finding:
+    return RULE.finding(_reliance(site, is_rewritten=True))
+
+
+def is_note(finding: Finding) -> bool:
+    return (finding.code, finding.severity) == (RULE.code, "note")
+
+
+def _reliance(site: Site, is_rewritten: bool) -> Problem:
+    """What a site that runs in NVIDIA's plugin needs and assumes."""
+    details = [
+        "Call init_libnvinfer_plugins before the engine is parsed or loaded. It sums in no fixed order."
+    ]
+    if not is_rewritten and site.is_sound and not site.is_in_range:
+        details.append("It checks no bounds: a bad index writes to another element or outside the buffer.")
+    if not is_rewritten and site.reduction in ("max", "min") and site.dtype.is_floating_point():
+        details.append("It may lose a NaN, which PyTorch keeps.")
+    message = f"the {'builtin rewrite' if is_rewritten else 'reduction'} of {site.label} {_CALLS}"
+    return Problem("note", message, tuple(details), node=site.node, site=site)
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    settings = context.settings
+    is_unwanted = settings.deterministic or settings.strategy in ("native", "plugin")
+    flag = "--deterministic" if settings.deterministic else f"--strategy {settings.strategy}"
+    for site in context.analysis.sites:
+        if site.defect is not None or reduction_handling(site, context.target) != "nvidia_plugin":
+            continue
+        if is_unwanted:
+            message = f"the reduction of {site.label} {_CALLS}, which {flag} rules out"
+            yield Problem("error", message, repair=Repair.SITE, node=site.node, site=site)
+        else:
+            yield _reliance(site, is_own(site.node))
+
+
+RULE = Rule(
+    code="TS305",
+    title="runs in NVIDIA's reduction plugin",
+    explanation="""
+    From 10.0, standard TensorRT computes ScatterElements with a reduction in a plugin that ships
+    with it, and the `builtin` strategy makes use of that. A program that has not initialised
+    NVIDIA's plugins fails with "ScatterReduction plugin was not found". The plugin uses atomics, so
+    the last bits of a float sum differ from run to run.
+    """,
+    help="`trtscatter fix --strategy native` or --deterministic uses standard layers only",
+    check=_check,
+)

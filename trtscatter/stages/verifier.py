@@ -1,0 +1,122 @@
+"""What the stages that compare have in common: the models, the inputs and the tolerance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.findings import Report, Stage, Status
+from trtscatter.profiles.profile import Profile
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.stages.request import Request
+from trtscatter.verify.compare.comparison import Difference, Tolerance, Verdict, compare
+from trtscatter.verify.compare.rounding import Arithmetic
+from trtscatter.verify.compare.sensitivity import Perturbed, Twin
+from trtscatter.verify.inputs.generation import Generator
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.trials import Trials
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    sample: Sample
+    # One for each output that differs.
+    differences: Sequence[Difference]
+    arithmetic: Arithmetic
+
+
+@dataclass
+class Verifier:
+    request: Request
+    # The model that goes to TensorRT: the fixed one, or the original.
+    model: ir.Model
+    report: Report
+    # Whether to cover the whole profile, as `validate` does, or to be quick.
+    thorough: bool = False
+    # The command that runs this again, if it can be typed.
+    command: str | None = None
+    # Why the engine had to be built without this machine's GPU.
+    obstacle: str | None = field(default=None, init=False)
+    has_saved_repro: bool = field(default=False, init=False)
+    _twins: dict[tuple[ir.Model, Arithmetic], Twin] = field(default_factory=dict, init=False)
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.model is not self.request.source.model
+
+    @cached_property
+    def reference(self) -> Judge:
+        return Judge(lambda: self.request.analyse(self.request.source.model), as_written=False)
+
+    @cached_property
+    def shipped(self) -> Judge:
+        return Judge(lambda: self.analyse_as_written(self.model), as_written=True)
+
+    def analyse_as_written(self, model: ir.Model) -> Analysis:
+        return self.request.analyse(model, as_written=True)
+
+    def generator(self, profile: Profile | None = None, *, in_reserve: bool = False) -> Generator | None:
+        """A quick run trusts the user's inputs, if there are any and they show something."""
+        settings = self.request.settings
+        if not settings.generate or (self.request.samples and not self.thorough and not in_reserve):
+            return None
+        largest = 2 ** (63 if settings.target.has_int64 else 31) - 1
+        return Generator(self.reference.analysis, profile or self.request.profile, settings.seed, largest)
+
+    def trials(self, profile: Profile | None = None, also_run: Analysis | None = None) -> Trials:
+        return Trials(self.reference, self.request.samples, self.generator(profile), self.thorough, also_run)
+
+    def compare(
+        self,
+        sample: Sample,
+        actual: Arrays,
+        expected: Arrays,
+        arithmetic: Arithmetic,
+        *,
+        shares_noise: bool = False,
+    ) -> Verdict:
+        """At the outputs. Only two runs on the CPU can be given the same random numbers."""
+        settings, inputs = self.request.settings, sample.arrays
+        # An original that only a repair makes runnable says nothing of its rounding.
+        forms = [
+            (self._twin(judge.model_for(inputs), arithmetic), partial(judge.outputs, inputs))
+            for judge in (self.reference, self.shipped)[: 1 + self.is_rewritten]
+        ]
+        tolerance = Tolerance(settings.rtol, settings.atol, arithmetic.floor)
+        verdict = compare(actual, expected, tolerance, Perturbed(forms, inputs))
+        noisy = set() if shares_noise or not verdict.differences else self.reference.noisy
+        by_chance = [
+            Difference(each.output, "depends on random numbers that the two sides do not share")
+            for each in verdict.differences
+            if each.output in noisy
+        ]
+        return Verdict(
+            [each for each in verdict.differences if each.output not in noisy], verdict.unjudged + by_chance
+        )
+
+    def _twin(self, model: ir.Model, arithmetic: Arithmetic) -> Twin:
+        return self._twins.setdefault((model, arithmetic), Twin(model, arithmetic))
+
+    def record(self, name: str, outcome: tuple[Status, str], required: bool) -> None:
+        self.report.stages.append(Stage(name=name, status=outcome[0], reason=outcome[1], required=required))
+
+
+def cannot_judge(sample: Sample, doubt: Difference) -> str:
+    return f"cannot judge {sample.name}: {doubt.output!r} {doubt.description}"
+
+
+def nothing_shown(gaps: Sequence[str]) -> str:
+    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    return f"the comparison could not have failed: {gaps[0]}{more}; give other inputs with --load-inputs"
+
+
+def coverage(samples: Sequence[bool], trials: Trials) -> str:
+    """`samples` says for each set that was compared whether it was generated."""
+    counts = {"given": samples.count(False), "generated": samples.count(True)}
+    sets = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    corners = [point.corner for point in trials.covered if point.corner and trials.thorough]
+    where = f", with the profile's {', '.join(corners)} shapes," if corners else ""
+    return f"{sets} set{'s' * (len(samples) > 1)} of inputs{where}"

@@ -1,0 +1,122 @@
+"""Whether a comparison could have failed: its tensors varied, and the inputs reached each rewritten site."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.sites import Site
+from trtscatter.analysis.violations import never_runs
+from trtscatter.emit.builder import FLOAT, INT64
+from trtscatter.ir import dims, hoisting
+from trtscatter.ir.nodes import OWN_MARK, attribute, opset
+from trtscatter.ir.origins import origins
+from trtscatter.ir.upgrade import upgraded
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.verify.compare.comparison import rounding_of
+from trtscatter.verify.cutting import node_maker
+from trtscatter.verify.inputs.samples import Sample
+
+# For each site: how many elements it changed or read.
+REACHED = f"{OWN_MARK}reached"
+# The first opset that has it.
+_EQUAL_OF_FLOATS = 11
+
+
+class Evidence:
+    """What the reference's results have shown so far."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        depends_on, graph = origins(analysis.model), analysis.model.graph
+        # No other input could change these, so one comparison is all that there is to make.
+        self._fixed = {value.name for node in graph for value in node.outputs if not depends_on[value]}
+        self._fixed |= graph.initializers.keys()
+        self._outputs = {value.name for value in graph.outputs}
+        # Of each tensor that has not varied: its one number, if it had any.
+        self._only: dict[str, object] = {}
+        self._varied: set[str] = set()
+
+    def add(self, sample: Sample, results: Arrays) -> None:
+        for name in [name for name in results if name not in self._varied and name not in self._fixed]:
+            if self._varies(name, results[name], sample):
+                self._varied.add(name)
+                self._only.pop(name, None)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether some tensors were compared, and none of them could have shown a fault."""
+        return bool(self._only) and not self._varied
+
+    def gaps(self) -> list[str]:
+        return [
+            f"{'output' if name in self._outputs else 'tensor'} {name!r} "
+            + ("held no finite number" if only is None else f"was {only!s} throughout")
+            for name, only in self._only.items()
+        ]
+
+    def _varies(self, name: str, array: object, sample: Sample) -> bool:
+        if not isinstance(array, np.ndarray):
+            return True
+        numbers = array[np.isfinite(array)] if rounding_of(array.dtype.name) else array.ravel()
+        if self._only.setdefault(name, None) is None and numbers.size:
+            self._only[name] = numbers[0]
+        # One set cannot make a single number vary.
+        is_single = array.size == 1 and not sample.is_generated
+        return bool(numbers.size) and (is_single or bool((numbers != self._only[name]).any()))
+
+
+def worth_reaching(
+    original: Analysis, fixed: Analysis, inside: Collection[ir.Value], kept: Collection[str]
+) -> list[Site]:
+    """The sites with a result in `inside` that the fixed model lacks, and that some input could reach."""
+
+    def outline(node: ir.Node) -> tuple:
+        names = tuple(value and value.name for value in (*node.inputs, *node.outputs))
+        return node.op_type, names, attribute(node, "reduction", "none")
+
+    held_by, depends_on = hoisting.owners(original.model), origins(original.model)
+    unchanged = {outline(site.node) for site in fixed.sites}
+
+    def outermost(site: Site) -> Iterable[ir.Value]:
+        return [site.node, *(outer for outer, _ in hoisting.enclosing(site.node, held_by))][-1].outputs
+
+    return [
+        site
+        for site in original.sites
+        if site.is_sound
+        and outline(site.node) not in unchanged
+        and any(value in inside and value.name not in kept for value in outermost(site))
+        and depends_on[site.node.outputs[0]]
+        and not dims.at_most(dims.product(site.facts[site.updates or site.node.outputs[0]].shape or ()), 0)
+        and site.dtype != ir.DataType.STRING
+        and not never_runs(site, held_by)
+        and hoisting.can_lift(site.node, held_by, summed=True)
+    ]
+
+
+def with_reach(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
+    """A copy with the output `REACHED`. The sites are those of another copy."""
+    model = upgraded(model) if sites and opset(model) < _EQUAL_OF_FLOATS else model.clone()
+    made = {value.name: value for node in model.graph.all_nodes() for value in node.outputs}
+    known = {
+        v.name: v for graph in model.graphs() for v in (*graph.inputs, *graph.initializers.values())
+    } | made
+    counts = []
+    for position, site in enumerate(sites):
+        result = made[site.node.outputs[0].name]
+        add = node_maker(result.graph, f"{REACHED}_{position}")
+        if site.updates is not None and site.facts[site.updates].uniform is not None:
+            # No input changes what it writes, and that may be what is there already.
+            count = add("Size", known[site.updates.name])
+        elif site.is_scatter:
+            work = site.dtype if site.dtype in (INT64, ir.DataType.INT32, ir.DataType.DOUBLE) else FLOAT
+            after, before = (add("Cast", value, to=int(work)) for value in (result, known[site.data.name]))
+            changes = add("Cast", add("Not", add("Equal", after, before)), to=int(FLOAT))
+            count = add("Cast", add("ReduceSum", changes, keepdims=0), to=int(INT64))
+        else:
+            count = add("Size", result)
+        counts.append(add("Reshape", count, add("Constant", value=ir.tensor([1], INT64))))
+        counts[-1].dtype = INT64
+    hoisting.lift(model, counts, REACHED, INT64, summed=True)
+    return model

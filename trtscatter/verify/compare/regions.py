@@ -1,0 +1,169 @@
+"""Judging each rewrite where it was made.
+
+Both forms of a region get the reference's own tensors, so the layers after it can neither hide a fault nor
+magnify rounding. All regions of a model run side by side, as one model.
+"""
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains.interval_math import roots
+from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.sites import Site
+from trtscatter.ir.nodes import SELECTORS, fed_inputs, operator
+from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.verify.compare.comparison import Tolerance, Verdict, compare
+from trtscatter.verify.compare.evidence import REACHED, with_reach, worth_reaching
+from trtscatter.verify.compare.matching import match
+from trtscatter.verify.compare.rounding import Arithmetic
+from trtscatter.verify.compare.sensitivity import Twin
+from trtscatter.verify.cutting import cut, downstream, entry_name, named_values, upstream_of_all
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, value_bytes
+from trtscatter.verify.judge import Judge
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    # The reference's results, and the sites at which the inputs had an effect.
+    expected: Arrays
+    reached: list[Site]
+
+
+class Regions:
+    """Tensors go by their names in the reference."""
+
+    def __init__(self, reference: Judge, candidate: Judge, unmatched: Collection[str] = ()) -> None:
+        self._reference, self._candidate, self._unmatched = reference, candidate, set(unmatched)
+        analysis = reference.analysis
+        self._facts = {name: analysis.facts[value] for name, value in reference.values.items()}
+        self._match = match(
+            reference.model,
+            candidate.model,
+            {name for name, fact in self._facts.items() if fact.dtype is not None}
+            - self._unmatched
+            - _padded(reference, candidate),
+            {site.node.outputs[0].name or "" for site in analysis.sites},
+        )
+        self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
+        borders = self._match.kept | self._match.exits
+        self._borders = {name: own for name, own in borders.items() if self._fact(name).dtype is not None}
+        self._runner = functools.lru_cache(1)(lambda model: _Piece(self._cut_candidate(model)))
+
+    @classmethod
+    def between(cls, reference: Judge, candidate: Judge) -> "Regions | None":
+        """None if the graphs are the same, or do not return the same tensors."""
+        theirs, own = ({v.name for v in judge.model.graph.outputs} for judge in (reference, candidate))
+        regions = cls(reference, candidate) if theirs <= own else None
+        return regions if regions and regions.exits else None
+
+    def name_in_candidate(self, name: str) -> str:
+        return self._match.exits[name]
+
+    def fits(self, sample: Sample) -> bool:
+        """Whether the tensors at the borders can be held at once."""
+        point, values = Point(sample.name, sample.shapes), self._reference.values
+        names = values.keys() & {*self._entries, *self.exits}
+        return sum(value_bytes(self._reference.analysis, values[name], point) for name in names) <= MAX_BYTES
+
+    def judge(self, sample: Sample) -> Outcome:
+        """Raises `RunError`."""
+        seen = dict(self._front(sample.arrays))
+        reached = [site for site, count in zip(self.sites, seen.pop(REACHED, ()), strict=True) if count]
+        given = {entry_name(name): array for name, array in seen.items()}
+        given_to_candidate = {entry_name(self._borders[name]): array for name, array in seen.items()}
+        inputs = self._original.feeds({**sample.arrays, **given})
+        expected = self._original(inputs)
+        found = self._runner(self._candidate.model_for(sample.arrays))(
+            {**sample.arrays, **given_to_candidate}
+        )
+        actual = {name: found[own] for name, own in self._match.exits.items()}
+        verdict = compare(actual, expected, Tolerance(), self._twin.on(inputs, lambda: expected))
+        return Outcome(verdict, expected, reached)
+
+    def without_coincidences(self, verdict: Verdict) -> "Regions | None":
+        """Where one name has two meanings, a later region makes up for it, and so differs too."""
+        values = self._reference.values
+        wrong = [values[each.output] for each in verdict.differences if each.output in values]
+        doubtful = {
+            value.name or ""
+            for value in wrong
+            if not value.is_graph_output()
+            and not downstream(self._reference.analysis.model, value.consumers()).isdisjoint(wrong)
+        }
+        return Regions(self._reference, self._candidate, self._unmatched | doubtful) if doubtful else None
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """Those of the reference that the candidate computes in another way."""
+        values = self._reference.values
+        exits = [values[name] for name in self.exits if name in values]
+        inside = upstream_of_all(exits, lambda value: value.name not in self._match.kept)
+        return worth_reaching(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
+
+    def _fact(self, name: str) -> Fact:
+        return self._facts.get(name) or Fact()
+
+    def _cut_candidate(self, model: ir.Model) -> ir.Model:
+        entries = {own: self._fact(name) for name, own in self._borders.items()}
+        values, facts = self._candidate.values, self._candidate.analysis.facts
+        return cut(model, entries, {own: facts[values.get(own)] for own in self._match.exits.values()})
+
+    @cached_property
+    def _original(self) -> "_Piece":
+        entries, exits = ({name: self._fact(name) for name in names} for names in (self._borders, self.exits))
+        return _Piece(cut(self._reference.model, entries, exits))
+
+    @cached_property
+    def _twin(self) -> Twin:
+        return Twin(self._original.model, Arithmetic())
+
+    @cached_property
+    def _entries(self) -> list[str]:
+        theirs, own = self._original.inputs, self._runner(self._candidate.model).inputs
+        return [
+            n for n, other in self._borders.items() if entry_name(n) in theirs or entry_name(other) in own
+        ]
+
+    @cached_property
+    def _front(self) -> "_Piece":
+        """The reference, as far as the regions need it."""
+        wanted = {name: self._fact(name) for name in self._entries} | {REACHED: Fact()}
+        return _Piece(cut(with_reach(self._reference.model, self.sites), {}, wanted))
+
+
+def _padded(reference: Judge, candidate: Judge) -> set[str]:
+    """The tensors sized by a selection that the candidate lacks. Under their names it holds more rows."""
+    analysis = reference.analysis
+    removed = [
+        node
+        for node in analysis.model.graph
+        if operator(node) in SELECTORS
+        and operator(candidate.node_of(node.outputs[0].name or "")) not in SELECTORS
+    ]
+    return {
+        value.name or ""
+        for value in downstream(analysis.model, removed)
+        if (shape := analysis.facts[value].shape) is None
+        or any(symbol.recipe[1].producer() is not None for symbol in roots(*shape))
+    }
+
+
+class _Piece:
+    def __init__(self, model: ir.Model) -> None:
+        self.model, self.inputs = model, fed_inputs(model).keys()
+
+    def feeds(self, arrays: Arrays) -> Arrays:
+        return {name: arrays[name] for name in self.inputs}
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        return self._run(self.feeds(arrays))
+
+    @cached_property
+    def _run(self) -> Runner:
+        return cpu_runner(self.model)

@@ -1,0 +1,219 @@
+"""A twin of a model in which each result is off by as much as rounding could make it.
+
+The twin draws new errors in each run. How far they move an element is its tolerance, so that follows from
+the element's own terms and from the layers that it went through, and from nothing else in its tensor.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains.integer_bounds import SELECTIONS
+from trtscatter.emit.builder import FLOAT, Builder, Operand
+from trtscatter.emit.widening import HALVES, recomputed, widened, widened_operands
+from trtscatter.ir import plugin
+from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
+from trtscatter.verify.compare.comparison import rounding_of
+
+DOUBLE = ir.DataType.DOUBLE
+# The distance from 1 to the next number.
+_SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
+# A library's float32 function is off by a few units. A half is computed in float32 and rounded once.
+_UNITS = 4
+# The relative error of each term of a matrix product. TensorRT's default is TF32.
+FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-5, 2e-3, 4e-3
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_EXACT = SELECTIONS | _names(
+    """Abs Bernoulli Ceil Clip Compress Concat ConcatFromSequence Constant ConstantOfShape DequantizeLinear
+    Dropout EyeLike Floor GlobalMaxPool Hardmax Max MaxPool MaxUnpool Min Neg OneHot OptionalGetElement Pad
+    RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range ReduceMax ReduceMin Relu Round Scatter
+    SequenceAt Sign TensorScatter ThresholdedRelu TopK Trilu Unique Where"""
+)
+_ARITHMETIC = _names("Add Div Mul Pow Reciprocal Sqrt Sub")
+_SUMS = _names(
+    "AveragePool CumSum GlobalAveragePool ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare"
+)
+_PRODUCTS = _names("Conv ConvTranspose Einsum Gemm MatMul")
+_LAYERS_OF_PRODUCTS = _names("Attention DeformConv GRU LSTM RNN")
+# Their results come from numbers near 1, so a small one keeps an error of that size.
+_NEAR_ONE = _names(
+    """Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN ReduceLogSum
+    ReduceLogSumExp Selu Sigmoid Sin Softplus Swish Tanh"""
+)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How the other side of a comparison may compute."""
+
+    products: float = FLOAT32_PRODUCTS
+    # Whether a scatter of halves may round after each addition, as PyTorch's does.
+    sums_in_own_type: bool = False
+    has_float64: bool = True
+
+    @property
+    def floor(self) -> float:
+        return 0 if self.has_float64 else rounding_of("float32")
+
+
+# Of the framework that the model came from.
+FOREIGN = Arithmetic(sums_in_own_type=True)
+
+
+def rounds(b: Builder, node: ir.Node) -> bool:
+    op_type, dtype = operator(node), b.facts[node.outputs[0]].dtype
+    if dtype not in _SPACING or op_type in _EXACT or any(subgraphs(node)):
+        return False
+    if op_type in ("Cast", "CastLike"):
+        source = b.facts[node.inputs[0]].dtype
+        return source != ir.DataType.BOOL and _SPACING.get(source, 0) < _SPACING[dtype]  # type: ignore[arg-type]
+    if _is_scatter(node):
+        return attribute(node, "reduction", "none") in ("add", "mean", "mul")
+    return bool(op_type and node.inputs) and b.facts[node.inputs[0]].dtype in _SPACING
+
+
+def perturb(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
+    """Replace a node that `rounds`. A count that is compared or ranked later must stay exact."""
+    b.before(node)
+    step = _Step(b, node, arithmetic, keeps_whole_numbers)
+    for old, new in zip(node.outputs, step.results(), strict=False):
+        if old.name:
+            b.replace(old, b.cast(new, b.dtype(old)))
+
+
+def _is_scatter(node: ir.Node) -> bool:
+    return operator(node) in ("ScatterElements", "ScatterND") or plugin.layer_of(node) is not None
+
+
+class _Step:
+    def __init__(self, b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
+        self._b, self._node, self._arithmetic = b, node, arithmetic
+        self._keeps_whole_numbers, self._operands = keeps_whole_numbers, widened_operands(b, node)
+        self._dtype = b.dtype(node.outputs[0])
+        # Of the type that the operator computes in, and of the one that it stores.
+        self._inner = _SPACING[DOUBLE if self._dtype == DOUBLE and arithmetic.has_float64 else FLOAT]
+        self._stored = max(_SPACING[self._dtype], _UNITS * self._inner)
+
+    def results(self) -> Sequence[ir.Value]:
+        op_type = self._node.op_type
+        if op_type in ("Cast", "CastLike"):
+            value = self._b.cast(self._operands[0], FLOAT if self._dtype in HALVES else self._dtype)
+            return [self._unless_whole(value, [])]
+        if op_type in _ARITHMETIC:
+            return [self._unless_whole(self._again(self._operands), self._operands)]
+        if _is_scatter(self._node):
+            return [self._scatter()]
+        if op_type in _SUMS:
+            return [self._reduction()]
+        return [self._product()] if op_type in _PRODUCTS else self._function()
+
+    def _unless_whole(self, result: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
+        b, moved = self._b, self._scaled(result, self._stored)
+        if not self._keeps_whole_numbers:
+            return moved
+        floats = [value for value in (result, *operands) if b.dtype(value) in _SPACING]
+        tests = [b.op("Equal", value, b.op("Round", value)) for value in floats]
+        tests.append(b.op("Less", b.op("Abs", result), 1 / _SPACING[self._dtype]))
+        return b.op("Where", functools.reduce(functools.partial(b.op, "And"), tests), result, moved)
+
+    def _scatter(self) -> ir.Value:
+        """In float64: a long sum of like values drifts, and the usual run's own drift must show."""
+        b, node = self._b, self._node
+        positions = plugin.term_positions(node) if plugin.layer_of(node) else [0, 2]
+        data, *updates = terms = [self._operands[position] for position in positions]
+
+        def scattered(values: Sequence[ir.Value], **changes: str) -> ir.Value:
+            changed = dict(zip(positions, values, strict=True))
+            operands = [changed.get(position, value) for position, value in enumerate(self._operands)]
+            dtypes = [b.dtype(values[0]), *map(b.dtype, node.outputs[1:])]
+            return b.node(node.op_type, operands, {**node.attributes, **changes}, dtypes, domain=node.domain)[
+                0
+            ]
+
+        def like(value: ir.Value, number: int) -> ir.Value:
+            return b.op("Expand", b.constant(number, b.dtype(value)), b.op("Shape", value))
+
+        result = b.cast(scattered([b.cast(term, DOUBLE) for term in terms]), b.dtype(data))
+        counts = scattered([like(data, 0), *(like(term, 1) for term in updates)], reduction="add")
+        if attribute(node, "reduction") == "mul":
+            return self._summed(result, result, counts, terms)
+        return self._summed(result, scattered([b.op("Abs", term) for term in terms]), counts, terms)
+
+    def _reduction(self) -> ir.Value:
+        b, (terms, *rest) = self._b, self._operands
+        result = self._again(self._operands)
+        if self._node.op_type == "CumSum":
+            count = b.op("Gather", b.op("Shape", terms), rest[0])
+        else:
+            count = b.op("Div", b.op("Size", terms), b.op("Max", b.op("Size", result), 1))
+        sizes = self._again([b.op("Abs", terms), *rest])
+        return self._summed(result, sizes, b.cast(count, b.dtype(result)), [terms])
+
+    def _summed(
+        self, result: ir.Value, sizes: ir.Value, count: ir.Value, terms: Sequence[ir.Value]
+    ) -> ir.Value:
+        """The errors of a sum's steps are independent, so they grow with the root of their number."""
+        b = self._b
+        growth = b.op("Mul", b.op("Sqrt", count), 1.5 * max(self._inner, self._spacing_of_steps()))
+        moved = self._shifted(result, b.op("Mul", sizes, growth))
+        moved = self._scaled(moved, self._stored) if self._dtype in HALVES else moved
+        if not self._keeps_whole_numbers:
+            return moved
+        fractions = [b.op("ReduceL1", b.op("Sub", x, b.op("Round", x)), keepdims=0) for x in (result, *terms)]
+        return b.op("Where", b.op("Equal", b.op("Sum", *fractions), 0), b.op("Round", moved), moved)
+
+    def _spacing_of_steps(self) -> float:
+        """The reference has a scatter of halves between casts."""
+        if not self._arithmetic.sums_in_own_type or not _is_scatter(self._node):
+            return 0
+        cast = producer_of(operand(self._node, 2), "Cast") if is_own(self._node) else None
+        return _SPACING.get(self._dtype if cast is None else self._b.dtype(operand(cast, 0)), 0)
+
+    def _product(self) -> ir.Value:
+        b, result = self._b, self._again(self._operands)
+        squares = self._again([value and b.op("Mul", value, value) for value in self._operands])
+        sizes = b.op("Add", b.op("Sqrt", b.op("Abs", squares)), b.op("Abs", result))
+        return self._shifted(result, b.op("Mul", sizes, self._of_products()))
+
+    def _of_products(self) -> float:
+        if self._inner < _SPACING[FLOAT]:
+            return FLOAT32_PRODUCTS * self._inner / _SPACING[FLOAT]
+        return max(self._arithmetic.products, self._stored)
+
+    def _function(self) -> list[ir.Value]:
+        """What a normalisation or an activation loses inside, it would also lose from an inexact input."""
+        b, op_type = self._b, self._node.op_type
+        inner = self._of_products() if op_type in _LAYERS_OF_PRODUCTS else _UNITS * self._inner
+        count = 3 if op_type == "Attention" else 1
+        inexact = [self._scaled(value, inner) for value in self._operands[:count]]
+        results = list(recomputed(b, self._node, [*inexact, *self._operands[count:]]))
+        for position, result in enumerate(results):
+            if b.dtype(result) in _SPACING:
+                moved = self._scaled(result, self._stored)
+                results[position] = self._shifted(moved, inner) if op_type in _NEAR_ONE else moved
+        return results
+
+    def _again(self, operands: Sequence[Any]) -> ir.Value:
+        return recomputed(self._b, self._node, operands)[0]
+
+    def _scaled(self, value: ir.Value, share: float) -> ir.Value:
+        b, value = self._b, widened(self._b, value)
+        return b.op("Mul", value, b.op("Add", b.op("Mul", self._noise(value), share), 1))
+
+    def _shifted(self, value: ir.Value, bound: Operand) -> ir.Value:
+        """An infinity among the terms is exact, and a bound that overflows says nothing."""
+        b = self._b
+        error = b.op("Mul", self._noise(value), bound)
+        return b.op("Add", value, b.op("Where", b.op("Less", b.op("Abs", error), float("inf")), error, 0))
+
+    def _noise(self, like: ir.Value) -> ir.Value:
+        ends = {"low": -1.0, "high": 1.0}
+        return self._b.node("RandomUniformLike", [like], ends, [self._b.dtype(like)], salt=self._node)[0]

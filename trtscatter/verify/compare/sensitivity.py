@@ -1,0 +1,111 @@
+"""Running a model's perturbed twin, to learn what rounding does to each element of its results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import inline_functions
+from trtscatter.analysis.domains.shapes import COMPARISONS
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import Builder
+from trtscatter.errors import TrtscatterError
+from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.nodes import is_own, operator, opset
+from trtscatter.ir.randomness import draws_noise, set_seeds
+from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
+from trtscatter.profiles.profile import Profile
+from trtscatter.runtime.cpu import Arrays, OnnxRuntime, RunError, Runner, cpu_runner
+from trtscatter.verify.compare.rounding import Arithmetic, perturb, rounds
+from trtscatter.verify.cutting import downstream
+
+# A tie falls the other way in about every second run. Only a fault or a tie needs more than a few.
+_RUNS = 32
+_DECIDING = COMPARISONS | {
+    "ArgMax",
+    "ArgMin",
+    "Ceil",
+    "Floor",
+    "Hardmax",
+    "Mod",
+    "NonMaxSuppression",
+    "NonZero",
+}
+_DECIDING |= {"DynamicQuantizeLinear", "QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK", "Unique"}
+
+
+class Twin:
+    """Nothing is made or run until a comparison needs it."""
+
+    def __init__(self, model: ir.Model, arithmetic: Arithmetic) -> None:
+        self._model, self._arithmetic = model, arithmetic
+        self._runner: Runner | None = None
+
+    def on(self, inputs: Arrays, usual: Callable[[], Arrays]) -> "Perturbed":
+        """`usual` gives the model's own results."""
+        return Perturbed([(self, usual)], inputs)
+
+    @property
+    def decided(self) -> set[str]:
+        return self._made[1]
+
+    def run(self, inputs: Arrays, number: int) -> Arrays:
+        model = self._made[0]
+        # Only a session that lives on draws new numbers by itself.
+        if not isinstance(self._runner, OnnxRuntime) or self._runner.repeats_its_noise:
+            set_seeds((n for n in model.graph.all_nodes() if is_own(n) and draws_noise(n)), 1 + number)
+            self._runner = cpu_runner(model)
+        return self._runner(inputs)
+
+    @cached_property
+    def _made(self) -> tuple[ir.Model, set[str]]:
+        """The twin, and those of its outputs that hang on a decision about a rounded number."""
+        model = upgraded(self._model) if opset(self._model) < OLDEST_OPSET else self._model.clone()
+        inline_functions(model)
+        b, flow = Builder(model, Facts(model, Profile())), Dataflow(model, through_shapes=True)
+        nodes = [node for node in model.graph.all_nodes() if node.outputs]
+        rounding = [node for node in nodes if rounds(b, node)]
+        decisions = [node for node in nodes if _decides(b, node)]
+        before_decisions = flow.upstream(value for node in decisions for value in node.inputs)
+        rounded = downstream(model, rounding)
+        decided = downstream(model, [node for node in decisions if not rounded.isdisjoint(node.inputs)])
+        names = {value.name or "" for value in model.graph.outputs if value in decided}
+        for node in rounding:
+            perturb(b, node, self._arithmetic, node.outputs[0] in before_decisions)
+        b.finish()
+        return model, names
+
+
+@dataclass(frozen=True)
+class Perturbed:
+    """The `Sensitivity` on one set of inputs. Of several forms of a model, the first that runs is asked."""
+
+    forms: Sequence[tuple[Twin, Callable[[], Arrays]]]
+    inputs: Arrays
+
+    def runs(self) -> Iterator[tuple[Arrays, Arrays]]:
+        for twin, results in self.forms:
+            with suppress(RunError, TrtscatterError):
+                usual, failures = results(), 0
+                for number in range(_RUNS):
+                    try:
+                        yield usual, twin.run(self.inputs, number)
+                    except RunError:  # A tie may push an index out of range.
+                        if (failures := failures + 1) > number >= 3:
+                            raise
+                return
+
+    def is_decided(self, name: str) -> bool:
+        with suppress(TrtscatterError):
+            return name in self.forms[0][0].decided
+        return False
+
+
+def _decides(b: Builder, node: ir.Node) -> bool:
+    source, result = (b.facts[value].dtype for value in (next(iter(node.inputs), None), node.outputs[0]))
+    if source is None or not source.is_floating_point():
+        return False
+    is_cut = operator(node) in ("Cast", "CastLike") and result is not None and not result.is_floating_point()
+    return is_cut or operator(node) in _DECIDING

@@ -1,0 +1,93 @@
+"""The part of a model that lies between named tensors of its main graph."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import Fact
+from trtscatter.ir.hoisting import owners
+from trtscatter.ir.nodes import OWN_MARK, subgraphs
+
+
+def operands(node: ir.Node) -> Iterator[ir.Value]:
+    """With those that its subgraphs read from outside."""
+    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+    return (value for user in users for value in user.inputs if value is not None)
+
+
+def upstream(start: ir.Value, passes: Callable[[ir.Value], bool] = lambda _: True) -> set[ir.Value]:
+    """The tensor and all that it is made from. The search goes on only behind tensors that pass."""
+    return upstream_of_all([start], passes)
+
+
+def upstream_of_all(
+    starts: Iterable[ir.Value], passes: Callable[[ir.Value], bool] = lambda _: True
+) -> set[ir.Value]:
+    pending = list(starts)
+    found = set(pending)
+    while pending:
+        if (node := pending.pop().producer()) is not None:
+            fresh = set(operands(node)) - found
+            found |= fresh
+            pending += filter(passes, fresh)
+    return found
+
+
+def downstream(model: ir.Model, nodes: Iterable[ir.Node]) -> set[ir.Value]:
+    """All that their results reach. What a body computes counts for each output of the node that holds it."""
+    held_by, seen, pending = owners(model), set[ir.Node](), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += [*node.successors(), *([held_by[node.graph]] if node.graph in held_by else [])]
+    return {value for node in seen for value in node.outputs}
+
+
+def named_values(graph: ir.Graph) -> dict[str, ir.Value]:
+    values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
+    return {value.name: value for value in values if value.name}
+
+
+def node_maker(graph: ir.Graph | None, stem: str, before: ir.Node | None = None) -> Callable[..., ir.Value]:
+    """Adds nodes of one output, at the end or before a node. Unlike a `Builder` it needs no facts."""
+    serial = itertools.count()
+
+    def add(op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        assert graph is not None
+        name = f"{stem}_{next(serial)}"
+        node = ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name)
+        graph.append(node) if before is None else graph.insert_before(before, node)
+        return node.outputs[0]
+
+    return add
+
+
+def entry_name(name: str) -> str:
+    """A tensor may both leave one region and enter the next, so as an input it has another name."""
+    return f"{name}{OWN_MARK}given"
+
+
+def cut(model: ir.Model, entries: Mapping[str, Fact], exits: Mapping[str, Fact]) -> ir.Model:
+    """A copy that makes only the exits. It is fed those of the entries and of its inputs that it reads."""
+    model = model.clone()
+    graph, values = model.graph, named_values(model.graph)
+    graph.outputs.clear()
+    for name in filter(values.__contains__, entries):
+        fact, given = entries[name], ir.Value(name=entry_name(name))
+        given.dtype, given.shape = fact.dtype, None if fact.rank is None else ir.Shape([None] * fact.rank)  # type: ignore[assignment]
+        values[name].replace_all_uses_with(given)
+        graph.inputs.append(given)
+    for name, fact in exits.items():
+        if values[name].producer() is not None and fact.dtype is not None:
+            values[name].type, values[name].shape = ir.TensorType(fact.dtype), None
+        graph.outputs.append(values[name])
+    needed = upstream_of_all(graph.outputs)
+    needed |= {result for body in model.graphs() for result in body.outputs}
+    graph.remove([node for node in graph if needed.isdisjoint(node.outputs)])
+    for value in [value for value in graph.inputs if value not in needed]:
+        graph.inputs.remove(value)
+    for name in [name for name, value in graph.initializers.items() if value not in needed]:
+        del graph.initializers[name]
+    return model

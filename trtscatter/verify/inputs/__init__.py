@@ -1,0 +1,1 @@
+"""Inputs to verify on: the user's, and generated ones."""

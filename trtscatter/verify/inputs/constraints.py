@@ -1,0 +1,274 @@
+"""Working back from each index to the values that the model's inputs may have.
+
+A demand is a guess at what is valid, never a proof: the reference has the last word on each set.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains.integer_bounds import SELECTIONS
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import plugin
+from trtscatter.ir.nodes import (
+    attribute,
+    fed_inputs,
+    is_own,
+    operator,
+    optional_operand,
+    producer_of,
+)
+from trtscatter.verify.inputs.sizes import Point
+
+# For an axis whose length depends on the indices themselves.
+_OPEN_SIZE = 8
+# Arithmetic can reach one tensor with ever new demands.
+_MAX_PER_VALUE = 32
+_MAX_MARKERS = 16
+_MOVES = SELECTIONS | {"Cast", "CastLike", "Compress", "Pad"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Integers from `low` to `high`, or floats between the two that round to `cells` different indices."""
+
+    low: float
+    high: float
+    cells: int
+    # Only for this position on this axis, counted from the last: one coordinate of several.
+    column: tuple[int, int] | None = None
+    # Whether the values arrive unchanged, so that negative ones count from the end.
+    is_direct: bool = True
+    # Whether the model may clamp or mask values outside the range.
+    is_guarded: bool = False
+
+    def moved(self, low: float, high: float) -> "Demand":
+        return replace(self, low=min(low, high), high=max(low, high), is_direct=False)
+
+
+_Steps = Iterator[tuple[ir.Value | None, Demand]]
+
+
+def demands(analysis: Analysis, point: Point) -> dict[str, list[Demand]]:
+    """By input. One that feeds no index is absent."""
+    tracer = _Tracer(analysis.facts, point)
+    seen: dict[ir.Value, list[Demand]] = {}
+    pending = list(_roots(analysis, point))[::-1]
+    while pending:
+        value, demand = pending.pop()
+        if value is None or analysis.facts[value].tensor is not None:
+            continue
+        if analysis.facts[value].dtype == ir.DataType.BOOL:
+            continue
+        earlier = seen.setdefault(value, [])
+        if demand not in earlier and (len(earlier) < _MAX_PER_VALUE or value.producer() is None):
+            earlier.append(demand)
+            pending.extend(tracer.step(value, demand))
+    return {name: seen[value] for name, value in fed_inputs(analysis.model).items() if value in seen}
+
+
+def index_inputs(analysis: Analysis) -> set[str]:
+    """The inputs whose values become indices unchanged."""
+    return sources(analysis, [site.index for site in analysis.sites if site.is_sound])
+
+
+def sources(analysis: Analysis, values: list[ir.Value | None]) -> set[str]:
+    """The inputs whose elements these tensors hold."""
+    pending, seen = list(values), set()
+    while pending:
+        if (value := pending.pop()) is not None and value not in seen:
+            seen.add(value)
+            if (node := producer_of(value, *_MOVES, "Concat")) is not None:
+                pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
+    return {name for name, value in fed_inputs(analysis.model).items() if value in seen}
+
+
+def markers(analysis: Analysis) -> dict[str, set[int]]:
+    """By input, the numbers that the model looks for, such as an image token. Chance seldom draws one."""
+    found: dict[str, set[int]] = {}
+    for node in analysis.model.graph.all_nodes():
+        if operator(node) != "Equal" or is_own(node):
+            continue
+        for value, other in zip(node.inputs, node.inputs[::-1], strict=True):
+            constant = analysis.facts[other].constant(_MAX_MARKERS)
+            if constant is not None and constant.dtype.kind in "iu":
+                for name in sources(analysis, [value]):
+                    found.setdefault(name, set()).update(constant.ravel().tolist())
+    return found
+
+
+def _roots(analysis: Analysis, point: Point) -> _Steps:
+    def below(size: int | None, column: tuple[int, int] | None = None, wraps: bool = True) -> Demand:
+        count = _OPEN_SIZE if size is None else max(size, 1)
+        return Demand(0, count - 1, count, column, is_direct=wraps and size is not None)
+
+    for site in analysis.sites:
+        if site.is_sound and site.form == "cache":
+            yield site.index, below(point.size(site.bins - site.writes + 1), wraps=False)
+        elif site.is_sound:
+            for position, coordinate in enumerate(site.coordinates):
+                column = (-1, position) if len(site.coordinates) > 1 else None
+                yield site.index, below(point.size(coordinate.size), column)
+    for node in plugin.plugin_nodes(analysis.model):
+        for index, target, axis in plugin.index_uses(node):
+            if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):
+                yield index, below(point.size(shape[axis]))
+    # In a model that is already fixed, the guard is what is left of a site.
+    for node in analysis.model.graph.all_nodes():
+        if is_own(node) and node.op_type == "Less" and _is_users(node.inputs[0]):
+            limit = analysis.facts[node.inputs[1]].elements
+            if limit is not None and limit.size == 1 and (size := point.size(limit.flat[0]) or 0) > 0:
+                yield node.inputs[0], replace(below(size), is_guarded=True)
+
+
+def _is_users(value: ir.Value | None) -> bool:
+    """Whether it holds values that a rewrite only moved."""
+    while value is not None and (node := value.producer()) is not None and is_own(node):
+        if node.op_type not in _MOVES:
+            return False
+        value = node.inputs[0]
+    return True
+
+
+class _Tracer:
+    """One step back through a node. Each method yields the demands on its operands."""
+
+    def __init__(self, facts: Facts, point: Point) -> None:
+        self.facts, self.point = facts, point
+        self._steps: dict[str, Callable[[ir.Node, Demand], _Steps]] = {
+            **dict.fromkeys(_MOVES, self._move),
+            **dict.fromkeys(("Cast", "CastLike", "Floor", "Ceil", "Round"), self._round),
+            **dict.fromkeys(("Add", "Sub"), self._add),
+            **dict.fromkeys(("Mul", "Div"), self._scale),
+            **dict.fromkeys(("Clip", "Min", "Max", "Mod", "Relu", "Abs", "Where"), self._guard),
+            "Concat": self._concat,
+        }
+
+    def step(self, value: ir.Value, demand: Demand) -> _Steps:
+        node = value.producer()
+        if node is not None and node.inputs and operator(node) in self._steps:
+            if self.facts[value].is_integer:
+                demand = replace(demand, low=math.ceil(demand.low), high=math.floor(demand.high))
+            yield from self._steps[node.op_type](node, demand)
+
+    def _move(self, node: ir.Node, demand: Demand) -> _Steps:
+        yield node.inputs[0], replace(demand, column=self._column(node, demand))
+
+    def _column(self, node: ir.Node, demand: Demand) -> tuple[int, int] | None:
+        before, after = self.facts[node.inputs[0]].shape, self.facts[node.outputs[0]].shape
+        if not before or after is None:
+            return None
+        rank, operands = len(before), [self.facts[value].ints() for value in node.inputs[1:]]
+        if node.op_type == "Gather" and operands and (picked := operands[0]) and len(picked) == 1:
+            return attribute(node, "axis", 0) % rank - rank, picked[0]
+        if node.op_type == "Slice" and operands and (starts := operands[0]) and len(starts) == 1:
+            axis = ((operands[2] if len(operands) > 2 else None) or [0])[0] % rank - rank
+            if len(after) == rank and after[axis] == 1:
+                return axis, starts[0]
+        if demand.column is None:
+            return None
+        axis, position = demand.column
+        if node.op_type == "Transpose":
+            return list(attribute(node, "perm", range(rank)[::-1]))[axis] - rank, position
+        return demand.column if before[axis:] == after[axis:] and -axis <= rank else None
+
+    def _concat(self, node: ir.Node, demand: Demand) -> _Steps:
+        rank = self.facts[node.outputs[0]].rank
+        if demand.column is None or not rank or attribute(node, "axis", 0) % rank - rank != demand.column[0]:
+            yield from ((value, demand) for value in node.inputs)
+            return
+        axis, position = demand.column
+        for value in node.inputs:
+            shape = self.facts[value].shape
+            if not shape or (width := self.point.size(shape[axis])) is None:
+                return
+            if 0 <= position < width:
+                yield value, replace(demand, column=None if width == 1 else (axis, position))
+            position -= width
+
+    def _round(self, node: ir.Node, demand: Demand) -> _Steps:
+        source = node.inputs[0]
+        is_cast = node.op_type.startswith("Cast")
+        if is_cast and (self.facts[source].is_integer or not self.facts[node.outputs[0]].is_integer):
+            yield source, demand
+            return
+        # A cast of what is already rounded must not widen the range twice.
+        low, high = math.ceil(demand.low), math.floor(demand.high)
+        start = low + {"Ceil": -1, "Round": -0.5}.get(node.op_type, 0)
+        cells = max(high - low + 1, 1)
+        yield source, replace(demand.moved(start, start + cells - 1e-6), cells=cells)
+
+    def _add(self, node: ir.Node, demand: Demand) -> _Steps:
+        a, b = node.inputs
+        sign = 1 if node.op_type == "Add" else -1
+        if (known := self._bounds(b, demand)) is not None:
+            low, high = sorted(sign * end for end in known)
+            yield a, demand.moved(demand.low - low, max(demand.high - high, demand.low - low))
+        elif (known := self._bounds(a, demand)) is not None:
+            low, high = demand.low - known[0], max(demand.high - known[1], demand.low - known[0])
+            yield b, demand.moved(sign * low, sign * high)
+        elif sign == 1:
+            # In `row * width + column` the column stays below the width. Other sums share the range.
+            (_, minor), (stride, major) = sorted(((self._stride(v), v) for v in (a, b)), key=lambda s: s[0])
+            share = min(stride - 1, demand.high) if stride > 1 else demand.high // 2
+            yield minor, demand.moved(0, share)
+            yield major, demand.moved(demand.low, demand.high - share)
+
+    def _stride(self, value: ir.Value | None) -> float:
+        while value is not None and (node := producer_of(value, "Add", *_MOVES)) is not None:
+            value = node.inputs[-1 if node.op_type == "Add" else 0]
+        if value is not None and (node := producer_of(value, "Mul")) is not None:
+            return max((known[0] for v in node.inputs if (known := self._bounds(v, None))), default=1)
+        return 1
+
+    def _scale(self, node: ir.Node, demand: Demand) -> _Steps:
+        for value, other in (node.inputs, node.inputs[::-1])[: 1 + (node.op_type == "Mul")]:
+            if (known := self._bounds(other, demand)) is None or not (factor := max(known, key=abs)):
+                continue
+            if node.op_type == "Mul":
+                yield value, demand.moved(demand.low / factor, demand.high / factor)
+            else:
+                remainder = factor - 1 if self.facts[value].is_integer else 0
+                yield value, demand.moved(demand.low * factor, demand.high * factor + remainder)
+            return
+
+    def _guard(self, node: ir.Node, demand: Demand) -> _Steps:
+        if node.op_type == "Clip":
+            least, most = (self._bounds(optional_operand(node, i), demand) for i in (1, 2))
+            low, high = max(demand.low, least[0] if least else -math.inf), demand.high
+            demand = demand.moved(low, min(high, most[1]) if most and most[1] >= low else high)
+        operands = {"Where": node.inputs[1:], "Min": node.inputs, "Max": node.inputs}
+        for value in operands.get(node.op_type, node.inputs[:1]):
+            if not self._is_wrapped(value, node):
+                yield value, replace(demand, is_guarded=True)
+
+    def _is_wrapped(self, value: ir.Value | None, node: ir.Node) -> bool:
+        """In `Where(x < 0, x + size, x)` only the plain branch tells the range."""
+        shifted = None if value is None else producer_of(value, "Add")
+        return (
+            node.op_type == "Where" and shifted is not None and bool({*shifted.inputs} & {*node.inputs[1:]})
+        )
+
+    def _bounds(self, value: ir.Value | None, demand: Demand | None) -> tuple[float, float] | None:
+        """Of a constant, or of a tensor that follows from shapes."""
+        fact = self.facts[value]
+        if (constant := fact.constant(1 << 16)) is not None and constant.size:
+            axis, position = demand.column if demand and demand.column else (0, 0)
+            if axis and -axis <= constant.ndim and -constant.shape[axis] <= position < constant.shape[axis]:
+                constant = np.take(constant, position, axis)
+            ends = float(constant.min()), float(constant.max())
+            return ends if all(map(math.isfinite, ends)) else None
+        if fact.interval is None or value is None or self._comes_from_input(value):
+            return None
+        low, high = self.point.size(fact.interval.low), self.point.size(fact.interval.high)
+        return None if low is None or high is None else (low, high)
+
+    def _comes_from_input(self, value: ir.Value | None) -> bool:
+        """Then its bounds are only those of its type, or of --val-range."""
+        while value is not None and (node := producer_of(value, *_MOVES, "Mul")) is not None:
+            value = next((v for v in node.inputs if self.facts[v].tensor is None), None)
+        return value is not None and value.producer() is None

@@ -1,0 +1,187 @@
+"""The values of one input, given what the model does with it."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+from numpy.random import Generator
+
+from trtscatter.analysis.fact import type_limits
+from trtscatter.profiles.profile import Shape
+from trtscatter.verify.inputs.constraints import Demand
+from trtscatter.verify.inputs.patterns import Pattern, draw_bins, draw_mask
+
+_MAX_COLUMNS = 16
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    dtype: ir.DataType
+    shape: Shape
+    demands: Sequence[Demand]
+    # From --val-range.
+    allowed: tuple[float, float] | None
+    # Whether a scatter takes it as data or updates, so that any value is valid.
+    is_payload: bool
+    # Whether a scatter multiplies by it.
+    is_factor: bool
+    # The most that an integer may be in the target.
+    largest: int
+    # The numbers that the model tests it for.
+    markers: Collection[int] = ()
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point()
+
+    @property
+    def is_mask(self) -> bool:
+        return self.dtype == ir.DataType.BOOL or ("mask" in self.name.lower() and not self.is_payload)
+
+    @property
+    def valid_markers(self) -> list[int]:
+        if self.is_mask or not self.dtype.is_integer():
+            return []
+        least, most = type_limits(self.dtype)
+        low, high = self.allowed or (least, most)
+        return sorted(n for n in self.markers if max(low, least) <= n <= min(high, most, self.largest))
+
+    def takes(self, twist: str | None) -> bool:
+        """Whether the twist changes its values."""
+        if twist == "negative":
+            is_allowed = self.dtype.is_signed() and (self.allowed is None or self.allowed[0] < 0)
+            return is_allowed and bool(self.demands) and all(demand.is_direct for demand in self.demands)
+        if twist == "outside":
+            return bool(self.demands) and (self.is_float or all(each.is_guarded for each in self.demands))
+        is_free = self.is_payload and not self.demands and self.allowed is None
+        return is_free and (
+            self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
+        )
+
+
+def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
+    """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
+    if role.demands:
+        values = _indices(role, pattern, random)
+    elif role.is_mask:
+        sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
+        values = _mask(role, sparse if is_cautious else pattern, random)
+    elif role.is_factor and role.allowed is None:
+        values = _factors(role, random)
+    elif role.is_float:
+        values = _floats(role, pattern, random)
+    else:
+        values = _integers(role, pattern, is_cautious, random)
+    return np.asarray(values).astype(role.dtype.numpy(), order="C", copy=False)
+
+
+def marked(role: Role, values: np.ndarray, share: float, random: Generator) -> np.ndarray:
+    """With markers in that share of the places, and in one at least."""
+    if not role.valid_markers or not values.size:
+        return values
+    places = random.choice(values.size, max(int(share * values.size), 1), replace=False)
+    result = values.copy()
+    result.flat[places] = np.resize(
+        random.permutation(np.array(role.valid_markers, values.dtype)), len(places)
+    )
+    return result
+
+
+def _mask(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
+    if role.allowed is not None and role.dtype != ir.DataType.BOOL and tuple(role.allowed) != (0, 1):
+        return _floats(role, pattern, random) if role.is_float else _integers(role, pattern, False, random)
+    mask = draw_mask(pattern, role.shape, "att" in role.name.lower(), random)
+    return mask if role.allowed is None else np.clip(mask, math.ceil(role.allowed[0]), role.allowed[1])
+
+
+def _floats(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
+    low, high = role.allowed or pattern.floats
+    unit = random.random(role.shape, np.float64 if role.dtype == ir.DataType.DOUBLE else np.float32)
+    values = np.asarray(np.clip(low * (1 - unit) + high * unit, low, high))
+    if pattern.twist == "infinite" and role.takes("infinite") and values.size:
+        values.flat[random.integers(values.size)] = np.inf
+    return values
+
+
+def _factors(role: Role, random: Generator) -> np.ndarray:
+    """A long product of these neither vanishes nor overflows, either of which would hide a lost factor."""
+    if not role.is_float:
+        return np.asarray(random.choice([-1, 1, 3] if role.dtype.is_signed() else [1, 3], role.shape))
+    spread = min(0.5, 2 / math.sqrt(math.prod(role.shape) + 1))
+    return np.asarray(
+        random.choice([-1, 1], role.shape) * np.exp(random.uniform(-spread, spread, role.shape))
+    )
+
+
+def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
+    least, most = type_limits(role.dtype)
+    if role.allowed is not None:
+        low, high = math.ceil(role.allowed[0]), math.floor(role.allowed[1])
+        if not role.is_payload and max(-low, high) < 2**61:  # It may be an index that was not traced.
+            return _indices(replace(role, demands=[Demand(low, high, 1, is_direct=False)]), pattern, random)
+    elif pattern.twist == "wide" and role.takes("wide"):
+        # As large as can be while no sum overflows.
+        high = max(min(most, role.largest) // (2 * math.prod(role.shape) + 2), 1)
+        low = -high
+    elif is_cautious:
+        low, high = 0, int(pattern.spread != "first")
+    else:
+        low, high = (int(9 * end) for end in pattern.floats) if role.is_payload else (0, 7)
+        low, high = map(int, pattern.floats) if pattern.twist == "far" else (low, high)
+    low = min(max(low, least), most)
+    return random.integers(low, min(max(low, high), most), role.shape, role.dtype.numpy(), endpoint=True)
+
+
+def _indices(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
+    axis = next((demand.column[0] for demand in role.demands if demand.column), 0)
+    if not 0 < -axis <= len(role.shape) or not 0 < role.shape[axis] <= _MAX_COLUMNS:
+        return _columns(role, [role.demands], role.shape, pattern, random)[0]
+    width = role.shape[axis]
+    columns = [
+        [
+            d
+            for d in role.demands
+            if d.column is None or d.column[0] != axis or d.column[1] % width == position
+        ]
+        for position in range(width)
+    ]
+    rest = tuple(np.delete(role.shape, axis).tolist())
+    return np.stack(_columns(role, [each or role.demands for each in columns], rest, pattern, random), axis)
+
+
+def _columns(
+    role: Role, columns: Sequence[Sequence[Demand]], shape: Shape, pattern: Pattern, random: Generator
+) -> list[np.ndarray]:
+    spans = [_span(role, demands, pattern) for demands in columns]
+    drawn = draw_bins(pattern.spread, [cells for _, _, cells in spans], shape, random)
+    # Floats stay clear of a cell's edges, where a GPU may round the other way.
+    return [
+        low + (bins + random.uniform(0.1, 0.9, shape)) * (high - low) / cells if role.is_float else low + bins
+        for bins, (low, high, cells) in zip(drawn, spans, strict=True)
+    ]
+
+
+def _span(role: Role, demands: Sequence[Demand], pattern: Pattern) -> tuple[float, float, int]:
+    """The least and greatest value, and how many different indices lie between them."""
+    low, high = max(demand.low for demand in demands), min(demand.high for demand in demands)
+    if low > high:
+        low, high = demands[0].low, demands[0].high
+    cells = min(demand.cells for demand in demands)
+    if pattern.twist == "negative" and role.takes("negative"):
+        low = -high - 1
+    elif pattern.twist == "outside" and role.takes("outside"):
+        margin = cells // 4 + 1
+        step = (high - low) / cells if role.is_float else 1
+        low, high, cells = low - margin * step, high + margin * step, cells + 2 * margin
+    if role.allowed is not None:
+        least, most = role.allowed
+        low, high = (max(low, least), min(high, most)) if low <= most and least <= high else role.allowed
+    if role.is_float:
+        return low, high, cells
+    least, most = type_limits(role.dtype)
+    low = min(max(math.ceil(low), least, -(2**61)), most)
+    high = max(min(math.floor(high), most, 2**61), low)
+    return low, high, high - low + 1

@@ -1,0 +1,144 @@
+"""Seeded sets of inputs that are valid for a model's sites, and hard on them."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir import plugin
+from trtscatter.ir.dims import Expr
+from trtscatter.ir.nodes import fed_inputs, optional_operand
+from trtscatter.profiles.profile import Profile
+from trtscatter.profiles.sorted_inputs import arranged
+from trtscatter.verify.inputs.constraints import demands, index_inputs, markers, sources
+from trtscatter.verify.inputs.drawing import Role, draw, marked
+from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import CORNERS, Point
+
+# For an input whose value is a size, where nothing tells its range.
+_GUESSED_SIZE = 5
+
+
+def ungenerable(model: ir.Model) -> str | None:
+    """Why no inputs can be made for the model."""
+    for name, value in fed_inputs(model).items():
+        if not isinstance(value.type, ir.TensorType) or value.shape is None or value.dtype is None:
+            return f"input {name!r} is not a tensor of known type and rank"
+        if value.dtype.numpy().kind not in "biuf" and value.dtype != ir.DataType.BFLOAT16:
+            return f"no values are generated for input {name!r}, which is {value.dtype.name.lower()}"
+    return None
+
+
+@dataclass(frozen=True)
+class Generator:
+    """A set depends only on the seed and on its own name, not on which sets came before it."""
+
+    analysis: Analysis
+    profile: Profile
+    seed: int
+    largest_integer: int = 2**63 - 1
+
+    def completed(self, point: Point) -> Point:
+        """With values for the inputs that are sizes."""
+        inputs, values = fed_inputs(self.analysis.model), {}
+        for name in self._size_inputs:
+            shape, dtype = point.shapes[name], inputs[name].dtype
+            assert dtype is not None
+            if (given := self.profile.shape_values.get(name)) is not None:
+                chosen = np.reshape(getattr(given, point.corner or "opt"), shape)
+            else:
+                low, high = self.profile.value_ranges.get(name, (1, _GUESSED_SIZE))
+                sizes = (math.ceil(low), math.ceil((low + high) / 2), math.floor(high))
+                chosen = np.full(shape, sizes[CORNERS.index(point.corner or "opt")])
+            values[name] = chosen.astype(dtype.numpy())
+        return replace(point, values=values)
+
+    def roles(self, point: Point) -> list[Role]:
+        found = demands(self.analysis, point)
+        return [
+            Role(
+                name=name,
+                dtype=value.dtype,
+                shape=point.shapes[name],
+                demands=found.get(name, ()),
+                allowed=self._allowed(name),
+                is_payload=name in self._payloads,
+                is_factor=name in self._factors,
+                largest=self.largest_integer,
+                markers=self._markers.get(name, ()),
+            )
+            for name, value in fed_inputs(self.analysis.model).items()
+            if name not in point.values and value.dtype is not None
+        ]
+
+    def patterns(self, roles: list[Role]) -> list[Pattern]:
+        """Those that make a difference to these inputs."""
+        if not roles:
+            return [PATTERNS[0]]
+        return [p for p in PATTERNS if p.twist is None or any(role.takes(p.twist) for role in roles)]
+
+    def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
+        """The set, and in case the model refuses it, more cautious ones."""
+        name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
+        is_unsure = any(not r.is_float and not r.demands and r.allowed is None for r in roles)
+        # A model may have room for only a few markers, or for none.
+        shares = (pattern.markers, 0.0) if pattern.markers and any(r.valid_markers for r in roles) else ()
+        for share, is_cautious in itertools.product((*shares, None), (False, True)[: 1 + is_unsure]):
+            random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+            arrays = {role.name: draw(role, pattern, is_cautious, random) for role in roles}
+            if share is not None:
+                arrays = {role.name: marked(role, arrays[role.name], share, random) for role in roles}
+            arrays = {name: arrays[name] if name in arrays else point.values[name] for name in point.shapes}
+            arrays = arranged(self.profile.sorted_inputs, arrays)
+            yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=bool(pattern.twist))
+
+    def _allowed(self, name: str) -> tuple[float, float] | None:
+        """An index that TensorRT keeps on the host has its range in the profile."""
+        if (given := self.profile.shape_values.get(name)) is not None and given.min:
+            return max(given.min), min(given.max)
+        return self.profile.value_ranges.get(name)
+
+    @cached_property
+    def _markers(self) -> dict[str, set[int]]:
+        return markers(self.analysis)
+
+    @cached_property
+    def _payloads(self) -> set[str]:
+        sites, model = self.analysis.sites, self.analysis.model
+        written = [value for site in sites if site.is_scatter for value in site.node.inputs[::2]]
+        for node in plugin.plugin_nodes(model):
+            written += [optional_operand(node, position) for position in plugin.term_positions(node)]
+        gathered = [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
+        masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
+        return sources(self.analysis, [*written, *gathered]) - self._factors - masks
+
+    @cached_property
+    def _factors(self) -> set[str]:
+        products = [site.node for site in self.analysis.sites if site.reduction == "mul"]
+        return sources(self.analysis, [value for node in products for value in node.inputs[::2]])
+
+    @cached_property
+    def _size_inputs(self) -> list[str]:
+        facts, model = self.analysis.facts, self.analysis.model
+        used = {
+            symbol.recipe[1]
+            for node in model.graph.all_nodes()
+            for value in node.outputs
+            for size in facts[value].shape or ()
+            if isinstance(size, Expr)
+            for symbol in size.symbols
+            if symbol.recipe[0] == "element"
+        }
+        indices = index_inputs(self.analysis)
+        return [
+            name
+            for name, value in fed_inputs(model).items()
+            if (value in used or name in self.profile.shape_values) and name not in indices
+        ]

@@ -1,0 +1,78 @@
+"""Inputs like a given set, at other sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtscatter.profiles.profile import InputSizes, Shape
+from trtscatter.verify.inputs.generation import Generator, ungenerable
+from trtscatter.verify.inputs.patterns import PLAINEST, Pattern
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import Point, input_bytes, load_at
+
+# Offsets and batch vectors must be sorted, and no other index minds.
+_PATTERNS = (Pattern("sorted", "sorted"), PLAINEST)
+# Of the inputs, or of one tensor, unless the example takes as much itself.
+_MAX_BYTES = 256 << 20
+
+
+def title(sizes: InputSizes) -> str:
+    words = (f"{name}={s}" if isinstance(s, int) else f"{name}:{list(s)}" for name, s in sizes.items())
+    return "inputs " + " ".join(words)
+
+
+@dataclass(frozen=True)
+class Resizer:
+    """An input that `sizes` leaves out keeps the example's shape."""
+
+    generator: Generator
+    example: Sample
+
+    def can_make(self, sizes: InputSizes) -> bool:
+        if ungenerable(self.generator.analysis.model):
+            return False
+        return self._bytes(sizes) <= max(_MAX_BYTES, 2 * self._bytes({}))
+
+    def samples(self, sizes: InputSizes) -> Iterator[Sample]:
+        """The example's own values first, as far as they go: they are likelier to be valid."""
+        own = self.example.arrays
+        for number, sample in enumerate(self.generated(sizes)):
+            drawn = sample.arrays
+            resizable = [name for name in drawn if not isinstance(sizes.get(name), int)]
+            if not number:
+                yield Sample(sample.name, {**drawn, **{n: _resized(own[n], drawn[n]) for n in resizable}})
+            if kept := {name: own[name] for name in resizable if own[name].shape == drawn[name].shape}:
+                yield Sample(sample.name, {**drawn, **kept})
+            yield sample
+
+    def generated(self, sizes: InputSizes) -> Iterator[Sample]:
+        point = self._point(sizes)
+        roles = self.generator.roles(point)
+        for pattern in _PATTERNS:
+            for sample in self.generator.tries(point, roles, pattern):
+                yield Sample(title(sizes), sample.arrays)
+
+    def _point(self, sizes: InputSizes) -> Point:
+        own, shapes = self.example.arrays, dict[str, Shape](self.example.shapes)
+        values = {name: own[name] for name in self.generator.completed(Point("", shapes)).values}
+        for name in own.keys() & sizes.keys():
+            if isinstance(size := sizes[name], int):
+                values[name] = np.full_like(own[name], size)
+            else:
+                shapes[name] = size
+        return Point(title(sizes), shapes, values=values)
+
+    def _bytes(self, sizes: InputSizes) -> int:
+        analysis, point = self.generator.analysis, self._point(sizes)
+        return max(input_bytes(analysis.model, point), load_at(analysis, point).largest_bytes)
+
+
+def _resized(own: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Cut, or lengthened by its last slice. Floats are not lengthened: that would make ties."""
+    grows = any(wanted > size for wanted, size in zip(drawn.shape, own.shape, strict=True))
+    if not own.size or (grows and own.dtype.kind not in "biu"):
+        return drawn
+    for axis, size in enumerate(drawn.shape):
+        own = np.take(own, np.arange(size), axis, mode="clip")
+    return own

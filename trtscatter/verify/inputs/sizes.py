@@ -1,0 +1,175 @@
+"""The shapes that inputs are generated at, and what a model's tensors measure there."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim, Symbol
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.profiles.profile import Profile, Shape
+from trtscatter.profiles.signature import size_key, size_ranges, static_size
+
+# The most that one set of generated inputs, or one tensor inside a model on the CPU, may take.
+MAX_BYTES = 4 << 30
+
+Corner = Literal["min", "opt", "max"]
+CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
+# Given a dynamic size's number, and its min, opt and max if the profile has them: the size to try.
+_Wish = Callable[[int, tuple[int, int, int] | None], int]
+
+_SMALL = (7, 37, 5, 11, 3, 13)
+# Primes: one within the 512 positions of most transformers, and one where a float16 sum has stalled.
+_LONG = {"long": 509, "longer": 4099}
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "Min": min,
+    "Max": max,
+    "Div": lambda a, b: a // (b or 1),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One choice of input shapes."""
+
+    name: str
+    shapes: Mapping[str, Shape]
+    # Which of the profile's shapes it is, if any. The model must take these; others are only tried.
+    corner: Corner | None = None
+    # The inputs whose values are sizes.
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def size(self, size: Dim) -> int | None:
+        """Its value here, unless it depends on data."""
+        if isinstance(size, int):
+            return size
+        total = 0
+        for symbols, factor in size.ordered_terms():
+            for symbol in symbols:
+                if (found := self._symbol(symbol)) is None:
+                    return None
+                factor *= found
+            total += factor
+        return total
+
+    def _symbol(self, symbol: Symbol) -> int | None:
+        kind, first, second = symbol.recipe
+        if kind == "dim":
+            return self.shapes[first.name][second] if first.name in self.shapes else None
+        if kind == "element":
+            return int(self.values[first.name].flat[second]) if first.name in self.values else None
+        a, b = self.size(first), self.size(second)
+        return None if a is None or b is None else _OPERATIONS[kind](a, b)
+
+
+@dataclass(frozen=True)
+class Load:
+    """What one run takes, as far as the shapes are known."""
+
+    # Of all tensors, and a share of the weights: a measure of the time.
+    elements: int
+    largest_bytes: int
+
+
+def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
+    """Small ones first, so that a fault is shown on the smallest inputs that have it."""
+    wishes: dict[str, _Wish] = {
+        "small": lambda number, _: _SMALL[number % len(_SMALL)],
+        "min": lambda _, known: known[0] if known else 1,
+        # Sizes that must be equal do not always share a name.
+        "equal": lambda *_: 23,
+    }
+    ranges = size_ranges(model, profile)
+    if thorough:
+        wishes["opt"] = lambda _, known: known[1] if known else 16
+        wishes["odd"] = lambda number, known: (known[1] + known[2]) // 2 | 1 if known else 3 + 2 * number
+        for (title, size), which in itertools.product(_LONG.items(), range(3)):
+            wishes[f"{title}{which + 1}"] = _one_long(which, size)
+        wishes["max"] = lambda _, known: known[2] if known else 2
+    found: dict[Hashable, Point] = {}
+    for name, wish in wishes.items():
+        shapes = _shapes(model, ranges, wish)
+        corner = next((each for each in CORNERS if each == name and (ranges or profile.shape_values)), None)
+        key = (tuple(shapes.values()), corner if profile.shape_values else None)
+        if key not in found or (corner and not found[key].corner):
+            found[key] = Point(name, shapes, corner)
+    if len(found) == 1 and not ranges:
+        return [Point("static", point.shapes) for point in found.values()]
+    return list(found.values())
+
+
+def last_resorts(model: ir.Model, profile: Profile) -> Iterator[Point]:
+    """For a model that takes none of the `points`: one that needs multiples of a block, or tiny sizes."""
+    for size in (2, 16, 64):
+        shapes = _shapes(model, size_ranges(model, profile), lambda *_, size=size: size)
+        yield Point(f"all-{size}", shapes)
+
+
+def input_bytes(model: ir.Model, point: Point) -> int:
+    return sum(
+        math.prod(point.shapes[name]) * math.ceil(value.dtype.itemsize if value.dtype else 1)
+        for name, value in fed_inputs(model).items()
+    )
+
+
+def value_bytes(analysis: Analysis, value: ir.Value, point: Point) -> int:
+    dtype = analysis.facts[value].dtype
+    is_sized = dtype is not None and dtype != ir.DataType.STRING
+    return _elements(analysis, value, point) * (math.ceil(dtype.itemsize) if dtype and is_sized else 4)
+
+
+def load_at(analysis: Analysis, point: Point) -> Load:
+    graph = analysis.model.graph
+    made = [value for node in graph.all_nodes() for value in node.outputs]
+    # Of an embedding table only a few rows are read.
+    read = [w for w in graph.initializers.values() if any(user.op_type != "Gather" for user in w.consumers())]
+    return Load(
+        sum(_elements(analysis, value, point) for value in made)
+        + sum(_elements(analysis, weight, point) for weight in read) // 8,
+        max((value_bytes(analysis, value, point) for value in made), default=0),
+    )
+
+
+def _elements(analysis: Analysis, value: ir.Value, point: Point) -> int:
+    sizes = map(point.size, analysis.facts[value].shape or ())
+    return math.prod(1 if size is None else max(size, 0) for size in sizes)
+
+
+def _one_long(which: int, size: int) -> _Wish:
+    return lambda number, _: size if number == which else 3
+
+
+def _shapes(
+    model: ir.Model, ranges: Mapping[Hashable, tuple[int, int, int]], wish: _Wish
+) -> dict[str, Shape]:
+    axes = {
+        name: [size_key(value, a) if static_size(s) is None else s for a, s in enumerate(value.shape or ())]
+        for name, value in fed_inputs(model).items()
+    }
+    keys = dict.fromkeys(key for key in itertools.chain(*axes.values()) if not isinstance(key, int))
+    chosen: dict[Hashable, int] = {}
+    for number, key in enumerate(sorted(keys, key=lambda key: isinstance(key, str) and "+" in key)):
+        low, _, high = ranges.get(key, (0, 0, dims.MAX_SIZE))
+        derived = _sum_named(key, chosen)
+        chosen[key] = min(max(wish(number, ranges.get(key)) if derived is None else derived, low), high)
+    return {
+        name: tuple(key if isinstance(key, int) else chosen[key] for key in keys)
+        for name, keys in axes.items()
+    }
+
+
+def _sum_named(key: Hashable, chosen: Mapping[Hashable, int]) -> int | None:
+    """Exporters name a size that follows from others `past + sequence` or `2*n + 1`."""
+    if not isinstance(key, str) or not re.search(r"[+*]", key):
+        return None
+    terms = [[word.strip() for word in term.split("*")] for term in key.split("+")]
+    if not all(word.isdecimal() or word in chosen for term in terms for word in term):
+        return None
+    return sum(math.prod(int(word) if word.isdecimal() else chosen[word] for word in term) for term in terms)

@@ -1,0 +1,72 @@
+"""A model, made ready to run on the CPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir.randomness import random_nodes
+from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.verify.cutting import downstream
+from trtscatter.verify.inputs.sizes import Point
+from trtscatter.verify.reference import make_reference, make_runnable_as_written, needs_repair
+from trtscatter.verify.slicing import Fusion, fusions, in_slices
+
+
+@dataclass(frozen=True)
+class Judge:
+    # Gives a fresh working copy each time.
+    analyse: Callable[[], Analysis]
+    # Whether to run what the file says, and not what its author meant.
+    as_written: bool
+    _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """Never edited."""
+        return self.analyse()
+
+    @cached_property
+    def model(self) -> ir.Model:
+        if not any(needs_repair(site) for site in self.analysis.sites if site.is_sound):
+            return self.analysis.model
+        return (make_runnable_as_written if self.as_written else make_reference)(self.analyse())
+
+    @cached_property
+    def run(self) -> Runner:
+        """Raises `RunError` if the model does not load."""
+        return cpu_runner(self.model)
+
+    def model_for(self, inputs: Arrays) -> ir.Model:
+        """`model`, or where these inputs make a fused tensor large, a form that computes it in slices."""
+        planned = fusions(self.analysis, Point("", {name: np.shape(x) for name, x in inputs.items()}))
+        if planned and planned not in self._sliced:
+            self._sliced.clear()
+            self._sliced[planned] = in_slices(self.model, planned)
+        return self._sliced[planned] if planned else self.model
+
+    def outputs(self, inputs: Arrays) -> Arrays:
+        """Raises `RunError`."""
+        model = self.model_for(inputs)
+        return (self.run if model is self.model else cpu_runner(model))(inputs)
+
+    @cached_property
+    def noisy(self) -> set[str]:
+        """The tensors that depend on the model's random numbers."""
+        model = self.analysis.model
+        drawing = set(random_nodes(model))
+        calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
+        is_in_function = not drawing <= set(model.graph.all_nodes())
+        return {value.name or "" for value in downstream(model, [*drawing, *(calls * is_in_function)])}
+
+    @cached_property
+    def values(self) -> dict[str, ir.Value]:
+        """What the nodes of the main graph make, in their order."""
+        made = (value for node in self.analysis.model.graph for value in node.outputs)
+        return {value.name: value for value in made if value.name}
+
+    def node_of(self, name: str) -> ir.Node | None:
+        return self.values[name].producer() if name in self.values else None

@@ -1,0 +1,169 @@
+"""The index values that reach each site when the model runs on the user's inputs.
+
+Each site appends a record to one log, which is lifted out of If and Loop and becomes an output.
+"""
+
+import bisect
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.observation import Observation, RunFailure, observe
+from trtscatter.analysis.sites import Site
+from trtscatter.emit.builder import INT64, Builder
+from trtscatter.ir import dims, hoisting
+from trtscatter.ir.nodes import OWN_MARK, attribute
+from trtscatter.ir.pruning import keep_only
+from trtscatter.runtime.cpu import OnnxRuntime, RunError, Runner, cpu_runner
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.reference import repair_site
+from trtscatter.verify.tracing import Tracer
+
+_LOG = f"{OWN_MARK}log"
+# The site's number, its index, the index's tags, and the shapes of its data and updates.
+_FIELDS = 5
+
+
+@dataclass
+class Watched:
+    """Sites go by their position in `analysis.sites`."""
+
+    observations: dict[int, list[Observation]] = field(default_factory=dict)
+    missed: set[int] = field(default_factory=set)
+    failures: list[RunFailure] = field(default_factory=list)
+
+
+def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
+    """Edits `analysis.model`."""
+    watched = Watched()
+    b, held_by = Builder(analysis.model, analysis.facts), hoisting.owners(analysis.model)
+    tracer, probed = Tracer(b), []
+    for position, site in enumerate(analysis.sites):
+        index = site.index
+        if not site.is_sound or not hoisting.can_lift(site.node, held_by, summed=False):
+            watched.missed.add(position)
+        elif not _is_settled(site):
+            b.before(site.node)
+            hoisting.held(_record(b, tracer, site, position), f"{_LOG}_{position}")
+            probed.append(position)
+            if index is not None:
+                site.node.replace_input_with(2 if site.form == "cache" else 1, index := _disarmed(b, site))
+        repair_site(b, site, index)
+    b.finish()
+
+    runs = _Runs(analysis.model, probed)
+    for sample in samples:
+        log, count = runs.longest({**sample.arrays, **tracer.feeds(sample.arrays)}, sample, watched.failures)
+        watched.missed.update(probed[count:])
+        for position, seen in _read(log, analysis.sites, sample, tracer).items():
+            watched.observations.setdefault(position, []).append(seen)
+    return watched
+
+
+def _is_settled(site: Site) -> bool:
+    """Whether no input changes what it does. A proof is not enough: inputs may break its premise."""
+    is_static = dims.is_static(coordinate.size for coordinate in site.coordinates)
+    is_constant = site.form != "cache" and site.facts[site.index].constant() is not None
+    return is_static and is_constant and site.is_in_range
+
+
+def _record(b: Builder, tracer: Tracer, site: Site, position: int) -> ir.Value:
+    index = site.index or b.constant([0])
+    tags = tracer.tags(index, site.node.graph) or b.constant([])
+    fields = [
+        b.constant(position),
+        index,
+        tags,
+        b.op("Shape", site.data),
+        b.op("Shape", site.updates or index),
+    ]
+    parts = []
+    for value in fields:
+        shape = b.op("Shape", value)
+        parts += [b.op("Shape", shape), shape, b.op("Reshape", b.cast(value, INT64), b.constant([-1]))]
+    return b.op("Concat", *parts, axis=0)
+
+
+def _tensors(log: np.ndarray) -> Iterator[np.ndarray]:
+    """Each is its rank, its shape and its values."""
+    at = 0
+    while at < len(log):
+        start = at + 1 + int(log[at])
+        shape = log[at + 1 : start].tolist()
+        at = start + math.prod(shape)
+        yield log[start:at].reshape(shape)
+
+
+def _read(log: np.ndarray, sites: Sequence[Site], sample: Sample, tracer: Tracer) -> dict[int, Observation]:
+    found: dict[int, Observation] = {}
+    for number, index, tags, data_shape, updates_shape in zip(*[_tensors(log)] * _FIELDS, strict=True):
+        site, position = sites[int(number)], int(number)
+        writes = int(updates_shape[site.axis]) if site.form == "cache" else 0
+        seen = observe(site, index, data_shape.tolist(), sample.name, writes)
+        if (bad := seen.first_bad) is not None and tags.size:
+            origin = tracer.element(int(tags[bad.position]), sample.arrays)
+            seen = replace(seen, first_bad=replace(bad, origin=origin))
+        found[position] = found[position].then(seen) if position in found else seen
+    return found
+
+
+def _disarmed(b: Builder, site: Site) -> ir.Value:
+    """onnxruntime would stop at a bad index, so it gets 0 in its place."""
+    assert site.index is not None
+    if attribute(site.node, "mode") == "circular":
+        return site.index
+    axes = [coordinate.axis for coordinate in site.coordinates]
+    axis = b.constant(axes if site.form == "nd" else axes[0])
+    sizes = b.op("Gather", b.op("Shape", site.data), axis)
+    lowest, index = b.op("Neg", sizes), b.cast(site.index, INT64)
+    if site.form == "cache" and site.updates is not None:
+        writes = b.op("Gather", b.op("Shape", site.updates), axis)
+        lowest, sizes = b.constant(0), b.op("Add", b.op("Sub", sizes, writes), 1)
+    is_valid = b.op("And", b.op("Not", b.op("Less", index, lowest)), b.op("Less", index, sizes))
+    return b.op("Where", is_valid, index, 0)
+
+
+class _Runs:
+    """Runs the whole model and, where that fails, as much of it as its sites need."""
+
+    def __init__(self, model: ir.Model, probed: Sequence[int]) -> None:
+        self._model, self._probed = model, probed
+        # Each holds the weights.
+        self._runner = functools.lru_cache(1)(self._new_runner)
+
+    def longest(
+        self, feeds: dict[str, np.ndarray], sample: Sample, failures: list[RunFailure]
+    ) -> tuple[np.ndarray, int]:
+        """The log, and how many of the sites it covers."""
+        runner = None
+        try:
+            runner = self._runner(None)
+            return runner(feeds)[_LOG], len(self._probed)
+        except RunError as error:
+            failures.append(RunFailure(sample.name, str(error), isinstance(runner, OnnxRuntime)))
+        logs = {0: np.zeros(0, np.int64)}
+
+        def fails(count: int) -> bool:
+            try:
+                logs[count] = self._runner(count)(feeds)[_LOG]
+            except RunError:
+                return True
+            return False
+
+        if self._probed and fails(len(self._probed)):
+            bisect.bisect_left(range(1, len(self._probed)), True, key=fails)
+        return logs[max(logs)], max(logs)
+
+    def _new_runner(self, count: int | None) -> Runner:
+        """For the first `count` sites and nothing else; for the whole model if None."""
+        model, names = self._model.clone(), {f"{_LOG}_{position}" for position in self._probed[:count]}
+        records = [node.outputs[0] for node in model.graph.all_nodes() if node.name in names]
+        hoisting.lift(model, records, _LOG, INT64, summed=False)
+        if count is not None:
+            keep_only(model, model.graph.outputs[-1])
+        return cpu_runner(model)

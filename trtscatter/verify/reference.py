@@ -1,0 +1,103 @@
+"""The model to compare against: the original, with only what makes it invalid or wrong repaired.
+
+The repairs use the judge's own scatter operators and share no code with the lowerings that they check.
+"""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.site_search import identity_of
+from trtscatter.analysis.sites import Site
+from trtscatter.emit.builder import FLOAT, INT32, Builder
+from trtscatter.emit.widening import HALVES
+from trtscatter.ir.nodes import operand
+
+
+def make_reference(analysis: Analysis) -> ir.Model:
+    """Edits `analysis.model`."""
+    b = Builder(analysis.model, analysis.facts)
+    for site in analysis.sites:
+        repair_site(b, site, site.index)
+    b.finish()
+    return analysis.model
+
+
+def make_runnable_as_written(analysis: Analysis) -> ir.Model:
+    """What the file says, with only onnxruntime's own gaps mended. Edits `analysis.model`."""
+    b = Builder(analysis.model, analysis.facts)
+    for site in analysis.sites:
+        if site.is_sound and site.is_scatter and site.written_reduction != "none":
+            data, reduction = operand(site.node, 0), site.written_reduction
+            literal = replace(site, data=data, reduction=reduction, include_self=True, fill=None)
+            if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):
+                b.before(site.node)
+                b.replace(site.node.outputs[0], _scatter(b, literal, operand(site.node, 1), as_written=True))
+    b.finish()
+    return analysis.model
+
+
+def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:
+    if site.is_sound and index is not None and needs_repair(site):
+        b.before(site.node)
+        b.replace(site.node.outputs[0], _scatter(b, site, index))
+
+
+def _scatter(b: Builder, site: Site, index: ir.Value, *, as_written: bool = False) -> ir.Value:
+    """What PyTorch computes for a ScatterElements or ScatterND site."""
+    assert site.updates is not None
+    dtype = _work_type(site)
+    data, updates = b.cast(site.data, dtype), b.cast(site.updates, dtype)
+    if _may_have_larger_updates(site) and not as_written:
+        rank = len(site.index_shape)
+        updates = b.op("Slice", updates, b.constant([0] * rank), b.op("Shape", index))
+
+    def scatter(into: ir.Value, values: ir.Value, reduction: str) -> ir.Value:
+        attributes: dict[str, object] = {"axis": site.axis} if site.form == "elements" else {}
+        if reduction != "none":
+            attributes["reduction"] = reduction
+        return b.op(site.node.op_type, into, index, values, **attributes)
+
+    def like(model: ir.Value, number: float, dtype: ir.DataType) -> ir.Value:
+        return b.op("Expand", b.constant(number, dtype), b.op("Shape", model))
+
+    if not site.include_self:
+        data = scatter(data, like(updates, identity_of(site.reduction, dtype), dtype), "none")
+    result = scatter(data, updates, "add" if site.reduction == "mean" else site.reduction)
+    if site.reduction == "mean":
+        counts = scatter(like(data, site.include_self, INT32), like(updates, 1, INT32), "add")
+        result = _divided(b, result, b.cast(b.op("Max", counts, 1), dtype))
+    if _may_lose_nan(site):
+        nans = scatter(b.cast(b.op("IsNaN", data), INT32), b.cast(b.op("IsNaN", updates), INT32), "add")
+        result = b.op("Where", b.op("Greater", nans, 0), float("nan"), result)
+    return b.cast(result, site.dtype)
+
+
+def needs_repair(site: Site) -> bool:
+    if not site.is_scatter or site.form == "cache":
+        return False
+    is_too_narrow = _work_type(site) != site.dtype and site.reduction != "none"
+    is_lost = site.reduction == "mean" or not site.include_self or _may_lose_nan(site)
+    return is_lost or is_too_narrow or _may_have_larger_updates(site)
+
+
+def _work_type(site: Site) -> ir.DataType:
+    """Halves would round at each step, and onnxruntime has no extremes of booleans."""
+    if site.dtype == ir.DataType.BOOL and site.reduction in ("max", "min"):
+        return INT32
+    return FLOAT if site.dtype in HALVES else site.dtype
+
+
+def _may_have_larger_updates(site: Site) -> bool:
+    return site.node.op_type == "ScatterElements" and site.index_shape != site.updates_shape
+
+
+def _may_lose_nan(site: Site) -> bool:
+    return site.reduction in ("max", "min") and site.dtype.is_floating_point()
+
+
+def _divided(b: Builder, total: ir.Value, count: ir.Value) -> ir.Value:
+    if b.dtype(total).is_floating_point():
+        return b.op("Div", total, count)
+    return b.op("Div", b.op("Sub", total, b.op("Mod", total, count)), count)

@@ -1,0 +1,169 @@
+"""The sets of inputs that a stage tries, each with the reference's outputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.errors import UsageError
+from trtscatter.runtime.cpu import Arrays, RunError
+from trtscatter.verify.inputs.drawing import Role
+from trtscatter.verify.inputs.generation import Generator, ungenerable
+from trtscatter.verify.inputs.patterns import FAR_PATTERNS, PLAINEST, Pattern
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, last_resorts, load_at, points
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.slicing import largest_stored
+
+# How many tensor elements the runs at one choice of shapes may add up to. It decides how many patterns
+# are tried there, where a clock would make the result depend on the machine.
+_QUICK_BUDGET, _THOROUGH_BUDGET = 20_000_000, 500_000_000
+# The second has distinct indices, which may be the only kind that an engine can be held to.
+_LEAST_PATTERNS = {False: 2, True: 4}
+
+Trial = tuple[Sample, Arrays]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Inputs that were not judged."""
+
+    what: str
+    reason: str
+    # The reference's own error, unless the inputs were too large to try.
+    error: RunError | None = None
+
+
+@dataclass
+class Trials:
+    reference: Judge
+    given: Sequence[Sample]
+    # None for the given sets alone.
+    generator: Generator | None
+    # Whether to cover the profile, or only small shapes.
+    thorough: bool
+    # Another model that will run on the CPU, and so must fit in memory too.
+    also_run: Analysis | None = None
+    refused_given: list[Refusal] = field(default_factory=list)
+    # The profile's corners at which no set ran; or all shapes, if none ran anywhere.
+    refused_shapes: list[Refusal] = field(default_factory=list)
+    # Ordinary generated sets that the model refused at shapes where it took others.
+    refused_values: list[Refusal] = field(default_factory=list)
+    covered: list[Point] = field(default_factory=list)
+    generated: int = 0
+    _tried: set[tuple[str, str]] = field(default_factory=set)
+
+    def __iter__(self) -> Iterator[Trial]:
+        for sample in self.given:
+            if too_large := self._too_large(sample.name, Point(sample.name, sample.shapes)):
+                self.refused_given.append(too_large)
+                continue
+            try:
+                yield sample, self.reference.outputs(sample.arrays)
+            except RunError as error:
+                self.refused_given.append(Refusal(sample.name, str(error), error))
+        if self.generator is not None:
+            yield from self._generated(self.generator)
+
+    def further(self, generator: Generator | None) -> Iterator[Trial]:
+        """More sets, for a comparison that could not have failed so far. A refusal of these is no news."""
+        if generator is None:
+            return
+        more = Trials(self.reference, (), generator, False, self.also_run, _tried=self._tried)
+        if self.generator is None:
+            yield from more
+        for planned in (self.covered or more.covered)[:1]:
+            point = generator.completed(planned)
+            roles = generator.roles(point)
+            for pattern in [*FAR_PATTERNS * bool(roles), *generator.patterns(roles)]:
+                if (point.name, pattern.name) not in self._tried:
+                    yield from more._try(generator, point, roles, pattern, [])
+
+    def _generated(self, generator: Generator) -> Iterator[Trial]:
+        model = generator.analysis.model
+        if (reason := ungenerable(model)) is not None:
+            self.refused_shapes.append(Refusal("generated inputs", reason))
+            return
+        planned, first = points(model, generator.profile, self.thorough), None
+        for point in planned:
+            refusals: list[Refusal] = []
+            yield from self._at(generator, point, refusals)
+            if point in self.covered:
+                self.refused_values += refusals
+            elif refusals:
+                first = first or refusals[0]
+                if point.corner and self.thorough:
+                    what = f"the profile's {point.corner} shapes"
+                    self.refused_shapes.append(Refusal(what, refusals[0].reason, refusals[0].error))
+        for point in last_resorts(model, generator.profile):
+            if not self.covered and all(point.shapes != other.shapes for other in planned):
+                yield from self._at(generator, point, [])
+        if not self.covered and first is not None:
+            self.refused_shapes = [Refusal("generated inputs", first.reason, first.error)]
+
+    def _at(self, generator: Generator, planned: Point, refusals: list[Refusal]) -> Iterator[Trial]:
+        if input_bytes(generator.analysis.model, planned) > MAX_BYTES:
+            refusals.append(Refusal(planned.name, f"the inputs would take more than {MAX_BYTES >> 30} GiB"))
+            return
+        point = generator.completed(planned)
+        if too_large := self._too_large(point.name, point):
+            refusals.append(too_large)
+            return
+        roles = generator.roles(point)
+        work = sum(load_at(analysis, point).elements for analysis in self._analyses)
+        budget = _THOROUGH_BUDGET if self.thorough else _QUICK_BUDGET
+        if self.covered and not point.corner and point.name != "odd" and work > budget // 10:
+            return  # Nobody asked for these shapes, and they are costly.
+        wanted, count = max(budget // (work + 1), _LEAST_PATTERNS[self.thorough]), 0
+        for pattern in [*generator.patterns(roles), PLAINEST]:
+            if count < wanted and not (count and pattern is PLAINEST):
+                for trial in self._try(generator, point, roles, pattern, refusals):
+                    if not count:
+                        self.covered.append(planned)
+                    count += 1
+                    self.generated += 1
+                    yield trial
+
+    def _try(
+        self, generator: Generator, point: Point, roles: list[Role], pattern: Pattern, refusals: list[Refusal]
+    ) -> list[Trial]:
+        self._tried.add((point.name, pattern.name))
+        for sample in generator.tries(point, roles, pattern):
+            progress.detail(f"Trying {sample.name}")
+            try:
+                return [(sample, self.reference.outputs(sample.arrays))]
+            except RunError as error:
+                refusal = Refusal(sample.name, str(error), error)
+        if not pattern.twist:
+            refusals.append(refusal)
+        return []
+
+    @property
+    def _analyses(self) -> list[Analysis]:
+        return [self.reference.analysis, *filter(None, [self.also_run])]
+
+    def _too_large(self, what: str, point: Point) -> Refusal | None:
+        largest = max(largest_stored(analysis, point) for analysis in self._analyses)
+        if largest <= MAX_BYTES:
+            return None
+        return Refusal(what, f"on the CPU one tensor would take {_gibibytes(largest)}")
+
+
+def require_room(generator: Generator, thorough: bool) -> None:
+    """Refuse at once a profile whose inputs are too large to generate."""
+    model = generator.analysis.model
+    if ungenerable(model) is not None:
+        return
+    for point in points(model, generator.profile, thorough):
+        is_asked_for = point.corner or (point.name == "static" and (thorough or generator.profile.shapes))
+        if is_asked_for and (size := input_bytes(model, point)) > MAX_BYTES:
+            where = f" at the profile's {point.corner} shapes" if point.corner else ""
+            way_out = "--load-inputs with --no-generate" if thorough else "--load-inputs, or --no-verify"
+            raise UsageError(
+                f"the generated inputs{where} would take {_gibibytes(size)} of memory, and the limit is "
+                f"{MAX_BYTES >> 30} GiB; give smaller shapes, or use {way_out}"
+            )
+
+
+def _gibibytes(size: int) -> str:
+    return f"{size * 10 // 2**30 / 10:,.1f} GiB" if size < 2**100 else "far too many GiB"
