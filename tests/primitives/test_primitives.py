@@ -9,8 +9,10 @@ from onnx import helper
 
 from tests.support import oracle
 from tests.support.graphs import tensor_info
+from tests.support.hard_values import hard_values
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.legality import illegal_nodes
+from trtscatter.analysis.fact import Interval
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import remove_unused
@@ -20,6 +22,7 @@ from trtscatter.primitives.scan import prefix_sum
 from trtscatter.primitives.search import search_sorted
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 from trtscatter.primitives.sort import SortKey, stable_order
+from trtscatter.primitives.sort_keys import argsort
 from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.target import parse_target
 
@@ -86,6 +89,44 @@ def test_stable_order(most, largest, target):
         pools = [[0, top, *random.integers(0, top, 20, endpoint=True)] for top in largest]
         keys = [random.choice(pool, shape).astype(np.int32) for pool in pools]
         sort.assert_gives(keys, np.lexsort(keys[::-1]).astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target", "descending", "most"),
+    [
+        ("float32", "rtx", False, 700),
+        ("float32", "8.6", True, 700),
+        ("float32", "rtx", True, 60),
+        ("float16", "rtx", True, 700),
+        ("float64", "rtx", False, 700),
+        ("int64", "rtx", True, 700),
+        ("int32", "8.6", False, 700),
+        ("int8", "rtx", False, 700),
+        ("bool", "rtx", True, 700),
+    ],
+)
+def test_argsort(dtype, target, descending, most):
+    torch, target = pytest.importorskip("torch"), parse_target(target)
+
+    def emit(b, values, shapes):
+        return [argsort(b, values[0], *shapes[0], target, descending=descending)]
+
+    sort = Emitted({"x": (np.dtype(dtype), ["G", "N"])}, {"G": 2, "N": most}, emit, target)
+    for shape in [(1, 0), (2, most)]:
+        x = hard_values(np.random.default_rng(5), dtype, shape)
+        sort.assert_gives([x], torch.tensor(x).argsort(stable=True, descending=descending).int().numpy())
+
+
+@pytest.mark.parametrize(("low", "high", "passes"), [(-5, 50, 1), (2**40, 2**40 + 4000, 2), (0, 2**35, 6)])
+def test_argsort_of_bounded_integers_takes_fewer_passes(low, high, passes):
+    def emit(b, values, shapes):
+        return [argsort(b, values[0], 1, 200, parse_target("rtx"), interval=Interval(low, high))]
+
+    sort = Emitted({"x": (np.int64, [1, 200])}, {}, emit, parse_target("rtx"))
+    x = np.random.default_rng(6).integers(low, high, (1, 200))
+    x[0, :2] = high, low
+    sort.assert_gives([x], np.argsort(x, stable=True).astype(np.int32))
+    assert sum(node.op_type == "ScatterElements" for node in sort.model.graph.node) == passes
 
 
 @pytest.mark.parametrize("right", [False, True])

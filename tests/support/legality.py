@@ -7,7 +7,7 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.target import parse_target
 
 # NVIDIA's list for 8.5 has each of these, and no later one drops any.
-_ARITHMETIC = "Add Div Equal Greater GreaterOrEqual IsNaN Less LessOrEqual Max Min Mul Neg Range Sub"
+_ARITHMETIC = "Abs Add Div Equal Greater GreaterOrEqual IsNaN Less LessOrEqual Max Min Mul Neg Range Sub"
 _MOVES = "Concat Constant Expand Identity Reshape Shape Slice Squeeze Transpose Unsqueeze"
 
 

@@ -22,6 +22,8 @@ from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
 from trtscatter.primitives.search import taken
 from trtscatter.target import Target
 
+LARGEST_KEY = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class SortKey:
@@ -35,7 +37,7 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, 
 
     The first key decides, and each further one breaks ties. So a wider value is sorted in parts.
     """
-    block = _block(target)
+    block, keys = _block(target), _packed(b, keys)
     if dims.largest(length) <= block:
         return _order_by_comparison(b, keys, groups, length, target)
     blocks = blocks_in(length, block)
@@ -67,6 +69,18 @@ def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> flo
 def is_sorting(node: ir.Node) -> bool:
     """Whether it ends a pass, by scattering the order into itself."""
     return is_own(node) and operator(node) == "ScatterElements" and node.inputs[0] is node.inputs[2]
+
+
+def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:
+    """Neighbours that fit into one key share its passes."""
+    packed = [keys[0]]
+    for key in keys[1:]:
+        first, span = packed[-1], key.largest + 1
+        if (largest := first.largest * span + key.largest) < LARGEST_KEY:
+            packed[-1] = SortKey(b.op("Add", b.op("Mul", first.values, span), key.values), largest)
+        else:
+            packed.append(key)
+    return packed
 
 
 def _block(target: Target) -> int:

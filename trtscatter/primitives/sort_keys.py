@@ -1,0 +1,99 @@
+"""Values of any type as the small integers that the counting sort takes.
+
+TensorRT cannot read a number's bits, so they are taken apart by arithmetic that never rounds.
+"""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Interval, type_limits
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.emit.element_types import widen
+from trtscatter.ir.dims import Dim
+from trtscatter.primitives.sort import LARGEST_KEY, SortKey, stable_order
+from trtscatter.target import Target
+
+# A whole number of passes at either radix, and exact in float32.
+_PART_BITS = 24
+_HALVINGS = (32, 16, 8, 4, 2, 1)
+# The bits of the fraction, and steps that add up to more than any exponent, a subnormal's too.
+# No step is above 64, since an engine holds a float64 constant in float32.
+_FLOATS = {
+    ir.DataType.FLOAT16: (10, _HALVINGS[1:]),
+    ir.DataType.BFLOAT16: (7, (64,) * 2 + _HALVINGS),
+    ir.DataType.FLOAT: (23, (64,) * 2 + _HALVINGS),
+    ir.DataType.DOUBLE: (52, (64,) * 16 + _HALVINGS),
+}
+
+
+def argsort(
+    b: Builder,
+    values: ir.Value,
+    groups: Dim,
+    length: Dim,
+    target: Target,
+    *,
+    descending: bool = False,
+    interval: Interval | None = None,
+) -> ir.Value:
+    """(groups, length) int32: PyTorch's stable argsort of each row of `values` (groups, length)."""
+    keys = sort_keys(b, values, descending=descending, interval=interval)
+    return stable_order(b, keys, groups, length, target)
+
+
+def sort_keys(
+    b: Builder, values: ir.Value, *, descending: bool = False, interval: Interval | None = None
+) -> list[SortKey]:
+    """Keys of the same shape that order the values as PyTorch does, the deciding one first.
+
+    All NaNs are equal and above infinity, and -0.0 equals 0.0. An integer's `interval` saves passes.
+    """
+    dtype, wide = b.dtype(values), widen(b, values)
+    if dtype.is_floating_point():
+        keys = _float_keys(b, wide, *_FLOATS[dtype])
+    else:
+        least, most = type_limits(dtype)
+        low, high = (least, most) if interval is None else im.static(interval)
+        low, high = (min(max(end, least), most) for end in (low, high))
+        keys = _integer_keys(b, wide, low, max(low, high))
+    return [SortKey(b.op("Sub", k.largest, k.values), k.largest) for k in keys] if descending else keys
+
+
+def _integer_keys(b: Builder, values: ir.Value, low: int, high: int) -> list[SortKey]:
+    if high - low <= LARGEST_KEY:
+        return [SortKey(b.cast(b.op("Sub", values, low) if low else values, INT32), high - low)]
+    base = 1 << _PART_BITS
+    upper, part = b.op("Div", values, base), b.cast(b.remainder(values, base), INT32)
+    if low < 0:  # Div rounds toward zero
+        borrows = b.op("Less", part, 0)
+        upper = b.op("Where", borrows, b.op("Sub", upper, 1), upper)
+        part = b.op("Where", borrows, b.op("Add", part, base), part)
+    return [*_integer_keys(b, upper, low // base, high // base), SortKey(part, base - 1)]
+
+
+def _float_keys(b: Builder, values: ir.Value, bits: int, steps: tuple[int, ...]) -> list[SortKey]:
+    is_nan, is_negative = b.op("IsNaN", values), b.op("Less", values, 0)
+    level, scaled = _normalised(b, b.op("Abs", values), steps)
+    nan = 2 * sum(steps) + 1
+    signed = b.op("Where", is_nan, nan, b.op("Where", is_negative, b.op("Neg", level), level))
+    keys = [SortKey(b.op("Add", signed, nan), 2 * nan)]
+    is_ordinary = b.op("And", b.op("GreaterOrEqual", scaled, 1), b.op("Less", scaled, 2))
+    fraction = b.op("Where", is_ordinary, b.op("Sub", scaled, 1), 0)
+    for done in range(0, bits, _PART_BITS):
+        largest = (1 << min(bits - done, _PART_BITS)) - 1
+        shifted = b.op("Mul", fraction, largest + 1)
+        part = b.cast(shifted, INT32)
+        keys.append(SortKey(b.op("Where", is_negative, b.op("Sub", largest, part), part), largest))
+        fraction = b.op("Sub", shifted, b.cast(part, b.dtype(values)))
+    return keys
+
+
+def _normalised(b: Builder, size: ir.Value, steps: tuple[int, ...]) -> tuple[ir.Value, ir.Value]:
+    """The exponent, counted from that of zero, and the size scaled into [1, 2) unless it is 0 or infinite."""
+    level, one = b.constant(sum(steps), INT32), b.constant(1, b.dtype(size))
+    for step in steps:
+        is_large, is_small = b.op("GreaterOrEqual", size, 2.0**step), b.op("Less", size, 2.0 ** (1 - step))
+        size = b.op("Mul", size, b.op("Where", is_large, 2.0**-step, b.op("Where", is_small, 2.0**step, one)))
+        change = b.op("Where", is_large, step, b.op("Where", is_small, -step, b.constant(0, INT32)))
+        level = b.op("Add", level, change)
+    return level, size
