@@ -1,87 +1,206 @@
-"""The keyword arguments of the public functions, and their checked form."""
+"""Each option, declared once: its keyword and type, its flag, its help and its check.
 
-from __future__ import annotations
+A command has the flags of its function's keywords, and `pyproject.toml` may set them by either name.
+"""
 
 import difflib
-import math
-import numbers
-import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args
 
+from trtscatter import option_kinds as kinds
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike
-from trtscatter.profiles.profile import ShapeRange, Shapes, checked_value_range, shape_ranges
+from trtscatter.option_kinds import Data, Option, declared, file_option, of_kind
+from trtscatter.profiles.profile import ShapeRange, Shapes, parse_shapes, parse_value_ranges, shape_ranges
 from trtscatter.target import Target, parse_target
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
 Strategy: TypeAlias = Literal["auto", "native", "builtin", "plugin"]
-# One set of named arrays, or a file that holds some.
-Data: TypeAlias = "PathLike | Mapping[str, ArrayLike]"
+_Names: TypeAlias = str | Sequence[str] | None
+_Sets: TypeAlias = Data | Sequence[Data] | None
+_Tolerance: TypeAlias = float | Mapping[str, float] | None
 
 
-class CommonOptions(TypedDict, total=False):
-    target: str | None
-    min_shapes: Shapes | None
-    opt_shapes: Shapes | None
-    max_shapes: Shapes | None
-    val_range: Mapping[str, Sequence[float]] | None
-    sorted_inputs: str | Sequence[str] | None
-    inputs: Data | Sequence[Data] | None
-    harden: bool
-    remove_nonzero: bool
-    unsafe_fixes: bool
-    select: str | Sequence[str] | None
-    ignore: str | Sequence[str] | None
+def _shapes(corner: str, meaning: str) -> Option:
+    return Option(
+        f"--trt-{corner}-shapes --{corner}Shapes",
+        f"the {meaning} shapes, as a:[1,3] b:[4] or a:1x3,b:4",
+        metavar="NAME:SHAPE",
+        read_words=parse_shapes,
+        check=of_kind(Mapping, "a dict such as {'x': [1, 3]}"),
+    )
 
 
-class CheckOptions(CommonOptions, total=False):
-    build: bool
+def _sets(flag: str, purpose: str) -> Option:
+    return Option(flag, purpose, metavar="FILE", read_words=list, check=kinds.check_data)
 
 
-class ComparisonOptions(TypedDict, total=False):
-    outputs: Data | Sequence[Data] | None
-    rtol: float | Mapping[str, float] | None
-    atol: float | Mapping[str, float] | None
-    seed: int
-    save_repro: PathLike | None
+def _tolerance(flag: str, kind: str) -> Option:
+    purpose = f"{kind} tolerance of float outputs"
+    return Option(
+        flag, purpose, metavar="[NAME:]TOL", read_words=kinds.read_tolerances, check=kinds.check_tolerances
+    )
 
 
-class RewriteOptions(CommonOptions, total=False):
-    strategy: Strategy
-    deterministic: bool
-    report_bad_indices: bool
-    verify: bool
-    require_verify: bool
+class ProblemOptions(TypedDict, total=False):
+    target: Annotated[
+        str | None,
+        Option(
+            "--target",
+            "rtx, or a version such as 8.6 or 10.7 (default: the installed TensorRT, else rtx)",
+            metavar="TARGET",
+            check=lambda _, given: parse_target(given),
+        ),
+    ]
+    harden: Annotated[bool, Option("--harden", "assume that any index may repeat or be negative")]
+    remove_nonzero: Annotated[
+        bool, Option("--remove-nonzero", "remove NonZero even where the target takes it")
+    ]
+    unsafe_fixes: Annotated[
+        bool, Option("--unsafe-fixes", "take a scatter into zeros that is then added to be a sum")
+    ]
+    select: Annotated[
+        _Names,
+        Option(
+            "--select",
+            "report only these, such as TS201 or TS2",
+            metavar="CODE",
+            read_words=list,
+            overrules="ignore",
+        ),
+    ]
+    ignore: Annotated[
+        _Names,
+        Option("--ignore", "do not report these; they are still fixed", metavar="CODE", read_words=list),
+    ]
 
 
-class FixOptions(RewriteOptions, ComparisonOptions, total=False):
+class InputOptions(TypedDict, total=False):
+    min_shapes: Annotated[Shapes | None, _shapes("min", "smallest")]
+    opt_shapes: Annotated[Shapes | None, _shapes("opt", "usual")]
+    max_shapes: Annotated[Shapes | None, _shapes("max", "largest")]
+    val_range: Annotated[
+        Mapping[str, Sequence[float]] | None,
+        Option(
+            "--val-range",
+            "an input's values, both ends included",
+            metavar="NAME:[LO,HI]",
+            read_words=parse_value_ranges,
+            check=kinds.check_value_ranges,
+        ),
+    ]
+    sorted_inputs: Annotated[
+        _Names,
+        Option(
+            "--sorted-inputs",
+            "indices that arrive sorted and need no sort, as batch, edge_index[1] or coords[:,0]",
+            metavar="NAME",
+            read_words=list,
+            check=kinds.check_input_names,
+        ),
+    ]
+    inputs: Annotated[_Sets, _sets("--load-inputs", "real inputs")]
+
+
+class RewriteOptions(TypedDict, total=False):
+    strategy: Annotated[
+        Strategy,
+        Option("--strategy", "what to emit (default: auto)", choices=get_args(Strategy), read_word=str.lower),
+    ]
+    deterministic: Annotated[
+        bool, Option("--deterministic", "emit only what gives the same bits in each run")
+    ]
+    report_bad_indices: Annotated[
+        bool,
+        Option(
+            "--report-bad-indices",
+            "guard each index not proved in range, and count the bad ones in a new output",
+        ),
+    ]
+    verify: Annotated[
+        bool, Option("--no-verify", "do not compare with the original", overrules="require_verify")
+    ]
+
+
+class VerdictOptions(TypedDict, total=False):
+    rtol: Annotated[_Tolerance, _tolerance("--rtol", "relative")]
+    atol: Annotated[_Tolerance, _tolerance("--atol", "absolute")]
+    require_verify: Annotated[
+        bool, Option("--require-verify", "exit 3 if the comparison on the CPU cannot run", overrules="verify")
+    ]
+
+
+class ComparisonOptions(VerdictOptions, total=False):
+    outputs: Annotated[_Sets, _sets("--load-outputs", "PyTorch's outputs for --load-inputs")]
+    seed: Annotated[
+        int,
+        Option(
+            "--seed",
+            "of the generated inputs (default: 0)",
+            metavar="SEED",
+            read_word=int,
+            check=kinds.check_seed,
+        ),
+    ]
+    save_repro: Annotated[
+        PathLike | None, file_option("--save-repro", "on a mismatch, cut the node out with its inputs", "DIR")
+    ]
+
+
+class EngineOptions(TypedDict, total=False):
+    fp16: Annotated[bool, Option("--fp16", "matrix products and convolutions in float16")]
+    tf32: Annotated[
+        bool | None,
+        Option(
+            "--tf32 --no-tf32 --noTF32",
+            "whether matrix products may use TF32 (default: unless one decides an index)",
+            check=of_kind(bool, "True, False or None"),
+        ),
+    ]
+    require_gpu: Annotated[bool, Option("--require-gpu", "exit 3 if the engine cannot be run")]
+
+
+class CheckOptions(ProblemOptions, InputOptions, total=False):
+    build: Annotated[bool, Option("--no-build", "do not start TensorRT's parser and builder")]
+
+
+class FixOptions(ProblemOptions, InputOptions, RewriteOptions, ComparisonOptions, total=False):
     pass
 
 
-class ValidateOptions(CheckOptions, ComparisonOptions, total=False):
+class ValidateOptions(CheckOptions, ComparisonOptions, EngineOptions, total=False):
     # A model in any form that `validate` takes.
-    fixed: Any
-    engine: PathLike | None
-    generate: bool
-    fp16: bool
-    tf32: bool | None
-    require_gpu: bool
-    require_verify: bool
-    save_inputs: PathLike | None
-    save_outputs: PathLike | None
+    fixed: Annotated[
+        Any,
+        Option(
+            "--fixed",
+            "the fixed model, to check and build in MODEL's place",
+            metavar="FILE",
+            is_setting=False,
+        ),
+    ]
+    engine: Annotated[PathLike | None, file_option("--engine", "run this engine, not a new one; needs a GPU")]
+    generate: Annotated[bool, Option("--no-generate", "use only --load-inputs")]
+    save_inputs: Annotated[
+        PathLike | None, file_option("--save-inputs", "the inputs that were tried, as Polygraphy's JSON")
+    ]
+    save_outputs: Annotated[
+        PathLike | None, file_option("--save-outputs", "the reference's outputs for them, likewise")
+    ]
 
 
-class ConvertOptions(FixOptions, total=False):
-    save_onnx: PathLike | None
-    fp16: bool
-    tf32: bool | None
-    compute_capabilities: Sequence[int | str] | None
-    require_gpu: bool
+class ConvertOptions(FixOptions, EngineOptions, total=False):
+    save_onnx: Annotated[PathLike | None, file_option("--save-onnx", "keep the fixed model")]
+    compute_capabilities: Annotated[
+        Sequence[int | str] | None,
+        Option(
+            "--compute-capabilities --compute-capability",
+            "for rtx, such as 8.6 8.9 (default: Ampere and later, and this machine's GPU)",
+            metavar="SM",
+            read_words=list,
+            check=kinds.check_capabilities,
+        ),
+    ]
 
 
 class ExporterOptions(TypedDict, total=False):
@@ -92,7 +211,9 @@ class ExporterOptions(TypedDict, total=False):
     dynamic_axes: Any
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
-    opset_version: int | None
+    opset_version: Annotated[
+        int | None, Option("--opset", "default: by the target", metavar="N", read_word=int)
+    ]
     custom_translation_table: Mapping[Any, Any] | None
     optimize: bool
     external_data: bool | None
@@ -103,9 +224,19 @@ class ExporterOptions(TypedDict, total=False):
     artifacts_dir: PathLike
 
 
-class ExportOptions(RewriteOptions, ExporterOptions, total=False):
-    rtol: float | Mapping[str, float] | None
-    atol: float | Mapping[str, float] | None
+class ExportOptions(
+    ProblemOptions, InputOptions, RewriteOptions, VerdictOptions, ExporterOptions, total=False
+):
+    pass
+
+
+# The headings of `--help`.
+GROUPS = {
+    "shapes and inputs": InputOptions,
+    "rewriting": RewriteOptions,
+    "comparing": ComparisonOptions,
+    "building": EngineOptions,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,31 +276,27 @@ class Settings:
     save_repro: PathLike | None = None
 
 
+def checked(name: str, option: Option | None, value: Any) -> Any:
+    if option is not None and option.choices is not None and value not in option.choices:
+        raise UsageError(f"unknown {name} {value!r}: use one of {', '.join(option.choices)}")
+    return value if option is None or option.check is None else option.check(name, value)
+
+
 def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
     """Check the keyword arguments against one of the option types. None means the default."""
     for name in options.keys() - allowed.__annotations__.keys():
         close = difflib.get_close_matches(name, allowed.__annotations__, 1)
         raise UsageError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-    given = {name: value for name, value in options.items() if value is not None}
-    _require_kinds(given)
+    known = declared(allowed)
+    given = {
+        name: checked(name, known.get(name), value) for name, value in options.items() if value is not None
+    }
     settings = Settings(
-        target=parse_target(given.pop("target", None)),
+        target=given.pop("target", None) or parse_target(None),
         shapes=shape_ranges(*(given.pop(f"{corner}_shapes", {}) for corner in ("min", "opt", "max"))),
-        value_ranges={
-            name: checked_value_range(name, ends) for name, ends in given.pop("val_range", {}).items()
-        },
-        sorted_inputs=_input_names(given.pop("sorted_inputs", ())),
-        inputs=data_list(given.pop("inputs", ())),
-        outputs=data_list(given.pop("outputs", ())),
-        rtol=_tolerances("rtol", given.pop("rtol", {})),
-        atol=_tolerances("atol", given.pop("atol", {})),
-        compute_capabilities=_capabilities(given.pop("compute_capabilities", ())),
+        value_ranges=given.pop("val_range", {}),
         **given,
     )
-    if settings.strategy not in get_args(Strategy):
-        raise UsageError(
-            f"unknown strategy {settings.strategy!r}: use one of {', '.join(get_args(Strategy))}"
-        )
     if settings.strategy == "plugin" and not settings.target.takes_our_plugin:
         raise UsageError(
             f"the plugin needs standard TensorRT 10.1 or later, and the target is {settings.target.title}: "
@@ -184,66 +311,8 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         raise UsageError(
             "the builtin strategy sums in no fixed order, so it is not deterministic: use --strategy native"
         )
-    if not isinstance(settings.seed, int) or settings.seed < 0:
-        raise UsageError(f"the seed must be a whole number from 0 on, not {settings.seed!r}")
     if (settings.save_inputs or settings.save_outputs) and not (settings.generate or settings.inputs):
         raise UsageError("there would be nothing to save: give --load-inputs, or leave out --no-generate")
     if settings.require_verify and not settings.verify:
         raise UsageError("verification cannot be both required and turned off")
     return settings
-
-
-def _require_kinds(given: Mapping[str, Any]) -> None:
-    """The options that are easily given in the command line's form."""
-    for names, kind, words in (
-        (("min_shapes", "opt_shapes", "max_shapes"), Mapping, "a dict such as {'x': [1, 3]}"),
-        (("tf32",), bool, "True, False or None"),
-        (("val_range",), Mapping, "a dict such as {'x': [0, 9]}"),
-        (("inputs", "outputs"), os.PathLike | Iterable, "a path, a dict of arrays, or a list of those"),
-        (("engine", "save_onnx", "save_inputs", "save_outputs", "save_repro"), str | os.PathLike, "a path"),
-    ):
-        for name in names:
-            if name in given and not isinstance(given[name], kind):
-                raise UsageError(f"{name} must be {words}, not {given[name]!r}")
-
-
-def _input_names(given: object) -> tuple[str, ...]:
-    names = [given] if isinstance(given, str) else given
-    if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
-        raise UsageError(f"sorted_inputs must be a list such as ['batch', 'edge_index[1]'], not {given!r}")
-    return tuple(sorted(names) if isinstance(names, set) else names)
-
-
-def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:
-    return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
-
-
-def parse_tolerances(words: Sequence[str]) -> dict[str, float]:
-    """As Polygraphy: `1e-3` for every output, `name:1e-3` for one."""
-    try:
-        return {
-            name: float(number) for name, _, number in (word.strip(",").rpartition(":") for word in words)
-        }
-    except ValueError:
-        raise UsageError(f"cannot read the tolerance {' '.join(words)!r}: write 1e-3 or name:1e-3") from None
-
-
-def _tolerances(kind: str, given: float | Mapping[str, float]) -> dict[str, float]:
-    by_output = dict(given) if isinstance(given, Mapping) else {"": given}
-    for number in by_output.values():
-        if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
-            raise UsageError(f"{kind} must be a finite number from 0 on, not {number!r}")
-    return by_output
-
-
-def _capabilities(given: Sequence[int | str] | int | str) -> tuple[int, ...]:
-    """89, 8.9, sm89 and sm_89 are the same."""
-    words = (
-        " ".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
-    )
-    found = []
-    for word in words:
-        if not (match := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", word.lower())):
-            raise UsageError(f"cannot read the compute capability {word!r}: write 8.9 or 89")
-        found.append(int(match[1] + match[2]))
-    return tuple(dict.fromkeys(found))

@@ -81,9 +81,7 @@ def test_ignoring_passes_no_failed_build():
 def test_ignoring_passes_no_failed_comparison(monkeypatch):
     wrong = replace(COMPARE, cost=lambda _: 0, emit=lambda job: job.scatter.data)
     real = rewrite._lower
-    monkeypatch.setattr(
-        rewrite, "_lower", lambda *args, **named: real(*args[:4], [wrong], *args[5:], **named)
-    )
+    monkeypatch.setattr(rewrite, "_lower", lambda *args, **named: real(*args[:-1], [wrong], **named))
     report = trtscatter.fix(histogram(), "out.onnx", target="rtx", ignore="ALL")
     assert (
         report.stage("fixed").status == "failed" and report.exit_code == 1 and not Path("out.onnx").exists()

@@ -29,20 +29,14 @@ def add_parser(subparsers: Any) -> None:
         "(module, example inputs, options); it is imported and run",
     )
     parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx", help="the exported model")
-    parser.add_argument("--opset", dest="opset_version", type=int, metavar="N", help="default: by the target")
-    arguments.add_common(parser)
-    arguments.add_fixing(parser)
-    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
-        parser.add_argument(
-            flag, metavar="[NAME:]TOL", help=f"{kind} tolerance of float outputs", **arguments.MANY
-        )
+    arguments.add_options(parser, ExportOptions)
     parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> int:
     from trtscatter.api.export import require_torch
 
-    flags = arguments.options_of(args, ExportOptions)
+    flags = arguments.keywords(args)
     require_torch()
     output = files.output_path(args.output).absolute()
     with showing_progress(), _stdout_to_stderr():

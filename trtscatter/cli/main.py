@@ -8,28 +8,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import trtscatter
-from trtscatter.cli import check, convert, doctor, explain, export, fix, plugin, validate
+from trtscatter.cli import doctor, explain, export, model_commands, plugin
+from trtscatter.cli.arguments import OPTIONS
 from trtscatter.cli.output import print_error
 from trtscatter.cli.project_settings import with_settings
 from trtscatter.errors import TrtscatterError, UsageError
 
-COMMANDS = (check, fix, convert, validate, export, plugin, explain, doctor)
+COMMANDS = (model_commands, export, plugin, explain, doctor)
 
 _EXIT_CODES = (
     "Exit codes: 0 nothing wrong in what ran; 1 an error, a mismatch or a failed build; "
     "2 wrong usage or unreadable input; 3 a required stage could not run."
 )
-_LIST_FLAG_ENDINGS = (
-    "shapes",
-    "-range",
-    "-inputs",
-    "-outputs",
-    "-capabilities",
-    "-capability",
-    "tol",
-    "-select",
-    "-ignore",
-)
+_LIST_FLAGS = {flag for o in OPTIONS.values() if o.read_words for flag in o.flags.lower().split()}
 _ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGTERM")]
 _FUNCTION = re.compile(r".+:(?!scalar$|inf$)[A-Za-z_][\w.]*")
 
@@ -57,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
     try:
-        args = with_settings(make_parser(), _with_model_first(list(sys.argv[1:] if argv is None else argv)))
+        words = _with_model_first(list(sys.argv[1:] if argv is None else argv))
+        args = with_settings(make_parser().parse_args(words))
         return int(args.run(args))
     except TrtscatterError as error:
         print_error(str(error))
@@ -83,7 +75,7 @@ def _with_model_first(words: list[str]) -> list[str]:
             flag = word.lower()
         elif (
             (word.lower().endswith(".onnx") or (words[0] == "export" and _FUNCTION.fullmatch(word)))
-            and flag.endswith(_LIST_FLAG_ENDINGS)
+            and flag in _LIST_FLAGS
             and words[position - 1].lower() != flag
         ):
             return [words[0], word, *words[1:position], *words[position + 1 :]]

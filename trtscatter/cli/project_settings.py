@@ -12,59 +12,35 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtscatter.cli.arguments import options_of
+from trtscatter.cli.arguments import OPTIONS, keyword_value
 from trtscatter.errors import UsageError
 from trtscatter.files import user_path
 from trtscatter.names import printable
-from trtscatter.options import ConvertOptions, settings_from
-
-# These and the --save flags belong to one run, and a default would overwrite or judge the wrong file.
-_NOT_SETTINGS = {"help", "use_config", "output", "fixed", "engine"} | {
-    f"save_{what}" for what in ("inputs", "outputs", "repro")
-}
-_PATH_FLAGS = ("--load-inputs", "--load-outputs")
+from trtscatter.option_kinds import Option, check_data, turns_off
+from trtscatter.options import checked
 
 
-def with_settings(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """The parsed arguments. The table may also hold settings that only the other commands have."""
-    args = parser.parse_args(words)
-    if not getattr(args, "use_config", False):
+def with_settings(args: argparse.Namespace) -> argparse.Namespace:
+    """The table may also hold settings that only the other commands have."""
+    if "options" not in args:
         return args
-    (commands,) = (action.choices for action in parser._actions if isinstance(action.choices, dict))
-    settings = _load({name: act for other in commands.values() for name, act in _settings_of(other).items()})
-    command = commands[words[0]]
-    own = {action.dest: action for action in _settings_of(command).values() if action.dest in settings}
-    for action in own.values():
-        action.default = argparse.SUPPRESS
-    args = parser.parse_args(words)
-    # What is asked for by a flag is not taken back by a setting that goes with it.
-    overruled = {"select": "ignore", "verify": "require_verify", "require_verify": "verify"}
-    dropped = {setting for flag, setting in overruled.items() if flag in args}
-    return argparse.Namespace(**({dest: settings[dest] for dest in own.keys() - dropped} | vars(args)))
-
-
-def _settings_of(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
-    if not any(action.dest == "use_config" for action in parser._actions):
-        return {}
-    return {
-        _normal(name): action
-        for action in parser._actions
-        if action.option_strings and action.dest not in _NOT_SETTINGS and not action.dest.startswith("save_")
-        for name in (*action.option_strings, action.dest)
-    }
+    settings = _load() if "use_config" not in args else {}
+    overruled = {option.overrules for name, option in args.options.items() if name in args}
+    own = {name: value for name, value in settings.items() if name in args.options.keys() - overruled}
+    return argparse.Namespace(**({"format": "text"} | own | vars(args)))
 
 
 def _normal(name: str) -> str:
     return name.lstrip("-").replace("_", "-")
 
 
-def _load(known: Mapping[str, argparse.Action]) -> dict[str, Any]:
+def _load() -> dict[str, Any]:
     for folder in (Path.cwd(), *Path.cwd().parents):
         path = folder / "pyproject.toml"
         try:
             if (table := _table(path)) is not None:
                 print(printable(f"Using the settings in {path}"), file=sys.stderr)
-                return _settings(table, known, folder)
+                return _settings(table, folder)
         except RecursionError:
             raise UsageError(f"cannot read {path}: it is nested too deeply") from None
         except UsageError as error:
@@ -88,51 +64,54 @@ def _table(path: Path) -> dict[str, Any] | None:
     return table
 
 
-def _settings(table: Mapping[str, Any], known: Mapping[str, argparse.Action], folder: Path) -> dict[str, Any]:
+def _settings(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """By keyword, as the parser would have read them."""
     from trtscatter.rules.catalogue import rules_named
 
+    keywords = {
+        _normal(name): keyword
+        for keyword, option in OPTIONS.items()
+        if option.is_setting
+        for name in (*option.flags.split(), keyword)
+    }
     settings: dict[str, Any] = {}
     for name, value in table.items():
-        if (action := known.get(_normal(name))) is None:
-            close = difflib.get_close_matches(_normal(name), known, 1)
+        if (keyword := keywords.get(_normal(name))) is None:
+            close = difflib.get_close_matches(_normal(name), keywords, 1)
             raise UsageError(f"unknown setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-        if action.dest in settings:
+        if keyword in settings:
             raise UsageError(f"{name} is set twice, under two names")
-        settings[action.dest] = _value(name, value, action)
-        if action.option_strings[0] in _PATH_FLAGS:
-            settings[action.dest] = [str(folder / user_path(file)) for file in settings[action.dest]]
-    # One at a time, because a flag may yet replace one of two settings that do not go together.
-    for dest in settings.keys() & {"target", "compute_capabilities", "val_range"}:
-        settings_from(
-            options_of(argparse.Namespace(**{dest: settings[dest]}), ConvertOptions), ConvertOptions
-        )
-    options_of(argparse.Namespace(**settings), ConvertOptions)
+        option = OPTIONS[keyword]
+        settings[keyword] = _value(name, value, option)
+        if option.check is check_data:
+            settings[keyword] = [str(folder / user_path(file)) for file in settings[keyword]]
+        # One at a time, because a flag may yet replace one of two settings that do not go together.
+        checked(keyword, option, keyword_value(option, settings[keyword]))
     rules_named([*settings.get("select", ()), *settings.get("ignore", ())])
     return settings
 
 
-def _value(name: str, value: Any, action: argparse.Action) -> Any:
-    if action.nargs == 0:
+def _value(name: str, value: Any, option: Option) -> Any:
+    if option.is_switch:
         if not isinstance(value, bool):
             raise UsageError(f"{name} must be true or false, not {value!r}")
-        is_negated = action.const is False and _normal(name) != _normal(action.dest)
-        return value != is_negated
-    if action.nargs is None:
-        if isinstance(value, float) and action.dest == "target":
+        return value != turns_off(name)
+    if option.read_words is None:
+        if isinstance(value, float) and option is OPTIONS["target"]:
             raise UsageError(f'put the target in quotes: the number {value} cannot tell "10.1" from "10.10"')
-        return _word(name, value, action)
+        return _word(name, value, option)
     if isinstance(value, dict):
         value = [f"{key}:{item}" for key, item in value.items()]
-    return [_word(name, item, action) for item in (value if isinstance(value, list) else [value])]
+    return [_word(name, item, option) for item in (value if isinstance(value, list) else [value])]
 
 
-def _word(name: str, value: Any, action: argparse.Action) -> Any:
+def _word(name: str, value: Any, option: Option) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise UsageError(f"{name} cannot be {value!r}")
     try:
-        word = action.type(str(value)) if callable(action.type) else str(value)
-    except (ValueError, argparse.ArgumentTypeError):
+        word = option.read_word(str(value))
+    except ValueError:
         raise UsageError(f"{name} cannot be {value!r}") from None
-    if action.choices is not None and word not in action.choices:
-        raise UsageError(f"{name} cannot be {value!r}: use one of {', '.join(action.choices)}")
+    if option.choices is not None and word not in option.choices:
+        raise UsageError(f"{name} cannot be {value!r}: use one of {', '.join(option.choices)}")
     return word

@@ -14,7 +14,7 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.errors import UsageError
 from trtscatter.files import user_path
 from trtscatter.ir.nodes import fed_inputs
-from trtscatter.options import Data
+from trtscatter.option_kinds import Data
 from trtscatter.profiles.signature import describe, fits, require_known, size_key, static_size
 from trtscatter.verify.inputs.data_files import Side, read_sets
 
