@@ -10,11 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.weights import MAX_CONSTANT
 
 # Integer tensors up to this size are followed element by element: they are shapes and axes.
 MAX_ELEMENTS = 64
-# Larger constants are neither folded nor read just to learn their range.
-MAX_CONSTANT = 1 << 22
 
 
 @dataclass(frozen=True)

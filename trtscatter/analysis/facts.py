@@ -26,12 +26,13 @@ from trtscatter.analysis.domains import (
     order,
     shapes,
 )
-from trtscatter.analysis.domains.shapes import Inputs, PartialShape
-from trtscatter.analysis.fact import MAX_CONSTANT, MAX_ELEMENTS, Fact, Interval, type_limits
+from trtscatter.analysis.domains.shapes import Inputs
+from trtscatter.analysis.fact import MAX_ELEMENTS, Fact, Interval, type_limits
 from trtscatter.analysis.precision import Precision
 from trtscatter.ir import dims, plugin
-from trtscatter.ir.dims import Dim, Symbol
+from trtscatter.ir.dims import Dim, PartialShape, Symbol
 from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.ir.weights import MAX_CONSTANT
 from trtscatter.profiles.profile import Profile, Shapes
 from trtscatter.profiles.signature import input_shapes
 

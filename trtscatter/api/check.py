@@ -2,15 +2,15 @@
 
 from typing import Unpack
 
+from trtscatter.api.steps.inspection import inspect
+from trtscatter.api.steps.selection import record_rules, selecting
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
 from trtscatter.runtime.machine import missing_tensorrt
 from trtscatter.stages.building import build
-from trtscatter.stages.inspection import inspect
-from trtscatter.stages.request import open_request
-from trtscatter.stages.selection import record_rules, selecting
+from trtscatter.verify.request import open_request
 
 
 @selecting

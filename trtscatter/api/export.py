@@ -10,6 +10,8 @@ import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.api.fix import is_cleared, write_model
+from trtscatter.api.steps.repair import repair
+from trtscatter.api.steps.selection import selecting
 from trtscatter.errors import ExportError, UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir import saving
@@ -18,11 +20,9 @@ from trtscatter.options import ExporterOptions, ExportOptions, Settings, setting
 from trtscatter.rules.export_findings import TRAINING_MODE
 from trtscatter.rules.rule import Problem
 from trtscatter.stages.eager_comparison import Eager, check_against_eager
-from trtscatter.stages.repair import repair
-from trtscatter.stages.request import Request, open_request, with_sorted_inputs
-from trtscatter.stages.selection import selecting
 from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
+from trtscatter.verify.request import Request, open_request, with_sorted_inputs
 
 _STAGES = ("eager", "export", "rules", "indices", "expected")
 # The exporter writes no opset below 18 by itself, and every TensorRT 10 takes 20.

@@ -6,16 +6,16 @@ from typing import Unpack
 import onnx_ir as ir
 
 from trtscatter import files, progress
+from trtscatter.api.steps.repair import repair
+from trtscatter.api.steps.selection import selecting
 from trtscatter.findings import Report
 from trtscatter.ir import saving
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import FixOptions, settings_from
-from trtscatter.stages.repair import repair
-from trtscatter.stages.request import Request, open_request
-from trtscatter.stages.selection import selecting
 from trtscatter.stages.verification import verify
 from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.repro import repro_files
+from trtscatter.verify.request import Request, open_request
 
 
 @selecting

@@ -110,7 +110,7 @@ class Builder:
             ]
             node = ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs, name=name)
             node.meta["anchor"] = anchor
-            anchor.graph.insert_before(anchor, node)
+            self._insert(node, anchor)
             self._made[key] = node
         return self._made[key].outputs
 
@@ -193,6 +193,10 @@ class Builder:
         if op_type == "ReduceSum" or self.opset >= 18:
             return self.op(op_type, value, self.constant([axis]), keepdims=0)
         return self.op(op_type, value, axes=[axis], keepdims=0)
+
+    def _insert(self, node: ir.Node, anchor: ir.Node) -> None:
+        assert anchor.graph is not None
+        anchor.graph.insert_before(anchor, node)
 
     def _is_typed(self, value: ir.Value) -> bool:
         return (self.facts[value].dtype or value.dtype) is not None

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtscatter.analysis.domains.shapes import PartialShape
+from trtscatter.ir.dims import PartialShape
 from trtscatter.ir.nodes import attribute, optional_operand
 
 DOMAIN = "trt.plugins"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import MAX_CONSTANT
 from trtscatter.ir.nodes import fed_inputs, label, operator, subgraphs
+from trtscatter.ir.weights import MAX_CONSTANT
 
 _BODIES = {"If": {"then_branch", "else_branch"}, "Loop": {"body"}, "Scan": {"body"}}
 _CONSTANT_VALUES = {"value", "sparse_value"} | {

@@ -8,6 +8,9 @@ import onnx_ir as ir
 from trtscatter.errors import UsageError
 from trtscatter.files import real_path
 
+# Larger constants are neither folded nor read just to learn their range.
+MAX_CONSTANT = 1 << 22
+
 LFS_POINTER = b"version https://git-lfs"
 
 

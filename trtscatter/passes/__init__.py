@@ -1,1 +1,1 @@
-"""The edits that make the fixed model."""
+"""Everything that edits the user's model. `pipeline.py` lists the passes in their order."""

@@ -13,6 +13,7 @@ from trtscatter.findings import Finding, Severity
 from trtscatter.ir.nodes import label
 from trtscatter.ir.source_lines import scope, source_line
 from trtscatter.options import Settings
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.target import Target
 
 RUN_FIX = "`trtscatter fix` rewrites it"
@@ -21,7 +22,7 @@ RUN_FIX = "`trtscatter fix` rewrites it"
 class Repair(enum.Enum):
     """What `fix` does about a problem."""
 
-    # The analysis has done it already, in its working copy.
+    # A pass does it unasked.
     DONE = enum.auto()
     # Replace the site.
     SITE = enum.auto()
@@ -35,10 +36,17 @@ class Repair(enum.Enum):
 
 @dataclass(frozen=True)
 class Context:
-    analysis: Analysis
-    settings: Settings
+    copy: WorkingCopy
     observations: Mapping[Site, Sequence[Observation]]
     failures: Sequence[RunFailure] = ()
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.copy.analysis
+
+    @property
+    def settings(self) -> Settings:
+        return self.copy.settings
 
     @property
     def target(self) -> Target:

@@ -11,8 +11,8 @@ from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
 from trtscatter.profiles.size_limits import Sizes
-from trtscatter.stages.request import Request
 from trtscatter.verify.inputs.constraints import index_inputs
+from trtscatter.verify.request import Request
 
 # Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
 _GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))

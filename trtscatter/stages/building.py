@@ -18,8 +18,8 @@ from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.stages.build_profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.stages.complaints import read_complaints
-from trtscatter.stages.request import Request
 from trtscatter.target import Target
+from trtscatter.verify.request import Request
 
 _TURING_LIMIT = re.compile(r"Cannot compile .*sm75", re.IGNORECASE)
 _UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")

@@ -212,7 +212,9 @@ class _Comparison:
         analyse = self.verifier.analyse_as_written
 
         def twin(loses_negatives: bool) -> Judge:
-            return Judge(lambda: analyse(make_contrary(analyse(self.verifier.model), loses_negatives)), True)
+            return Judge(
+                lambda: analyse(make_contrary(analyse(self.verifier.model).copy(), loses_negatives)), True
+            )
 
         return {choice: twin(choice) for choice in (False, True)}
 

@@ -10,13 +10,13 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.cpu import Arrays
-from trtscatter.stages.request import Request
 from trtscatter.verify.compare.comparison import Difference, Tolerance, Verdict, compare
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Perturbed, Twin
 from trtscatter.verify.inputs.generation import Generator
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
+from trtscatter.verify.request import Request
 from trtscatter.verify.trials import Trials
 
 

@@ -18,7 +18,6 @@ from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
 @dataclass(frozen=True)
 class Judge:
-    # Gives a fresh working copy each time.
     analyse: Callable[[], Analysis]
     # Whether to run what the file says, and not what its author meant.
     as_written: bool
@@ -33,7 +32,7 @@ class Judge:
     def model(self) -> ir.Model:
         if not any(needs_repair(site) for site in self.analysis.sites if site.is_sound):
             return self.analysis.model
-        return (make_runnable_as_written if self.as_written else make_reference)(self.analyse())
+        return (make_runnable_as_written if self.as_written else make_reference)(self.analysis.copy())
 
     @cached_property
     def run(self) -> Runner:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import MAX_CONSTANT
+from trtscatter.ir.weights import MAX_CONSTANT
 
 Attributes = Mapping[str, Any]
 

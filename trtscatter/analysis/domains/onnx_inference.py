@@ -6,9 +6,9 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from trtscatter.analysis.domains.shapes import Inputs, PartialShape
+from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import MAX_ELEMENTS
-from trtscatter.ir.dims import Dim
+from trtscatter.ir.dims import Dim, PartialShape
 
 
 @functools.cache

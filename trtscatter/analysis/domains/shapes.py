@@ -8,11 +8,10 @@ import onnx_ir as ir
 
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim
+from trtscatter.ir.dims import Dim, PartialShape
 from trtscatter.ir.nodes import attribute
 
 # None stands for a size that is not known.
-PartialShape = Sequence[Dim | None]
 Inputs = Sequence[Fact]
 
 

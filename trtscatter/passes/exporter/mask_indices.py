@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, operand, operator, producer_of
-from trtscatter.profiles.profile import Profile
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 
 # From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
 _PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", (1,)))
@@ -20,11 +20,9 @@ def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
     return [node for node in _candidates(model) if (facts[node.inputs[0]].rank or 0) > 1]
 
 
-def restore_masks(model: ir.Model) -> list[ir.Node]:
-    """Reshape the positions in place of the mask, where it had one axis. Returns those NonZero nodes."""
-    if not _candidates(model):
-        return []
-    facts, restored = Facts(model, Profile()), []
+def _restore_masks(copy: WorkingCopy) -> PassResult:
+    """Reshape the positions in place of the mask, where it had one axis."""
+    model, facts, restored = copy.model, copy.analysis.facts, []
     for node in misread_masks(model, facts):
         reshape = producer_of(operand(node, 0), "Reshape")
         if reshape is None or len(reshape.inputs) != 2 or facts[reshape.inputs[0]].rank != 1:
@@ -32,7 +30,8 @@ def restore_masks(model: ir.Model) -> list[ir.Node]:
         if (shape := facts[reshape.inputs[1]].ints()) and sorted(shape) == [-1, *[1] * (len(shape) - 1)]:
             _reshape_after(node, reshape)
             restored.append(node)
-    return restored
+            copy.invalidate()
+    return rewritten(restored, "reindex", "only the mask's own axis listed")
 
 
 def _candidates(model: ir.Model) -> list[ir.Node]:
@@ -47,11 +46,11 @@ def _is_an_index(node: ir.Node) -> bool:
         return False
     if {operator(user) for user in node.successors()} != {"Add", "Expand"}:
         return False
-    reached = [node]
+    users = [node]
     for op_type, positions in _PATH:
-        uses = [use for each in reached for value in each.outputs for use in value.uses()]
-        reached = [user for user, at in uses if operator(user) == op_type and at in (positions or [at])]
-    return bool(reached)
+        uses = [use for each in users for value in each.outputs for use in value.uses()]
+        users = [user for user, at in uses if operator(user) == op_type and at in (positions or [at])]
+    return bool(users)
 
 
 def _reshape_after(node: ir.Node, reshape: ir.Node) -> None:
@@ -78,3 +77,6 @@ def _forget_shapes_after(node: ir.Node) -> None:
     for value in (value for each in seen for value in each.outputs):
         if value.shape is not None and not value.is_graph_output():
             value.shape = ir.Shape([None] * len(value.shape))
+
+
+RESTORE_MASKS = Pass("restore misread masks", _restore_masks, reinterprets=True)

@@ -8,16 +8,18 @@ import onnx_ir as ir
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, subgraphs
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 from trtscatter.profiles.profile import Profile
 
 _WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
 
 
-def remove_wrappers(model: ir.Model) -> list[ir.Node]:
-    """Replace each wrapper by the branch that it takes, and return the wrappers."""
+def _unwrap(copy: WorkingCopy) -> PassResult:
+    """Replace each wrapper by the branch that it takes."""
+    model = copy.model
     candidates = [node for node in model.graph.all_nodes() if _wraps_a_scatter(node)]
     if not candidates:
-        return []
+        return PassResult()
     # Without the profile: the branch must be the same at every shape.
     facts = Facts(model, Profile())
     removed = []
@@ -27,8 +29,9 @@ def remove_wrappers(model: ir.Model) -> list[ir.Node]:
             removed.append(node)
     remove_unused(removed)
     if removed:
-        _correct_declared_ranks(model)
-    return removed
+        copy.invalidate(has_untyped_tensors=True)
+        _correct_declared_ranks(model, copy.analysis.facts)
+    return rewritten(removed, "unwrap", "removed")
 
 
 def _wraps_a_scatter(node: ir.Node) -> bool:
@@ -64,10 +67,12 @@ def _bypass(identities: list[ir.Node]) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _correct_declared_ranks(model: ir.Model) -> None:
-    facts = Facts(model, Profile())
+def _correct_declared_ranks(model: ir.Model, facts: Facts) -> None:
     for node in model.graph.all_nodes():
         for value in node.outputs:
             shape = facts[value].shape
             if shape is not None and value.shape is not None and len(value.shape) != len(shape):
                 value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
+
+
+UNWRAP = Pass("remove the If around scatter_reduce", _unwrap)

@@ -62,4 +62,6 @@ def _emit(b: Builder, node: ir.Node) -> ir.Value:
     return b.cast(b.cast(value, FLOAT), result)
 
 
-CASTS = Replacement(name="cast", summary="a cast by way of float32", match=_match, emit=_emit)
+CASTS = Replacement(
+    name="cast", summary="a cast by way of float32", match=_match, emit=_emit, reads_only_types=True
+)

@@ -6,19 +6,18 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import MAX_ELEMENTS
-from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import is_own, operand, operator
 from trtscatter.ir.shape_tensors import shape_tensors
 from trtscatter.options import Settings
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
 
 
-def flatten_choices(analysis: Analysis, settings: Settings) -> None:
-    """Edits `analysis.model`, whose facts may be stale."""
-    if _choices(analysis.model):
-        _FLAT.apply(replace(analysis, facts=Facts(analysis.model, analysis.profile)), settings)
+def _flatten(copy: WorkingCopy) -> PassResult:
+    """Part of the rewrites that made them, so the report does not list it."""
+    return replace(_FLAT.run(copy), rewrites=()) if copy.rewrites and _choices(copy.model) else PassResult()
 
 
 def _choices(model: ir.Model) -> list[ir.Node]:
@@ -44,3 +43,4 @@ def _emit(b: Builder, node: ir.Node) -> ir.Value:
 
 
 _FLAT = Replacement(name="shape", summary="a choice on one axis", match=_match, emit=_emit)
+FLATTEN_CHOICES = Pass("flatten the choices in shapes", _flatten)

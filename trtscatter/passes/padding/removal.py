@@ -4,15 +4,28 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from trtscatter.analysis.analysis import Analysis
+from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis, analyse
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
-from trtscatter.emit.builder import BOOL, Builder
+from trtscatter.emit.builder import BOOL
+from trtscatter.emit.draft import DraftBuilder
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import OWN_MARK, SELECTORS, label, operand, operator, producer_of, shape_operands
+from trtscatter.ir.nodes import (
+    OWN_MARK,
+    SELECTORS,
+    label,
+    operand,
+    operator,
+    opset,
+    producer_of,
+    shape_operands,
+)
+from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 from trtscatter.passes.padding import (
     elementwise,
     gathers,
@@ -44,14 +57,6 @@ class Obstacle:
     remedy: str
 
 
-@dataclass(frozen=True)
-class Removal:
-    # Each NonZero and Compress, with what keeps it in the graph.
-    selectors: dict[ir.Node, Obstacle | None]
-    # The plain scatters that now write their padding to one spare bin.
-    overwrites: frozenset[str]
-
-
 @dataclass(eq=False)
 class _Region:
     """Nodes that share a count. They are rewritten together or not at all."""
@@ -59,6 +64,18 @@ class _Region:
     nodes: list[ir.Node] = field(default_factory=list)
     exits: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
     obstacle: Obstacle | None = None
+
+
+@dataclass(frozen=True)
+class PaddingPlan:
+    # Of the model that the nodes below belong to.
+    analysis: Analysis
+    # Each NonZero and Compress that should go, with what keeps it in the graph.
+    selectors: dict[ir.Node, Obstacle | None]
+    # Those without an obstacle, and the nodes that are to replace them.
+    regions: list[_Region]
+    draft: DraftBuilder
+    state: State
 
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
@@ -94,24 +111,45 @@ def unwanted_selectors(analysis: Analysis, settings: Settings) -> list[ir.Node]:
     return list(refused_selectors(analysis, settings.target))
 
 
-def remove_masks(analysis: Analysis, settings: Settings) -> Removal:
-    """Edits `analysis.model`, which must have `OLDEST_OPSET`. Its facts and sites are then stale."""
-    b, unwanted = Builder(analysis.model, analysis.facts), unwanted_selectors(analysis, settings)
-    walk = _Walk(State(b, settings.target, {site.node: site for site in analysis.sites}))
-    for node in list(analysis.model.graph.all_nodes()):
+def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
+    """Only reads: the padded form is drafted beside the graph. None if no selection should go."""
+    if not (unwanted := unwanted_selectors(analysis, settings)):
+        return None
+    if opset(analysis.model) < OLDEST_OPSET:  # as the pass would find it
+        raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
+        return match(raised, settings)
+    draft = DraftBuilder(analysis.model, analysis.facts)
+    walk = _Walk(State(draft, settings.target, {site.node: site for site in analysis.sites}))
+    for node in analysis.model.graph.all_nodes():
         walk.visit(node)
     regions = {node: walk.regions[node] for node in unwanted}
+    for region in dict.fromkeys(regions.values()):
+        region.obstacle = region.obstacle or _leftover(region, walk.state)
+    draft.set_aside()
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
-    for old, new in (pair for region in cleared for pair in region.exits):
-        b.before(_producer(old))
-        b.replace(old, new)
-    b.finish()
-    remove_unused(node for region in cleared for node in region.nodes)
-    copies = _name_copies(walk.state.copies)
-    return Removal(
-        {node: region.obstacle or _leftover(node) for node, region in regions.items()},
-        frozenset(label(node) for node in copies if node in walk.state.overwrites),
-    )
+    selectors = {node: region.obstacle for node, region in regions.items()}
+    return PaddingPlan(analysis, selectors, cleared, draft, walk.state)
+
+
+def _pad_selections(copy: WorkingCopy) -> PassResult:
+    if (plan := copy.matched(match)) is None:
+        return PassResult()
+    if plan.regions:
+        progress.step("Removing NonZero")
+        assert plan.analysis is copy.analysis
+        b = plan.draft
+        b.attach()
+        for old, new in (pair for region in plan.regions for pair in region.exits):
+            b.before(_producer(old))
+            b.replace(old, new)
+        b.finish()
+        remove_unused(node for region in plan.regions for node in region.nodes)
+        copies = _name_copies(plan.state.copies)
+        copy.overwrites |= {label(node) for node in copies if node in plan.state.overwrites}
+        copy.invalidate()
+    removed = [node for node in plan.selectors if node.graph is None]
+    refused = {node: f"{label(why.node)} {why.reason}" for node, why in plan.selectors.items() if why}
+    return rewritten(removed, "mask", "rows kept at full length, with their count", refused)
 
 
 def _producer(value: ir.Value) -> ir.Node:
@@ -120,9 +158,17 @@ def _producer(value: ir.Value) -> ir.Node:
     return node
 
 
-def _leftover(node: ir.Node) -> Obstacle | None:
-    readers = node.successors() if node.graph is not None else ()
-    return Obstacle(readers[0], "still reads them", "") if readers else None
+def _leftover(region: _Region, state: State) -> Obstacle | None:
+    """A drafted node that would keep the selection in the graph."""
+    pending, seen = [new for _, new in region.exits], set()
+    while pending:
+        value = pending.pop()
+        if value in state.tensors:
+            return Obstacle(_producer(value), "gives a result that is still needed at its own size", "")
+        if (node := value.producer()) is not None and node.graph is None and node not in seen:
+            seen.add(node)
+            pending += filter(None, node.inputs)
+    return None
 
 
 def _name_copies(copies: dict[ir.Node, ir.Node]) -> list[ir.Node]:
@@ -283,3 +329,6 @@ class _Walk:
 
 def _is_fixed(shape: dims.Shape | None) -> bool:
     return shape is not None and dims.is_static(shape)
+
+
+PAD_SELECTIONS = Pass("keep selected rows at full length", _pad_selections)

@@ -1,7 +1,5 @@
 """Counting bad indices with standard layers beside each site, whichever lowering guards it."""
 
-from collections.abc import Mapping, Sequence
-
 import onnx_ir as ir
 
 from trtscatter import bad_indices
@@ -10,12 +8,14 @@ from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import never_runs
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.errors import UsageError
+from trtscatter.findings import Rewrite
 from trtscatter.ir import hoisting
 from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own
 from trtscatter.ir.source_lines import source_line
-from trtscatter.passes.scatter.rewrite import obstacle
+from trtscatter.options import Settings
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.scatter.obstacles import obstacle
 from trtscatter.profiles.profile import SortedInput
-from trtscatter.target import Target
 
 Counted = Site | SortedInput
 
@@ -32,9 +32,9 @@ def has_counts(model: ir.Model) -> bool:
     return False
 
 
-def candidates(analysis: Analysis, target: Target) -> dict[Site, str | None]:
+def candidates(analysis: Analysis, settings: Settings) -> dict[Site, str | None]:
     """Each site whose range is not proved, with why it cannot be counted."""
-    if has_counts(analysis.model):
+    if not settings.report_bad_indices or has_counts(analysis.model):
         return {}
     held_by, found = hoisting.owners(analysis.model), {}
     for site in analysis.sites:
@@ -45,14 +45,21 @@ def candidates(analysis: Analysis, target: Target) -> dict[Site, str | None]:
         ):
             continue
         can_lift = hoisting.can_lift(site.node, held_by, summed=True)
-        found[site] = obstacle(site, target) or (
+        found[site] = obstacle(site, settings.target) or (
             None if can_lift else "it is in a body other than If, Loop or Scan"
         )
     return found
 
 
-def add_counters(analysis: Analysis, sites: Sequence[Site], target: Target) -> dict[Counted, ir.Value]:
-    """One for each site, then one for each sorted input. Before the rewrite. The facts stay true."""
+def sites_to_count(copy: WorkingCopy) -> list[Site]:
+    return [site for site, reason in copy.matched(candidates).items() if reason is None]
+
+
+def _add_counters(copy: WorkingCopy) -> PassResult:
+    """One for each site, then one for each sorted input. The facts stay true."""
+    if not copy.settings.report_bad_indices or has_counts(copy.model):
+        return PassResult()
+    analysis, sites, target = copy.analysis, sites_to_count(copy), copy.settings.target
     b, counters, graph = Builder(analysis.model, analysis.facts), {}, analysis.model.graph
     counted: list[Counted] = [*sites, *(analysis.profile.sorted_inputs if len(graph) else ())]
     for position, each in enumerate(counted):
@@ -65,17 +72,21 @@ def add_counters(analysis: Analysis, sites: Sequence[Site], target: Target) -> d
         )
         counters[each] = hoisting.held(b.cast(count, INT32), f"{bad_indices.OUTPUT}{OWN_MARK}site_{position}")
     b.finish()
-    return counters
+    copy.counters = counters
+    return PassResult(refused={site.node: why for site, why in copy.matched(candidates).items() if why})
 
 
-def add_output(model: ir.Model, counters: Mapping[Counted, ir.Value]) -> list[bad_indices.CountedSite]:
-    """After the rewrite, which may have cleared away a body that nothing reads."""
-    graphs = set(model.graphs())
-    kept = {site: count for site, count in counters.items() if count.graph in graphs}
+def _output_counts(copy: WorkingCopy) -> PassResult:
+    """After the sites are lowered, which may have cleared away a body that nothing reads."""
+    if copy.counters is None:
+        return PassResult()
+    model, graphs = copy.model, set(copy.model.graphs())
+    kept = {site: count for site, count in copy.counters.items() if count.graph in graphs}
     hoisting.lift(model, list(kept.values()), bad_indices.OUTPUT, INT32, summed=True)
-    counted = [_described(site) for site in kept]
-    model.metadata_props[bad_indices.METADATA_KEY] = bad_indices.encoded(counted)
-    return counted
+    model.metadata_props[bad_indices.METADATA_KEY] = bad_indices.encoded([_described(site) for site in kept])
+    copy.invalidate()
+    summary = "an output that counts bad indices"
+    return PassResult([Rewrite(node=bad_indices.OUTPUT, lowering="count", summary=summary)])
 
 
 def _described(site: Counted) -> bad_indices.CountedSite:
@@ -102,3 +113,7 @@ def _is_bad(b: Builder, site: Site) -> ir.Value:
     ends = [[c.lowest for c in site.coordinates], [c.size - 1 for c in site.coordinates]]
     first, last = (b.sizes(each) if site.form == "nd" else b.scalar(each[0]) for each in ends)
     return b.op("Or", b.op("Less", index, first), b.op("Greater", index, last))
+
+
+ADD_COUNTERS = Pass("count bad indices", _add_counters)
+OUTPUT_COUNTS = Pass("make the counts an output", _output_counts)

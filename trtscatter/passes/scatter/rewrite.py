@@ -6,45 +6,56 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.index_traits import index_identity
 from trtscatter.analysis.sites import Site
 from trtscatter.emit import element_types
 from trtscatter.emit.builder import Builder
 from trtscatter.findings import Rewrite
 from trtscatter.options import Settings
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.compare import COMPARE
 from trtscatter.passes.scatter.constant import CONSTANT
+from trtscatter.passes.scatter.counting import sites_to_count
 from trtscatter.passes.scatter.direct import DIRECT
 from trtscatter.passes.scatter.gathers import emit_gather
 from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.message_pass import MESSAGE_PASS
 from trtscatter.passes.scatter.normal_form import normal_form
+from trtscatter.passes.scatter.obstacles import obstacle
 from trtscatter.passes.scatter.plugin import PLUGIN
 from trtscatter.passes.scatter.presorted import PRESORTED
 from trtscatter.passes.scatter.sort import SORT
-from trtscatter.target import Target
 
 LOWERINGS = (DIRECT, CONSTANT, PRESORTED, COMPARE, SORT, BUILTIN, PLUGIN, MESSAGE_PASS)
 
 
-def obstacle(site: Site, target: Target) -> str | None:
-    """Why no lowering can replace the site."""
-    if site.defect is not None:
-        return "the node is invalid"
-    if not site.is_outlined:
-        return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
-    if not element_types.is_supported(site.dtype) or (site.reduction, site.dtype) == (
-        "mean",
-        ir.DataType.BOOL,
-    ):
-        return "no TensorRT layer computes this in its element type"
-    if (name := type_name(site.dtype)) in target.gather_types - target.cast_types:
-        return f"{target.title} has no cast for {name}; pass and return these values as int32"
-    return None
+def sites_to_lower(copy: WorkingCopy) -> dict[Site, bool]:
+    """Each with whether the last of its duplicate writes must win."""
+    return {site: v for site, v in _wanted(copy).items() if obstacle(site, copy.settings.target) is None}
+
+
+def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
+    sites = copy.analysis.sites
+    # Under that strategy no reduction is left to NVIDIA's plugin, even where that is right.
+    reducing = [s for s in sites if s.reduction != "none"] if copy.settings.strategy == "plugin" else []
+    # A counted site's guard lets the model run on to its outputs.
+    wanted = dict.fromkeys([*reducing, *sites_to_count(copy)], False) | dict(copy.repairs.sites)
+    return wanted | {site: True for site in sites if site.label in copy.overwrites}
+
+
+def _lower_sites(copy: WorkingCopy) -> PassResult:
+    progress.step("Rewriting")
+    sites, target = sites_to_lower(copy), copy.settings.target
+    refused = {site.node: reason for site in _wanted(copy) if (reason := obstacle(site, target))}
+    if not sites:
+        return PassResult(refused=refused)
+    rewrites = rewrite(copy.analysis, sites, copy.settings)
+    copy.invalidate()
+    return PassResult(rewrites, [site.node for site in sites], refused)
 
 
 def rewrite(
@@ -101,3 +112,6 @@ def _lower(
         job = replace(job, scatter=normal_form(b, site, data, updates))
     result = chosen.emit(job)
     return chosen, result if job.scatter.data_shape == site.data_shape else b.reshape(result, site.data_shape)
+
+
+LOWER_SITES = Pass("lower the sites", _lower_sites)

@@ -9,7 +9,7 @@ from trtscatter.rules.rule import Context, Problem, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    model = context.analysis.original
+    model = context.copy.original
     if not context.settings.report_bad_indices:
         return
     if counting.has_counts(model):
@@ -21,7 +21,7 @@ def _check(context: Context) -> Iterator[Problem]:
     if any(map(is_own, model.graph.all_nodes())):
         message = "what an earlier fix rewrote is guarded, but its bad indices are not counted"
         yield Problem("warning", message, help="give --report-bad-indices the original model")
-    for site, reason in counting.candidates(context.analysis, context.target).items():
+    for site, reason in context.copy.matched(counting.candidates).items():
         if reason is not None:
             yield Problem("warning", f"bad indices of {site.label} are not counted: {reason}", node=site.node)
 

@@ -7,8 +7,8 @@ from trtscatter.rules.rule import Context, Problem, Repair, Rule
 def _check(context: Context) -> list[Problem]:
     if context.target.takes_local_functions:
         return []
-    # The analysis inlines the functions that hold a site, so their calls are only in the original.
-    original = context.analysis.original
+    # The functions that hold a site are inlined by now, so their calls are only in the original.
+    original = context.copy.original
     calls: list[ir.Node] = [
         node
         for node in original.graph.all_nodes()

@@ -1,18 +1,24 @@
 from collections.abc import Iterator
 
+import onnx_ir as ir
+
 from trtscatter.analysis.fact import type_name
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.operators.casts import CASTS, cast_types
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for node, obstacle in CASTS.match(context.analysis, context.settings).items():
-        source, result = map(type_name, cast_types(node, context.analysis.facts) or ())
-        message = f"{context.target.title} cannot cast {source} to {result}"
-        if obstacle is None:
-            yield Problem("error", message, (), Repair.NODE, RUN_FIX, node)
-        else:
-            yield Problem("error", message, (f"No other cast can replace it: {obstacle}.",), node=node)
+    for node, obstacle in context.copy.matched(CASTS.match).items():
+        yield problem(node, obstacle, context.copy)
+
+
+def problem(node: ir.Node, obstacle: str | None, copy: WorkingCopy) -> Problem:
+    source, result = map(type_name, cast_types(node, copy.last_analysis.facts) or ())
+    message = f"{copy.settings.target.title} cannot cast {source} to {result}"
+    if obstacle is None:
+        return Problem("error", message, (), Repair.NODE, RUN_FIX, node)
+    return Problem("error", message, (f"No other cast can replace it: {obstacle}.",), node=node)
 
 
 RULE = Rule(

@@ -1,25 +1,20 @@
-"""NonZero and Compress. Whether one can go is found by removing it from a copy."""
+"""NonZero and Compress."""
 
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtscatter.analysis.analysis import analyse
-from trtscatter.ir.nodes import label, opset
+from trtscatter.ir.nodes import label
 from trtscatter.ir.source_lines import source_line
-from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
-from trtscatter.passes.padding.removal import Obstacle, refused_selectors, remove_masks, unwanted_selectors
+from trtscatter.passes.padding.removal import Obstacle, match, refused_selectors
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    analysis, settings = context.analysis, context.settings
-    if not unwanted_selectors(analysis, settings):
+    if (plan := context.copy.matched(match)) is None:
         return
-    model = analysis.model if opset(analysis.model) >= OLDEST_OPSET else upgraded(analysis.model)
-    trial = analyse(model, analysis.profile, precision=analysis.facts.precision)
-    refused = refused_selectors(trial, context.target)
-    for node, obstacle in remove_masks(trial, settings).selectors.items():
+    refused = refused_selectors(plan.analysis, context.target)
+    for node, obstacle in plan.selectors.items():
         yield _problem(node, refused.get(node), obstacle, context)
 
 

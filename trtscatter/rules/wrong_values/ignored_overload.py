@@ -1,23 +1,11 @@
-from collections import Counter
 from collections.abc import Iterator
 
-import onnx_ir as ir
-
+from trtscatter.passes.functions import confused_calls
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
-from trtscatter.target import Target
-
-
-def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
-    """The calls for which the target may take another function of the same name."""
-    if target.reads_function_overloads or not target.takes_local_functions:
-        return []
-    bodies = Counter((domain, name) for domain, name, _ in model.functions)
-    nodes = [*model.graph.all_nodes(), *(n for body in model.functions.values() for n in body.all_nodes())]
-    return [node for node in nodes if bodies[node.domain, node.op_type] > 1]
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for node in confused_calls(context.analysis.original, context.target):
+    for node in confused_calls(context.copy.original, context.target):
         message = f"{context.target.title} gives every call of {node.op_type} the same one of its overloads"
         yield Problem("error", message, repair=Repair.DONE, node=node)
 

@@ -14,7 +14,7 @@ def _check(context: Context) -> Iterator[Problem]:
     analysis, title = context.analysis, context.target.title
     if not (mods := inexact_mods(analysis, context.settings)):
         return
-    matches, shapes = REMAINDERS.match(analysis, context.settings), shape_tensors(analysis.model)
+    matches, shapes = context.copy.matched(REMAINDERS.match), shape_tensors(analysis.model)
     for node in mods:
         # The reports are of kernels, and shapes are computed on the host.
         if node not in matches and node.outputs[0] in shapes:

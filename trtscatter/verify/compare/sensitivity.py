@@ -7,12 +7,12 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from trtscatter.analysis.analysis import inline_functions
 from trtscatter.analysis.domains.shapes import COMPARISONS
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.inlining import inline_functions
 from trtscatter.ir.nodes import is_own, operator, opset
 from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded

@@ -12,10 +12,11 @@ from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import never_runs
 from trtscatter.findings import Finding, Stage
 from trtscatter.ir.hoisting import owners
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Context, Problem, Rule
-from trtscatter.stages.request import Request
 from trtscatter.verify.observing import Watched, watch
+from trtscatter.verify.request import Request
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,11 @@ class Inspection:
 
 def inspect(request: Request, model: ir.Model) -> Inspection:
     progress.step("Analysing the graph")
-    analysis = request.analyse(model)
+    return apply_rules(request, request.normalised(model))
+
+
+def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
+    analysis = copy.analysis
     held_by, watched = owners(analysis.model), Watched()
     observations: dict[Site, list[Observation]] = {
         site: [seen]
@@ -39,10 +44,10 @@ def inspect(request: Request, model: ir.Model) -> Inspection:
     }
     if request.samples:
         progress.step("Watching the indices on the given inputs")
-        watched = watch(request.analyse(model), request.samples)
+        watched = watch(analysis.copy(), request.samples)
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
-    context = Context(analysis, request.settings, observations, watched.failures)
+    context = Context(copy, observations, watched.failures)
     problems = [(rule, problem) for rule in RULES for problem in rule.check(context)]
     return Inspection(analysis, problems, _indices_stage(request, context, watched))
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec
 
+from trtscatter.api.steps.inspection import rules_stage
 from trtscatter.findings import Finding, Report
 from trtscatter.options import Settings
 from trtscatter.rules import RULES
 from trtscatter.rules.catalogue import rules_named
-from trtscatter.stages.inspection import rules_stage
 
 _Arguments = ParamSpec("_Arguments")
 

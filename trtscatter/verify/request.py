@@ -1,16 +1,17 @@
 """What every command starts from: the model, the settings and the user's inputs, checked together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtscatter import progress
-from trtscatter.analysis.analysis import Analysis, analyse, analyse_as_sums
-from trtscatter.analysis.precision import Precision
+from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report
 from trtscatter.ir.loading import ModelLike, Source, load
 from trtscatter.options import Settings
+from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.profiles import size_limits, sorted_inputs, value_limits
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.signature import bind_profile, require_known
@@ -23,19 +24,29 @@ class Request:
     settings: Settings
     profile: Profile
     samples: list[Sample]
+    _normalised: dict[tuple[ir.Model, bool], WorkingCopy] = field(default_factory=dict, init=False)
 
     @property
     def files(self) -> list[Path]:
         """All that was read, and so may not be written."""
         return [*self.source.files, *data_files([*self.settings.inputs, *self.settings.outputs])]
 
+    def normalised(self, model: ir.Model, *, as_written: bool = False) -> WorkingCopy:
+        """The model, or one with the same inputs, after the first phase. It is shared: fork it to edit it."""
+        if as_written:
+            meant = self.normalised(model)
+            if not any(each.reinterprets and result.changed for each, result in meant.results.items()):
+                return meant
+        if (model, as_written) not in self._normalised:
+            shapes = {sample.name: sample.shapes for sample in self.samples}
+            copy = WorkingCopy(model, model.clone(), self.settings, self.profile, shapes)
+            run_phase(Phase.NORMALISE, copy, as_written=as_written)
+            self._normalised[model, as_written] = copy
+        return self._normalised[model, as_written]
+
     def analyse(self, model: ir.Model, *, as_written: bool = False) -> Analysis:
-        """A fresh working copy of the model, or of one with the same inputs."""
-        shapes = {sample.name: sample.shapes for sample in self.samples}
-        precision = Precision.of(self.settings.target, fp16=self.settings.fp16)
-        if self.settings.unsafe_fixes and not as_written:
-            return analyse_as_sums(model, self.profile, shapes, precision)
-        return analyse(model, self.profile, shapes, precision, as_written=as_written)
+        """Shared: copy it to edit its model."""
+        return self.normalised(model, as_written=as_written).analysis
 
     def new_report(self) -> Report:
         return Report(model=self.source.name, target=self.settings.target.name)

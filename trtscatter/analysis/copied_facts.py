@@ -1,0 +1,55 @@
+"""The facts of a model, told of its copy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains.elements import as_objects
+from trtscatter.analysis.fact import Fact, Interval
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir.dims import Expr, Symbol
+
+
+class CopiedFacts(Facts):
+    """A symbol names the tensor that it measures, so each fact is translated, when it is first asked for."""
+
+    def __init__(self, source: Facts, copies: Mapping[ir.Value, ir.Value]) -> None:
+        self.profile, self.precision = source.profile, source.precision
+        self._source, self._copies = source, copies
+        self._originals = {copy: value for value, copy in copies.items()}
+        self._facts = {}
+
+    def __getitem__(self, value: ir.Value | None) -> Fact:
+        if value is None or value not in self._originals:
+            return Fact()
+        if value not in self._facts:
+            self._facts[value] = self._fact(self._source[self._originals[value]])
+        return self._facts[value]
+
+    def _fact(self, fact: Fact) -> Fact:
+        moved, interval, elements = self._moved, fact.interval, fact.elements
+        if elements is not None:
+            elements = as_objects(list(map(moved, elements.flat))).reshape(elements.shape)
+        return replace(
+            fact,
+            shape=fact.shape and tuple(map(moved, fact.shape)),
+            elements=elements,
+            interval=interval and Interval(moved(interval.low), moved(interval.high)),
+            reached=tuple(map(moved, fact.reached)),
+        )
+
+    def _moved(self, part: Any) -> Any:
+        if not isinstance(part, Expr):
+            return self._copies[part] if isinstance(part, ir.Value) else part
+        return Expr(
+            {
+                frozenset((self._symbol(symbol), power) for symbol, power in monomial): factor
+                for monomial, factor in part.terms.items()
+            }
+        )
+
+    def _symbol(self, symbol: Symbol) -> Symbol:
+        kind, first, second = symbol.recipe
+        return replace(symbol, recipe=(kind, self._moved(first), self._moved(second)))

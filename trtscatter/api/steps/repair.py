@@ -1,0 +1,93 @@
+"""Taking a model through the passes, as the rules direct."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter import bad_indices, progress
+from trtscatter.api.steps.inspection import Inspection, apply_rules
+from trtscatter.api.steps.selection import record_rules
+from trtscatter.findings import Finding, Report
+from trtscatter.passes.base import Repairs, WorkingCopy
+from trtscatter.passes.operators.casts import CASTS
+from trtscatter.passes.pipeline import Phase, run_phase
+from trtscatter.passes.scatter.builtin import BUILTIN
+from trtscatter.passes.scatter.obstacles import obstacle
+from trtscatter.passes.scatter.rewrite import sites_to_lower
+from trtscatter.rules.indices import assumed_distinct, failed_run, uncounted_site
+from trtscatter.rules.refusals import refused_cast
+from trtscatter.rules.rule import Repair
+from trtscatter.rules.wrong_values import nvidia_plugin_use
+from trtscatter.target import Target
+from trtscatter.verify.request import Request
+
+
+def repair(request: Request, report: Report) -> ir.Model:
+    """The fixed model; the original itself if nothing needed a rewrite."""
+    target = request.settings.target
+    progress.step("Analysing the graph")
+    copy = request.normalised(request.source.model).fork()
+    first = _inspect(request, copy)
+    run_phase(Phase.UPGRADE, copy)
+    first = _inspect(request, copy, first)
+    findings = list(_findings(first, target))
+
+    run_phase(Phase.LEGALISE, copy)
+    if (last := _inspect(request, copy, first)) is not first:
+        findings = _merged(findings, list(_findings(last, target)), copy.overwrites)
+
+    notes = {site.label: nvidia_plugin_use.note_on_rewrite(site) for site in sites_to_lower(copy)}
+    run_phase(Phase.LOWER, copy)
+    findings += [found for found in _late_findings(copy) if found not in findings]
+    # What was said of NVIDIA's plugin no longer holds for a replaced site, unless it is chosen again.
+    findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in notes)]
+    findings += [notes[done.node] for done in copy.rewrites if done.lowering == BUILTIN.name]
+
+    record_rules(report, findings, request.settings)
+    report.stages.append(first.indices)
+    report.rewrites += copy.rewrites
+    return copy.model if copy.rewrites else copy.original
+
+
+def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = None) -> Inspection:
+    """Run the rules, unless they have seen this state, and tell the passes what they ask for."""
+    if earlier is not None and earlier.analysis is copy.analysis:
+        return earlier
+    inspection = apply_rules(request, copy)
+    asked = [problem for _, problem in inspection.problems if problem.repair is not None]
+    copy.repairs = Repairs(
+        {p.site: False for p in asked if p.site}
+        | {p.site: True for p in asked if p.site and p.repair is Repair.DUPLICATES},
+        has_nodes=any(problem.repair in (Repair.MASK, Repair.NODE) for problem in asked),
+    )
+    return inspection
+
+
+def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
+    for rule, problem in inspection.problems:
+        finding = rule.finding(problem)
+        if rule is failed_run.RULE:  # it skips the comparison, which `require_verify` makes a failure
+            yield replace(finding, severity="warning")
+        elif problem.repair and problem.site and (reason := obstacle(problem.site, target)):
+            yield replace(finding, help=f"it cannot be rewritten: {reason}")
+        else:
+            yield replace(finding, repaired=problem.repair is not None)
+
+
+def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: frozenset[str]) -> list[Finding]:
+    """Findings speak of the user's graph. The rewritten one adds its errors, and tells which notes hold."""
+    old, new = ({(finding.code, finding.node) for finding in found} for found in (before, after))
+    new -= {(assumed_distinct.RULE.code, name) for name in resolved}
+    kept = [f for f in before if f.severity != "note" or f.repaired or (f.code, f.node) in new]
+    return kept + [
+        f for f in after if f.severity == "error" and not f.repaired and (f.code, f.node) not in old
+    ]
+
+
+def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
+    """The meaning of the counts, and the casts that a rewrite needed and the target lacks."""
+    if copy.counters is not None:
+        yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
+    for node, reason in copy.result(CASTS.as_pass).refused.items():
+        yield refused_cast.RULE.finding(refused_cast.problem(node, reason, copy))

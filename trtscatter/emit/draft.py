@@ -1,0 +1,36 @@
+"""A rewrite worked out beside the graph, for a pass that only learns on the way whether it applies."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import Builder
+
+
+class DraftBuilder(Builder):
+    """Its nodes join the graph at `attach`, and none before."""
+
+    def __init__(self, model: ir.Model, facts: Facts) -> None:
+        super().__init__(model, facts)
+        self._drafted: list[tuple[ir.Node, ir.Node]] | None = []
+        self._inputs: dict[ir.Node, list[ir.Value | None]] = {}
+
+    def set_aside(self) -> None:
+        """End the draft. The graph's tensors no longer count its nodes among their readers."""
+        for node, _ in self._drafted or ():
+            self._inputs[node] = list(node.inputs)
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+
+    def attach(self) -> None:
+        """From here on it is an ordinary `Builder`."""
+        drafted, self._drafted = self._drafted or [], None
+        for node, anchor in drafted:
+            for position, value in enumerate(self._inputs[node]):
+                node.replace_input_with(position, value)
+            self._insert(node, anchor)
+
+    def _insert(self, node: ir.Node, anchor: ir.Node) -> None:
+        if self._drafted is None:
+            super()._insert(node, anchor)
+        else:
+            self._drafted.append((node, anchor))

@@ -1,0 +1,82 @@
+"""Inlining the model's local functions. One that is in nobody's way stays."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from trtscatter.analysis.sites import FORMS
+from trtscatter.findings import Rewrite
+from trtscatter.ir import plugin
+from trtscatter.ir.inlining import inline_functions
+from trtscatter.ir.nodes import SELECTORS, operator
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.target import Target
+
+# The operators that a pass may replace, and that must therefore lie in the main graph.
+_REPLACED = {*FORMS, "Mod", "OneHot"}
+
+
+def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
+    """The calls for which the target may take another function of the same name."""
+    if target.reads_function_overloads or not target.takes_local_functions:
+        return []
+    bodies = Counter((domain, name) for domain, name, _ in model.functions)
+    return [node for node in _all_nodes(model) if bodies[node.domain, node.op_type] > 1]
+
+
+def _inline_indexing(copy: WorkingCopy) -> PassResult:
+    """The rows that a mask selects are followed into any function."""
+    model = copy.model
+    selects = model.functions and any(operator(node) in SELECTORS for node in _all_nodes(model))
+    _inline(copy, model.functions if selects else _indexing_functions(model))
+    return PassResult()
+
+
+def _inline_opaque(copy: WorkingCopy) -> PassResult:
+    """Another function may hide the type or rank of a site's operand."""
+    if plugin.users_functions(copy.model):
+        facts, nodes = copy.analysis.facts, copy.model.graph.all_nodes()
+        operands = [facts[v] for node in nodes if operator(node) in _REPLACED for v in node.inputs if v]
+        is_known = all(fact.dtype is not None and fact.shape is not None for fact in operands)
+        if not (is_known and all(site.is_outlined for site in copy.analysis.sites)):
+            _inline(copy, copy.model.functions)
+    return PassResult()
+
+
+def _inline_unreadable(copy: WorkingCopy) -> PassResult:
+    target = copy.settings.target
+    if target.takes_local_functions and not confused_calls(copy.original, target):
+        return PassResult()
+    _inline(copy, copy.model.functions)
+    gone = sorted(copy.original.functions.keys() - copy.model.functions.keys())
+    summary = "a local function inlined"
+    return PassResult([Rewrite(node=name, lowering="inline", summary=summary) for _, name, _ in gone])
+
+
+def _all_nodes(model: ir.Model) -> list[ir.Node]:
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    return [node for body in bodies for node in body.all_nodes()]
+
+
+def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
+    found: set[ir.OperatorIdentifier] = set()
+    while True:
+        more = {
+            name
+            for name, body in plugin.users_functions(model).items()
+            if any(operator(node) in _REPLACED or node.op_identifier() in found for node in body.all_nodes())
+        }
+        if more == found:
+            return found
+        found = more
+
+
+def _inline(copy: WorkingCopy, names: Collection[ir.OperatorIdentifier]) -> None:
+    if inline_functions(copy.model, names):
+        copy.invalidate(has_untyped_tensors=True)
+
+
+INLINE_INDEXING = Pass("inline the functions that index", _inline_indexing)
+INLINE_OPAQUE = Pass("inline the functions that hide a site's operands", _inline_opaque)
+INLINE_UNREADABLE = Pass("inline the functions that the target misreads", _inline_unreadable)

@@ -1,0 +1,44 @@
+"""What the fixed model says of itself: its inputs, its limits, and the plugin that it needs."""
+
+from trtscatter.emit.plugin_function import declare_plugin
+from trtscatter.findings import Rewrite
+from trtscatter.ir import plugin
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.profiles import size_limits, sorted_inputs, value_limits
+
+
+def _declare_plugin(copy: WorkingCopy) -> PassResult:
+    declare_plugin(copy.model, copy.settings.target)
+    return PassResult(
+        [
+            Rewrite(node=layer.name, lowering="plugin", summary="local function removed")
+            for name, layer in plugin.LAYERS.items()
+            if name in copy.original.functions and name not in copy.model.functions
+        ]
+    )
+
+
+def _record_limits(copy: WorkingCopy) -> PassResult:
+    sorted_inputs.record(copy.model, copy.profile.sorted_inputs)
+    size_limits.record(copy.model, copy.profile.shapes)
+    value_limits.record(copy.model, copy.profile.value_ranges)
+    return PassResult()
+
+
+def _settle_defaults(copy: WorkingCopy) -> PassResult:
+    """TensorRT takes an input's default for a constant, and so did the rewrites. No caller may replace it."""
+    model = copy.model
+    defaults = [value for value in model.graph.inputs if value.const_value is not None]
+    if not defaults or not copy.rewrites:
+        return PassResult()
+    for value in defaults:
+        model.graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, 4)  # before it, each constant had to be an input too
+    others = f" and {len(defaults) - 1} more" if len(defaults) > 1 else ""
+    summary = f"this input{others} had a default, which is now a constant"
+    return PassResult([Rewrite(node=defaults[0].name or "", lowering="default", summary=summary)])
+
+
+DECLARE_PLUGIN = Pass("declare the plugin", _declare_plugin)
+RECORD_LIMITS = Pass("record the limits that the rewrites rely on", _record_limits)
+SETTLE_DEFAULTS = Pass("make constants of the inputs' defaults", _settle_defaults)

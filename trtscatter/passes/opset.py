@@ -1,0 +1,26 @@
+"""Raising an old model to the opset that the later passes emit, if they have anything to do."""
+
+from trtscatter.emit.plugin_function import LOWEST_OPSET
+from trtscatter.ir.nodes import opset
+from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.scatter.plugin import fits_plugin
+from trtscatter.passes.scatter.rewrite import sites_to_lower
+
+
+def raise_opset(copy: WorkingCopy, version: int) -> None:
+    if opset(copy.model) < version:
+        copy.model = upgraded(copy.model, version)
+        copy.invalidate(has_untyped_tensors=True)
+
+
+def _run(copy: WorkingCopy) -> PassResult:
+    sites = sites_to_lower(copy)
+    if copy.settings.strategy == "plugin" and any(map(fits_plugin, sites)):
+        raise_opset(copy, LOWEST_OPSET)
+    elif sites or copy.repairs.has_nodes:
+        raise_opset(copy, OLDEST_OPSET)
+    return PassResult()
+
+
+RAISE_OPSET = Pass("raise the opset", _run)

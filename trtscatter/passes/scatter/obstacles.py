@@ -1,0 +1,24 @@
+"""The sites that no lowering can replace."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.sites import Site
+from trtscatter.emit import element_types
+from trtscatter.target import Target
+
+
+def obstacle(site: Site, target: Target) -> str | None:
+    """Why no lowering can replace the site."""
+    if site.defect is not None:
+        return "the node is invalid"
+    if not site.is_outlined:
+        return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
+    if not element_types.is_supported(site.dtype) or (site.reduction, site.dtype) == (
+        "mean",
+        ir.DataType.BOOL,
+    ):
+        return "no TensorRT layer computes this in its element type"
+    if (name := type_name(site.dtype)) in target.gather_types - target.cast_types:
+        return f"{target.title} has no cast for {name}; pass and return these values as int32"
+    return None
