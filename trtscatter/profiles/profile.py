@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from trtscatter.errors import UsageError
+from trtscatter.ir.dims import MAX_SIZE
 
 Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
@@ -18,6 +19,32 @@ T = TypeVar("T")
 _ITEM = re.compile(r"(?P<name>.*?):\s*(?P<value>\[[^\]]*\]|\([^)]*\)|\d+(?:[xX]\d+)*|scalar)(?:[,\s]+|$)")
 
 
+class SizeRange(NamedTuple):
+    """The sizes of one axis. A max of `MAX_SIZE` is no limit."""
+
+    min: int = 0
+    opt: int = 0
+    max: int = MAX_SIZE
+
+    @staticmethod
+    def only(size: int) -> "SizeRange":
+        return SizeRange(size, size, size)
+
+    @property
+    def is_limited(self) -> bool:
+        return self.max < MAX_SIZE
+
+    def nearest(self, size: int) -> int:
+        return min(max(size, self.min), self.max)
+
+    def covers(self, other: "SizeRange") -> bool:
+        return self.min <= other.min and min(other.max, MAX_SIZE) <= self.max
+
+    def narrowed(self, other: "SizeRange") -> "SizeRange":
+        """What lies in both, with the other's opt."""
+        return SizeRange(max(self.min, other.min), other.opt, min(self.max, other.max))
+
+
 @dataclass(frozen=True)
 class ShapeRange:
     min: Shape
@@ -25,6 +52,15 @@ class ShapeRange:
     max: Shape
     # A min that was only filled in serves the build, and promises nothing.
     is_min_given: bool = field(default=True, compare=False, kw_only=True)
+
+    @staticmethod
+    def of(axes: Sequence[SizeRange], *, is_min_given: bool = True) -> "ShapeRange":
+        least, usual, most = (tuple(axis[corner] for axis in axes) for corner in range(3))
+        return ShapeRange(least, usual, most, is_min_given=is_min_given)
+
+    @property
+    def axes(self) -> list[SizeRange]:
+        return list(map(SizeRange, self.min, self.opt, self.max))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Mapping
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
-from trtscatter.ir.dims import MAX_SIZE, Dim, Shape, Symbol
+from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import fed_inputs
-from trtscatter.profiles.profile import Profile, ShapeRange, Shapes
+from trtscatter.profiles.profile import Profile, ShapeRange, Shapes, SizeRange
 
 PROFILE_CORNERS = {
     "min": "the profile's min shapes",
@@ -80,14 +80,14 @@ def bind_profile(
     return profile
 
 
-def size_ranges(model: ir.Model, profile: Profile) -> dict[Hashable, tuple[int, int, int]]:
-    """Min, opt and max of each dynamic size that the profile covers, by `size_key`."""
-    found: dict[Hashable, tuple[int, int, int]] = {}
+def size_ranges(model: ir.Model, profile: Profile) -> dict[Hashable, SizeRange]:
+    """The range of each dynamic size that the profile covers, by `size_key`."""
+    found: dict[Hashable, SizeRange] = {}
     for name, value in fed_inputs(model).items():
         given = profile.shapes.get(name)
         if given is None or value.shape is None:
             continue
-        for axis, sizes in enumerate(zip(given.min, given.opt, given.max, strict=True)):
+        for axis, sizes in enumerate(given.axes):
             key = size_key(value, axis)
             if static_size(value.shape[axis]) is None and found.setdefault(key, sizes) != sizes:
                 raise UsageError(
@@ -113,7 +113,7 @@ def input_shapes(
         if key not in sizes:
             corners = dict(zip(PROFILE_CORNERS.values(), ranges.get(key, ()), strict=False))
             corners |= {sample: shapes[name][axis] for sample, shapes in samples.items() if name in shapes}
-            low, _, high = ranges.get(key, (0, 0, MAX_SIZE))
+            low, _, high = ranges.get(key, SizeRange())
             low = low if key in bounded_below else 0
             title = key if isinstance(key, str) else f"{name}.shape[{axis}]"
             sizes[key] = Symbol(("dim", value, axis), title, low, high, corners).dim

@@ -2,51 +2,44 @@
 
 import json
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TypeAlias
 
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.ir.nodes import fed_inputs
-from trtscatter.profiles.profile import Shape, ShapeRange
+from trtscatter.profiles.profile import Shape, ShapeRange, SizeRange
 from trtscatter.profiles.signature import fits, size_key, static_size
 
 # Stored in the graph's metadata: a JSON object with the min, opt and max shape of each input.
 # A max of null is no limit.
 METADATA_KEY = "trtscatter.shapes"
 
-# Min, opt and max.
-Sizes: TypeAlias = tuple[int, int, int]
-
 
 def record(model: ir.Model, shapes: Mapping[str, ShapeRange]) -> None:
     """Narrow the model's limits to these shapes. `MAX_SIZE` stands for no limit."""
     limits = _recorded(model)
     for name, given in shapes.items():
-        least = given.min if given.is_min_given else (0,) * len(given.min)
-        earlier = limits.get(name, ShapeRange(least, given.opt, given.max))
-        limits[name] = ShapeRange(
-            tuple(map(max, earlier.min, least)), given.opt, tuple(map(min, earlier.max, given.max))
-        )
+        axes = [axis if given.is_min_given else axis._replace(min=0) for axis in given.axes]
+        earlier = limits[name].axes if name in limits else axes
+        limits[name] = ShapeRange.of(list(map(SizeRange.narrowed, earlier, axes)))
     stored = {n: [s.min, s.opt, [m if m < MAX_SIZE else None for m in s.max]] for n, s in limits.items()}
     if stored:
         model.graph.metadata_props[METADATA_KEY] = json.dumps(stored)
 
 
-def by_size(model: ir.Model) -> dict[Hashable, Sizes]:
+def by_size(model: ir.Model) -> dict[Hashable, SizeRange]:
     """The limits by `size_key`: those of one input hold for the others that share its dimension."""
-    inputs, found = fed_inputs(model), dict[Hashable, Sizes]()
+    inputs, found = fed_inputs(model), dict[Hashable, SizeRange]()
     for name, limit in _recorded(model).items():
-        for key, (low, usual, high) in _axes(inputs[name], limit):
-            least, _, most = found.get(key, (low, usual, high))
-            found[key] = (max(low, least), usual, min(high, most))
+        for key, sizes in _axes(inputs[name], limit):
+            found[key] = found.get(key, sizes).narrowed(sizes)
     return found
 
 
 def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[str, ShapeRange]:
     """The given profile, which must lie inside the limits, and the limits of the inputs that it omits."""
-    inputs, limits, asked = fed_inputs(model), by_size(model), dict[Hashable, Sizes]()
+    inputs, limits, asked = fed_inputs(model), by_size(model), dict[Hashable, SizeRange]()
     for name, shapes in given.items():
         if name in inputs and all(fits(inputs[name], shape) for shape in (shapes.min, shapes.max)):
             if made_for := _breach(inputs[name], shapes, limits):
@@ -59,9 +52,9 @@ def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[s
     for name, limit in _recorded(model).items():
         keys = [key for key, _ in _axes(inputs[name], limit)]
         axes = [asked.get(key) or _not_empty(limits[key]) for key in keys]
-        if name not in given and axes and all(high < MAX_SIZE for _, _, high in axes):
-            is_min_given = all(key not in asked and limits[key][0] for key in keys)
-            profile[name] = ShapeRange(*zip(*axes, strict=True), is_min_given=is_min_given)
+        if name not in given and axes and all(axis.is_limited for axis in axes):
+            is_min_given = all(key not in asked and limits[key].min for key in keys)
+            profile[name] = ShapeRange.of(axes, is_min_given=is_min_given)
     return profile
 
 
@@ -76,22 +69,21 @@ def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, Shap
                 raise UsageError(f"{made_for}, but in {title} it is {list(shape)}")
 
 
-def _breach(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, Sizes]) -> str | None:
+def _breach(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, SizeRange]) -> str | None:
     """What the model was made for, if that does not cover what is asked."""
-    allowed = [limits.get(key, (0, 0, MAX_SIZE)) for key, _ in _axes(value, asked)]
-    ends = zip(allowed, asked.min, asked.max, strict=True)
-    if all(low <= least and min(most, MAX_SIZE) <= high for (low, _, high), least, most in ends):
+    allowed = [limits.get(key, SizeRange()) for key, _ in _axes(value, asked)]
+    if all(map(SizeRange.covers, allowed, asked.axes)):
         return None
-    highs = ", ".join(str(high) if high < MAX_SIZE else "any" for _, _, high in allowed)
-    return f"the model was made for input {value.name!r} from {[low for low, _, _ in allowed]} to [{highs}]"
+    highs = ", ".join(str(axis.max) if axis.is_limited else "any" for axis in allowed)
+    return f"the model was made for input {value.name!r} from {[axis.min for axis in allowed]} to [{highs}]"
 
 
-def _axes(value: ir.Value, shapes: ShapeRange) -> list[tuple[Hashable, Sizes]]:
-    found: list[tuple[Hashable, Sizes]] = []
-    for axis, sizes in enumerate(zip(shapes.min, shapes.opt, shapes.max, strict=True)):
+def _axes(value: ir.Value, shapes: ShapeRange) -> list[tuple[Hashable, SizeRange]]:
+    found: list[tuple[Hashable, SizeRange]] = []
+    for axis, sizes in enumerate(shapes.axes):
         static = None if value.shape is None else static_size(value.shape[axis])
         key = (value.name, axis) if value.shape is None else size_key(value, axis)
-        found.append((key, sizes if static is None else (static, static, static)))
+        found.append((key, sizes if static is None else SizeRange.only(static)))
     return found
 
 
@@ -116,8 +108,7 @@ def _limit(least: list[int], usual: list[int], most: list[int | None]) -> ShapeR
     return ShapeRange(tuple(map(int, least)), tuple(map(int, usual)), highs)
 
 
-def _not_empty(limit: Sizes) -> Sizes:
+def _not_empty(limit: SizeRange) -> SizeRange:
     """Many layers do not build for an empty tensor."""
-    low, usual, high = limit
-    usual = min(max(usual, low), high)
-    return low or min(1, usual), usual, high
+    usual = limit.nearest(limit.opt)
+    return SizeRange(limit.min or min(1, usual), usual, limit.max)

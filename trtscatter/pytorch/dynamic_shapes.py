@@ -11,13 +11,13 @@ from torch.utils import _pytree as pytree
 
 from trtscatter.findings import Finding
 from trtscatter.ir.dims import MAX_SIZE
-from trtscatter.profiles.profile import ShapeRange
+from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.pytorch.example import Example
 from trtscatter.rules.export_findings import NARROW_TRACE
 from trtscatter.rules.rule import Problem
 
-# The least and the largest size of each dynamic axis, by input.
-Ranges: TypeAlias = dict[str, dict[int, tuple[int, int | None]]]
+# By input and dynamic axis.
+Ranges: TypeAlias = dict[str, dict[int, SizeRange]]
 
 
 def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
@@ -86,17 +86,17 @@ def traced_ranges(program: Any, names: Mapping[str, str], given: Any, is_never_e
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                 bounds = program.range_constraints.get(size.node.expr)
                 low = max(int(bounds.lower) if bounds and bounds.lower > doubted else 0, int(is_never_empty))
-                high = int(bounds.upper) if bounds and bounds.upper < MAX_SIZE else None
-                ranges.setdefault(names[node.name], {})[axis] = (low, high)
+                high = int(bounds.upper) if bounds and bounds.upper < MAX_SIZE else MAX_SIZE
+                ranges.setdefault(names[node.name], {})[axis] = SizeRange(low, low, high)
     return ranges
 
 
 def range_findings(ranges: Ranges, profile: Mapping[str, ShapeRange]) -> list[Finding]:
     return [
-        _finding(name, axis, low, high, profile.get(name))
+        _finding(name, axis, sizes, profile.get(name))
         for name, axes in ranges.items()
-        for axis, (low, high) in axes.items()
-        if low or high is not None
+        for axis, sizes in axes.items()
+        if sizes.min or sizes.is_limited
     ]
 
 
@@ -106,21 +106,20 @@ def limits(ranges: Ranges, example: Example, profile: Mapping[str, ShapeRange]) 
     for name, leaf in zip(example.names, example.leaves, strict=True):
         if name not in ranges:
             continue
-        ends = [ranges[name].get(axis, (size, size)) for axis, size in enumerate(leaf.shape)]
-        least = tuple(low for low, _ in ends)
-        if (given := profile.get(name)) is not None and len(given.max) == len(ends):
-            found[name] = ShapeRange(given.min if given.is_min_given else least, given.opt, given.max)
-        else:
-            most = tuple(MAX_SIZE if high is None else high for _, high in ends)
-            found[name] = ShapeRange(least, tuple(leaf.shape), most)
+        axes = [
+            ranges[name].get(a, SizeRange.only(size))._replace(opt=size) for a, size in enumerate(leaf.shape)
+        ]
+        found[name] = traced = ShapeRange.of(axes)
+        if (given := profile.get(name)) is not None and len(given.max) == len(axes):
+            found[name] = ShapeRange(given.min if given.is_min_given else traced.min, given.opt, given.max)
     return found
 
 
-def _finding(name: str, axis: int, low: int, high: int | None, given: ShapeRange | None) -> Finding:
-    sizes = f"of at least {low}" if high is None else f"from {low} to {high}"
+def _finding(name: str, axis: int, traced: SizeRange, given: ShapeRange | None) -> Finding:
+    sizes = f"from {traced.min} to {traced.max}" if traced.is_limited else f"of at least {traced.min}"
     message = f"the export holds only for sizes {sizes} on axis {axis} of input {name!r}"
-    if given is not None and axis < len(given.min):
-        least, most = given.min[axis], given.max[axis]
-        if least < low or (high is not None and most > high):
-            return NARROW_TRACE.finding(Problem("error", f"{message}, but the profile has {least} to {most}"))
+    if given is not None and axis < len(given.min) and not traced.covers(asked := given.axes[axis]):
+        return NARROW_TRACE.finding(
+            Problem("error", f"{message}, but the profile has {asked.min} to {asked.max}")
+        )
     return NARROW_TRACE.finding(Problem("note", message))

@@ -8,14 +8,13 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles import size_limits
-from trtscatter.profiles.profile import ShapeRange
+from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
-from trtscatter.profiles.size_limits import Sizes
 from trtscatter.stages.request import Request
 from trtscatter.verify.inputs.constraints import index_inputs
 
-# Min, opt and max for a size that nothing tells. A model may refuse a range and take a single size.
-_GUESSES = ((1, 16, 256), (16, 16, 16), (1, 1, 1))
+# For a size that nothing tells. A model may refuse a range and take a single size.
+_GUESSES = (SizeRange(1, 16, 256), SizeRange.only(16), SizeRange.only(1))
 # TensorRT keeps shape tensors on the host and takes none that is large.
 _MAX_SHAPE_TENSOR = 1 << 16
 
@@ -32,7 +31,7 @@ def candidate_profiles(request: Request) -> list[Mapping[str, ShapeRange]]:
             if value.shape is not None and any(static_size(size) is None for size in value.shape):
                 axes = [_size_range(request, value, axis, known) or guess for axis in range(len(value.shape))]
                 axes = [_inside(sizes, limits.get(size_key(value, a))) for a, sizes in enumerate(axes)]
-                profile[name] = ShapeRange(*zip(*axes, strict=True))
+                profile[name] = ShapeRange.of(axes)
         if profile not in profiles:
             profiles.append(profile)
     return profiles
@@ -66,18 +65,17 @@ def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
 
 
 def _size_range(
-    request: Request, value: ir.Value, axis: int, known: Mapping[Hashable, Sizes]
-) -> Sizes | None:
+    request: Request, value: ir.Value, axis: int, known: Mapping[Hashable, SizeRange]
+) -> SizeRange | None:
     assert value.shape is not None and value.name is not None
     if (static := static_size(value.shape[axis])) is not None:
-        return static, static, static
+        return SizeRange.only(static)
     seen = [sample.shapes[value.name][axis] for sample in request.samples]
-    return known.get(size_key(value, axis)) or ((min(seen), seen[0], max(seen)) if seen else None)
+    return known.get(size_key(value, axis)) or (SizeRange(min(seen), seen[0], max(seen)) if seen else None)
 
 
-def _inside(sizes: Sizes, limit: Sizes | None) -> Sizes:
-    least, usual, most = sizes if limit is None else (min(max(n, limit[0]), limit[2]) for n in sizes)
-    return least, usual, most
+def _inside(sizes: SizeRange, limit: SizeRange | None) -> SizeRange:
+    return sizes if limit is None else SizeRange(*map(limit.nearest, sizes))
 
 
 def _values(request: Request, name: str, count: int, is_index: bool) -> ShapeRange:

@@ -125,7 +125,7 @@ def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: s
 
 class _OtherSizes:
     def __init__(self, comparison: _Comparison) -> None:
-        self._comparison, self._bench, self._eager = comparison, comparison.verifier, comparison.eager
+        self._comparison, self._verifier, self._eager = comparison, comparison.verifier, comparison.eager
         self._example, self._resizer = comparison.resizer.example, comparison.resizer
         self._outcomes: dict[str, _Outcome] = {}
 
@@ -140,13 +140,13 @@ class _OtherSizes:
             claim = "the export does not hold for all its sizes"
             claim = claim if condition is None else f"the export holds only where {condition}"
             problem = replace(problem, message=claim, details=(problem.message, *problem.details), help=_HELP)
-            self._bench.report.findings.append(NARROW_TRACE.finding(problem))
+            self._verifier.report.findings.append(NARROW_TRACE.finding(problem))
             return False
         if "unsure" in outcomes:
             where = condition or "no size is at its least"
-            _report_doubt(self._bench, where, "warning", "a comparison elsewhere could not settle it")
+            _report_doubt(self._verifier, where, "warning", "a comparison elsewhere could not settle it")
         elif condition is not None and "equal" not in outcomes:
-            _report_doubt(self._bench, condition, "note", "the module refused the inputs tried elsewhere")
+            _report_doubt(self._verifier, condition, "note", "the module refused the inputs tried elsewhere")
         return True
 
     def _outcome(self, sizes: InputSizes) -> _Outcome:

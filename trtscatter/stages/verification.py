@@ -78,7 +78,7 @@ class _Comparison:
     """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
 
     def __init__(self, verifier: Verifier) -> None:
-        self._bench, self._evidence = verifier, Evidence(verifier.reference.analysis)
+        self._verifier, self._evidence = verifier, Evidence(verifier.reference.analysis)
         settings, regions = verifier.request.settings, Regions.between(verifier.reference, verifier.shipped)
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
         self._unreached = list(regions.sites) if regions else []
@@ -91,7 +91,7 @@ class _Comparison:
         return [f"no set of inputs reached {site.label}" for site in self._unreached] + self._evidence.gaps()
 
     def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
-        verifier = self._bench
+        verifier = self._verifier
         try:
             self._require_valid(sample)
             verdict = self._in_regions(sample) or self._at_outputs(sample, expected)
@@ -105,8 +105,8 @@ class _Comparison:
 
     def _require_valid(self, sample: Sample) -> None:
         """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
-        shipped, run = self._bench.shipped, self._bench.shipped.run
-        is_forgiven = isinstance(self._bench.reference.run, ReferenceEvaluator)
+        shipped, run = self._verifier.shipped, self._verifier.shipped.run
+        is_forgiven = isinstance(self._verifier.reference.run, ReferenceEvaluator)
         if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported and not is_forgiven:
             raise run.refusal
         if not self.compared and load_at(shipped.analysis, Point("", sample.shapes)).elements < _CHEAP_RUN:
@@ -125,18 +125,18 @@ class _Comparison:
         if self._asks_for_outputs:
             return None
         if found := outcome.verdict.differences:
-            is_foreign = self._bench.request.settings.fixed is not None
+            is_foreign = self._verifier.request.settings.fixed is not None
             if is_foreign and (merged := regions.without_coincidences(outcome.verdict)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
             report_region(
-                self._bench, FIXED_DIFFERS, sample, found, regions.name_in_candidate(found[0].output)
+                self._verifier, FIXED_DIFFERS, sample, found, regions.name_in_candidate(found[0].output)
             )
         self._evidence.add(sample, outcome.expected)
         return outcome.verdict
 
     def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
-        verifier, arithmetic = self._bench, Arithmetic()
+        verifier, arithmetic = self._verifier, Arithmetic()
         actual = verifier.shipped.outputs(sample.arrays)
         verdict = verifier.compare(sample, actual, expected, arithmetic, shares_noise=True)
         if verdict.differences:

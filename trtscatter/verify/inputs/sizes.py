@@ -11,10 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.nodes import fed_inputs
-from trtscatter.profiles.profile import Profile, Shape
+from trtscatter.profiles.profile import Profile, Shape, SizeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
 
 # The most that one set of generated inputs, or one tensor inside a model on the CPU, may take.
@@ -22,8 +21,8 @@ MAX_BYTES = 4 << 30
 
 Corner = Literal["min", "opt", "max"]
 CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
-# Given a dynamic size's number, and its min, opt and max if the profile has them: the size to try.
-_Wish = Callable[[int, tuple[int, int, int] | None], int]
+# Given a dynamic size's number, and its range if the profile has one: the size to try.
+_Wish = Callable[[int, SizeRange | None], int]
 
 _SMALL = (7, 37, 5, 11, 3, 13)
 # Primes: one within the 512 positions of most transformers, and one where a float16 sum has stalled.
@@ -82,17 +81,17 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
     """Small ones first, so that a fault is shown on the smallest inputs that have it."""
     wishes: dict[str, _Wish] = {
         "small": lambda number, _: _SMALL[number % len(_SMALL)],
-        "min": lambda _, known: known[0] if known else 1,
+        "min": lambda _, known: known.min if known else 1,
         # Sizes that must be equal do not always share a name.
         "equal": lambda *_: 23,
     }
     ranges = size_ranges(model, profile)
     if thorough:
-        wishes["opt"] = lambda _, known: known[1] if known else 16
-        wishes["odd"] = lambda number, known: (known[1] + known[2]) // 2 | 1 if known else 3 + 2 * number
+        wishes["opt"] = lambda _, known: known.opt if known else 16
+        wishes["odd"] = lambda number, known: (known.opt + known.max) // 2 | 1 if known else 3 + 2 * number
         for (title, size), which in itertools.product(_LONG.items(), range(3)):
             wishes[f"{title}{which + 1}"] = _one_long(which, size)
-        wishes["max"] = lambda _, known: known[2] if known else 2
+        wishes["max"] = lambda _, known: known.max if known else 2
     found: dict[Hashable, Point] = {}
     for name, wish in wishes.items():
         shapes = _shapes(model, ranges, wish)
@@ -146,9 +145,7 @@ def _one_long(which: int, size: int) -> _Wish:
     return lambda number, _: size if number == which else 3
 
 
-def _shapes(
-    model: ir.Model, ranges: Mapping[Hashable, tuple[int, int, int]], wish: _Wish
-) -> dict[str, Shape]:
+def _shapes(model: ir.Model, ranges: Mapping[Hashable, SizeRange], wish: _Wish) -> dict[str, Shape]:
     axes = {
         name: [size_key(value, a) if static_size(s) is None else s for a, s in enumerate(value.shape or ())]
         for name, value in fed_inputs(model).items()
@@ -156,9 +153,10 @@ def _shapes(
     keys = dict.fromkeys(key for key in itertools.chain(*axes.values()) if not isinstance(key, int))
     chosen: dict[Hashable, int] = {}
     for number, key in enumerate(sorted(keys, key=lambda key: isinstance(key, str) and "+" in key)):
-        low, _, high = ranges.get(key, (0, 0, dims.MAX_SIZE))
         derived = _sum_named(key, chosen)
-        chosen[key] = min(max(wish(number, ranges.get(key)) if derived is None else derived, low), high)
+        chosen[key] = ranges.get(key, SizeRange()).nearest(
+            wish(number, ranges.get(key)) if derived is None else derived
+        )
     return {
         name: tuple(key if isinstance(key, int) else chosen[key] for key in keys)
         for name, keys in axes.items()
