@@ -1,13 +1,17 @@
-"""A corpus of exported models with PyTorch's outputs, used when it lies beside the checkout."""
+"""Exported models with PyTorch's outputs: a small one of each kind, and a corpus if there is one."""
 
+import functools
 import importlib
 import json
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.support import small_models
 
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("TRTSCATTER_CASES", ROOT.parent / "shared" / "cases"))
@@ -46,11 +50,36 @@ class Case:
             yield dict(np.load(path)), dict(np.load(path.with_name(path.name.replace("inputs", "expected"))))
 
 
+class SmallCase(Case):
+    """Exported when a test first reads it."""
+
+    def __init__(self, name):
+        object.__setattr__(self, "name", name)
+
+    @property
+    def folder(self):
+        return _exported(self.name)
+
+
+@functools.cache
+def _scratch():
+    return tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def _exported(name):
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    (folder := Path(_scratch().name, f"small_{name}")).mkdir()
+    small_models.export(name, folder)
+    return folder
+
+
 def cases(*kinds):
     """Parameters for a test over the cases of these kinds."""
     found = [Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))]
     chosen = [pytest.param(case, id=case.folder.name) for case in found if case.facts["kind"] in kinds]
-    return chosen or [pytest.param(None, marks=pytest.mark.skip(reason="the corpus of cases is not here"))]
+    small = [name for name, (kind, *_) in small_models.MODELS.items() if kind in kinds]
+    return [pytest.param(SmallCase(name), id=f"small_{name}") for name in small] + chosen
 
 
 def onnx_node_tests():

@@ -7,7 +7,7 @@ import pytest
 
 import trtscatter
 from tests.rules.example import cache, scatter, scatter_nd
-from tests.support.cases import ROOT, cases
+from tests.support.cases import ROOT, Case, cases
 from tests.support.graphs import histogram, parse
 from tests.support.legality import illegal_nodes
 from tests.support.nested import NESTED
@@ -46,15 +46,16 @@ def models():
         for target in TARGETS:
             yield pytest.param(model, options, target, id=f"{name}-{target}")
     for found in cases("repairable", "duplicates", "builds", "nonzero", "miscompiled"):
-        (case,) = found.values
-        model, shapes = (case.model, case.shape_options) if case else (None, {})
         # test_every_target.py holds three later releases to the same check.
-        marks = [*found.marks, pytest.mark.slow]
-        yield pytest.param(model, shapes | {"remove_nonzero": True}, "8.5", id=found.id, marks=marks)
+        yield pytest.param(
+            *found.values, {"remove_nonzero": True}, "8.5", id=found.id, marks=pytest.mark.slow
+        )
 
 
 @pytest.mark.parametrize(("model", "options", "target"), list(models()))
 def test_only_what_the_target_has_is_emitted(model, options, target):
+    if isinstance(model, Case):
+        model, options = model.model, options | model.shape_options
     original = onnx.load(model) if isinstance(model, Path) else model
     report = trtscatter.fix(original, target=target, verify=False, **options)
     illegal = illegal_nodes(report.fixed_model, target, original)
