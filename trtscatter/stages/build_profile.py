@@ -10,8 +10,8 @@ from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
-from trtscatter.verify.request import Request
 from trtscatter.verify.inputs.constraints import index_inputs
+from trtscatter.verify.request import Request
 
 # For a size that nothing tells. A model may refuse a range and take a single size.
 _GUESSES = (SizeRange(1, 16, 256), SizeRange.only(16), SizeRange.only(1))
