@@ -11,7 +11,7 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
-from trtscatter.ir.nodes import SELECTORS, operator
+from trtscatter.ir.nodes import SELECTORS, attribute, operator
 
 _MAX_CHOICES = 1 << 12
 _MAX_DEPTH = 16
@@ -25,7 +25,7 @@ def largest_reached(size: Dim, facts: Facts) -> int | None:
 
 
 def is_selected_count(symbol: Symbol) -> bool:
-    """Whether it is the number of rows that a NonZero or Compress gives."""
+    """Whether it is the number of rows that a NonZero, Compress or Unique gives."""
     kind, value, _ = symbol.recipe
     return kind == "dim" and operator(value.producer()) in SELECTORS
 
@@ -45,6 +45,8 @@ def _ends(symbol: Symbol, facts: Facts, depth: int) -> list[int]:
     if is_selected_count(symbol):
         node = value.producer()
         mask = facts[node.inputs[-1]].shape
+        if mask and node.op_type == "Unique" and (axis := attribute(node, "axis")) is not None:
+            mask = mask[axis:][:1]
         counts = [] if mask is None else _values(dims.product(mask), facts, depth + 1)
         return [0, max(counts)] if counts else list(symbol.corners.values())
     if kind == "dim":

@@ -15,8 +15,8 @@ ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
 # Operators whose output holds the first input's elements in the same order.
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
-# Operators whose output has a row for each true element of a mask.
-SELECTORS = frozenset({"NonZero", "Compress"})
+# Operators that select rows by the values of their last input.
+SELECTORS = frozenset({"NonZero", "Compress", "Unique"})
 # The input of which an operator reads only the shape or the type.
 READS_NO_VALUES = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
 # The inputs whose values decide the shape of an operator's output.

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.emit.reference_unique import with_pytorchs_unique
 from trtscatter.emit.empty_reductions import with_pytorchs_empty_reductions
 from trtscatter.emit.plugin_function import runnable
 from trtscatter.emit.widening import with_emulated_bfloat16
@@ -93,7 +94,7 @@ class ReferenceEvaluator:
 
 def cpu_runner(model: ir.Model) -> Runner:
     """Its random operators give the same numbers in each run, and in each form of the model."""
-    model = with_pytorchs_empty_reductions(runnable(model))
+    model = with_pytorchs_unique(with_pytorchs_empty_reductions(runnable(model)))
     if random_nodes(model):
         set_seeds(random_nodes(model := model.clone()))
     try:

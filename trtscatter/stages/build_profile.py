@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.ir.nodes import fed_inputs
+from trtscatter.ir.nodes import fed_inputs, operator, optional_operand
 from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
-from trtscatter.verify.inputs.constraints import index_inputs
+from trtscatter.verify.inputs.constraints import index_inputs, sources
 from trtscatter.verify.request import Request
 
 # For a size that nothing tells. A model may refuse a range and take a single size.
@@ -52,7 +52,10 @@ def guessed_inputs(request: Request) -> list[str]:
 
 def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
     """Values for each input that TensorRT may treat as a shape tensor."""
-    indices, found = index_inputs(analysis), {}
+    # A model that is already fixed has no sites, and still takes its bin count from `index.max()`.
+    maxima = [node for node in analysis.model.graph.all_nodes() if operator(node) == "ReduceMax"]
+    indices = index_inputs(analysis) | sources(analysis, [optional_operand(node, 0) for node in maxima])
+    found = {}
     for name, value in fed_inputs(request.source.model).items():
         sizes = [static_size(size) for size in value.shape or ()]
         if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64) or None in sizes:

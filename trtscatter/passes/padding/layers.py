@@ -95,6 +95,16 @@ def _is_pointwise(s: Step) -> bool:
     return all(size == 1 for size in ones) and not any(s.attribute("pads", ()))
 
 
+def _grid_sample(s: Step) -> list[Padded]:
+    """Each point of the grid is sampled by itself. An image's own size scales the coordinates."""
+    images, grid = s.input(0), s.input(1)
+    if any(map(s.counts.varies, images.shape[2:])):
+        raise Blocked("samples an image that is made of them", "scatter them into an image of a fixed size")
+    if s.counts.varies(images.shape[0]) or s.counts.varies(grid.shape[0]):
+        images = s.fitted(images, 0, grid.shape[0])
+    return [Padded(s.copy([images.value, s.cleared(grid, 0)])[0], (*images.shape[:2], *grid.shape[1:-1]))]
+
+
 def _one_hot(s: Step) -> list[Padded]:
     source = s.input(0)
     if s.node.inputs[1] in s.counts.derived:
@@ -113,6 +123,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
     "Einsum": _einsum,
     "Gemm": _gemm,
+    "GridSample": _grid_sample,
     "MatMul": _matmul,
     "OneHot": _one_hot,
     "Trilu": _triangle,

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT64
 from trtscatter.emit.empty_reductions import result_of_nothing
@@ -67,11 +68,9 @@ def _real_position(s: Step, found: ir.Value, source: Padded, axis: int) -> ir.Va
 def _top_k(s: Step) -> list[Padded]:
     source, (count,) = s.input(0), s.sizes(1)
     axis, room = s.axis(source.rank, -1), s.room(source.shape)
-    wanted, limit = s.counts.capacity(count), s.state.target.largest_top_k
-    if s.counts.varies(count) and limit < dims.largest(wanted) < dims.MAX_SIZE:
-        raise Blocked(f"sorts up to {dims.largest(wanted)} of them, and TensorRT sorts at most {limit}")
+    wanted = s.counts.capacity(count)
     taken = dims.minimum(wanted, room[axis]) if s.counts.varies(count) else wanted
-    value = _neutral(s, source, "max" if s.attribute("largest", 1) else "min", [axis])
+    value = s.cleared(source, _sorting_last(s), [axis])
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
     is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
@@ -90,6 +89,16 @@ def _top_k(s: Step) -> list[Padded]:
         )
         for found in (values, _real_position(s, positions, source, axis))
     ]
+
+
+def _sorting_last(s: Step) -> float:
+    """For integers the nearest such value, since a long sort takes a pass for every few bits of its keys."""
+    fact, is_descending = s.facts[s.node.inputs[0]], s.attribute("largest", 1)
+    end = identity_of("max" if is_descending else "min", s.b.dtype(s.input(0).value))
+    if fact.interval is None:
+        return end
+    low, high = im.static(fact.interval)
+    return max(low - 1, end) if is_descending else min(high + 1, end)
 
 
 def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:

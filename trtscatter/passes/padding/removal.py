@@ -35,6 +35,7 @@ from trtscatter.passes.padding import (
     scatters,
     selection,
     slicing,
+    unique,
 )
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
@@ -43,7 +44,7 @@ from trtscatter.target import Target
 
 _HANDLERS = {
     name: handler
-    for module in (elementwise, gathers, layers, layout, reductions, scatters, selection, slicing)
+    for module in (elementwise, gathers, layers, layout, reductions, scatters, selection, slicing, unique)
     for name, handler in module.HANDLERS.items()
 }
 # An invalid node makes a handler fail in one of these ways.
@@ -84,7 +85,7 @@ def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
     sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
     refused = {}
     for node in nodes:
-        if node.op_type == "Compress" or not target.takes_nonzero:
+        if node.op_type != "NonZero" or not target.takes_nonzero:
             refused[node] = f"{node.op_type}, whose size depends on the data"
         elif node in sizing:
             refused[node] = "a scatter whose shapes come from NonZero"

@@ -8,7 +8,6 @@ from trtscatter.rules.rule import Context, Problem, Rule
 _REMEDIES = {
     "Sequence": "keep the values in one tensor, not in a list. Write an embedding_bag as `F.embedding` "
     "and then `index_add` or `scatter_reduce` by bag number",
-    "Unique": "find the unique values before the model, and pass them and their inverse as inputs",
     "MaxUnpool": "write it as a `scatter` into the flattened output",
     "Bit": "use bool tensors for logic, and `//`, `%` and `*` for bit fields",
 }

@@ -30,6 +30,8 @@ _OPEN_SIZE = 8
 _MAX_PER_VALUE = 32
 _MAX_MARKERS = 16
 _MOVES = SELECTIONS | {"Cast", "CastLike", "Compress", "Pad"}
+# Their first output holds values of their input, and the others hold positions.
+_REORDERS = ("TopK", "Unique")
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,13 @@ def sources(analysis: Analysis, values: list[ir.Value | None]) -> set[str]:
     while pending:
         if (value := pending.pop()) is not None and value not in seen:
             seen.add(value)
-            if (node := producer_of(value, *_MOVES, "Concat")) is not None:
+            if (node := producer_of(value, *_MOVES, "Concat") or _reordering(value)) is not None:
                 pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
     return {name for name, value in fed_inputs(analysis.model).items() if value in seen}
+
+
+def _reordering(value: ir.Value) -> ir.Node | None:
+    return producer_of(value, *_REORDERS) if value.index() == 0 else None
 
 
 def markers(analysis: Analysis) -> dict[str, set[int]]:
@@ -154,6 +160,8 @@ class _Tracer:
             if self.facts[value].is_integer:
                 demand = replace(demand, low=math.ceil(demand.low), high=math.floor(demand.high))
             yield from self._steps[node.op_type](node, demand)
+        elif (node := _reordering(value)) is not None:
+            yield optional_operand(node, 0), demand
 
     def _move(self, node: ir.Node, demand: Demand) -> _Steps:
         yield node.inputs[0], replace(demand, column=self._column(node, demand))

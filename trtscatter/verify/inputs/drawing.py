@@ -32,6 +32,8 @@ class Role:
     largest: int
     # The numbers that the model tests it for.
     markers: Collection[int] = ()
+    # Whether a Unique takes its values.
+    is_deduplicated: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -75,6 +77,8 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
         values = _floats(role, pattern, random)
     else:
         values = _integers(role, pattern, is_cautious, random)
+    if role.is_deduplicated and math.prod(role.shape) > 1 and pattern.spread != "distinct":
+        values = _with_repeats(values, pattern, random)
     return np.asarray(values).astype(role.dtype.numpy(), order="C", copy=False)
 
 
@@ -88,6 +92,13 @@ def marked(role: Role, values: np.ndarray, share: float, random: Generator) -> n
         random.permutation(np.array(role.valid_markers, values.dtype)), len(places)
     )
     return result
+
+
+def _with_repeats(values: np.ndarray, pattern: Pattern, random: Generator) -> np.ndarray:
+    """Chance gives no two equal floats, and seldom two equal rows."""
+    axis = int(np.argmax(values.shape))
+    length = values.shape[axis]
+    return np.take(values, draw_bins(pattern.spread, [length], (length,), random)[0], axis)
 
 
 def _mask(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:

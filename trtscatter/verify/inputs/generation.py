@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir import plugin
 from trtscatter.ir.dims import Expr
-from trtscatter.ir.nodes import fed_inputs, optional_operand
+from trtscatter.ir.nodes import fed_inputs, operator, optional_operand
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
 from trtscatter.verify.inputs.constraints import demands, index_inputs, markers, sources
@@ -73,6 +73,7 @@ class Generator:
                 is_factor=name in self._factors,
                 largest=self.largest_integer,
                 markers=self._markers.get(name, ()),
+                is_deduplicated=name in self._deduplicated,
             )
             for name, value in fed_inputs(self.analysis.model).items()
             if name not in point.values and value.dtype is not None
@@ -118,6 +119,11 @@ class Generator:
         gathered = [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
         masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
         return sources(self.analysis, [*written, *gathered]) - self._factors - masks
+
+    @cached_property
+    def _deduplicated(self) -> set[str]:
+        nodes = [node for node in self.analysis.model.graph.all_nodes() if operator(node) == "Unique"]
+        return sources(self.analysis, [optional_operand(node, 0) for node in nodes])
 
     @cached_property
     def _factors(self) -> set[str]:
