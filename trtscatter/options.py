@@ -56,6 +56,13 @@ class ProblemOptions(TypedDict, total=False):
     remove_nonzero: Annotated[
         bool, Option("--remove-nonzero", "remove NonZero even where the target takes it")
     ]
+    pad_outputs: Annotated[
+        bool,
+        Option(
+            "--pad-outputs",
+            "fill up with zeros each output whose length depends on the data, and add NAME_count",
+        ),
+    ]
     unsafe_fixes: Annotated[
         bool, Option("--unsafe-fixes", "take a scatter into zeros that is then added to be a sum")
     ]
@@ -248,6 +255,7 @@ class Settings:
     inputs: Sequence[Data] = ()
     harden: bool = False
     remove_nonzero: bool = False
+    pad_outputs: bool = False
     unsafe_fixes: bool = False
     select: str | Sequence[str] = ()
     ignore: str | Sequence[str] = ()

@@ -173,6 +173,7 @@ def _command(model: ModelLike, settings: Settings) -> str | None:
         flags[flag] = [f"{name}:{value}".removeprefix(":") for name, value in given.items()]
     switches = {
         "--harden": settings.harden,
+        "--pad-outputs": settings.pad_outputs,
         "--fp16": settings.fp16,
         "--tf32": settings.tf32 is True,
         "--no-tf32": settings.tf32 is False,

@@ -1,4 +1,4 @@
-"""The distinct columns of a table, packed to the front at full length: a sort, and a compaction of its runs."""
+"""A table's distinct columns, packed to the front at full length: a sort, and a compaction of its runs."""
 
 import functools
 from collections.abc import Sequence
@@ -90,7 +90,7 @@ def in_order_of_appearance(
 def _dense_ranks(
     b: Builder, compared: Sequence[ir.Value], keys: Sequence[SortKey], rows: int, length: Dim, target: Target
 ) -> ir.Value:
-    """How many distinct values of its row are below each one. A row of zeros makes the rows an even number."""
+    """How many distinct values of its row are below each one. A row of zeros pairs up an odd one."""
     order = stable_order(b, keys, rows, length, target)
     starts = b.cast(_starts_a_run(b, compared, order, rows, length), INT32)
     ranks = b.op("Sub", prefix_sum(b, starts, rows, length, target), 1)

@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.emit.reference_unique import with_pytorchs_unique
 from trtscatter.emit.empty_reductions import with_pytorchs_empty_reductions
 from trtscatter.emit.plugin_function import runnable
+from trtscatter.emit.reference_unique import with_pytorchs_unique
 from trtscatter.emit.widening import with_emulated_bfloat16
 from trtscatter.files import is_utf8, scratch_folder
 from trtscatter.ir import saving

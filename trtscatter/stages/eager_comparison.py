@@ -15,7 +15,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
 from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
-from trtscatter.verify.compare.comparison import Tolerance, differences
+from trtscatter.verify.compare.comparison import Tolerance
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.inputs.generation import Generator
@@ -90,7 +90,8 @@ class _Comparison:
             message = f"with {sample.name}, the model does not run: {error}"
             return Problem("error", message, node=blamed_node(verifier.shipped, error))
         verdict = verifier.compare(sample, actual, sample.expected, FOREIGN)
-        if not verdict.differences or (noise is not None and not differences(actual, sample.expected, noise)):
+        is_noise = noise and not verifier.padding.compare(actual, sample.expected, noise).differences
+        if not verdict.differences or is_noise:
             self._doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
             self._evidence.add(sample, sample.expected)
             return None

@@ -10,7 +10,8 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.cpu import Arrays
-from trtscatter.verify.compare.comparison import Difference, Tolerance, Verdict, compare
+from trtscatter.verify.compare.comparison import Difference, Tolerance, Verdict
+from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Perturbed, Twin
 from trtscatter.verify.inputs.generation import Generator
@@ -53,7 +54,11 @@ class Verifier:
 
     @cached_property
     def shipped(self) -> Judge:
-        return Judge(lambda: self.analyse_as_written(self.model), as_written=True)
+        return Judge(lambda: self.analyse_as_written(self.model), as_written=True, padding=self.padding)
+
+    @cached_property
+    def padding(self) -> OutputPadding:
+        return OutputPadding.of(self.reference.analysis, self.request.settings)
 
     def analyse_as_written(self, model: ir.Model) -> Analysis:
         return self.request.analyse(model, as_written=True)
@@ -86,7 +91,7 @@ class Verifier:
             for judge in (self.reference, self.shipped)[: 1 + self.is_rewritten]
         ]
         tolerance = Tolerance(settings.rtol, settings.atol, arithmetic.floor)
-        verdict = compare(actual, expected, tolerance, Perturbed(forms, inputs))
+        verdict = self.padding.compare(actual, expected, tolerance, Perturbed(forms, inputs))
         noisy = set() if shares_noise or not verdict.differences else self.reference.noisy
         by_chance = [
             Difference(each.output, "depends on random numbers that the two sides do not share")

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.randomness import random_nodes
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
 from trtscatter.verify.reference import make_reference, make_runnable_as_written, needs_repair
@@ -21,6 +22,8 @@ class Judge:
     analyse: Callable[[], Analysis]
     # Whether to run what the file says, and not what its author meant.
     as_written: bool
+    # How its outputs stand for the original's.
+    padding: OutputPadding = field(default_factory=OutputPadding)
     _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property

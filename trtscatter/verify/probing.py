@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.runtime.cpu import Arrays, cpu_runner
-from trtscatter.verify.compare.comparison import Difference, Tolerance, compare, non_finite_kind
+from trtscatter.verify.compare.comparison import Difference, Tolerance, non_finite_kind
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Twin
 from trtscatter.verify.cutting import upstream
@@ -54,7 +54,7 @@ def first_difference(
     usual, actual = probe(reference, names, sample), probe(candidate, names, sample, backend)
     expected = {name: usual[name] for name in [*names, output] if name in actual and name in usual}
     twin = Twin(_returning(reference, reference.model_for(sample.arrays), expected), arithmetic)
-    verdict = compare(
+    verdict = candidate.padding.compare(
         actual, expected, Tolerance(floor=arithmetic.floor), twin.on(sample.arrays, lambda: usual)
     )
     wrong = {each.output: each for each in verdict.differences}

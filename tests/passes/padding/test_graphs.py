@@ -49,10 +49,10 @@ def test_check_says_that_fix_can_remove_it():
 @pytest.mark.parametrize(
     ("ending", "remedy"),
     [
-        ("(float[k,2] out) { %s  out = Relu(rows) }", "full length with its mask"),
+        ("(float[k,2] out) { %s  out = Relu(rows) }", "--pad-outputs"),
         ("(float[a,b] out) { %s  out = Hardmax<axis=0>(rows) }", "torch.where"),
-        ("(float[k] out) { %s  out = Unique(rows) }", "torch.where"),
-        ("(float[k,2] out) { %s  size = Shape(rows)  out = ConstantOfShape(size) }", "full length"),
+        ("(float[a,b] out) { %s  out = Hardmax<axis=0>(rows) }", "standard TensorRT"),
+        ("(float[k,2] out) { %s  size = Shape(rows)  out = ConstantOfShape(size) }", "--pad-outputs"),
         ("(int64[k] out) { %s  out = Squeeze(at) }", "squeeze(1)"),
     ],
 )

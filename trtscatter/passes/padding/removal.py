@@ -38,6 +38,7 @@ from trtscatter.passes.padding import (
     unique,
 )
 from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.outputs import PaddedOutput, count_name, declare, padded_output
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import State, Step, own_symbol
 from trtscatter.target import Target
@@ -65,22 +66,31 @@ class _Region:
     nodes: list[ir.Node] = field(default_factory=list)
     exits: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
     obstacle: Obstacle | None = None
+    outputs: list[PaddedOutput] = field(default_factory=list)
+    # Whether a size of an output depends on the count, be it past an obstacle.
+    is_returned: bool = False
 
 
 @dataclass(frozen=True)
 class PaddingPlan:
     # Of the model that the nodes below belong to.
     analysis: Analysis
-    # Each NonZero and Compress that should go, with what keeps it in the graph.
+    # Each NonZero, Compress and Unique that should go, with what keeps it in the graph.
     selectors: dict[ir.Node, Obstacle | None]
     # Those without an obstacle, and the nodes that are to replace them.
     regions: list[_Region]
     draft: DraftBuilder
     state: State
 
+    @property
+    def outputs(self) -> list[PaddedOutput]:
+        """In the order of the model's."""
+        found = {output.name: output for region in self.regions for output in region.outputs}
+        return [found[value.name] for value in self.analysis.model.graph.outputs if value.name in found]
+
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
-    """Each NonZero and Compress that the target cannot build, with what it refuses."""
+    """Each selection that the target cannot build, with what it refuses."""
     nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
     sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
     refused = {}
@@ -106,15 +116,11 @@ def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
     return {value.producer() for value in sources}
 
 
-def unwanted_selectors(analysis: Analysis, settings: Settings) -> list[ir.Node]:
-    if settings.remove_nonzero:
-        return [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
-    return list(refused_selectors(analysis, settings.target))
-
-
 def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     """Only reads: the padded form is drafted beside the graph. None if no selection should go."""
-    if not (unwanted := unwanted_selectors(analysis, settings)):
+    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    unwanted = set(nodes if settings.remove_nonzero else refused_selectors(analysis, settings.target))
+    if not unwanted and not (nodes and settings.pad_outputs):
         return None
     if opset(analysis.model) < OLDEST_OPSET:  # as the pass would find it
         raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
@@ -123,23 +129,41 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     walk = _Walk(State(draft, settings.target, {site.node: site for site in analysis.sites}))
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
-    regions = {node: walk.regions[node] for node in unwanted}
+    if settings.pad_outputs:
+        unwanted |= {node for node in nodes if walk.regions[node].is_returned}
+    regions = {node: walk.regions[node] for node in nodes if node in unwanted}
     for region in dict.fromkeys(regions.values()):
-        region.obstacle = region.obstacle or _leftover(region, walk.state)
+        region.obstacle = region.obstacle or _leftover(region, walk.state) or _unasked(region, settings)
     draft.set_aside()
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
     selectors = {node: region.obstacle for node, region in regions.items()}
     return PaddingPlan(analysis, selectors, cleared, draft, walk.state)
 
 
+def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
+    """Padding an output changes the model's interface, so the user has to ask for it."""
+    if not region.outputs or settings.pad_outputs:
+        return None
+    name = region.outputs[0].name
+    return Obstacle(
+        region.outputs[0].maker,
+        f"returns them as the output {name!r}, whose size depends on the data",
+        f"give --pad-outputs (pad_outputs=True): {name!r} then comes at its largest length, filled up with "
+        f"zeros, and a new output {count_name(name)!r} holds its real length",
+    )
+
+
 def _pad_selections(copy: WorkingCopy) -> PassResult:
     if (plan := copy.matched(match)) is None:
         return PassResult()
+    outputs = plan.outputs
     if plan.regions:
-        progress.step("Removing NonZero")
+        progress.step("Keeping selected rows at full length")
         assert plan.analysis is copy.analysis
         b = plan.draft
         b.attach()
+        for output in outputs:
+            declare(copy.model.graph, output)
         for old, new in (pair for region in plan.regions for pair in region.exits):
             b.before(_producer(old))
             b.replace(old, new)
@@ -150,7 +174,8 @@ def _pad_selections(copy: WorkingCopy) -> PassResult:
         copy.invalidate()
     removed = [node for node in plan.selectors if node.graph is None]
     refused = {node: f"{label(why.node)} {why.reason}" for node, why in plan.selectors.items() if why}
-    return rewritten(removed, "mask", "rows kept at full length, with their count", refused)
+    result = rewritten(removed, "mask", "rows kept at full length, with their count", refused)
+    return replace(result, rewrites=[*result.rewrites, *(output.rewrite for output in outputs)])
 
 
 def _producer(value: ir.Value) -> ir.Node:
@@ -223,6 +248,7 @@ class _Walk:
             sizes = [*(fact.shape or ()), *(() if fact.elements is None else fact.elements.flat)]
             if fact.shape is None or any(self._may_vary(size, value) for size in sizes):
                 self._lost.add(value)
+                self.regions[node].is_returned |= value.is_graph_output()
 
     def _may_vary(self, size: Dim, value: ir.Value) -> bool:
         recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
@@ -240,6 +266,8 @@ class _Walk:
             if other is not region:
                 region.nodes += other.nodes
                 region.exits += other.exits
+                region.outputs += other.outputs
+                region.is_returned |= other.is_returned
                 region.obstacle = region.obstacle or other.obstacle
                 self.regions.update(dict.fromkeys(other.nodes, region))
         region.nodes.append(node)
@@ -287,13 +315,12 @@ class _Walk:
             self.counts.define(own_symbol(old, axis), size)
         if not s.padded_axes(new):
             region.exits.append((old, new.value))
-        elif old.is_graph_output():
-            raise Blocked(
-                f"returns them as the output {old.name!r}, whose size depends on the data",
-                "return the tensor at full length with its mask, and select after the engine has run",
-            )
-        else:
-            self.state.tensors[old] = new
+            return
+        self.state.tensors[old] = new
+        if old.is_graph_output():
+            region.outputs.append(output := padded_output(s, old, new))
+            region.exits.append((old, output.value))
+            region.is_returned = True
 
     def _give_sizes(self, s: Step, region: _Region, sizes: list[Dim]) -> None:
         old, b = s.node.outputs[0], s.b

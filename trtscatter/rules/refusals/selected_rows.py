@@ -1,6 +1,7 @@
-"""NonZero and Compress."""
+"""NonZero, Compress and Unique."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -9,13 +10,19 @@ from trtscatter.ir.source_lines import source_line
 from trtscatter.passes.padding.removal import Obstacle, match, refused_selectors
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
+_OTHER_TARGET = "target standard TensorRT from 8.6 on, which takes NonZero"
+
 
 def _check(context: Context) -> Iterator[Problem]:
     if (plan := context.copy.matched(match)) is None:
         return
     refused = refused_selectors(plan.analysis, context.target)
+    everywhere = {obstacle for node, obstacle in plan.selectors.items() if node.op_type != "NonZero"}
     for node, obstacle in plan.selectors.items():
-        yield _problem(node, refused.get(node), obstacle, context)
+        problem = _problem(node, refused.get(node), obstacle, context)
+        if obstacle is not None and node in refused and obstacle not in everywhere and not obstacle.remedy:
+            problem = replace(problem, help=f"{RULE.help}; or {_OTHER_TARGET}")
+        yield problem
 
 
 def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, context: Context) -> Problem:
@@ -37,16 +44,18 @@ def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, cont
 
 RULE = Rule(
     code="TS120",
-    title="rows selected by a mask",
+    title="rows selected by a mask or by Unique",
     explanation="""
-    `x[mask]`, `x[mask] = v`, `masked_scatter` and `torch.where(mask)` export as NonZero, whose size is
-    known only when the model runs. TensorRT-RTX refuses it, and no TensorRT has Compress. `trtscatter fix`
-    keeps the selected rows in a tensor with room for all rows, until a scatter or a reduction ends the
-    selection. It cannot where their count sets the size of an output, or reaches an operator that
-    padding would change: that part of the graph then stays as it is. Standard TensorRT takes NonZero
-    and keeps it, unless --remove-nonzero is given; 8.5 does not where it gives a scatter its shapes.
+    `x[mask]`, `x[mask] = v`, `masked_scatter`, `torch.where(mask)` and `unique_consecutive` export as
+    NonZero, and `torch.unique` as Unique. Their sizes are known only when the model runs. TensorRT-RTX
+    refuses NonZero, and no TensorRT has Compress or Unique. `trtscatter fix` keeps the selected rows in a
+    tensor with room for all rows, until a scatter or a reduction ends the selection. Where their count
+    sets the size of an output, that takes --pad-outputs. Where they reach an operator that padding would
+    change, that part of the graph stays as it is. Standard TensorRT takes NonZero and keeps it, unless
+    --remove-nonzero is given or --pad-outputs needs it gone; 8.5 does not where it gives a scatter
+    its shapes.
     """,
-    help="compute that step on all rows and mask its result with `torch.where`, or target standard TensorRT "
-    "from 8.6 on, which takes NonZero",
+    help="compute that step on all rows, before the selection, and mask with `torch.where`; or end the model "
+    "before it, with --pad-outputs",
     check=_check,
 )

@@ -16,7 +16,7 @@ from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import SELECTORS, fed_inputs, operator
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
-from trtscatter.verify.compare.comparison import Tolerance, Verdict, compare
+from trtscatter.verify.compare.comparison import Tolerance, Verdict
 from trtscatter.verify.compare.evidence import REACHED, with_reach, worth_reaching
 from trtscatter.verify.compare.matching import match
 from trtscatter.verify.compare.rounding import Arithmetic
@@ -42,17 +42,20 @@ class Regions:
         self._reference, self._candidate, self._unmatched = reference, candidate, set(unmatched)
         analysis = reference.analysis
         self._facts = {name: analysis.facts[value] for name, value in reference.values.items()}
+        counts = candidate.padding.count_names & {value.name or "" for value in candidate.model.graph.outputs}
         self._match = match(
             reference.model,
             candidate.model,
             {name for name, fact in self._facts.items() if fact.dtype is not None}
             - self._unmatched
+            - counts
             - _padded(reference, candidate),
             {site.node.outputs[0].name or "" for site in analysis.sites},
         )
         self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
         borders = self._match.kept | self._match.exits
         self._borders = {name: own for name, own in borders.items() if self._fact(name).dtype is not None}
+        self._results = self._match.exits | {name: name for name in counts}
         self._runner = functools.lru_cache(1)(lambda model: _Piece(self._cut_candidate(model)))
 
     @classmethod
@@ -82,8 +85,9 @@ class Regions:
         found = self._runner(self._candidate.model_for(sample.arrays))(
             {**sample.arrays, **given_to_candidate}
         )
-        actual = {name: found[own] for name, own in self._match.exits.items()}
-        verdict = compare(actual, expected, Tolerance(), self._twin.on(inputs, lambda: expected))
+        actual = {name: found[own] for name, own in self._results.items()}
+        twin = self._twin.on(inputs, lambda: expected)
+        verdict = self._candidate.padding.compare(actual, expected, Tolerance(), twin)
         return Outcome(verdict, expected, reached)
 
     def without_coincidences(self, verdict: Verdict) -> "Regions | None":
@@ -112,7 +116,7 @@ class Regions:
     def _cut_candidate(self, model: ir.Model) -> ir.Model:
         entries = {own: self._fact(name) for name, own in self._borders.items()}
         values, facts = self._candidate.values, self._candidate.analysis.facts
-        return cut(model, entries, {own: facts[values.get(own)] for own in self._match.exits.values()})
+        return cut(model, entries, {own: facts[values.get(own)] for own in self._results.values()})
 
     @cached_property
     def _original(self) -> "_Piece":

@@ -1,0 +1,67 @@
+"""Padded outputs against the original's short ones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.options import Settings
+from trtscatter.passes.padding import removal
+from trtscatter.passes.padding.outputs import count_name
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.verify.compare.comparison import Difference, Sensitivity, Tolerance, Verdict, compare
+
+
+@dataclass(frozen=True)
+class OutputPadding:
+    """Results are taken to be padded only if they come with their count."""
+
+    # By output, the axes whose length depends on the data.
+    axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, original: Analysis, settings: Settings) -> "OutputPadding":
+        """What `pad_outputs` makes of the original. Neither a file nor an engine has to say so itself."""
+        plan = removal.match(original, replace(settings, pad_outputs=True))
+        return cls({output.name: output.axes for output in plan.outputs} if plan else {})
+
+    @property
+    def count_names(self) -> set[str]:
+        return set(map(count_name, self.axes))
+
+    def trimmed(self, results: Arrays) -> Arrays:
+        """As the original gives them."""
+        parts = {name: self._real_part(name, results) for name in self._padded(results)}
+        return {**results, **{name: results[name][part] for name, part in parts.items() if part}}
+
+    def compare(
+        self, actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
+    ) -> Verdict:
+        """A wrong count shows as a wrong shape. The padding itself must be zeros."""
+        verdict = compare(self.trimmed(actual), expected, tolerance, sensitivity)
+        faults = {fault.output: fault for fault in self._faults(actual) if fault.output in expected}
+        others = [each for each in verdict.differences if each.output not in faults]
+        return Verdict([*faults.values(), *others], verdict.unjudged)
+
+    def _padded(self, results: Arrays) -> list[str]:
+        return [name for name in self.axes if name in results and count_name(name) in results]
+
+    def _real_part(self, name: str, results: Arrays) -> tuple[slice, ...] | None:
+        """None if the count cannot be one of this output."""
+        shape, count, axes = results[name].shape, results[count_name(name)], self.axes[name]
+        if count.dtype != np.int32 or count.size != len(axes) or len(shape) <= max(axes):
+            return None
+        lengths = dict(zip(axes, count.ravel().tolist(), strict=True))
+        if not all(0 <= length <= shape[axis] for axis, length in lengths.items()):
+            return None
+        return tuple(slice(lengths.get(axis)) for axis in range(len(shape)))
+
+    def _faults(self, results: Arrays) -> Iterator[Difference]:
+        for name in self._padded(results):
+            array, count = results[name], results[count_name(name)]
+            if (part := self._real_part(name, results)) is None:
+                told = f"{count_name(name)!r} is {np.array2string(count, threshold=8)} of type {count.dtype}"
+                yield Difference(name, f"has shape {list(array.shape)}, and {told}")
+            elif stray := np.count_nonzero(array != 0) - np.count_nonzero(array[part] != 0):
+                yield Difference(name, f"is not zero in {stray} elements past its count of {count}")
