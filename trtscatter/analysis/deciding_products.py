@@ -5,10 +5,8 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import Trait, having
 
-MATRIX_PRODUCTS = frozenset(
-    {"Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
-)
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 # None stands for an unknown type. TensorRT computes float64 in float32.
 _ROUNDED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, None)
@@ -42,6 +40,6 @@ def deciding_products(analysis: Analysis) -> list[ir.Node]:
     return [
         node
         for node in reversed(nodes)
-        if operator(node) in MATRIX_PRODUCTS
+        if operator(node) in having(Trait.MATRIX_PRODUCT | Trait.HOLDS_PRODUCTS)
         and any(value in reached and facts[value].dtype in _ROUNDED_TYPES for value in node.outputs)
     ]

@@ -11,7 +11,8 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
-from trtscatter.ir.nodes import SELECTORS, operator
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import SELECTORS
 
 _MAX_CHOICES = 1 << 12
 _MAX_DEPTH = 16

@@ -32,6 +32,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
 from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.weights import MAX_CONSTANT
 from trtscatter.profiles.profile import Profile, Shapes
 from trtscatter.profiles.signature import input_shapes
@@ -375,7 +376,7 @@ def _uniform(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> A
     op_type = operator(node)
     if op_type == "ConstantOfShape":
         return attribute(node, "value").numpy().flat[0] if "value" in node.attributes else np.float32(0)
-    if op_type in ("Cast", "CastLike") and inputs[0].uniform is not None and fact.dtype is not None:
+    if op_type in having(Trait.CAST) and inputs[0].uniform is not None and fact.dtype is not None:
         cast = formats.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
         return None if cast is None else cast[()]
-    return inputs[0].uniform if op_type in integer_bounds.SELECTIONS else None
+    return inputs[0].uniform if op_type in having(Trait.MOVES | Trait.GATHER) else None

@@ -9,7 +9,8 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import RESHAPES, operand, operator, producer_of
+from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.operators import RESHAPES
 
 
 def constant_index(site: Site) -> np.ndarray | None:

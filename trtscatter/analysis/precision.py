@@ -15,13 +15,9 @@ from trtscatter.analysis.fact import Fact, Interval, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operator, producer_of
+from trtscatter.ir.operators import Trait, having
 from trtscatter.target import Target
 
-# Their result may need more bits than any of their operands.
-_GROWING = frozenset(
-    """Abs Add CumSum Mul Neg Range ReduceProd ReduceSum Scatter ScatterElements ScatterND Size
-    Sub""".split()  # noqa: SIM905
-)
 _INT32 = Interval(*type_limits(ir.DataType.INT32))
 
 
@@ -74,14 +70,14 @@ def may_wrap(node: ir.Node, inputs: Sequence[Fact]) -> bool:
     op_type = operator(node)
     if op_type == "Where":  # its bounds are worked out through a sum
         return any(value is not None and producer_of(value, "Add") for value in node.inputs[1:])
-    return op_type in _GROWING or (op_type in ("Cast", "CastLike") and not inputs[0].is_integer)
+    return op_type in having(Trait.OVERFLOWS) or (op_type in having(Trait.CAST) and not inputs[0].is_integer)
 
 
 def reads_clamped_value(node: ir.Node, inputs: Sequence[Fact]) -> bool:
     """Whether it computes with an operand that no int32 can be."""
     ends = [im.static(fact.interval) for fact in inputs if fact.interval is not None]
     is_clamped = any(low > dims.MAX_SIZE or high < -dims.MAX_SIZE - 1 for low, high in ends)
-    return is_clamped and operator(node) in _GROWING | {"Div", "Mod", "Cast", "CastLike"}
+    return is_clamped and operator(node) in having(Trait.OVERFLOWS | Trait.CAST) | {"Div", "Mod"}
 
 
 def fits_int32(interval: Interval, volumes: Iterable[Dim]) -> bool:

@@ -12,7 +12,8 @@ from trtscatter.analysis.site_search import site_of
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import GATHERS, RESHAPES, operand, operator, producer_of
+from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.operators import GATHERS, RESHAPES
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # The types that every layer takes. TensorRT has no inner tensors of most others.

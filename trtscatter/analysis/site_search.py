@@ -11,7 +11,8 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_defects import find_defect
 from trtscatter.analysis.sites import FORMS, Site
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import FX_CALL, RESHAPES, is_own, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import FX_CALL, is_own, operator, optional_operand, producer_of
+from trtscatter.ir.operators import RESHAPES
 
 _MEAN_CALL = re.compile(
     r"aten\.scatter_reduce_?\.two\]\(args = \(.*, mean\), kwargs = \{(?P<keywords>.*)\}\)"

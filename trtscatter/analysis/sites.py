@@ -16,6 +16,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import attribute, label, operand, producer_of
+from trtscatter.ir.operators import SCATTERS
 
 Form: TypeAlias = Literal["elements", "nd", "cache", "slices"]
 
@@ -95,7 +96,7 @@ class Site:
 
     @property
     def is_scatter(self) -> bool:
-        return "Scatter" in self.node.op_type
+        return self.node.op_type in SCATTERS
 
     @property
     def written_reduction(self) -> str:

@@ -20,15 +20,16 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, RESHAPES, label, operand, opset, producer_of
+from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
+from trtscatter.ir.operators import RESHAPES, Trait, having
 
 INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL
 
 # A number or a size takes the type of the tensor that it meets.
 Operand: TypeAlias = ir.Value | Dim | float
 
-# Folding these could turn a few bytes of the file into megabytes.
-_GROWING = {"ConstantOfShape", "Expand", "Range", "Tile"}
+# Folding an operator that expands could turn a few bytes of the file into megabytes.
+_FOLDED = folding.FOLDABLE - having(Trait.EXPANDS)
 _END = np.iinfo(np.int64).max
 
 
@@ -212,7 +213,7 @@ class Builder:
     def _fold(
         self, op_type: str, inputs: Sequence[ir.Value], attributes: dict[str, Any], dtype: ir.DataType
     ) -> np.ndarray | None:
-        if op_type not in folding.FOLDABLE - _GROWING or dtype not in (INT32, INT64, BOOL):
+        if op_type not in _FOLDED or dtype not in (INT32, INT64, BOOL):
             return None
         arrays = list(itertools.takewhile(lambda array: array is not None, map(self.constant_of, inputs)))
         if len(arrays) < len(inputs):

@@ -6,18 +6,10 @@ from trtscatter.analysis.domains.folding import plain_attributes
 from trtscatter.analysis.fact import type_limits
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import (
-    OWN_MARK,
-    RESHAPES,
-    attribute,
-    is_own,
-    label,
-    operand,
-    operator,
-    producer_of,
-)
+from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, operand, operator, producer_of
+from trtscatter.ir.operators import Trait, having
 
-_MOVES = RESHAPES | {"Expand", "Slice", "Tile", "Transpose"}
+_MOVES = having(Trait.VIEW) - {"Split"}  # those with one output
 _SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
 _WORK_TYPES = {
     **dict.fromkeys(_SMALL_INTEGERS | {BOOL, INT32}, INT32),

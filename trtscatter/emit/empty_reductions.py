@@ -5,7 +5,8 @@ import onnx_ir as ir
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import BOOL, Builder
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import SELECTORS, operand, operator, producer_of
+from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.profiles.profile import Profile
 
 

@@ -8,10 +8,11 @@ import onnx_ir as ir
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import FLOAT, Builder
 from trtscatter.ir.nodes import operator, subgraphs
+from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-_KEEPS_ITS_TYPES = {"", "Cast", "CastLike", "Identity", "Shape", "Size"}
+_KEEPS_ITS_TYPES = having(Trait.CAST | Trait.MEASURES) | {"", "Identity"}
 
 
 def widened(b: Builder, value: ir.Value) -> ir.Value:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import onnx_ir as ir
 
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import READS_NO_VALUES, operator, shape_operands, subgraphs
+from trtscatter.ir.nodes import operator, shape_operands, subgraphs
+from trtscatter.ir.operators import Trait, having, traits_of
 
 
 class Dataflow:
@@ -42,10 +43,10 @@ class Dataflow:
                 yield from _passed_in(value, self._owners[value.graph])
         elif node.op_identifier() in self._functions:
             yield from self._arguments(node, value.index())
-        elif operator(node) in ("If", "Loop", "Scan"):
+        elif operator(node) in having(Trait.CONTROL_FLOW):
             yield from _passed_out(value, node)
         else:
-            skipped = None if self._through_shapes else READS_NO_VALUES.get(operator(node))
+            skipped = None if self._through_shapes else traits_of(operator(node)).unread_input
             yield from (source for position, source in enumerate(node.inputs) if position != skipped)
 
     def _arguments(self, call: ir.Node, output: int | None) -> list[ir.Value]:

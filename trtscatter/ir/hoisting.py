@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtscatter.ir.editing import take_over
 from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
+from trtscatter.ir.operators import Trait, having
 
 Owners = Mapping[ir.Graph, ir.Node]
 
@@ -36,7 +37,7 @@ def enclosing(node: ir.Node, held_by: Owners) -> list[tuple[ir.Node, ir.Graph]]:
 
 def can_lift(node: ir.Node, held_by: Owners, *, summed: bool) -> bool:
     """A Scan carries no value that grows."""
-    kinds = ("If", "Loop", "Scan") if summed else ("If", "Loop")
+    kinds = having(Trait.CONTROL_FLOW) - (set() if summed else {"Scan"})
     return all(operator(outer) in kinds for outer, _ in enclosing(node, held_by))
 
 

@@ -5,31 +5,14 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trtscatter.ir.operators import traits_of
+
 # In the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
-
-# Operators whose output holds the first input's elements in the same order.
-RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
-# Operators whose output has a row for each true element of a mask.
-SELECTORS = frozenset({"NonZero", "Compress"})
-# The input of which an operator reads only the shape or the type.
-READS_NO_VALUES = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
-# The inputs whose values decide the shape of an operator's output.
-_SHAPE_INPUTS = {
-    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
-    **dict.fromkeys(("AffineGrid", "CenterCropPad", "Col2Im", "DFT", "Expand", "OneHot", "Pad"), (1,)),
-    **dict.fromkeys(("Reshape", "Split", "Tile", "TopK", "Upsample"), (1,)),
-    "MaxUnpool": (2,),
-    "Range": (0, 1, 2),
-    "Resize": (1, 2, 3),
-    "Slice": (1, 2, 3, 4),
-    "STFT": (1, 3),
-}
 
 
 def operator(node: ir.Node | None) -> str:
@@ -59,7 +42,7 @@ def optional_operand(node: ir.Node, position: int) -> ir.Value | None:
 
 def shape_operands(node: ir.Node) -> list[ir.Value]:
     """The inputs that TensorRT calls shape tensors."""
-    positions = _SHAPE_INPUTS.get(operator(node), ())
+    positions = traits_of(operator(node)).shape_inputs
     if operator(node) == "Resize" and len(node.inputs) > 2:  # from opset 11 the second is a region
         positions = positions[1:]
     return [value for at in positions if (value := optional_operand(node, at)) is not None]

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import READS_NO_VALUES, fed_inputs, operator, subgraphs
+from trtscatter.ir.nodes import fed_inputs, operator, subgraphs
+from trtscatter.ir.operators import traits_of
 
 Origins = defaultdict[ir.Value | None, frozenset[str]]
 
@@ -15,7 +16,7 @@ def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
 
     def visit(graph: ir.Graph) -> None:
         for node in graph:
-            skipped = None if through_shapes else READS_NO_VALUES.get(operator(node))
+            skipped = None if through_shapes else traits_of(operator(node)).unread_input
             names = frozenset().union(*(found[v] for i, v in enumerate(node.inputs) if i != skipped))
             for body in subgraphs(node):
                 found.update(dict.fromkeys(body.inputs, names))

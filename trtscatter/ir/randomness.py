@@ -6,20 +6,12 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from trtscatter.ir.nodes import is_own, operator, optional_operand
-
-_RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+from trtscatter.ir.operators import Trait, having
 
 
 def draws_noise(node: ir.Node) -> bool:
     if operator(node) != "Dropout" or (training := optional_operand(node, 2)) is None:
-        return operator(node) in _RANDOM
+        return operator(node) in having(Trait.RANDOM)
     constant = ir.convenience.get_const_tensor(training)
     return constant is None or bool(constant.numpy())
 

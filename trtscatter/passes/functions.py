@@ -5,16 +5,16 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from trtscatter.analysis.sites import FORMS
 from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
 from trtscatter.ir.inlining import inline_functions
-from trtscatter.ir.nodes import SELECTORS, operator
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
-_REPLACED = {*FORMS, "Mod", "OneHot"}
+_REPLACED = having(Trait.GATHER | Trait.SCATTER) | {"Mod", "OneHot"}
 
 
 def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:

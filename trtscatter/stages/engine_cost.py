@@ -11,16 +11,8 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import (
-    OWN_MARK,
-    RESHAPES,
-    fed_inputs,
-    is_own,
-    label,
-    operand,
-    operator,
-    producer_of,
-)
+from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, label, operand, operator, producer_of
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.ir.plugin import plugin_nodes
 from trtscatter.ir.source_lines import source_line
 from trtscatter.primitives.reduce import REDUCERS

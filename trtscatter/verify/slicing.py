@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains.shapes import BROADCASTING
 from trtscatter.emit.builder import INT64
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, RESHAPES, attribute, operand, operator, opset
+from trtscatter.ir.nodes import OWN_MARK, attribute, operand, operator, opset
+from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
 from trtscatter.verify.inputs.sizes import Point, load_at, value_bytes
 
@@ -24,8 +24,8 @@ _MAX_BYTES = 128 << 30
 _MAX_SLICES = 2048
 # The first opset whose Slice takes its bounds as inputs.
 _FIRST_OPSET = 10
-_REDUCTIONS = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
-_ELEMENTWISE = BROADCASTING | {"Abs", "Cast", "Clip", "Exp", "IsNaN", "Neg", "Not", "Relu"}
+# CastLike's second input does not broadcast, and a sliced Dropout would draw other numbers.
+_ELEMENTWISE = having(Trait.ELEMENTWISE) - {"CastLike", "Dropout"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
     if opset(analysis.model) < _FIRST_OPSET:
         return ()
     planner = _Planner(analysis, point)
-    nodes = (node for node in analysis.model.graph if operator(node) in _REDUCTIONS)
+    nodes = (node for node in analysis.model.graph if operator(node) in having(Trait.ASSOCIATIVE))
     return tuple(filter(None, map(planner.fusion, nodes)))
 
 

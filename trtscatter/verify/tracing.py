@@ -9,15 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.folding import plain_attributes
-from trtscatter.analysis.domains.integer_bounds import SELECTIONS
 from trtscatter.analysis.observation import InputElement
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir.nodes import OWN_MARK, fed_inputs, operator
+from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.origins import origins
 
 _UNTAGGED = -1
-_ELEMENTWISE = {"Abs", "Add", "Cast", "CastLike", "Ceil", "Clip", "Div", "Floor", "Max", "Min", "Mod", "Mul"}
-_ELEMENTWISE |= {"Neg", "Relu", "Round", "Sub"}
+_ELEMENTWISE = having(Trait.ELEMENTWISE) - having(Trait.PREDICATE) - {"Where"}
 
 
 class Tracer:
@@ -61,9 +60,11 @@ class Tracer:
         operands = {position: found for position, found in enumerate(node.inputs) if found is not None}
         if (op_type := operator(node)) in _ELEMENTWISE:
             varying = [at for at in operands if self._origins[operands[at]]]
-            kept = [0] if op_type in ("CastLike", "Clip") else varying if len(varying) == 1 else []
+            kept = [0] if op_type not in having(Trait.BROADCASTS) else varying if len(varying) == 1 else []
         else:
-            kept = {"Concat": list(operands), "Where": [1, 2]}.get(op_type, [0] * (op_type in SELECTIONS))
+            kept = {"Concat": list(operands), "Where": [1, 2]}.get(
+                op_type, [0] * (op_type in having(Trait.VIEW | Trait.GATHER))
+            )
         return {position: operands[position] for position in kept if position in operands}
 
     def _tags_of(self, value: ir.Value, made: Mapping[ir.Value, ir.Value | None]) -> ir.Value | None:

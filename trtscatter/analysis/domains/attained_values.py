@@ -12,7 +12,8 @@ from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import RESHAPES, operator
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import Trait, having
 
 _MAX_KEPT = 8
 _ARITHMETIC = {"Add": python.add, "Sub": python.sub, "Mul": python.mul}
@@ -36,7 +37,7 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> tuple[Dim, ...]:
 
 def _values(node: ir.Node, inputs: Inputs, output: Fact) -> list[Dim]:
     op_type = operator(node)
-    if op_type in RESHAPES | {"Expand", "Tile", "Transpose", "Cast", "CastLike"}:
+    if op_type in having(Trait.KEEPS_ALL | Trait.CAST):
         return list(of(inputs[0]))
     if op_type == "Concat":
         filled = [

@@ -13,7 +13,8 @@ from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import RESHAPES, attribute, operator
+from trtscatter.ir.nodes import attribute, operator
+from trtscatter.ir.operators import RESHAPES, Trait, having
 
 # Sorting a larger constant would cost more than it tells.
 _MAX_SORTED = 1 << 16
@@ -141,7 +142,7 @@ def _cumulative(_: ir.Node, inputs: Inputs, output: Fact) -> Distinct:
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Distinct]] = {
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("Neg", "Slice", "Split"), _same),
-    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul"), _one_to_one),
     **dict.fromkeys(("Expand", "Tile"), lambda _, inputs, output: _stretched(inputs[0], _shape(output))),
     **dict.fromkeys(("Gather", "GatherElements"), _gather),

@@ -14,6 +14,7 @@ from trtscatter.analysis.fact import Fact, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import FX_CALL, attribute, operator
+from trtscatter.ir.operators import SCATTERS, Trait, having
 
 
 def _less(a: Dim, b: Dim) -> int | None:
@@ -54,7 +55,7 @@ def as_objects(values: Any) -> np.ndarray:
 def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
     """The output's elements, with None for each that is unknown."""
     op_type = operator(node)
-    if op_type in ("Shape", "Size"):
+    if op_type in having(Trait.MEASURES):
         shape = inputs[0].shape
         if shape is None:
             return None
@@ -68,9 +69,9 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
         return _fitting(
             as_objects(dims.product(inputs[0].elements.flat)).reshape([1] * len(output.shape)), output
         )
-    if op_type in ("Cast", "CastLike"):
+    if op_type in having(Trait.CAST):
         return _fitting(inputs[0].elements, output)
-    if op_type in ("Scatter", "ScatterElements", "ScatterND"):
+    if op_type in SCATTERS - {"TensorScatter"}:
         return _overwritten(node, inputs)
     if op_type == "OneHot":
         return _one_hot(node, inputs)

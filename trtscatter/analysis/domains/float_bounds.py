@@ -14,11 +14,11 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import interval_math
 from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact, Reals
-from trtscatter.ir.nodes import GATHERS, RESHAPES, attribute, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
+from trtscatter.ir.operators import GATHERS, Trait, having
 
 TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _ANY = Reals(-math.inf, math.inf, True)
-_MOVES = RESHAPES | {"Expand", "Slice", "Split", "Tile", "Transpose"}
 
 
 def of(fact: Fact) -> Reals:
@@ -40,7 +40,7 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Re
     op_type = operator(node)
     if op_type == "ConstantOfShape":
         return of_constant(np.asarray(output.uniform), dtype)
-    if op_type in ("Cast", "CastLike"):
+    if op_type in having(Trait.CAST):
         is_whole = inputs[0].is_integer or inputs[0].dtype == ir.DataType.BOOL
         source = (
             Reals(*interval_math.static(interval_math.of(inputs[0])), False) if is_whole else of(inputs[0])
@@ -139,7 +139,7 @@ def _between(low: float, high: float) -> Callable[[ir.Node, list[Reals]], Reals]
 
 
 _RULES: dict[str, Callable[[ir.Node, list[Reals]], Reals]] = {
-    **dict.fromkeys(_MOVES, lambda _, x: x[0]),
+    **dict.fromkeys(having(Trait.MOVES), lambda _, x: x[0]),
     **dict.fromkeys(GATHERS, lambda _, x: _join(x[0], Reals(0, 0, False))),
     "Abs": lambda _, x: Reals(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
     "Ceil": _rising(lambda end: np.ceil(float(end))),

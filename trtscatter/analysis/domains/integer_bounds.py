@@ -13,21 +13,10 @@ from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact, Interval, Lookup, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import (
-    GATHERS,
-    RESHAPES,
-    attribute,
-    operand,
-    operator,
-    optional_operand,
-    producer_of,
-)
+from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.operators import GATHERS, SCATTERS, Trait, having
 
 Rule = Callable[[ir.Node, Inputs], Interval | None]
-
-# Operators whose outputs hold only values of their first input.
-SELECTIONS = RESHAPES | GATHERS | {"Expand", "Slice", "Split", "Tile", "Transpose"}
-_RARE_SELECTIONS = {"Compress", "DepthToSpace", "ReverseSequence", "SpaceToDepth"}
 
 
 def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval | None:
@@ -230,11 +219,11 @@ def _folding(function: Callable[[Interval, Interval], Interval]) -> Rule:
 
 
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(SELECTIONS | _RARE_SELECTIONS, lambda _, inputs: inputs[0].interval),
+    **dict.fromkeys(having(Trait.MOVES), lambda _, inputs: inputs[0].interval),
     **dict.fromkeys(GATHERS, _gathered),
-    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scattered),
+    **dict.fromkeys(SCATTERS - {"TensorScatter"}, _scattered),
     **dict.fromkeys(("ArgMax", "ArgMin"), lambda node, inputs: _position(node, inputs, 0)),
-    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
     "Abs": _on_values(im.absolute),
     "Add": _on_values(im.add),

@@ -13,7 +13,8 @@ from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact, Lookup, Order
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import RESHAPES, attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.profiles.profile import SortedInput
 
 _NONE = Order()
@@ -206,7 +207,7 @@ def _cumulative(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
 
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Order]] = {
     **dict.fromkeys(RESHAPES, _reshape),
-    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),
     "Concat": _concat,

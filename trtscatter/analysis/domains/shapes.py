@@ -10,6 +10,7 @@ from trtscatter.analysis.fact import Fact
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, PartialShape
 from trtscatter.ir.nodes import attribute
+from trtscatter.ir.operators import Trait, having
 
 # None stands for a size that is not known.
 Inputs = Sequence[Fact]
@@ -161,27 +162,10 @@ def _same(_: ir.Node, inputs: Inputs) -> PartialShape | None:
     return inputs[0].shape
 
 
-COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-BROADCASTING = COMPARISONS | {
-    "Add",
-    "And",
-    "Div",
-    "Max",
-    "Min",
-    "Mod",
-    "Mul",
-    "Or",
-    "Pow",
-    "Sub",
-    "Where",
-    "Xor",
-}
-_KEEPING = {"Abs", "Cast", "CastLike", "Clip", "CumSum", "Identity", "Neg", "Not", "Relu", "Sigmoid", "Tanh"}
-_SCATTERS = {"Scatter", "ScatterElements", "ScatterND", "TensorScatter"}
-
 RULES: dict[str, Callable[[ir.Node, Inputs], PartialShape | None]] = {
-    **dict.fromkeys(BROADCASTING, _elementwise),
-    **dict.fromkeys(_KEEPING | _SCATTERS, _same),
+    # Dropout has a second output, which ONNX's inference knows.
+    **dict.fromkeys(having(Trait.ELEMENTWISE | Trait.SCATTER) - {"Dropout"} | {"CumSum", "Identity"}, _same),
+    **dict.fromkeys(having(Trait.BROADCASTS), _elementwise),
     "Concat": _concat,
     "ConstantOfShape": lambda _, inputs: sizes_in(inputs[0]),
     "Expand": _expand,
@@ -202,9 +186,9 @@ def result_type(
     op_type: str, attributes: dict[str, object], input_types: Sequence[ir.DataType | None]
 ) -> ir.DataType | None:
     """The element type of an operator that has a rule here or that a rewrite emits."""
-    if op_type in COMPARISONS or op_type == "IsNaN":
+    if op_type in having(Trait.PREDICATE):
         return ir.DataType.BOOL
-    if op_type in ("Shape", "Size"):
+    if op_type in having(Trait.MEASURES):
         return ir.DataType.INT64
     if op_type == "Cast":
         return ir.DataType(int(np.asarray(attributes["to"])))

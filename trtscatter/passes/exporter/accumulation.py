@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import is_from_dynamo, is_own, operator
+from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 from trtscatter.passes.opset import raise_opset
 
@@ -40,7 +41,7 @@ def _may_have_lost_its_sum(site: Site) -> bool:
     if is_from_dynamo(site.node):
         return False
     result = site.node.outputs[0]
-    readers = [operator(user) for user, _ in result.uses() if operator(user) not in ("Shape", "Size")]
+    readers = [operator(user) for user, _ in result.uses() if operator(user) not in having(Trait.MEASURES)]
     if readers != ["Add"] or result.is_graph_output():
         return False
     return _is_zero(site.facts[site.data]) and not site.is_distinct

@@ -9,6 +9,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import FLOAT, INT32, Builder
 from trtscatter.emit.element_types import wrapped
 from trtscatter.ir.nodes import is_own, operand, operator
+from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 
@@ -18,7 +19,7 @@ _QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 def cast_types(node: ir.Node, facts: Facts) -> tuple[ir.DataType, ir.DataType] | None:
     """From and to, if the node is a cast whose types are known. Types outlive a rewrite of the graph."""
-    if operator(node) not in ("Cast", "CastLike") or not node.inputs or not node.outputs:
+    if operator(node) not in having(Trait.CAST) or not node.inputs or not node.outputs:
         return None
     source, result = (
         None if value is None else facts[value].dtype or value.dtype

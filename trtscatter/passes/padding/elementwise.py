@@ -4,19 +4,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from trtscatter.analysis.domains import shapes
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import operand
+from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
-
-ELEMENTWISE = shapes.COMPARISONS | frozenset(
-    """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
-    Ceil Celu Clip Cos Cosh Div Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log
-    Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
-)
 
 
 def common_sizes(s: Step, operands: Sequence[Shape]) -> dict[int, Dim]:
@@ -65,7 +58,7 @@ def _elementwise(s: Step) -> list[Padded]:
         return [s.input(0)]
     if s.node.op_type == "Cast" and s.attribute("to") == s.b.dtype(s.input(0).value):
         return [s.input(0)]
-    tensors = [s.input(0)] if s.node.op_type in ("Clip", "Dropout") else s.inputs()
+    tensors = s.inputs() if s.node.op_type in having(Trait.BROADCASTS) else [s.input(0)]
     sizes = common_sizes(s, [tensor.shape for tensor in tensors])
     tensors = [stretched(s, tensor, sizes) for tensor in tensors]
     values, rank = [tensor.value for tensor in tensors], max(tensor.rank for tensor in tensors)
@@ -113,7 +106,7 @@ def _range(s: Step) -> list[Padded]:
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(having(Trait.ELEMENTWISE), _elementwise),
     "CastLike": _cast_like,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,

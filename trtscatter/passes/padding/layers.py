@@ -5,13 +5,11 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from trtscatter.ir.dims import Dim
+from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.elementwise import common_sizes, stretched
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
-
-_PER_SAMPLE = """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
-    GlobalMaxPool GroupNormalization InstanceNormalization LRN MaxPool SpaceToDepth""".split()  # noqa: SIM905
 
 Labels = Sequence[Hashable]
 
@@ -109,7 +107,7 @@ def _triangle(s: Step) -> list[Padded]:
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(_PER_SAMPLE, _per_sample),
+    **dict.fromkeys(having(Trait.PER_SAMPLE), _per_sample),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
     "Einsum": _einsum,
     "Gemm": _gemm,

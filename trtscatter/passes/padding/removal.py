@@ -13,16 +13,8 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import (
-    OWN_MARK,
-    SELECTORS,
-    label,
-    operand,
-    operator,
-    opset,
-    producer_of,
-    shape_operands,
-)
+from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, opset, producer_of, shape_operands
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten

@@ -6,7 +6,8 @@ import onnx_ir as ir
 from trtscatter.emit.builder import BOOL, INT64
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import RESHAPES, operand, producer_of
+from trtscatter.ir.nodes import operand, producer_of
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.layout import reshape
 from trtscatter.passes.padding.padded import Padded, Selection

@@ -2,7 +2,8 @@
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import RESHAPES, operand, operator, producer_of
+from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked, unknown_size
 from trtscatter.passes.padding.padded import Padded, with_size
 from trtscatter.passes.padding.step import Handler, Step

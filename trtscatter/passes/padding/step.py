@@ -10,11 +10,12 @@ from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import attribute, is_from_dynamo, operand, operator, optional_operand
+from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
 from trtscatter.target import Target
 
-_SIZED_BY_NUMBERS = {"Constant", "ConstantOfShape", "Expand", "Range", "Slice", "Tile", "TopK"}
+_SIZED_BY_NUMBERS = having(Trait.EXPANDS) | {"Constant", "Slice", "TopK"}
 
 
 @dataclass

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import RESHAPES, producer_of
+from trtscatter.ir.nodes import producer_of
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.normal_form import Scatter
 from trtscatter.passes.scatter.reductions import finished

@@ -1,6 +1,7 @@
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import SELECTORS, operator
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.rules.refusals.imported_nodes import each_node
 from trtscatter.rules.rule import Context, Problem, Rule
 

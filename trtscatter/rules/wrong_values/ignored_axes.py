@@ -1,6 +1,7 @@
 import onnx_ir as ir
 
 from trtscatter.ir.nodes import operator, optional_operand
+from trtscatter.ir.operators import Trait, having
 from trtscatter.rules.refusals.imported_nodes import each_node
 from trtscatter.rules.rule import Context, Problem, Rule
 
@@ -8,7 +9,7 @@ from trtscatter.rules.rule import Context, Problem, Rule
 @each_node
 def _check(node: ir.Node, context: Context) -> Problem | None:
     name, axes = operator(node), optional_operand(node, 1)
-    if context.target.reads_reduce_axes_input or not name.startswith("Reduce") or name == "ReduceSum":
+    if context.target.reads_reduce_axes_input or name not in having(Trait.REDUCES) or name == "ReduceSum":
         return None
     facts = context.analysis.facts
     if axes is None or facts[axes].shape in ((0,), (facts[node.inputs[0]].rank,)):

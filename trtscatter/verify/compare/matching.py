@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains.onnx_inference import schema_of
 from trtscatter.ir.nodes import operator, opset
+from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.cutting import named_values, operands, upstream
 
 
@@ -140,7 +141,7 @@ def _outer(node: ir.Node) -> Iterator[ir.Value]:
 
 
 def _may_call(node: ir.Node) -> bool:
-    return not operator(node) or operator(node) in ("If", "Loop", "Scan")
+    return not operator(node) or operator(node) in having(Trait.CONTROL_FLOW)
 
 
 def _constant(value: ir.Value) -> ir.TensorProtocol | None:

@@ -14,7 +14,8 @@ import onnx_ir as ir
 from trtscatter.analysis.domains.interval_math import roots
 from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
-from trtscatter.ir.nodes import SELECTORS, fed_inputs, operator
+from trtscatter.ir.nodes import fed_inputs, operator
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.verify.compare.comparison import Tolerance, Verdict, compare
 from trtscatter.verify.compare.evidence import REACHED, with_reach, worth_reaching

@@ -11,11 +11,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtscatter.analysis.domains.integer_bounds import SELECTIONS
 from trtscatter.emit.builder import FLOAT, Builder, Operand
 from trtscatter.emit.widening import HALVES, recomputed, widened, widened_operands
 from trtscatter.ir import plugin
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
+from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.compare.comparison import rounding_of
 
 DOUBLE = ir.DataType.DOUBLE
@@ -25,29 +25,6 @@ _SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir
 _UNITS = 4
 # The relative error of each term of a matrix product. TensorRT's default is TF32.
 FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-5, 2e-3, 4e-3
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_EXACT = SELECTIONS | _names(
-    """Abs Bernoulli Ceil Clip Compress Concat ConcatFromSequence Constant ConstantOfShape DequantizeLinear
-    Dropout EyeLike Floor GlobalMaxPool Hardmax Max MaxPool MaxUnpool Min Neg OneHot OptionalGetElement Pad
-    RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range ReduceMax ReduceMin Relu Round Scatter
-    SequenceAt Sign TensorScatter ThresholdedRelu TopK Trilu Unique Where"""
-)
-_ARITHMETIC = _names("Add Div Mul Pow Reciprocal Sqrt Sub")
-_SUMS = _names(
-    "AveragePool CumSum GlobalAveragePool ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare"
-)
-_PRODUCTS = _names("Conv ConvTranspose Einsum Gemm MatMul")
-_LAYERS_OF_PRODUCTS = _names("Attention DeformConv GRU LSTM RNN")
-# Their results come from numbers near 1, so a small one keeps an error of that size.
-_NEAR_ONE = _names(
-    """Celu Cos Elu Erf GRU Gelu HardSigmoid HardSwish LSTM Log LogSoftmax Mish RNN ReduceLogSum
-    ReduceLogSumExp Selu Sigmoid Sin Softplus Swish Tanh"""
-)
 
 
 @dataclass(frozen=True)
@@ -70,9 +47,9 @@ FOREIGN = Arithmetic(sums_in_own_type=True)
 
 def rounds(b: Builder, node: ir.Node) -> bool:
     op_type, dtype = operator(node), b.facts[node.outputs[0]].dtype
-    if dtype not in _SPACING or op_type in _EXACT or any(subgraphs(node)):
+    if dtype not in _SPACING or op_type in having(Trait.EXACT) or any(subgraphs(node)):
         return False
-    if op_type in ("Cast", "CastLike"):
+    if op_type in having(Trait.CAST):
         source = b.facts[node.inputs[0]].dtype
         return source != ir.DataType.BOOL and _SPACING.get(source, 0) < _SPACING[dtype]  # type: ignore[arg-type]
     if _is_scatter(node):
@@ -104,16 +81,16 @@ class _Step:
 
     def results(self) -> Sequence[ir.Value]:
         op_type = self._node.op_type
-        if op_type in ("Cast", "CastLike"):
+        if op_type in having(Trait.CAST):
             value = self._b.cast(self._operands[0], FLOAT if self._dtype in HALVES else self._dtype)
             return [self._unless_whole(value, [])]
-        if op_type in _ARITHMETIC:
+        if op_type in having(Trait.ROUNDS_ONCE):
             return [self._unless_whole(self._again(self._operands), self._operands)]
         if _is_scatter(self._node):
             return [self._scatter()]
-        if op_type in _SUMS:
+        if op_type in having(Trait.ACCUMULATES):
             return [self._reduction()]
-        return [self._product()] if op_type in _PRODUCTS else self._function()
+        return [self._product()] if op_type in having(Trait.MATRIX_PRODUCT) else self._function()
 
     def _unless_whole(self, result: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
         b, moved = self._b, self._scaled(result, self._stored)
@@ -191,14 +168,16 @@ class _Step:
     def _function(self) -> list[ir.Value]:
         """What a normalisation or an activation loses inside, it would also lose from an inexact input."""
         b, op_type = self._b, self._node.op_type
-        inner = self._of_products() if op_type in _LAYERS_OF_PRODUCTS else _UNITS * self._inner
+        inner = self._of_products() if op_type in having(Trait.HOLDS_PRODUCTS) else _UNITS * self._inner
         count = 3 if op_type == "Attention" else 1
         inexact = [self._scaled(value, inner) for value in self._operands[:count]]
         results = list(recomputed(b, self._node, [*inexact, *self._operands[count:]]))
         for position, result in enumerate(results):
             if b.dtype(result) in _SPACING:
                 moved = self._scaled(result, self._stored)
-                results[position] = self._shifted(moved, inner) if op_type in _NEAR_ONE else moved
+                results[position] = (
+                    self._shifted(moved, inner) if op_type in having(Trait.NEAR_ONE) else moved
+                )
         return results
 
     def _again(self, operands: Sequence[Any]) -> ir.Value:

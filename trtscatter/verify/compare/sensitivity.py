@@ -7,13 +7,13 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from trtscatter.analysis.domains.shapes import COMPARISONS
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.inlining import inline_functions
 from trtscatter.ir.nodes import is_own, operator, opset
+from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.profiles.profile import Profile
@@ -23,17 +23,6 @@ from trtscatter.verify.cutting import downstream
 
 # A tie falls the other way in about every second run. Only a fault or a tie needs more than a few.
 _RUNS = 32
-_DECIDING = COMPARISONS | {
-    "ArgMax",
-    "ArgMin",
-    "Ceil",
-    "Floor",
-    "Hardmax",
-    "Mod",
-    "NonMaxSuppression",
-    "NonZero",
-}
-_DECIDING |= {"DynamicQuantizeLinear", "QuantizeLinear", "Round", "Sign", "ThresholdedRelu", "TopK", "Unique"}
 
 
 class Twin:
@@ -108,4 +97,4 @@ def _decides(b: Builder, node: ir.Node) -> bool:
     if source is None or not source.is_floating_point():
         return False
     is_cut = operator(node) in ("Cast", "CastLike") and result is not None and not result.is_floating_point()
-    return is_cut or operator(node) in _DECIDING
+    return is_cut or operator(node) in having(Trait.DISCONTINUOUS)

@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains.integer_bounds import SELECTIONS
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import plugin
 from trtscatter.ir.nodes import (
@@ -22,6 +21,7 @@ from trtscatter.ir.nodes import (
     optional_operand,
     producer_of,
 )
+from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.inputs.sizes import Point
 
 # For an axis whose length depends on the indices themselves.
@@ -29,7 +29,7 @@ _OPEN_SIZE = 8
 # Arithmetic can reach one tensor with ever new demands.
 _MAX_PER_VALUE = 32
 _MAX_MARKERS = 16
-_MOVES = SELECTIONS | {"Cast", "CastLike", "Compress", "Pad"}
+_MOVES = having(Trait.MOVES | Trait.GATHER | Trait.CAST) | {"Pad"}
 
 
 @dataclass(frozen=True)

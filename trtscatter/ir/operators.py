@@ -1,0 +1,182 @@
+"""What each standard operator does with its elements. Every analysis and pass asks this table.
+
+An operator without a row has no traits, which is always sound. A domain keeps a transfer function of its
+own only for an operator that its traits do not describe.
+"""
+
+import enum
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+class Trait(enum.Flag):
+    # Each element of each output is an element of the first input.
+    MOVES = enum.auto()
+    # It moves, and drops no element unless the output is empty.
+    KEEPS_ALL = enum.auto()
+    # It moves by strides alone, so it takes any element type.
+    VIEW = enum.auto()
+    # It moves, and keeps the elements' order.
+    RESHAPE = enum.auto()
+    # It reads its first input at an index. TensorRT reads a zero at a bad one.
+    GATHER = enum.auto()
+    SCATTER = enum.auto()
+    # Its output has a row for each true element of a mask.
+    SELECTS = enum.auto()
+    # Its output can be far larger than its inputs, by numbers that it is given.
+    EXPANDS = enum.auto()
+    # It gives sizes of its input.
+    MEASURES = enum.auto()
+
+    # Each output element comes from the same place in the first input, or in all if it broadcasts.
+    ELEMENTWISE = enum.auto()
+    BROADCASTS = enum.auto()
+    CAST = enum.auto()
+    # Its output is boolean.
+    PREDICATE = enum.auto()
+    # It takes `axes` and `keepdims`.
+    REDUCES = enum.auto()
+    # A reduction that can be taken of parts, and then of their results.
+    ASSOCIATIVE = enum.auto()
+    # It treats each sample on the first axis by itself.
+    PER_SAMPLE = enum.auto()
+    # Each output element is one sum of products, which may be computed in TF32.
+    MATRIX_PRODUCT = enum.auto()
+    # A layer with such products inside.
+    HOLDS_PRODUCTS = enum.auto()
+    CONTROL_FLOW = enum.auto()
+    RANDOM = enum.auto()
+
+    # An integer result may need more bits than any operand.
+    OVERFLOWS = enum.auto()
+    # A float result is not rounded.
+    EXACT = enum.auto()
+    # A float result is rounded once, so one that is a whole number is exact.
+    ROUNDS_ONCE = enum.auto()
+    # A float result gathers the roundings of many terms.
+    ACCUMULATES = enum.auto()
+    # Its results come from numbers near 1, so a small one keeps an error of that size.
+    NEAR_ONE = enum.auto()
+    # The least change of an input can make its output jump.
+    DISCONTINUOUS = enum.auto()
+
+
+@dataclass(frozen=True)
+class OperatorTraits:
+    traits: Trait
+    # The inputs whose values decide the shape of its output.
+    shape_inputs: tuple[int, ...] = ()
+    # The input of which it reads only the shape or the type.
+    unread_input: int | None = None
+
+
+_NONE = Trait(0)
+
+
+def _rows(
+    names: str, traits: Trait = _NONE, *, shape: tuple[int, ...] = (), unread: int | None = None
+) -> list[tuple[str, OperatorTraits]]:
+    return [(name, OperatorTraits(traits, shape, unread)) for name in names.split()]
+
+
+T = Trait
+_MOVE = T.MOVES | T.EXACT
+_RESHAPE = _MOVE | T.KEEPS_ALL | T.VIEW | T.RESHAPE
+_UNARY = T.ELEMENTWISE
+_BINARY = T.ELEMENTWISE | T.BROADCASTS
+
+ROWS = (
+    # Moving elements.
+    *_rows("Flatten Identity Squeeze Unsqueeze", _RESHAPE),
+    *_rows("Reshape", _RESHAPE, shape=(1,)),
+    *_rows("Transpose", _MOVE | T.KEEPS_ALL | T.VIEW),
+    *_rows("Expand Tile", _MOVE | T.KEEPS_ALL | T.VIEW | T.EXPANDS, shape=(1,)),
+    *_rows("Slice", _MOVE | T.VIEW, shape=(1, 2, 3, 4)),
+    *_rows("Split", _MOVE | T.VIEW, shape=(1,)),
+    *_rows("DepthToSpace SpaceToDepth", _MOVE | T.KEEPS_ALL | T.PER_SAMPLE),
+    *_rows("ReverseSequence", _MOVE | T.KEEPS_ALL),
+    *_rows("Concat ConcatFromSequence OptionalGetElement SequenceAt Trilu", T.EXACT),
+    *_rows("OneHot Pad", T.EXACT, shape=(1,)),
+    # Indexing.
+    *_rows("Gather GatherElements GatherND", T.GATHER | T.EXACT),
+    *_rows("Scatter", T.SCATTER | T.OVERFLOWS | T.EXACT),
+    *_rows("ScatterElements ScatterND", T.SCATTER | T.OVERFLOWS),
+    *_rows("TensorScatter", T.SCATTER | T.EXACT),
+    *_rows("Compress", _MOVE | T.SELECTS),
+    *_rows("NonZero", T.SELECTS | T.DISCONTINUOUS),
+    *_rows("TopK", T.EXACT | T.DISCONTINUOUS, shape=(1,)),
+    *_rows("Hardmax Unique", T.EXACT | T.DISCONTINUOUS),
+    *_rows("ArgMax ArgMin NonMaxSuppression", T.DISCONTINUOUS),
+    # Making and measuring tensors.
+    *_rows("Constant", T.EXACT),
+    *_rows("ConstantOfShape", T.EXACT | T.EXPANDS, shape=(0,)),
+    *_rows("Range", T.EXACT | T.EXPANDS | T.OVERFLOWS, shape=(0, 1, 2)),
+    *_rows("EyeLike", T.EXACT, unread=0),
+    *_rows("Shape", T.MEASURES, unread=0),
+    *_rows("Size", T.MEASURES | T.OVERFLOWS, unread=0),
+    *_rows("Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike", T.RANDOM | T.EXACT),
+    *_rows("Multinomial", T.RANDOM),
+    # Elementwise, of one tensor.
+    *_rows("Cast", _UNARY | T.CAST),
+    *_rows("CastLike", _UNARY | T.CAST, unread=1),
+    *_rows("Abs Neg", _UNARY | T.EXACT | T.OVERFLOWS),
+    *_rows("Clip Dropout Relu", _UNARY | T.EXACT),
+    *_rows("Ceil Floor Round Sign ThresholdedRelu", _UNARY | T.EXACT | T.DISCONTINUOUS),
+    *_rows("Shrink", _UNARY | T.DISCONTINUOUS),
+    *_rows("Reciprocal Sqrt", _UNARY | T.ROUNDS_ONCE),
+    *_rows("Celu Cos Elu Erf Gelu HardSigmoid HardSwish Log Mish", _UNARY | T.NEAR_ONE),
+    *_rows("Selu Sigmoid Sin Softplus Swish Tanh", _UNARY | T.NEAR_ONE),
+    *_rows("Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh Exp LeakyRelu Sinh Softsign Tan", _UNARY),
+    *_rows("IsInf IsNaN Not", _UNARY | T.PREDICATE),
+    # Elementwise, of several.
+    *_rows("Add Mul Pow Sub", _BINARY | T.ROUNDS_ONCE | T.OVERFLOWS),
+    *_rows("Div", _BINARY | T.ROUNDS_ONCE),
+    *_rows("Mod", _BINARY | T.DISCONTINUOUS),
+    *_rows("Max Min Where", _BINARY | T.EXACT),
+    *_rows("BitShift Sum", _BINARY | T.OVERFLOWS),
+    *_rows("BitwiseAnd BitwiseOr BitwiseXor Mean PRelu", _BINARY),
+    *_rows("And Or Xor", _BINARY | T.PREDICATE),
+    *_rows("Equal Greater GreaterOrEqual Less LessOrEqual", _BINARY | T.PREDICATE | T.DISCONTINUOUS),
+    # Reductions.
+    *_rows("ReduceMax ReduceMin", T.REDUCES | T.ASSOCIATIVE | T.EXACT),
+    *_rows("ReduceProd ReduceSum", T.REDUCES | T.ASSOCIATIVE | T.ACCUMULATES | T.OVERFLOWS),
+    *_rows("ReduceL1 ReduceL2 ReduceMean ReduceSumSquare", T.REDUCES | T.ACCUMULATES | T.OVERFLOWS),
+    *_rows("ReduceLogSum ReduceLogSumExp", T.REDUCES | T.NEAR_ONE),
+    *_rows("CumSum", T.ACCUMULATES | T.OVERFLOWS),
+    # Layers.
+    *_rows("Einsum Gemm MatMul", T.MATRIX_PRODUCT | T.OVERFLOWS),
+    *_rows("Conv ConvTranspose", T.MATRIX_PRODUCT | T.PER_SAMPLE),
+    *_rows("Attention DeformConv", T.HOLDS_PRODUCTS),
+    *_rows("GRU LSTM RNN", T.HOLDS_PRODUCTS | T.NEAR_ONE),
+    *_rows("AveragePool GlobalAveragePool", T.PER_SAMPLE | T.ACCUMULATES),
+    *_rows("GlobalMaxPool MaxPool", T.PER_SAMPLE | T.EXACT),
+    *_rows("MaxUnpool", T.EXACT, shape=(2,)),
+    *_rows("BatchNormalization GroupNormalization InstanceNormalization LRN", T.PER_SAMPLE),
+    *_rows("LogSoftmax", T.NEAR_ONE),
+    *_rows("DequantizeLinear", T.EXACT),
+    *_rows("DynamicQuantizeLinear QuantizeLinear", T.DISCONTINUOUS),
+    *_rows("BlackmanWindow HammingWindow HannWindow", shape=(0,)),
+    *_rows("AffineGrid CenterCropPad Col2Im DFT Upsample", shape=(1,)),
+    *_rows("Resize", shape=(1, 2, 3)),
+    *_rows("STFT", shape=(1, 3)),
+    *_rows("If Loop Scan", T.CONTROL_FLOW),
+)
+_TABLE: Mapping[str, OperatorTraits] = dict(ROWS)
+_UNKNOWN = OperatorTraits(_NONE)
+
+
+def traits_of(op_type: str) -> OperatorTraits:
+    return _TABLE.get(op_type, _UNKNOWN)
+
+
+@functools.cache
+def having(traits: Trait) -> frozenset[str]:
+    """The operators that have any of these traits."""
+    return frozenset(name for name, row in _TABLE.items() if row.traits & traits)
+
+
+RESHAPES = having(Trait.RESHAPE)
+GATHERS = having(Trait.GATHER)
+SCATTERS = having(Trait.SCATTER)
+SELECTORS = having(Trait.SELECTS)
