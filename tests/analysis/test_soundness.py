@@ -51,12 +51,12 @@ def check_claims(fact, array, values):
         assert value_of(fact.interval.low, values) <= int(array.min())
         assert value_of(fact.interval.high, values) >= int(array.max())
         yield "interval"
-    if fact.reals is not None:
+    if fact.float_interval is not None:
         numbers = array[~np.isnan(array)].astype(float)
-        assert fact.reals.may_be_nan or numbers.size == array.size
-        assert ((fact.reals.low <= numbers) & (numbers <= fact.reals.high)).all()
+        assert fact.float_interval.may_be_nan or numbers.size == array.size
+        assert ((fact.float_interval.low <= numbers) & (numbers <= fact.float_interval.high)).all()
         yield "reals"
-    for value in fact.reached:
+    for value in fact.attained:
         assert value_of(value, values) in array.ravel().tolist()
         yield "reached"
     assert not fact.all_distinct or np.unique(array).size == array.size

@@ -8,7 +8,7 @@ import pytest
 import trtscatter
 from tests.rules.example import loop, max_pool, scatter, scatter_nd, top_k, unary
 from tests.support.graphs import parse
-from trtscatter.rules.engines.stage_findings import BUILD_FAILURE
+from trtscatter.rules.engines.builds import BUILD_FAILURE
 from trtscatter.runtime.build import Complaint
 from trtscatter.stages.complaints import read_complaints
 

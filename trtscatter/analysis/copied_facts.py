@@ -37,7 +37,7 @@ class CopiedFacts(Facts):
             shape=fact.shape and tuple(map(moved, fact.shape)),
             elements=elements,
             interval=interval and Interval(moved(interval.low), moved(interval.high)),
-            reached=tuple(map(moved, fact.reached)),
+            attained=tuple(map(moved, fact.attained)),
         )
 
     def _moved(self, part: Any) -> Any:

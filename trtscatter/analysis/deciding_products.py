@@ -33,13 +33,13 @@ def deciding_products(analysis: Analysis) -> list[ir.Node]:
         if (function := model.functions.get(node.op_identifier())) is not None:
             links += zip(node.outputs, function.outputs, strict=False)
             links += zip(function.inputs, node.inputs, strict=False)
-    flow, reached = Dataflow(model), set[ir.Value]()
-    while fresh := flow.upstream(pending, lambda value: value not in reached):
-        reached.update(fresh)
+    flow, upstream = Dataflow(model), set[ir.Value]()
+    while fresh := flow.upstream(pending, lambda value: value not in upstream):
+        upstream.update(fresh)
         pending = [source for result, source in links if result in fresh]
     return [
         node
         for node in reversed(nodes)
         if operator(node) in having(Trait.MATRIX_PRODUCT | Trait.HOLDS_PRODUCTS)
-        and any(value in reached and facts[value].dtype in _ROUNDED_TYPES for value in node.outputs)
+        and any(value in upstream and facts[value].dtype in _ROUNDED_TYPES for value in node.outputs)
     ]

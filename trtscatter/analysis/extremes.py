@@ -19,7 +19,7 @@ _MAX_DEPTH = 16
 _DERIVED: dict[str, Callable[[int, int], int]] = {"Min": min, "Max": max, "Div": lambda a, b: a // max(b, 1)}
 
 
-def largest_reached(size: Dim, facts: Facts) -> int | None:
+def largest_attained(size: Dim, facts: Facts) -> int | None:
     """None if it depends on something that nothing bounds."""
     at_corners = [count for (count,) in dims.corners(size).values()]
     return max([*at_corners, *_values(size, facts, 0)], default=None)

@@ -24,7 +24,7 @@ class Interval:
     high: Dim
 
 
-class Reals(NamedTuple):
+class FloatInterval(NamedTuple):
     """Every element that is a number lies in [low, high]."""
 
     low: float
@@ -56,9 +56,9 @@ class Fact:
     # The one value that all elements have.
     uniform: Any = None
     interval: Interval | None = None
-    reals: Reals | None = None
+    float_interval: FloatInterval | None = None
     # Some values that it holds, unless it is empty.
-    reached: tuple[Dim, ...] = ()
+    attained: tuple[Dim, ...] = ()
     # Along each of these axes, the other coordinates being fixed, no value repeats.
     distinct_axes: frozenset[int] = frozenset()
     all_distinct: bool = False

@@ -72,7 +72,9 @@ class Facts:
                 least, most = type_limits(value.dtype or ir.DataType.INT64)
                 fact.interval = Interval(max(least, math.ceil(low)), min(most, math.floor(high)))
             elif fact.dtype in float_bounds.TYPES and name in profile.value_ranges:
-                fact.reals = float_bounds.promised(*profile.value_ranges[name], self._computed_as(fact))
+                fact.float_interval = float_bounds.promised(
+                    *profile.value_ranges[name], self._computed_as(fact)
+                )
             if fact.shape is not None and (stated := [s for s in profile.sorted_inputs if s.name == name]):
                 fact.order = order.promised(stated, fact.shape)
             self._finish(value, fact)
@@ -127,11 +129,11 @@ class Facts:
         if fact.is_integer:
             found = integer_bounds.infer(node, self.__getitem__, position, fact)
             fact.interval = self._unwrapped(found, fact) if may_wrap else found
-            fact.reached = attained_values.infer(node, inputs, fact)
+            fact.attained = attained_values.infer(node, inputs, fact)
             fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
             fact.order = order.infer(node, self.__getitem__, position, fact)
         elif fact.dtype in float_bounds.TYPES:
-            fact.reals = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
+            fact.float_interval = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
         if _is_followed(fact) and integer_bounds.remainder_operands(node, self.__getitem__) is None:
             fact.elements = elements.infer(node, inputs, fact)
         if may_wrap and fact.elements is not None:
@@ -255,10 +257,10 @@ class Facts:
         if array is not None and array.size:
             fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
             if fact.is_integer:
-                fact.reached = (int(array.min()), int(array.max()))
-                fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
+                fact.attained = (int(array.min()), int(array.max()))
+                fact.interval, fact.all_distinct = Interval(*fact.attained), distinctness.of_constant(array)
             elif fact.dtype in float_bounds.TYPES:
-                fact.reals = float_bounds.of_constant(array, self._computed_as(fact))
+                fact.float_interval = float_bounds.of_constant(array, self._computed_as(fact))
         if array is not None and fact.is_integer:
             fact.order = order.of_constant(array)
         if array is not None and _is_followed(fact):

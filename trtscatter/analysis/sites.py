@@ -40,7 +40,7 @@ class Coordinate:
     size: Dim
     interval: Interval | None
     # Some values that it takes, unless the index is empty.
-    reached: tuple[Dim, ...] = ()
+    attained: tuple[Dim, ...] = ()
     # Whether a negative value counts from the end.
     wraps: bool = True
 
@@ -230,7 +230,7 @@ class Site:
         index, count = self.facts[self.index], dims.largest(self.index_shape[-1])
         if (constant := index.constant()) is not None and constant.size:
             ends = [(int(column.min()), int(column.max())) for column in constant.reshape(-1, count).T]
-            return [Fact(interval=Interval(*pair), reached=pair) for pair in ends]
+            return [Fact(interval=Interval(*pair), attained=pair) for pair in ends]
         if self._mask_shape is not None:
             return [Fact(interval=Interval(0, size - 1)) for size in self._mask_shape]
         concat = producer_of(self.index, "Concat") if self.index is not None else None

@@ -44,7 +44,7 @@ def violation(site: Site, held_by: Owners) -> Violation | None:
         interval = coordinate.interval
         if interval is not None and _is_outside(interval.low, interval.high, coordinate):
             return Violation(coordinate, interval.low if interval.low == interval.high else None)
-        for value, runs in _reached(site, coordinate, held_by):
+        for value, runs in _attained(site, coordinate, held_by):
             if _is_outside(value, value, coordinate):
                 return Violation(coordinate, value)
             if runs is not None and (corners := _bad_corners(value, coordinate, count * runs)):
@@ -69,9 +69,9 @@ def _bad_corners(value: Dim, coordinate: Coordinate, count: Dim) -> tuple[str, .
     )
 
 
-def _reached(site: Site, coordinate: Coordinate, held_by: Owners) -> Iterator[tuple[Dim, Dim | None]]:
+def _attained(site: Site, coordinate: Coordinate, held_by: Owners) -> Iterator[tuple[Dim, Dim | None]]:
     """Values, those of a loop's last trip too, each with how often the site runs (None: it may not)."""
-    values = list(coordinate.reached)
+    values = list(coordinate.attained)
     runs: Dim | None = 1
     for outer, body in enclosing(site.node, held_by):
         if operator(outer) == "If" and taken_branch(outer, site.facts[outer.inputs[0]]) is body:

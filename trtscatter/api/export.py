@@ -17,7 +17,7 @@ from trtscatter.findings import Report, Stage
 from trtscatter.ir import saving
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
-from trtscatter.rules.export_findings import TRAINING_MODE
+from trtscatter.rules.export.modules import TRAINING_MODE
 from trtscatter.rules.rule import Problem
 from trtscatter.stages.eager_comparison import Eager, check_against_eager
 from trtscatter.stages.verifier import Verifier
@@ -60,7 +60,7 @@ def require_torch() -> None:
 @selecting
 def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     progress.step("Loading PyTorch")
-    from trtscatter.pytorch.failures import Refusal
+    from trtscatter.pytorch.failures import ExportStopped
 
     given = {name: options.pop(name, None) for name in ExporterOptions.__annotations__}
     exporter = {name: value for name, value in given.items() if value is not None}
@@ -71,7 +71,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     report = Report(model=type(module).__name__, target=settings.target.name)
     try:
         request, eager = _translate(module, args, settings, exporter, report)
-    except Refusal as refusal:
+    except ExportStopped as refusal:
         report.findings.append(refusal.finding)
         failed, *rest = _STAGES[len(report.stages) :]
         report.stages.append(Stage(name=failed, status="failed"))
@@ -93,7 +93,7 @@ def _translate(
     from trtscatter.pytorch import example as examples
     from trtscatter.pytorch.eager import run_eagerly
     from trtscatter.pytorch.exporting import to_onnx
-    from trtscatter.pytorch.failures import Refusal
+    from trtscatter.pytorch.failures import ExportStopped
 
     module = examples.checked_module(module)
     report.model = type(module).__name__
@@ -122,7 +122,7 @@ def _translate(
     def attempt(sample: Sample) -> Sample | None:
         try:
             return run(sample)
-        except Refusal:
+        except ExportStopped:
             return None
 
     request = open_request(model, settings)

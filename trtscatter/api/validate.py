@@ -30,7 +30,7 @@ from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
 from trtscatter.verify.repro import repro_files
 from trtscatter.verify.request import Request, open_request, within_limits_of
-from trtscatter.verify.trials import Refusal, Trial, Trials, require_room
+from trtscatter.verify.trials import Trial, Trials, UnjudgedInputs, require_room
 
 # Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.
 _MAX_SEARCHES = 12
@@ -117,7 +117,7 @@ def _run_on_cpu(verifier: Verifier) -> None:
             for _ in watched(trials):
                 pass
     except RunError as error:
-        trials.refused_shapes.append(Refusal("any inputs", str(error), error))
+        trials.refused_shapes.append(UnjudgedInputs("any inputs", str(error), error))
     report_refusals(verifier, trials)
     verifier.record(
         "fixed", outcome, settings.require_verify and (verifier.is_rewritten or not settings.outputs)

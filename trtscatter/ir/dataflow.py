@@ -67,11 +67,11 @@ def _passed_in(value: ir.Value, owner: ir.Node) -> list[ir.Value | None]:
     """A body's input starts as its owner's, and a carried one goes on as an output of the body."""
     body = next(subgraphs(owner))
     position = list(body.inputs).index(value) if value in body.inputs else len(owner.inputs)
-    carried = position - (operator(owner) == "Loop")
-    is_carried = 0 <= carried < len(body.inputs) - _scanned(owner)
+    loop_state = position - (operator(owner) == "Loop")
+    is_loop_state = 0 <= loop_state < len(body.inputs) - _scanned(owner)
     return [
         *owner.inputs[position : position + 1],
-        *(body.outputs[carried : carried + 1] if is_carried else ()),
+        *(body.outputs[loop_state : loop_state + 1] if is_loop_state else ()),
     ]
 
 

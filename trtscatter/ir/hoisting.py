@@ -35,7 +35,7 @@ def enclosing(node: ir.Node, held_by: Owners) -> list[tuple[ir.Node, ir.Graph]]:
     return found
 
 
-def can_lift(node: ir.Node, held_by: Owners, *, summed: bool) -> bool:
+def can_hoist(node: ir.Node, held_by: Owners, *, summed: bool) -> bool:
     """A Scan carries no value that grows."""
     kinds = having(Trait.CONTROL_FLOW) - (set() if summed else {"Scan"})
     return all(operator(outer) in kinds for outer, _ in enclosing(node, held_by))
@@ -49,27 +49,29 @@ def held(value: ir.Value, name: str) -> ir.Value:
     return copy.outputs[0]
 
 
-def lift(model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool) -> None:
+def hoist(
+    model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool
+) -> None:
     """Add the 1-D output `name`, made of 1-D values of any of the model's graphs, given in node order.
 
     With `summed` each value has one element, and the output holds its sum over all runs of its graph.
     Otherwise the output is the values of all runs, one after another. Facts of Loop outputs go stale.
     """
-    lifter = _Lifter(name, dtype, summed)
+    hoister = _Hoister(name, dtype, summed)
     parts: dict[ir.Graph | None, list[_Part]] = defaultdict(list)
     for position, value in enumerate(values):
         parts[value.graph].append(_Part(position, 1, value))
     for body, owner in reversed(owners(model).items()):
         if parts[body]:
-            inner = lifter.joined(body, parts[body])
-            leave = lifter.out_of_branch if owner.op_type == "If" else lifter.out_of_loop
+            inner = hoister.joined(body, parts[body])
+            leave = hoister.out_of_branch if owner.op_type == "If" else lifter.out_of_loop
             parts[owner.graph].append(inner._replace(value=leave(owner, body, inner)))
-    whole = lifter.joined(model.graph, parts[model.graph])
+    whole = hoister.joined(model.graph, parts[model.graph])
     whole.value.name = name
     model.graph.outputs.append(whole.value)
 
 
-class _Lifter:
+class _Hoister:
     def __init__(self, stem: str, dtype: ir.DataType, summed: bool) -> None:
         self._names = (f"{stem}{OWN_MARK}{serial}" for serial in itertools.count())
         self._dtype, self._summed = dtype, summed

@@ -23,7 +23,7 @@ def keep_only(model: ir.Model, output: ir.Value) -> None:
 
 
 def _needed(model: ir.Model, output: ir.Value) -> set[ir.Value]:
-    carried = {
+    loop_state = {
         received: result
         for body, node in owners(model).items()
         if operator(node) == "Loop"
@@ -36,7 +36,7 @@ def _needed(model: ir.Model, output: ir.Value) -> set[ir.Value]:
             continue
         needed.add(value)
         if (node := value.producer()) is None:
-            pending.append(carried.get(value))
+            pending.append(loop_state.get(value))
             continue
         at, bodies = value.index() or 0, list(subgraphs(node))
         if operator(node) == "Loop":

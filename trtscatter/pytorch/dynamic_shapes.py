@@ -13,7 +13,7 @@ from trtscatter.findings import Finding
 from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.pytorch.example import Example
-from trtscatter.rules.export_findings import NARROW_TRACE
+from trtscatter.rules.export.modules import NARROW_TRACE
 from trtscatter.rules.rule import Problem
 
 # By input and dynamic axis.

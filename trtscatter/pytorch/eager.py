@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from trtscatter.findings import Finding
 from trtscatter.pytorch import index_checks
 from trtscatter.pytorch.example import Example
-from trtscatter.pytorch.failures import Refusal, finding_for
+from trtscatter.pytorch.failures import ExportStopped, finding_for
 from trtscatter.pytorch.state import Snapshot, borrowed
 from trtscatter.pytorch.substitutes import scatter_library
-from trtscatter.rules.export_findings import FORWARD_FAILED
+from trtscatter.rules.export.modules import FORWARD_FAILED
 
 
 class _Watcher(TorchDispatchMode):
@@ -45,7 +45,7 @@ class _Watcher(TorchDispatchMode):
     def _check(self, name: str, operands: dict[str, Any]) -> None:
         finding = index_checks.first_finding(name, operands) if name in index_checks.CHECKED else None
         if finding is not None and finding.severity == "error":
-            raise Refusal(finding)
+            raise ExportStopped(finding)
         if finding is not None and finding not in self._findings:
             self._findings.append(finding)
 
@@ -62,13 +62,13 @@ class _LibraryWatcher(TorchFunctionMode):
             names = ("src", "index", *["dim"] * name.startswith("scatter"), "out", "dim_size")
             operands = dict(zip(names, args, strict=False))
             if (finding := index_checks.library_finding(name, operands)) is not None:
-                raise Refusal(finding)
+                raise ExportStopped(finding)
             self._snapshot.before_write(operands["out"])
         return function(*args, **(kwargs or {}))
 
 
 def run_eagerly(module: torch.nn.Module, example: Example, findings: list[Finding]) -> Any:
-    """What `forward` returns. Notes go to `findings`; an error raises `Refusal`."""
+    """What `forward` returns. Notes go to `findings`; an error raises `ExportStopped`."""
     try:
         try:
             return _run(module, example, findings, has_gradients=False)
@@ -78,7 +78,7 @@ def run_eagerly(module: torch.nn.Module, example: Example, findings: list[Findin
                 raise
         return _run(module, example, findings, has_gradients=True)
     except Exception as error:  # The user's code may raise anything.
-        raise Refusal(finding_for(FORWARD_FAILED, "forward failed", error)) from error
+        raise ExportStopped(finding_for(FORWARD_FAILED, "forward failed", error)) from error
 
 
 def _run(module: torch.nn.Module, example: Example, findings: list[Finding], has_gradients: bool) -> Any:

@@ -12,8 +12,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from trtscatter.errors import UsageError
-from trtscatter.pytorch.failures import Refusal
-from trtscatter.rules.export_findings import EXPORT_REFUSED
+from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
 
 
@@ -97,10 +97,10 @@ def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> lis
                 "pass use_cache=False" if "Cache" in type(leaf).__name__ else "return its tensors in a dict"
             )
             message = f"forward returns a {type(leaf).__name__} as {name!r}, which ONNX cannot hold"
-            raise Refusal(EXPORT_REFUSED.finding(Problem("error", message, help=remedy)))
+            raise ExportStopped(EXPORT_REFUSED.finding(Problem("error", message, help=remedy)))
     if not any(torch.is_tensor(leaf) for _, leaf in found):
         problem = Problem("error", "forward returns no tensor", help="return the results from forward")
-        raise Refusal(EXPORT_REFUSED.finding(problem))
+        raise ExportStopped(EXPORT_REFUSED.finding(problem))
     return _renamed(own, [leaf for _, leaf in found], names, "output", taken)
 
 

@@ -21,12 +21,12 @@ from trtscatter.profiles.profile import InputSizes, ShapeRange
 from trtscatter.profiles.signature import bind_profile, require_known
 from trtscatter.pytorch import dynamic_shapes, size_conditions
 from trtscatter.pytorch.example import Example
-from trtscatter.pytorch.failures import Refusal
+from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.state import borrowed
 from trtscatter.pytorch.tidying import tidy
 from trtscatter.pytorch.tracing import onnx_program
 from trtscatter.pytorch.translations import TABLE
-from trtscatter.rules.export_findings import LOST_WRITE
+from trtscatter.rules.export.modules import LOST_WRITE
 from trtscatter.rules.rule import Problem
 
 _LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
@@ -68,7 +68,7 @@ def to_onnx(
     )
     for finding in dynamic_shapes.range_findings(ranges, profile):
         if finding.severity == "error":
-            raise Refusal(finding)
+            raise ExportStopped(finding)
         findings.append(finding)
     int_ranges = bind_profile(program.model, profile, {}).shape_values
     limits = dynamic_shapes.limits(ranges, example, profile)

@@ -23,7 +23,7 @@ _NOISE = re.compile(r"TORCH|^Caused by: \(")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class Refusal(BaseException):
+class ExportStopped(BaseException):
     """The export cannot go on. Not an `Exception`, so that a `try` in the user's `forward` lets it pass."""
 
     def __init__(self, finding: Finding) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from trtscatter.findings import Finding
 from trtscatter.pytorch.failures import finding_here
-from trtscatter.rules.export_findings import BAD_INDEX, BAD_SOURCE, BINCOUNT_LENGTH, INDEX_TYPE, MIXED_DEVICES
+from trtscatter.rules.export.modules import BAD_INDEX, BAD_SOURCE, BINCOUNT_LENGTH, INDEX_TYPE, MIXED_DEVICES
 
 _ALONG_AXIS = {
     *("gather", "scatter", "scatter_add", "scatter_reduce"),

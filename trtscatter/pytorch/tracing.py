@@ -17,12 +17,12 @@ from torch.overrides import TorchFunctionMode
 
 from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.example import Example
-from trtscatter.pytorch.failures import Refusal, finding_for, is_model_file
+from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
 from trtscatter.pytorch.remedies import remedy_for
 from trtscatter.pytorch.state import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
-from trtscatter.rules.export_findings import EXPORT_REFUSED
+from trtscatter.rules.export.modules import EXPORT_REFUSED
 
 # The exporter has no ONNX for the first, and TensorRT does not give the statistics that the others return.
 _TAKEN_APART = re.compile(r"_backward|native_(layer|group|batch)_norm")
@@ -36,7 +36,7 @@ def onnx_program(module: torch.nn.Module, example: Example, options: Mapping[str
     """The ONNX program, and whether it rests on no dynamic axis being empty."""
     try:
         with ExitStack() as undo, _without_kernel_choice():
-            tracer = _Tracer(module, example, options, undo)
+            tracer = _CallTracer(module, example, options, undo)
             try:
                 return tracer.program(is_never_empty=False), False
             except torch.onnx.OnnxExporterError as error:
@@ -46,10 +46,12 @@ def onnx_program(module: torch.nn.Module, example: Example, options: Mapping[str
                     raise
             return tracer.program(is_never_empty=True), True
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
-        raise Refusal(finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error, remedy_for)) from error
+        raise ExportStopped(
+            finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error, remedy_for)
+        ) from error
 
 
-class _Tracer(TorchFunctionMode):
+class _CallTracer(TorchFunctionMode):
     """It sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
 
     def __init__(
@@ -121,7 +123,7 @@ def _gives_symbol(function: Any, args: Any) -> bool:
 def _callers() -> list[FrameType]:
     """The frames of the model's own code, from the innermost."""
     frames, frame = [], inspect.currentframe()
-    while frame is not None and frame.f_code is not _Tracer._trace.__code__:
+    while frame is not None and frame.f_code is not _CallTracer._trace.__code__:
         frames += [frame] if is_model_file(frame.f_code.co_filename) else []
         frame = frame.f_back
     return frames

@@ -1,10 +1,12 @@
 """One finding to a file.
 
-Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the build, 5xx comparisons.
+Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the build, 5xx comparisons,
+6xx the export.
 """
 
-from trtscatter.rules import comparison_findings, export_findings
-from trtscatter.rules.engines import newer_target, stage_findings
+from trtscatter.rules.comparisons import outputs
+from trtscatter.rules.engines import builds, newer_target
+from trtscatter.rules.export import modules
 from trtscatter.rules.indices import (
     assumed_distinct,
     duplicate_writes,
@@ -94,12 +96,11 @@ RULES = (
     narrowing.RULE,
     ignored_axes.RULE,
     ignored_overload.RULE,
-    stage_findings.PARSER_REFUSAL,
-    stage_findings.BUILD_FAILURE,
-    stage_findings.GUESSED_PROFILE,
+    builds.PARSER_REFUSAL,
+    builds.BUILD_FAILURE,
+    builds.GUESSED_PROFILE,
     newer_target.RULE,
-    stage_findings.DECIDING_PRODUCT,
-    stage_findings.FIXED_DIFFERS,
-    *comparison_findings.COMPARISON_RULES,
-    *export_findings.RULES,
+    builds.DECIDING_PRODUCT,
+    *outputs.RULES,
+    *modules.RULES,
 )

@@ -10,7 +10,7 @@ from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.ir import plugin, saving
-from trtscatter.rules.engines.stage_findings import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
+from trtscatter.rules.engines.builds import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child

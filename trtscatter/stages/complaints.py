@@ -42,7 +42,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Complaints:
     findings: list[Finding]
     # The codes of earlier findings that said the rest.
     foreseen: set[str]
@@ -50,7 +50,7 @@ class Refusal:
 
 def read_complaints(
     rule: Rule, speaker: str, complaints: Sequence[Complaint], model: ir.Model, earlier: Sequence[Finding]
-) -> Refusal:
+) -> Complaints:
     errors = [finding for finding in earlier if finding.severity == "error" and not finding.repaired]
     nodes = [*model.graph.all_nodes(), *(n for body in model.functions.values() for n in body.all_nodes())]
     # The parser names a node that has no name after its output.
@@ -64,7 +64,7 @@ def read_complaints(
             foreseen |= codes
         elif message:
             findings.append(rule.finding(_problem(speaker, message, node)))
-    return Refusal(list(dict.fromkeys(findings)), foreseen)
+    return Complaints(list(dict.fromkeys(findings)), foreseen)
 
 
 def _cleaned(message: str) -> str:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtscatter import files, progress
 from trtscatter.findings import Severity
 from trtscatter.ir.nodes import OWN_MARK, label
-from trtscatter.rules.comparison_findings import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
+from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
 from trtscatter.rules.indices import failed_run
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays, RunError
@@ -21,7 +21,7 @@ from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import Backend, first_difference, first_non_finite, on_cpu
 from trtscatter.verify.repro import save_repro
-from trtscatter.verify.trials import Refusal, Trials
+from trtscatter.verify.trials import Trials, UnjudgedInputs
 
 _MAX_OUTPUTS_LISTED = 5
 
@@ -133,7 +133,7 @@ def report_non_finite(verifier: Verifier, sample: Sample, outputs: Arrays) -> bo
 def report_refusals(verifier: Verifier, trials: Trials) -> None:
     """Say what the reference did not judge. No finding is made twice."""
     is_told = any(finding.code == failed_run.RULE.code for finding in verifier.report.findings)
-    groups: dict[Severity, list[Refusal]] = {
+    groups: dict[Severity, list[UnjudgedInputs]] = {
         "error": [each for each in trials.refused_given if each.error is None or not is_told],
         "warning": list(trials.refused_shapes),
         "note": [],

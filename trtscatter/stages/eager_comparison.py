@@ -10,7 +10,7 @@ import numpy as np
 from trtscatter import progress
 from trtscatter.findings import Severity, Status
 from trtscatter.profiles.profile import InputSizes
-from trtscatter.rules.export_findings import DIFFERS_FROM_EAGER, NARROW_TRACE
+from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
@@ -44,7 +44,7 @@ class Eager:
 
 def check_against_eager(verifier: Verifier, eager: Eager) -> None:
     """A comparison that ran and could not decide holds the file back only on request."""
-    settings, comparison = verifier.request.settings, _Comparison(verifier, eager)
+    settings, comparison = verifier.request.settings, _EagerComparison(verifier, eager)
     try:
         verifier.record("expected", comparison.outcome(), settings.require_verify)
     except RunError as error:
@@ -52,7 +52,7 @@ def check_against_eager(verifier: Verifier, eager: Eager) -> None:
         verifier.record("expected", ("skipped", reason), True)
 
 
-class _Comparison:
+class _EagerComparison:
     def __init__(self, verifier: Verifier, eager: Eager) -> None:
         self.verifier, self.eager = verifier, eager
         self._doubts: list[str] = []
@@ -124,7 +124,7 @@ def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: s
 
 
 class _OtherSizes:
-    def __init__(self, comparison: _Comparison) -> None:
+    def __init__(self, comparison: _EagerComparison) -> None:
         self._comparison, self._verifier, self._eager = comparison, comparison.verifier, comparison.eager
         self._example, self._resizer = comparison.resizer.example, comparison.resizer
         self._outcomes: dict[str, _Outcome] = {}

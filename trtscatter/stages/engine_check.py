@@ -17,7 +17,7 @@ from trtscatter.findings import Status
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.profiles.signature import fits
-from trtscatter.rules.comparison_findings import ENGINE_DIFFERS, ENGINE_UNUSABLE, NOT_COMPARED
+from trtscatter.rules.comparisons.outputs import ENGINE_DIFFERS, ENGINE_UNUSABLE, NOT_COMPARED
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.runtime.engine import EngineRunner, open_engine
@@ -59,7 +59,7 @@ def _load_and_compare(verifier: Verifier, path: Path) -> tuple[Status, str]:
         return "skipped", f"the original does not load: {error}"
     try:
         with _opened(verifier, path) as engine:
-            outcome = _Comparison(verifier, engine).outcome()
+            outcome = _EngineComparison(verifier, engine).outcome()
             if outcome[0] != "failed" and not verifier.thorough:
                 time_engine(verifier, engine)
             return outcome
@@ -81,7 +81,7 @@ def _opened(verifier: Verifier, path: Path) -> AbstractContextManager[EngineRunn
 
 
 @dataclass
-class _Comparison:
+class _EngineComparison:
     verifier: Verifier
     engine: EngineRunner
 

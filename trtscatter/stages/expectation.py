@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter import progress
 from trtscatter.findings import Status
 from trtscatter.ir.nodes import label
-from trtscatter.rules.comparison_findings import DOES_NOT_RUN, EXPECTED_DIFFERS
+from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem

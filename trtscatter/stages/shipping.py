@@ -9,7 +9,7 @@ from trtscatter import progress
 from trtscatter.analysis.deciding_products import deciding_products
 from trtscatter.options import Settings
 from trtscatter.passes.operators.half_precision import with_half_matrix_products
-from trtscatter.rules.engines.stage_findings import DECIDING_PRODUCT
+from trtscatter.rules.engines.builds import DECIDING_PRODUCT
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.machine import this_machine

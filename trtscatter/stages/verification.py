@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from trtscatter import progress
 from trtscatter.findings import Status
-from trtscatter.rules.engines.stage_findings import FIXED_DIFFERS
+from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
 from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
@@ -47,7 +47,7 @@ def compare_fixed(
         judge = verifier.reference.run.name
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
-    comparison = _Comparison(verifier)
+    comparison = _FixedComparison(verifier)
     for sample, expected in watched(trials):
         if (failure := comparison.failure(sample, expected)) is not None:
             return failure
@@ -74,21 +74,21 @@ def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None
     return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
 
 
-class _Comparison:
+class _FixedComparison:
     """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
 
     def __init__(self, verifier: Verifier) -> None:
         self._verifier, self._evidence = verifier, Evidence(verifier.reference.analysis)
         settings, regions = verifier.request.settings, Regions.between(verifier.reference, verifier.shipped)
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
-        self._unreached = list(regions.sites) if regions else []
+        self._uncovered = list(regions.sites) if regions else []
         # For each set that was compared, whether it was generated.
         self.compared: list[bool] = []
         self.doubts: list[str] = []
 
     def gaps(self) -> list[str]:
         """Why no fault could have shown so far."""
-        return [f"no set of inputs reached {site.label}" for site in self._unreached] + self._evidence.gaps()
+        return [f"no set of inputs reached {site.label}" for site in self._uncovered] + self._evidence.gaps()
 
     def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
         verifier = self._verifier
@@ -114,14 +114,14 @@ class _Comparison:
 
     def _in_regions(self, sample: Sample) -> Verdict | None:
         if (regions := self._regions) is None or not regions.fits(sample):
-            self._unreached = []
+            self._uncovered = []
             return None
         try:
             outcome = regions.judge(sample)
         except RunError:  # The whole model shows whether that is the fixed model's fault.
-            self._unreached = []
+            self._uncovered = []
             return None
-        self._unreached = [site for site in self._unreached if site not in outcome.reached]
+        self._uncovered = [site for site in self._uncovered if site not in outcome.covered]
         if self._asks_for_outputs:
             return None
         if found := outcome.verdict.differences:

@@ -1,6 +1,6 @@
 """The index values that reach each site when the model runs on the user's inputs.
 
-Each site appends a record to one log, which is lifted out of If and Loop and becomes an output.
+Each site appends a record to one log, which is hoisted out of If and Loop and becomes an output.
 """
 
 import bisect
@@ -45,7 +45,7 @@ def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
     tracer, probed = Tracer(b), []
     for position, site in enumerate(analysis.sites):
         index = site.index
-        if not site.is_sound or not hoisting.can_lift(site.node, held_by, summed=False):
+        if not site.is_sound or not hoisting.can_hoist(site.node, held_by, summed=False):
             watched.missed.add(position)
         elif not _is_settled(site):
             b.before(site.node)
@@ -56,7 +56,7 @@ def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
         repair_site(b, site, index)
     b.finish()
 
-    runs = _Runs(analysis.model, probed)
+    runs = _LoggedRuns(analysis.model, probed)
     for sample in samples:
         log, count = runs.longest({**sample.arrays, **tracer.feeds(sample.arrays)}, sample, watched.failures)
         watched.missed.update(probed[count:])
@@ -128,7 +128,7 @@ def _disarmed(b: Builder, site: Site) -> ir.Value:
     return b.op("Where", is_valid, index, 0)
 
 
-class _Runs:
+class _LoggedRuns:
     """Runs the whole model and, where that fails, as much of it as its sites need."""
 
     def __init__(self, model: ir.Model, probed: Sequence[int]) -> None:
@@ -163,7 +163,7 @@ class _Runs:
         """For the first `count` sites and nothing else; for the whole model if None."""
         model, names = self._model.clone(), {f"{_LOG}_{position}" for position in self._probed[:count]}
         records = [node.outputs[0] for node in model.graph.all_nodes() if node.name in names]
-        hoisting.lift(model, records, _LOG, INT64, summed=False)
+        hoisting.hoist(model, records, _LOG, INT64, summed=False)
         if count is not None:
             keep_only(model, model.graph.outputs[-1])
         return cpu_runner(model)

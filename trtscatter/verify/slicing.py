@@ -29,7 +29,7 @@ _ELEMENTWISE = having(Trait.ELEMENTWISE) - {"CastLike", "Dropout"}
 
 
 @dataclass(frozen=True)
-class _Step:
+class _SliceRecipe:
     """How to make a slice of one tensor."""
 
     # The axis to slice in each operand; None for a whole one.
@@ -48,7 +48,7 @@ class Fusion:
     count: int
     joined_on: int | None
     # By each tensor that is made in slices, and its axis.
-    steps: tuple[tuple[tuple[str, int], _Step], ...]
+    steps: tuple[tuple[tuple[str, int], _SliceRecipe], ...]
 
 
 def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
@@ -163,7 +163,7 @@ class _Planner:
             return
         seen.add((value, axis))
         if (axes := self._operand_axes(node, axis)) is not None:
-            yield (value.name, axis), _Step(axes, tuple(self._shape(value) or ()))
+            yield (value.name, axis), _SliceRecipe(axes, tuple(self._shape(value) or ()))
             for source, at in zip(node.inputs, axes, strict=True):
                 if source is not None and at is not None:
                     yield from self._steps(source, at, seen)

@@ -25,7 +25,7 @@ Trial = tuple[Sample, Arrays]
 
 
 @dataclass(frozen=True)
-class Refusal:
+class UnjudgedInputs:
     """Inputs that were not judged."""
 
     what: str
@@ -44,11 +44,11 @@ class Trials:
     thorough: bool
     # Another model that will run on the CPU, and so must fit in memory too.
     also_run: Analysis | None = None
-    refused_given: list[Refusal] = field(default_factory=list)
+    refused_given: list[UnjudgedInputs] = field(default_factory=list)
     # The profile's corners at which no set ran; or all shapes, if none ran anywhere.
-    refused_shapes: list[Refusal] = field(default_factory=list)
+    refused_shapes: list[UnjudgedInputs] = field(default_factory=list)
     # Ordinary generated sets that the model refused at shapes where it took others.
-    refused_values: list[Refusal] = field(default_factory=list)
+    refused_values: list[UnjudgedInputs] = field(default_factory=list)
     covered: list[Point] = field(default_factory=list)
     generated: int = 0
     _tried: set[tuple[str, str]] = field(default_factory=set)
@@ -61,7 +61,7 @@ class Trials:
             try:
                 yield sample, self.reference.outputs(sample.arrays)
             except RunError as error:
-                self.refused_given.append(Refusal(sample.name, str(error), error))
+                self.refused_given.append(UnjudgedInputs(sample.name, str(error), error))
         if self.generator is not None:
             yield from self._generated(self.generator)
 
@@ -82,11 +82,11 @@ class Trials:
     def _generated(self, generator: Generator) -> Iterator[Trial]:
         model = generator.analysis.model
         if (reason := ungenerable(model)) is not None:
-            self.refused_shapes.append(Refusal("generated inputs", reason))
+            self.refused_shapes.append(UnjudgedInputs("generated inputs", reason))
             return
         planned, first = points(model, generator.profile, self.thorough), None
         for point in planned:
-            refusals: list[Refusal] = []
+            refusals: list[UnjudgedInputs] = []
             yield from self._at(generator, point, refusals)
             if point in self.covered:
                 self.refused_values += refusals
@@ -94,16 +94,18 @@ class Trials:
                 first = first or refusals[0]
                 if point.corner and self.thorough:
                     what = f"the profile's {point.corner} shapes"
-                    self.refused_shapes.append(Refusal(what, refusals[0].reason, refusals[0].error))
+                    self.refused_shapes.append(UnjudgedInputs(what, refusals[0].reason, refusals[0].error))
         for point in last_resorts(model, generator.profile):
             if not self.covered and all(point.shapes != other.shapes for other in planned):
                 yield from self._at(generator, point, [])
         if not self.covered and first is not None:
-            self.refused_shapes = [Refusal("generated inputs", first.reason, first.error)]
+            self.refused_shapes = [UnjudgedInputs("generated inputs", first.reason, first.error)]
 
-    def _at(self, generator: Generator, planned: Point, refusals: list[Refusal]) -> Iterator[Trial]:
+    def _at(self, generator: Generator, planned: Point, refusals: list[UnjudgedInputs]) -> Iterator[Trial]:
         if input_bytes(generator.analysis.model, planned) > MAX_BYTES:
-            refusals.append(Refusal(planned.name, f"the inputs would take more than {MAX_BYTES >> 30} GiB"))
+            refusals.append(
+                UnjudgedInputs(planned.name, f"the inputs would take more than {MAX_BYTES >> 30} GiB")
+            )
             return
         point = generator.completed(planned)
         if too_large := self._too_large(point.name, point):
@@ -125,7 +127,12 @@ class Trials:
                     yield trial
 
     def _try(
-        self, generator: Generator, point: Point, roles: list[Role], pattern: Pattern, refusals: list[Refusal]
+        self,
+        generator: Generator,
+        point: Point,
+        roles: list[Role],
+        pattern: Pattern,
+        refusals: list[UnjudgedInputs],
     ) -> list[Trial]:
         self._tried.add((point.name, pattern.name))
         for sample in generator.tries(point, roles, pattern):
@@ -133,7 +140,7 @@ class Trials:
             try:
                 return [(sample, self.reference.outputs(sample.arrays))]
             except RunError as error:
-                refusal = Refusal(sample.name, str(error), error)
+                refusal = UnjudgedInputs(sample.name, str(error), error)
         if not pattern.twist:
             refusals.append(refusal)
         return []
@@ -142,11 +149,11 @@ class Trials:
     def _analyses(self) -> list[Analysis]:
         return [self.reference.analysis, *filter(None, [self.also_run])]
 
-    def _too_large(self, what: str, point: Point) -> Refusal | None:
+    def _too_large(self, what: str, point: Point) -> UnjudgedInputs | None:
         largest = max(largest_stored(analysis, point) for analysis in self._analyses)
         if largest <= MAX_BYTES:
             return None
-        return Refusal(what, f"on the CPU one tensor would take {_gibibytes(largest)}")
+        return UnjudgedInputs(what, f"on the CPU one tensor would take {_gibibytes(largest)}")
 
 
 def require_room(generator: Generator, thorough: bool) -> None:

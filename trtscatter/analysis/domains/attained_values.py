@@ -21,8 +21,8 @@ _ARITHMETIC = {"Add": python.add, "Sub": python.sub, "Mul": python.mul}
 
 def of(fact: Fact) -> tuple[Dim, ...]:
     if fact.elements is not None and fact.elements.size <= _MAX_KEPT:
-        return tuple(dict.fromkeys([*fact.elements.flat, *fact.reached]))
-    return fact.reached
+        return tuple(dict.fromkeys([*fact.elements.flat, *fact.attained]))
+    return fact.attained
 
 
 def infer(node: ir.Node, inputs: Inputs, output: Fact) -> tuple[Dim, ...]:

@@ -13,29 +13,29 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math
 from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact, Reals
+from trtscatter.analysis.fact import Fact, FloatInterval
 from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, Trait, having
 
 TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_ANY = Reals(-math.inf, math.inf, True)
+_ANY = FloatInterval(-math.inf, math.inf, True)
 
 
-def of(fact: Fact) -> Reals:
-    return fact.reals or _ANY
+def of(fact: Fact) -> FloatInterval:
+    return fact.float_interval or _ANY
 
 
-def of_constant(array: np.ndarray, dtype: ir.DataType) -> Reals | None:
+def of_constant(array: np.ndarray, dtype: ir.DataType) -> FloatInterval | None:
     """As it is, and rounded to `dtype`."""
     return None if np.isnan(array).any() else promised(float(array.min()), float(array.max()), dtype)
 
 
-def promised(low: float, high: float, dtype: ir.DataType) -> Reals:
+def promised(low: float, high: float, dtype: ir.DataType) -> FloatInterval:
     """An input's range, whose ends the caller may round either way."""
-    return _converted(Reals(low, high, False), dtype)
+    return _converted(FloatInterval(low, high, False), dtype)
 
 
-def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Reals | None:
+def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> FloatInterval | None:
     """`dtype` is the narrowest type in which the output may be computed."""
     op_type = operator(node)
     if op_type == "ConstantOfShape":
@@ -43,7 +43,9 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Re
     if op_type in having(Trait.CAST):
         is_whole = inputs[0].is_integer or inputs[0].dtype == ir.DataType.BOOL
         source = (
-            Reals(*interval_math.static(interval_math.of(inputs[0])), False) if is_whole else of(inputs[0])
+            FloatInterval(*interval_math.static(interval_math.of(inputs[0])), False)
+            if is_whole
+            else of(inputs[0])
         )
         found = _converted(source, dtype)
     elif op_type in _ARITHMETIC:
@@ -56,17 +58,23 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Re
         return None
     # Clip's default limits turn an infinity into the largest finite value.
     most = float(np.finfo(dtype.numpy()).max)
-    return None if found == _ANY else Reals(min(found.low, most), max(found.high, -most), found.may_be_nan)
+    return (
+        None
+        if found == _ANY
+        else FloatInterval(min(found.low, most), max(found.high, -most), found.may_be_nan)
+    )
 
 
-def _converted(a: Reals, dtype: ir.DataType) -> Reals:
+def _converted(a: FloatInterval, dtype: ir.DataType) -> FloatInterval:
     with np.errstate(over="ignore", under="ignore"):
         is_exact = [float(dtype.numpy().type(float(end))) == end for end in (a.low, a.high)]
     wide = _widened(a, dtype)
-    return Reals(a.low if is_exact[0] else wide.low, a.high if is_exact[1] else wide.high, a.may_be_nan)
+    return FloatInterval(
+        a.low if is_exact[0] else wide.low, a.high if is_exact[1] else wide.high, a.may_be_nan
+    )
 
 
-def _widened(a: Reals, dtype: ir.DataType) -> Reals:
+def _widened(a: FloatInterval, dtype: ir.DataType) -> FloatInterval:
     limits = np.finfo(dtype.numpy())
     tiny, most, slack = float(limits.tiny), float(limits.max), 4 * float(limits.eps)
 
@@ -76,13 +84,13 @@ def _widened(a: Reals, dtype: ir.DataType) -> Reals:
         end *= 1 + math.copysign(slack, end)
         return math.inf if end > most else max(end, -most)
 
-    return Reals(-above(-a.low), above(a.high), a.may_be_nan)
+    return FloatInterval(-above(-a.low), above(a.high), a.may_be_nan)
 
 
 _ARITHMETIC = {"Add": python.add, "Sub": python.sub, "Mul": python.mul, "Div": python.truediv}
 
 
-def _arithmetic(op_type: str, a: Reals, b: Reals) -> Reals:
+def _arithmetic(op_type: str, a: FloatInterval, b: FloatInterval) -> FloatInterval:
     if op_type == "Div" and b.low <= 0 <= b.high:
         return _ANY
     ends = [_ARITHMETIC[op_type](float(x), float(y)) for x in a[:2] for y in b[:2]]
@@ -91,37 +99,37 @@ def _arithmetic(op_type: str, a: Reals, b: Reals) -> Reals:
     )
     if zero_meets_infinity or any(map(math.isnan, ends)):
         return _ANY
-    return Reals(min(ends), max(ends), a.may_be_nan or b.may_be_nan)
+    return FloatInterval(min(ends), max(ends), a.may_be_nan or b.may_be_nan)
 
 
-def _join(a: Reals, b: Reals) -> Reals:
-    return Reals(min(a.low, b.low), max(a.high, b.high), a.may_be_nan or b.may_be_nan)
+def _join(a: FloatInterval, b: FloatInterval) -> FloatInterval:
+    return FloatInterval(min(a.low, b.low), max(a.high, b.high), a.may_be_nan or b.may_be_nan)
 
 
-def _extreme(choose: Callable[[float, float], float], a: Reals, b: Reals) -> Reals:
-    found = Reals(choose(a.low, b.low), choose(a.high, b.high), a.may_be_nan or b.may_be_nan)
+def _extreme(choose: Callable[[float, float], float], a: FloatInterval, b: FloatInterval) -> FloatInterval:
+    found = FloatInterval(choose(a.low, b.low), choose(a.high, b.high), a.may_be_nan or b.may_be_nan)
     # Beside a NaN, some runtimes give the other operand.
     for x, y in ((a, b), (b, a)):
         found = _join(found, y) if x.may_be_nan else found
     return found
 
 
-def _clip(node: ir.Node, operands: list[Reals]) -> Reals:
+def _clip(node: ir.Node, operands: list[FloatInterval]) -> FloatInterval:
     low, high, may_be_nan = operands[0]
     for position, name, choose in ((1, "min", max), (2, "max", min)):
         if optional_operand(node, position) is not None:
             limit = operands[position]
         elif (written := attribute(node, name)) is not None:
-            limit = Reals(written, written, False)
+            limit = FloatInterval(written, written, False)
         else:
             continue
-        low, high, may_be_nan = _extreme(choose, Reals(low, high, may_be_nan), limit)
+        low, high, may_be_nan = _extreme(choose, FloatInterval(low, high, may_be_nan), limit)
         if limit.may_be_nan:
             return _ANY
-    return Reals(low, high, may_be_nan)
+    return FloatInterval(low, high, may_be_nan)
 
 
-def _where(node: ir.Node, operands: list[Reals]) -> Reals:
+def _where(node: ir.Node, operands: list[FloatInterval]) -> FloatInterval:
     condition, otherwise = node.inputs[0], operands[2]
     test = None if condition is None else producer_of(condition, "IsNaN")
     if test is not None and test.inputs[0] is node.inputs[2]:
@@ -129,27 +137,27 @@ def _where(node: ir.Node, operands: list[Reals]) -> Reals:
     return _join(operands[1], otherwise)
 
 
-def _rising(function: Callable[[float], float]) -> Callable[[ir.Node, list[Reals]], Reals]:
-    return lambda _, x: Reals(float(function(x[0].low)), float(function(x[0].high)), x[0].may_be_nan)
+def _rising(function: Callable[[float], float]) -> Callable[[ir.Node, list[FloatInterval]], FloatInterval]:
+    return lambda _, x: FloatInterval(float(function(x[0].low)), float(function(x[0].high)), x[0].may_be_nan)
 
 
-def _between(low: float, high: float) -> Callable[[ir.Node, list[Reals]], Reals]:
+def _between(low: float, high: float) -> Callable[[ir.Node, list[FloatInterval]], FloatInterval]:
     """Approximations overshoot a little: onnxruntime's Sigmoid can exceed 1."""
-    return lambda _, x: Reals(low - 1e-3, high + 1e-3, x[0].may_be_nan)
+    return lambda _, x: FloatInterval(low - 1e-3, high + 1e-3, x[0].may_be_nan)
 
 
-_RULES: dict[str, Callable[[ir.Node, list[Reals]], Reals]] = {
+_RULES: dict[str, Callable[[ir.Node, list[FloatInterval]], FloatInterval]] = {
     **dict.fromkeys(having(Trait.MOVES), lambda _, x: x[0]),
-    **dict.fromkeys(GATHERS, lambda _, x: _join(x[0], Reals(0, 0, False))),
-    "Abs": lambda _, x: Reals(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
+    **dict.fromkeys(GATHERS, lambda _, x: _join(x[0], FloatInterval(0, 0, False))),
+    "Abs": lambda _, x: FloatInterval(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
     "Ceil": _rising(lambda end: np.ceil(float(end))),
     "Clip": _clip,
     "Concat": lambda _, x: functools.reduce(_join, x),
     "Floor": _rising(lambda end: np.floor(float(end))),
     "Max": lambda _, x: functools.reduce(functools.partial(_extreme, max), x),
     "Min": lambda _, x: functools.reduce(functools.partial(_extreme, min), x),
-    "Neg": lambda _, x: Reals(-x[0].high, -x[0].low, x[0].may_be_nan),
-    "Relu": lambda _, x: _extreme(max, x[0], Reals(0, 0, False)),
+    "Neg": lambda _, x: FloatInterval(-x[0].high, -x[0].low, x[0].may_be_nan),
+    "Relu": lambda _, x: _extreme(max, x[0], FloatInterval(0, 0, False)),
     "Round": _rising(lambda end: np.rint(float(end))),
     "Sigmoid": _between(0, 1),
     "Tanh": _between(-1, 1),

@@ -6,7 +6,7 @@ more, no mean, and no NaN that a maximum or minimum has to keep.
 
 import onnx_ir as ir
 
-from trtscatter.analysis.extremes import largest_reached
+from trtscatter.analysis.extremes import largest_attained
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import wrapped
@@ -34,7 +34,7 @@ def _cost(job: Job) -> float | None:
     updates = dims.product(scatter.updates_shape)
     data = dims.product(_with_bins(scatter, scatter.data_shape, spare=1))
     # The plugin's offsets have 32 bits.
-    if any((largest_reached(size, job.builder.facts) or 0) > dims.MAX_SIZE for size in (data, updates)):
+    if any((largest_attained(size, job.builder.facts) or 0) > dims.MAX_SIZE for size in (data, updates)):
         return None
     if settings.strategy == "builtin":
         return -1

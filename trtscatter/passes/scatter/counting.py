@@ -44,9 +44,9 @@ def candidates(analysis: Analysis, settings: Settings) -> dict[Site, str | None]
             or (site.is_sound and site.is_in_range_unless_empty)
         ):
             continue
-        can_lift = hoisting.can_lift(site.node, held_by, summed=True)
+        can_hoist = hoisting.can_hoist(site.node, held_by, summed=True)
         found[site] = obstacle(site, settings.target) or (
-            None if can_lift else "it is in a body other than If, Loop or Scan"
+            None if can_hoist else "it is in a body other than If, Loop or Scan"
         )
     return found
 
@@ -82,7 +82,7 @@ def _output_counts(copy: WorkingCopy) -> PassResult:
         return PassResult()
     model, graphs = copy.model, set(copy.model.graphs())
     kept = {site: count for site, count in copy.counters.items() if count.graph in graphs}
-    hoisting.lift(model, list(kept.values()), bad_indices.OUTPUT, INT32, summed=True)
+    hoisting.hoist(model, list(kept.values()), bad_indices.OUTPUT, INT32, summed=True)
     model.metadata_props[bad_indices.METADATA_KEY] = bad_indices.encoded([_described(site) for site in kept])
     copy.invalidate()
     summary = "an output that counts bad indices"

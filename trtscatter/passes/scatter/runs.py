@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtscatter.analysis.extremes import largest_reached
+from trtscatter.analysis.extremes import largest_attained
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.passes.scatter.lowering import Job
@@ -32,7 +32,7 @@ class Runs:
 def has_room_for_bins(job: Job) -> bool:
     """Whether int32 counts two segments for each bin of each group."""
     layout = layout_of(job.scatter)
-    return (largest_reached(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
+    return (largest_attained(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
 
 
 def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negative: bool) -> Runs:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from trtscatter.pytorch.substitutes.bin_counts import bin_count
-from trtscatter.pytorch.substitutes.search import offsets_reached
-from trtscatter.pytorch.substitutes.segments import Segments, mean, resized, with_rank_of
+from trtscatter.pytorch.substitutes.search import offsets_passed
+from trtscatter.pytorch.substitutes.segments import TorchSegments, mean, resized, with_rank_of
 
 
 def _scatter(reduce: str, src: Any, index: Any, dim: int, out: Any, dim_size: Any) -> Any:
@@ -46,7 +46,7 @@ def _segment_coo(reduce: str, src: Any, index: Any, out: Any, dim_size: Any) -> 
 
 
 def _segment_csr(reduce: str, src: Any, indptr: Any, out: Any) -> Any:
-    segments = Segments(indptr, src)
+    segments = TorchSegments(indptr, src)
     if reduce in ("min", "max"):
         start = segments.filled(_initial(reduce, src.dtype))
         found = _extremes(reduce, start, segments.axis, segments.bins(), src)
@@ -64,12 +64,12 @@ def _gather_csr(src: Any, indptr: Any, out: Any) -> Any:
     """Places outside the offsets keep what `out` holds. Without it the library leaves them unset."""
     axis = indptr.dim() - 1
     length = indptr.flatten()[-1].item() if out is None else out.shape[axis]
-    reached = offsets_reached(indptr, length)
+    passed = offsets_passed(indptr, length)
     spare = src.new_zeros(resized(src, axis, 1))
-    rows = _rows(torch.cat([spare, src, spare], axis), reached)
+    rows = _rows(torch.cat([spare, src, spare], axis), passed)
     if out is None:
         return rows
-    is_inside = (reached > 0) & (reached < indptr.shape[-1])
+    is_inside = (passed > 0) & (passed < indptr.shape[-1])
     return out.copy_(torch.where(with_rank_of(is_inside, src), rows, out))
 
 

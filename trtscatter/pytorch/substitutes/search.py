@@ -40,7 +40,7 @@ def _steps(length: Any) -> int:
     return MOST_STEPS
 
 
-def offsets_reached(offsets: Any, length: Any) -> Any:
+def offsets_passed(offsets: Any, length: Any) -> Any:
     """For each of `length` positions, how many of the ascending `offsets` (..., any) are at or before it."""
     positions = torch.arange(length, dtype=offsets.dtype, device=offsets.device)
     return searchsorted(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
@@ -58,7 +58,7 @@ def _repeat_interleave(*args: Any, **kwargs: Any) -> Any:
     if not torch.is_tensor(counts) or statically_known_true(counts.numel() == 1):
         return torch.repeat_interleave(*args, **kwargs)
     length = given.get("output_size")
-    index = offsets_reached(counts.cumsum(0), counts.sum().item() if length is None else length)
+    index = offsets_passed(counts.cumsum(0), counts.sum().item() if length is None else length)
     if not has_data:
         return index.to(counts.dtype)
     data, dim = given["input"], given.get("dim")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trtscatter.pytorch.substitutes.search import offsets_reached
+from trtscatter.pytorch.substitutes.search import offsets_passed
 
 _NEUTRAL = {"sum": 0, "prod": 1, "amax": -math.inf, "amin": math.inf}
 _SPELLINGS = {"max": "amax", "min": "amin", "mean": "sum"}
@@ -21,7 +21,7 @@ def resized(data: Any, axis: int, length: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Segments:
+class TorchSegments:
     """Rows before the first offset and after the last go to a spare bin at either end."""
 
     # (..., segments + 1). Its last axis is the data's axis of rows.
@@ -38,8 +38,8 @@ class Segments:
 
     def bins(self) -> Any:
         """In the shape of the data."""
-        reached = offsets_reached(self.offsets, self.data.shape[self.axis])
-        return with_rank_of(reached, self.data).expand_as(self.data)
+        passed = offsets_passed(self.offsets, self.data.shape[self.axis])
+        return with_rank_of(passed, self.data).expand_as(self.data)
 
     def lengths(self) -> Any:
         """They broadcast to the result."""
@@ -71,7 +71,7 @@ def _segment_reduce(
     """PyTorch has already refused an `axis` that is not the last of the lengths or offsets."""
     if offsets is None:
         offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
-    segments, reduction = Segments(offsets, data), _SPELLINGS.get(reduce, reduce)
+    segments, reduction = TorchSegments(offsets, data), _SPELLINGS.get(reduce, reduce)
     result = segments.reduced(reduction, _NEUTRAL[reduction] if initial is None else initial)
     if reduce != "mean":
         return result

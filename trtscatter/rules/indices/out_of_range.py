@@ -45,12 +45,14 @@ def _observed(site: Site, sets: Sequence[Observation], sources: Origins) -> Prob
         details.append(f"seen with {seen.sample}{others}")
     length = site.data_shape[bad.axis]
     wanted = f"the length of that axis, {length}" + (f" = {bad.size}" if length != bad.size else "")
-    subject = "the index" if bad.origin is None or bad.origin.value != bad.value else f"`{bad.origin.name}`"
+    index_name = (
+        "the index" if bad.origin is None or bad.origin.value != bad.value else f"`{bad.origin.name}`"
+    )
     return Problem(
         "error",
         f"index {bad.value} is outside [{bad.lowest}, {bad.size}) on axis {bad.axis} of {site.label}",
         (*details, _effect(site)),
-        help=_CACHE_HELP if site.form == "cache" else f"{subject} must be built for {wanted}",
+        help=_CACHE_HELP if site.form == "cache" else f"{index_name} must be built for {wanted}",
     )
 
 
@@ -79,12 +81,12 @@ def _proved(site: Site, found: Violation) -> Problem:
         value, lowest, size = (dims.at_corner(each, corner) or 0 for each in (value, lowest, size))
     if value is None and coordinate.interval is not None:
         why = f"its values lie in [{coordinate.interval.low}, {coordinate.interval.high}]"
-    subject = "every index" if value is None else f"index {value}"
+    index_name = "every index" if value is None else f"index {value}"
     # A profile's smallest shapes are often only a placeholder.
     is_certain = found.corners != (PROFILE_CORNERS["min"],)
     return Problem(
         "error" if is_certain else "warning",
-        f"{subject} is outside [{lowest}, {size}) on axis {coordinate.axis} of {site.label}{when}",
+        f"{index_name} is outside [{lowest}, {size}) on axis {coordinate.axis} of {site.label}{when}",
         (why, _effect(site)),
         help="give a profile with only the shapes that the model was written for" if found.corners else "",
     )

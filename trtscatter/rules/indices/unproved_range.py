@@ -51,11 +51,11 @@ def _deciders(site: Site, values: Origins, shapes: Origins) -> tuple[bool, froze
 
 
 def _note(sites: Sequence[Site], names: frozenset[str], *, by_values: bool) -> Problem:
-    subject = (
+    index_name = (
         f"the index of {sites[0].label} is" if len(sites) == 1 else f"the indices of {len(sites)} nodes are"
     )
     cause = f"the {'values' if by_values else 'shape'} of {named_inputs(names)}"
-    message = f"whether {subject} in range " + (f"depends on {cause}" if names else "could not be proved")
+    message = f"whether {index_name} in range " + (f"depends on {cause}" if names else "could not be proved")
     details = [_need(site) for site in sites[:_MAX_LISTED]]
     if len(sites) > _MAX_LISTED:
         details.append(f"and {len(sites) - _MAX_LISTED} more")

@@ -1,7 +1,7 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.interval_math import roots
-from trtscatter.analysis.extremes import is_selected_count, largest_reached
+from trtscatter.analysis.extremes import is_selected_count, largest_attained
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, operator, optional_operand
@@ -32,8 +32,8 @@ def _largest(k: Dim, node: ir.Node, context: Context) -> int | None:
     """No K exceeds the length of its axis."""
     facts = context.analysis.facts
     shape, axis = facts[optional_operand(node, 0)].shape or (), attribute(node, "axis", -1)
-    most = largest_reached(k, facts)
-    length = largest_reached(shape[axis], facts) if -len(shape) <= axis < len(shape) else None
+    most = largest_attained(k, facts)
+    length = largest_attained(shape[axis], facts) if -len(shape) <= axis < len(shape) else None
     return most if most is None or length is None else min(most, length)
 
 

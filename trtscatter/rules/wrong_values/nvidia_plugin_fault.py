@@ -1,4 +1,4 @@
-from trtscatter.analysis.extremes import largest_reached
+from trtscatter.analysis.extremes import largest_attained
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import is_own
@@ -12,7 +12,7 @@ def _check(site: Site, context: Context) -> Problem | None:
     if site.written_reduction == "mean":
         return Problem("error", 'NVIDIA\'s plugin computes a sum for reduction="mean"', repair=Repair.SITE)
     counts = (
-        largest_reached(dims.product(shape), site.facts) for shape in (site.data_shape, site.updates_shape)
+        largest_attained(dims.product(shape), site.facts) for shape in (site.data_shape, site.updates_shape)
     )
     if (most := max(count or 0 for count in counts)) > dims.MAX_SIZE:
         message = f"NVIDIA's plugin has 32-bit offsets, and a tensor here has {most} elements"

@@ -19,7 +19,7 @@ from trtscatter.verify.cutting import node_maker
 from trtscatter.verify.inputs.samples import Sample
 
 # For each site: how many elements it changed or read.
-REACHED = f"{OWN_MARK}reached"
+COVERAGE = f"{OWN_MARK}coverage"
 # The first opset that has it.
 _EQUAL_OF_FLOATS = 11
 
@@ -66,7 +66,7 @@ class Evidence:
         return bool(numbers.size) and (is_single or bool((numbers != self._only[name]).any()))
 
 
-def worth_reaching(
+def worth_covering(
     original: Analysis, fixed: Analysis, inside: Collection[ir.Value], kept: Collection[str]
 ) -> list[Site]:
     """The sites with a result in `inside` that the fixed model lacks, and that some input could reach."""
@@ -91,12 +91,12 @@ def worth_reaching(
         and not dims.at_most(dims.product(site.facts[site.updates or site.node.outputs[0]].shape or ()), 0)
         and site.dtype != ir.DataType.STRING
         and not never_runs(site, held_by)
-        and hoisting.can_lift(site.node, held_by, summed=True)
+        and hoisting.can_hoist(site.node, held_by, summed=True)
     ]
 
 
-def with_reach(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
-    """A copy with the output `REACHED`. The sites are those of another copy."""
+def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
+    """A copy with the output `COVERAGE`. The sites are those of another copy."""
     model = upgraded(model) if sites and opset(model) < _EQUAL_OF_FLOATS else model.clone()
     made = {value.name: value for node in model.graph.all_nodes() for value in node.outputs}
     known = {
@@ -105,7 +105,7 @@ def with_reach(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
     counts = []
     for position, site in enumerate(sites):
         result = made[site.node.outputs[0].name]
-        add = node_maker(result.graph, f"{REACHED}_{position}")
+        add = node_maker(result.graph, f"{COVERAGE}_{position}")
         if site.updates is not None and site.facts[site.updates].uniform is not None:
             # No input changes what it writes, and that may be what is there already.
             count = add("Size", known[site.updates.name])
@@ -118,5 +118,5 @@ def with_reach(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
             count = add("Size", result)
         counts.append(add("Reshape", count, add("Constant", value=ir.tensor([1], INT64))))
         counts[-1].dtype = INT64
-    hoisting.lift(model, counts, REACHED, INT64, summed=True)
+    hoisting.hoist(model, counts, COVERAGE, INT64, summed=True)
     return model

@@ -18,7 +18,7 @@ from trtscatter.ir.nodes import fed_inputs, operator
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.verify.compare.comparison import Tolerance, Verdict, compare
-from trtscatter.verify.compare.evidence import REACHED, with_reach, worth_reaching
+from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_covering
 from trtscatter.verify.compare.matching import match
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Twin
@@ -33,7 +33,7 @@ class Outcome:
     verdict: Verdict
     # The reference's results, and the sites at which the inputs had an effect.
     expected: Arrays
-    reached: list[Site]
+    covered: list[Site]
 
 
 class Regions:
@@ -75,7 +75,7 @@ class Regions:
     def judge(self, sample: Sample) -> Outcome:
         """Raises `RunError`."""
         seen = dict(self._front(sample.arrays))
-        reached = [site for site, count in zip(self.sites, seen.pop(REACHED, ()), strict=True) if count]
+        covered = [site for site, count in zip(self.sites, seen.pop(COVERAGE, ()), strict=True) if count]
         given = {entry_name(name): array for name, array in seen.items()}
         given_to_candidate = {entry_name(self._borders[name]): array for name, array in seen.items()}
         inputs = self._original.feeds({**sample.arrays, **given})
@@ -85,7 +85,7 @@ class Regions:
         )
         actual = {name: found[own] for name, own in self._match.exits.items()}
         verdict = compare(actual, expected, Tolerance(), self._twin.on(inputs, lambda: expected))
-        return Outcome(verdict, expected, reached)
+        return Outcome(verdict, expected, covered)
 
     def without_coincidences(self, verdict: Verdict) -> "Regions | None":
         """Where one name has two meanings, a later region makes up for it, and so differs too."""
@@ -105,7 +105,7 @@ class Regions:
         values = self._reference.values
         exits = [values[name] for name in self.exits if name in values]
         inside = upstream_of_all(exits, lambda value: value.name not in self._match.kept)
-        return worth_reaching(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
+        return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
 
     def _fact(self, name: str) -> Fact:
         return self._facts.get(name) or Fact()
@@ -134,8 +134,8 @@ class Regions:
     @cached_property
     def _front(self) -> "_Piece":
         """The reference, as far as the regions need it."""
-        wanted = {name: self._fact(name) for name in self._entries} | {REACHED: Fact()}
-        return _Piece(cut(with_reach(self._reference.model, self.sites), {}, wanted))
+        wanted = {name: self._fact(name) for name in self._entries} | {COVERAGE: Fact()}
+        return _Piece(cut(with_coverage(self._reference.model, self.sites), {}, wanted))
 
 
 def _padded(reference: Judge, candidate: Judge) -> set[str]:

@@ -60,7 +60,7 @@ def rounds(b: Builder, node: ir.Node) -> bool:
 def perturb(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
     """Replace a node that `rounds`. A count that is compared or ranked later must stay exact."""
     b.before(node)
-    step = _Step(b, node, arithmetic, keeps_whole_numbers)
+    step = _PerturbedNode(b, node, arithmetic, keeps_whole_numbers)
     for old, new in zip(node.outputs, step.results(), strict=False):
         if old.name:
             b.replace(old, b.cast(new, b.dtype(old)))
@@ -70,7 +70,7 @@ def _is_scatter(node: ir.Node) -> bool:
     return operator(node) in ("ScatterElements", "ScatterND") or plugin.layer_of(node) is not None
 
 
-class _Step:
+class _PerturbedNode:
     def __init__(self, b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
         self._b, self._node, self._arithmetic = b, node, arithmetic
         self._keeps_whole_numbers, self._operands = keeps_whole_numbers, widened_operands(b, node)

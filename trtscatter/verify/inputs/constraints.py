@@ -1,6 +1,6 @@
 """Working back from each index to the values that the model's inputs may have.
 
-A demand is a guess at what is valid, never a proof: the reference has the last word on each set.
+A constraint is a guess at what is valid, never a proof: the reference has the last word on each set.
 """
 
 import math
@@ -26,14 +26,14 @@ from trtscatter.verify.inputs.sizes import Point
 
 # For an axis whose length depends on the indices themselves.
 _OPEN_SIZE = 8
-# Arithmetic can reach one tensor with ever new demands.
+# Arithmetic can reach one tensor with ever new constraints.
 _MAX_PER_VALUE = 32
 _MAX_MARKERS = 16
 _MOVES = having(Trait.MOVES | Trait.GATHER | Trait.CAST) | {"Pad"}
 
 
 @dataclass(frozen=True)
-class Demand:
+class Constraint:
     """Integers from `low` to `high`, or floats between the two that round to `cells` different indices."""
 
     low: float
@@ -46,28 +46,28 @@ class Demand:
     # Whether the model may clamp or mask values outside the range.
     is_guarded: bool = False
 
-    def moved(self, low: float, high: float) -> "Demand":
+    def moved(self, low: float, high: float) -> "Constraint":
         return replace(self, low=min(low, high), high=max(low, high), is_direct=False)
 
 
-_Steps = Iterator[tuple[ir.Value | None, Demand]]
+_Steps = Iterator[tuple[ir.Value | None, Constraint]]
 
 
-def demands(analysis: Analysis, point: Point) -> dict[str, list[Demand]]:
+def constraints(analysis: Analysis, point: Point) -> dict[str, list[Constraint]]:
     """By input. One that feeds no index is absent."""
-    tracer = _Tracer(analysis.facts, point)
-    seen: dict[ir.Value, list[Demand]] = {}
+    propagator = _Propagator(analysis.facts, point)
+    seen: dict[ir.Value, list[Constraint]] = {}
     pending = list(_roots(analysis, point))[::-1]
     while pending:
-        value, demand = pending.pop()
+        value, constraint = pending.pop()
         if value is None or analysis.facts[value].tensor is not None:
             continue
         if analysis.facts[value].dtype == ir.DataType.BOOL:
             continue
         earlier = seen.setdefault(value, [])
-        if demand not in earlier and (len(earlier) < _MAX_PER_VALUE or value.producer() is None):
-            earlier.append(demand)
-            pending.extend(tracer.step(value, demand))
+        if constraint not in earlier and (len(earlier) < _MAX_PER_VALUE or value.producer() is None):
+            earlier.append(constraint)
+            pending.extend(propagator.step(value, constraint))
     return {name: seen[value] for name, value in fed_inputs(analysis.model).items() if value in seen}
 
 
@@ -102,9 +102,9 @@ def markers(analysis: Analysis) -> dict[str, set[int]]:
 
 
 def _roots(analysis: Analysis, point: Point) -> _Steps:
-    def below(size: int | None, column: tuple[int, int] | None = None, wraps: bool = True) -> Demand:
+    def below(size: int | None, column: tuple[int, int] | None = None, wraps: bool = True) -> Constraint:
         count = _OPEN_SIZE if size is None else max(size, 1)
-        return Demand(0, count - 1, count, column, is_direct=wraps and size is not None)
+        return Constraint(0, count - 1, count, column, is_direct=wraps and size is not None)
 
     for site in analysis.sites:
         if site.is_sound and site.form == "cache":
@@ -134,12 +134,12 @@ def _is_users(value: ir.Value | None) -> bool:
     return True
 
 
-class _Tracer:
-    """One step back through a node. Each method yields the demands on its operands."""
+class _Propagator:
+    """One step back through a node. Each method yields the constraints on its operands."""
 
     def __init__(self, facts: Facts, point: Point) -> None:
         self.facts, self.point = facts, point
-        self._steps: dict[str, Callable[[ir.Node, Demand], _Steps]] = {
+        self._steps: dict[str, Callable[[ir.Node, Constraint], _Steps]] = {
             **dict.fromkeys(_MOVES, self._move),
             **dict.fromkeys(("Cast", "CastLike", "Floor", "Ceil", "Round"), self._round),
             **dict.fromkeys(("Add", "Sub"), self._add),
@@ -148,17 +148,19 @@ class _Tracer:
             "Concat": self._concat,
         }
 
-    def step(self, value: ir.Value, demand: Demand) -> _Steps:
+    def step(self, value: ir.Value, constraint: Constraint) -> _Steps:
         node = value.producer()
         if node is not None and node.inputs and operator(node) in self._steps:
             if self.facts[value].is_integer:
-                demand = replace(demand, low=math.ceil(demand.low), high=math.floor(demand.high))
-            yield from self._steps[node.op_type](node, demand)
+                constraint = replace(
+                    constraint, low=math.ceil(constraint.low), high=math.floor(constraint.high)
+                )
+            yield from self._steps[node.op_type](node, constraint)
 
-    def _move(self, node: ir.Node, demand: Demand) -> _Steps:
-        yield node.inputs[0], replace(demand, column=self._column(node, demand))
+    def _move(self, node: ir.Node, constraint: Constraint) -> _Steps:
+        yield node.inputs[0], replace(constraint, column=self._column(node, constraint))
 
-    def _column(self, node: ir.Node, demand: Demand) -> tuple[int, int] | None:
+    def _column(self, node: ir.Node, constraint: Constraint) -> tuple[int, int] | None:
         before, after = self.facts[node.inputs[0]].shape, self.facts[node.outputs[0]].shape
         if not before or after is None:
             return None
@@ -169,54 +171,58 @@ class _Tracer:
             axis = ((operands[2] if len(operands) > 2 else None) or [0])[0] % rank - rank
             if len(after) == rank and after[axis] == 1:
                 return axis, starts[0]
-        if demand.column is None:
+        if constraint.column is None:
             return None
-        axis, position = demand.column
+        axis, position = constraint.column
         if node.op_type == "Transpose":
             return list(attribute(node, "perm", range(rank)[::-1]))[axis] - rank, position
-        return demand.column if before[axis:] == after[axis:] and -axis <= rank else None
+        return constraint.column if before[axis:] == after[axis:] and -axis <= rank else None
 
-    def _concat(self, node: ir.Node, demand: Demand) -> _Steps:
+    def _concat(self, node: ir.Node, constraint: Constraint) -> _Steps:
         rank = self.facts[node.outputs[0]].rank
-        if demand.column is None or not rank or attribute(node, "axis", 0) % rank - rank != demand.column[0]:
-            yield from ((value, demand) for value in node.inputs)
+        if (
+            constraint.column is None
+            or not rank
+            or attribute(node, "axis", 0) % rank - rank != constraint.column[0]
+        ):
+            yield from ((value, constraint) for value in node.inputs)
             return
-        axis, position = demand.column
+        axis, position = constraint.column
         for value in node.inputs:
             shape = self.facts[value].shape
             if not shape or (width := self.point.size(shape[axis])) is None:
                 return
             if 0 <= position < width:
-                yield value, replace(demand, column=None if width == 1 else (axis, position))
+                yield value, replace(constraint, column=None if width == 1 else (axis, position))
             position -= width
 
-    def _round(self, node: ir.Node, demand: Demand) -> _Steps:
+    def _round(self, node: ir.Node, constraint: Constraint) -> _Steps:
         source = node.inputs[0]
         is_cast = node.op_type.startswith("Cast")
         if is_cast and (self.facts[source].is_integer or not self.facts[node.outputs[0]].is_integer):
-            yield source, demand
+            yield source, constraint
             return
         # A cast of what is already rounded must not widen the range twice.
-        low, high = math.ceil(demand.low), math.floor(demand.high)
+        low, high = math.ceil(constraint.low), math.floor(constraint.high)
         start = low + {"Ceil": -1, "Round": -0.5}.get(node.op_type, 0)
         cells = max(high - low + 1, 1)
-        yield source, replace(demand.moved(start, start + cells - 1e-6), cells=cells)
+        yield source, replace(constraint.moved(start, start + cells - 1e-6), cells=cells)
 
-    def _add(self, node: ir.Node, demand: Demand) -> _Steps:
+    def _add(self, node: ir.Node, constraint: Constraint) -> _Steps:
         a, b = node.inputs
         sign = 1 if node.op_type == "Add" else -1
-        if (known := self._bounds(b, demand)) is not None:
+        if (known := self._bounds(b, constraint)) is not None:
             low, high = sorted(sign * end for end in known)
-            yield a, demand.moved(demand.low - low, max(demand.high - high, demand.low - low))
-        elif (known := self._bounds(a, demand)) is not None:
-            low, high = demand.low - known[0], max(demand.high - known[1], demand.low - known[0])
-            yield b, demand.moved(sign * low, sign * high)
+            yield a, constraint.moved(constraint.low - low, max(constraint.high - high, constraint.low - low))
+        elif (known := self._bounds(a, constraint)) is not None:
+            low, high = constraint.low - known[0], max(constraint.high - known[1], constraint.low - known[0])
+            yield b, constraint.moved(sign * low, sign * high)
         elif sign == 1:
             # In `row * width + column` the column stays below the width. Other sums share the range.
             (_, minor), (stride, major) = sorted(((self._stride(v), v) for v in (a, b)), key=lambda s: s[0])
-            share = min(stride - 1, demand.high) if stride > 1 else demand.high // 2
-            yield minor, demand.moved(0, share)
-            yield major, demand.moved(demand.low, demand.high - share)
+            share = min(stride - 1, constraint.high) if stride > 1 else constraint.high // 2
+            yield minor, constraint.moved(0, share)
+            yield major, constraint.moved(constraint.low, constraint.high - share)
 
     def _stride(self, value: ir.Value | None) -> float:
         while value is not None and (node := producer_of(value, "Add", *_MOVES)) is not None:
@@ -225,26 +231,26 @@ class _Tracer:
             return max((known[0] for v in node.inputs if (known := self._bounds(v, None))), default=1)
         return 1
 
-    def _scale(self, node: ir.Node, demand: Demand) -> _Steps:
+    def _scale(self, node: ir.Node, constraint: Constraint) -> _Steps:
         for value, other in (node.inputs, node.inputs[::-1])[: 1 + (node.op_type == "Mul")]:
-            if (known := self._bounds(other, demand)) is None or not (factor := max(known, key=abs)):
+            if (known := self._bounds(other, constraint)) is None or not (factor := max(known, key=abs)):
                 continue
             if node.op_type == "Mul":
-                yield value, demand.moved(demand.low / factor, demand.high / factor)
+                yield value, constraint.moved(constraint.low / factor, constraint.high / factor)
             else:
                 remainder = factor - 1 if self.facts[value].is_integer else 0
-                yield value, demand.moved(demand.low * factor, demand.high * factor + remainder)
+                yield value, constraint.moved(constraint.low * factor, constraint.high * factor + remainder)
             return
 
-    def _guard(self, node: ir.Node, demand: Demand) -> _Steps:
+    def _guard(self, node: ir.Node, constraint: Constraint) -> _Steps:
         if node.op_type == "Clip":
-            least, most = (self._bounds(optional_operand(node, i), demand) for i in (1, 2))
-            low, high = max(demand.low, least[0] if least else -math.inf), demand.high
-            demand = demand.moved(low, min(high, most[1]) if most and most[1] >= low else high)
+            least, most = (self._bounds(optional_operand(node, i), constraint) for i in (1, 2))
+            low, high = max(constraint.low, least[0] if least else -math.inf), constraint.high
+            constraint = constraint.moved(low, min(high, most[1]) if most and most[1] >= low else high)
         operands = {"Where": node.inputs[1:], "Min": node.inputs, "Max": node.inputs}
         for value in operands.get(node.op_type, node.inputs[:1]):
             if not self._is_wrapped(value, node):
-                yield value, replace(demand, is_guarded=True)
+                yield value, replace(constraint, is_guarded=True)
 
     def _is_wrapped(self, value: ir.Value | None, node: ir.Node) -> bool:
         """In `Where(x < 0, x + size, x)` only the plain branch tells the range."""
@@ -253,11 +259,11 @@ class _Tracer:
             node.op_type == "Where" and shifted is not None and bool({*shifted.inputs} & {*node.inputs[1:]})
         )
 
-    def _bounds(self, value: ir.Value | None, demand: Demand | None) -> tuple[float, float] | None:
+    def _bounds(self, value: ir.Value | None, constraint: Constraint | None) -> tuple[float, float] | None:
         """Of a constant, or of a tensor that follows from shapes."""
         fact = self.facts[value]
         if (constant := fact.constant(1 << 16)) is not None and constant.size:
-            axis, position = demand.column if demand and demand.column else (0, 0)
+            axis, position = constraint.column if constraint and constraint.column else (0, 0)
             if axis and -axis <= constant.ndim and -constant.shape[axis] <= position < constant.shape[axis]:
                 constant = np.take(constant, position, axis)
             ends = float(constant.min()), float(constant.max())

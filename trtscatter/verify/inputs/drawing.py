@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from trtscatter.analysis.fact import type_limits
 from trtscatter.profiles.profile import Shape
-from trtscatter.verify.inputs.constraints import Demand
+from trtscatter.verify.inputs.constraints import Constraint
 from trtscatter.verify.inputs.patterns import Pattern, draw_bins, draw_mask
 
 _MAX_COLUMNS = 16
@@ -21,7 +21,7 @@ class Role:
     name: str
     dtype: ir.DataType
     shape: Shape
-    demands: Sequence[Demand]
+    constraints: Sequence[Constraint]
     # From --val-range.
     allowed: tuple[float, float] | None
     # Whether a scatter takes it as data or updates, so that any value is valid.
@@ -53,10 +53,16 @@ class Role:
         """Whether the twist changes its values."""
         if twist == "negative":
             is_allowed = self.dtype.is_signed() and (self.allowed is None or self.allowed[0] < 0)
-            return is_allowed and bool(self.demands) and all(demand.is_direct for demand in self.demands)
+            return (
+                is_allowed
+                and bool(self.constraints)
+                and all(constraint.is_direct for constraint in self.constraints)
+            )
         if twist == "outside":
-            return bool(self.demands) and (self.is_float or all(each.is_guarded for each in self.demands))
-        is_free = self.is_payload and not self.demands and self.allowed is None
+            return bool(self.constraints) and (
+                self.is_float or all(each.is_guarded for each in self.constraints)
+            )
+        is_free = self.is_payload and not self.constraints and self.allowed is None
         return is_free and (
             self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
         )
@@ -64,7 +70,7 @@ class Role:
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
     """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
-    if role.demands:
+    if role.constraints:
         values = _indices(role, pattern, random)
     elif role.is_mask:
         sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
@@ -121,7 +127,9 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
     if role.allowed is not None:
         low, high = math.ceil(role.allowed[0]), math.floor(role.allowed[1])
         if not role.is_payload and max(-low, high) < 2**61:  # It may be an index that was not traced.
-            return _indices(replace(role, demands=[Demand(low, high, 1, is_direct=False)]), pattern, random)
+            return _indices(
+                replace(role, constraints=[Constraint(low, high, 1, is_direct=False)]), pattern, random
+            )
     elif pattern.twist == "wide" and role.takes("wide"):
         # As large as can be while no sum overflows.
         high = max(min(most, role.largest) // (2 * math.prod(role.shape) + 2), 1)
@@ -136,26 +144,28 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
 
 
 def _indices(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
-    axis = next((demand.column[0] for demand in role.demands if demand.column), 0)
+    axis = next((constraint.column[0] for constraint in role.constraints if constraint.column), 0)
     if not 0 < -axis <= len(role.shape) or not 0 < role.shape[axis] <= _MAX_COLUMNS:
-        return _columns(role, [role.demands], role.shape, pattern, random)[0]
+        return _columns(role, [role.constraints], role.shape, pattern, random)[0]
     width = role.shape[axis]
     columns = [
         [
             d
-            for d in role.demands
+            for d in role.constraints
             if d.column is None or d.column[0] != axis or d.column[1] % width == position
         ]
         for position in range(width)
     ]
     rest = tuple(np.delete(role.shape, axis).tolist())
-    return np.stack(_columns(role, [each or role.demands for each in columns], rest, pattern, random), axis)
+    return np.stack(
+        _columns(role, [each or role.constraints for each in columns], rest, pattern, random), axis
+    )
 
 
 def _columns(
-    role: Role, columns: Sequence[Sequence[Demand]], shape: Shape, pattern: Pattern, random: Generator
+    role: Role, columns: Sequence[Sequence[Constraint]], shape: Shape, pattern: Pattern, random: Generator
 ) -> list[np.ndarray]:
-    spans = [_span(role, demands, pattern) for demands in columns]
+    spans = [_span(role, constraints, pattern) for constraints in columns]
     drawn = draw_bins(pattern.spread, [cells for _, _, cells in spans], shape, random)
     # Floats stay clear of a cell's edges, where a GPU may round the other way.
     return [
@@ -164,12 +174,15 @@ def _columns(
     ]
 
 
-def _span(role: Role, demands: Sequence[Demand], pattern: Pattern) -> tuple[float, float, int]:
+def _span(role: Role, constraints: Sequence[Constraint], pattern: Pattern) -> tuple[float, float, int]:
     """The least and greatest value, and how many different indices lie between them."""
-    low, high = max(demand.low for demand in demands), min(demand.high for demand in demands)
+    low, high = (
+        max(constraint.low for constraint in constraints),
+        min(constraint.high for constraint in constraints),
+    )
     if low > high:
-        low, high = demands[0].low, demands[0].high
-    cells = min(demand.cells for demand in demands)
+        low, high = constraints[0].low, constraints[0].high
+    cells = min(constraint.cells for constraint in constraints)
     if pattern.twist == "negative" and role.takes("negative"):
         low = -high - 1
     elif pattern.twist == "outside" and role.takes("outside"):

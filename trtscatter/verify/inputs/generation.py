@@ -16,7 +16,7 @@ from trtscatter.ir.dims import Expr
 from trtscatter.ir.nodes import fed_inputs, optional_operand
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
-from trtscatter.verify.inputs.constraints import demands, index_inputs, markers, sources
+from trtscatter.verify.inputs.constraints import constraints, index_inputs, markers, sources
 from trtscatter.verify.inputs.drawing import Role, draw, marked
 from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
 from trtscatter.verify.inputs.samples import Sample
@@ -61,13 +61,13 @@ class Generator:
         return replace(point, values=values)
 
     def roles(self, point: Point) -> list[Role]:
-        found = demands(self.analysis, point)
+        found = constraints(self.analysis, point)
         return [
             Role(
                 name=name,
                 dtype=value.dtype,
                 shape=point.shapes[name],
-                demands=found.get(name, ()),
+                constraints=found.get(name, ()),
                 allowed=self._allowed(name),
                 is_payload=name in self._payloads,
                 is_factor=name in self._factors,
@@ -87,7 +87,7 @@ class Generator:
     def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
         """The set, and in case the model refuses it, more cautious ones."""
         name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
-        is_unsure = any(not r.is_float and not r.demands and r.allowed is None for r in roles)
+        is_unsure = any(not r.is_float and not r.constraints and r.allowed is None for r in roles)
         # A model may have room for only a few markers, or for none.
         shares = (pattern.markers, 0.0) if pattern.markers and any(r.valid_markers for r in roles) else ()
         for share, is_cautious in itertools.product((*shares, None), (False, True)[: 1 + is_unsure]):

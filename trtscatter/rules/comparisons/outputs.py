@@ -2,6 +2,17 @@
 
 from trtscatter.rules.rule import Rule
 
+FIXED_DIFFERS = Rule(
+    code="TS501",
+    title="the fixed model differs from the original",
+    explanation="""
+    On the CPU a rewritten part of the model gave other results than the original's from the same
+    tensors, or the fixed model did not run. It counts even if later layers hid it on these inputs.
+    `fix` and `convert` write nothing then.
+    """,
+    help="if `trtscatter fix` made this model, please report it with the original",
+)
+
 EXPECTED_DIFFERS = Rule(
     code="TS502",
     title="the model differs from the saved outputs",
@@ -68,4 +79,12 @@ NOT_COMPARED = Rule(
     help="if real indices can repeat or be negative, fix and validate with --harden",
 )
 
-COMPARISON_RULES = (EXPECTED_DIFFERS, DOES_NOT_RUN, ENGINE_DIFFERS, ENGINE_UNUSABLE, NON_FINITE, NOT_COMPARED)
+RULES = (
+    FIXED_DIFFERS,
+    EXPECTED_DIFFERS,
+    DOES_NOT_RUN,
+    ENGINE_DIFFERS,
+    ENGINE_UNUSABLE,
+    NON_FINITE,
+    NOT_COMPARED,
+)

@@ -1,4 +1,4 @@
-"""Findings that come from running something, not from reading the graph."""
+"""Findings that come from building an engine."""
 
 from trtscatter.rules.rule import Rule
 
@@ -41,15 +41,4 @@ DECIDING_PRODUCT = Rule(
     or row than PyTorch does. So such a model is built without TF32. With --tf32 or --fp16 this is a warning.
     """,
     help="--tf32 allows it, for speed; give trtexec --noTF32 if you build the model there",
-)
-
-FIXED_DIFFERS = Rule(
-    code="TS501",
-    title="the fixed model differs from the original",
-    explanation="""
-    On the CPU a rewritten part of the model gave other results than the original's from the same
-    tensors, or the fixed model did not run. It counts even if later layers hid it on these inputs.
-    `fix` and `convert` write nothing then.
-    """,
-    help="if `trtscatter fix` made this model, please report it with the original",
 )

@@ -1,0 +1,1 @@
+"""TS5xx: what a run of a model or an engine shows."""

@@ -1,0 +1,1 @@
+"""TS6xx: running and translating a PyTorch module."""
