@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -93,6 +94,7 @@ def type_name(dtype: ir.DataType) -> str:
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
+@functools.cache
 def type_limits(dtype: ir.DataType) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean type."""
     return (0, 1) if dtype == ir.DataType.BOOL else (int(dtype.min), int(dtype.max))

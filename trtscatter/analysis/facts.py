@@ -59,6 +59,7 @@ class Facts:
         """`samples` names further sets of input shapes, which become corners of the sizes."""
         self.profile, self.precision = profile, formats or Precision()
         self._facts: dict[ir.Value, Fact] = {}
+        self._small_constants: dict[Hashable, Fact] = {}
         self._volumes: set[Dim] = set()
         self._numbers: dict[Hashable, int] = {}
         self._counter = itertools.count()
@@ -108,7 +109,7 @@ class Facts:
         for position, value in enumerate(node.outputs):
             fact = self._outline(value, *(outlines[position] if position < len(outlines) else (None, None)))
             if (folded := _folded(node, inputs, fact, self.precision)) is not None:
-                self._set_constant(value, ir.tensor(folded))
+                self._set_constant(value, ir.Tensor(folded))
                 continue
             try:
                 self._learn_values(node, inputs, position, fact)
@@ -252,6 +253,17 @@ class Facts:
         return Symbol(("dim", value, axis), f"{value.name}.shape[{axis}]", corners=corners).dim
 
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        """TorchScript writes the same few sizes and axes thousands of times."""
+        shape = tensor.shape.numpy()
+        if tensor.dtype not in _INDEX_TYPES or math.prod(shape) > _MAX_RANK:
+            self._learn_constant(value, tensor)
+        elif (key := (tensor.dtype, shape, tensor.tobytes())) in self._small_constants:
+            self._facts[value] = self._small_constants[key]
+        else:
+            self._learn_constant(value, tensor)
+            self._small_constants[key] = self._facts[value]
+
+    def _learn_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         fact = Fact(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
         array = fact.constant(MAX_CONSTANT if tensor.dtype in _INDEX_TYPES else MAX_ELEMENTS)
         if array is not None and array.size:
@@ -305,7 +317,7 @@ class Facts:
     @staticmethod
     def _set_static(fact: Fact) -> None:
         assert fact.elements is not None and fact.dtype is not None
-        fact.tensor = ir.tensor(fact.elements.astype(fact.dtype.numpy()))
+        fact.tensor = ir.Tensor(fact.elements.astype(fact.dtype.numpy()))
         if len(set(fact.elements.flat)) == 1:
             fact.uniform = fact.tensor.numpy().flat[0]
 
@@ -332,8 +344,8 @@ def _bound_best(found: list[Any], interval: Interval | None) -> bool:
 
 
 def _count(shape: dims.Shape) -> float:
-    count = dims.product(shape)
-    return count if isinstance(count, int) and dims.is_static(shape) and count >= 0 else np.inf
+    count = dims.product(shape) if dims.is_static(shape) else -1
+    return count if isinstance(count, int) and count >= 0 else np.inf
 
 
 def taken_branch(node: ir.Node, condition: Fact) -> ir.Graph | None:
@@ -356,6 +368,8 @@ def _common(a: dims.Shape | None, b: dims.Shape | None) -> PartialShape | None:
 def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     if "sparse_value" in node.attributes or len(node.attributes) != 1 or len(node.outputs) != 1:
         return None
+    if (found := node.attributes.get("value")) is not None and found.type == ir.AttributeType.TENSOR:
+        return found.value  # as below, which spends most of its time on checking a protocol
     return ir.convenience.get_const_tensor(node.outputs[0])
 
 

@@ -29,7 +29,7 @@ class Symbol:
     corners: Mapping[str, int] = field(default_factory=dict, compare=False)
     depth: int = field(default=0, compare=False)
 
-    @property
+    @cached_property
     def dim(self) -> Expr:
         return Expr({frozenset({(self, 1)}): 1})
 
@@ -52,9 +52,16 @@ class Expr:
         return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr) and other == 0:
+            return self
         return _collect([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            factor = int(other)
+            if factor in (0, 1):
+                return self if factor else 0
+            return Expr({monomial: own * factor for monomial, own in self.terms.items()})
         return _collect(
             (frozenset((Counter(dict(left)) + Counter(dict(right))).items()), a * b)
             for left, a in self.terms.items()
@@ -82,6 +89,10 @@ class Expr:
 
     def ordered_terms(self) -> list[tuple[list[Symbol], int]]:
         """Each term as its symbols, repeated by power, and its factor, in a repeatable order."""
+        return self._ordered_terms
+
+    @cached_property
+    def _ordered_terms(self) -> list[tuple[list[Symbol], int]]:
         terms = [
             (sorted(Counter(dict(monomial)).elements(), key=lambda symbol: symbol.name), factor)
             for monomial, factor in self.terms.items()
@@ -124,9 +135,9 @@ def bounds(dim: Dim) -> tuple[int, int]:
     if isinstance(dim, int):
         return dim, dim
     low = high = 0
-    for symbols, factor in dim.ordered_terms():
+    for monomial, factor in dim.terms.items():
         ends = [factor]
-        for symbol in symbols:
+        for symbol in (symbol for symbol, power in monomial for _ in range(power)):
             products = [end * limit for end in ends for limit in (symbol.low, symbol.high)]
             ends = [min(products), max(products)]
         low, high = low + ends[0], high + ends[-1]
@@ -140,6 +151,8 @@ def largest(size: Dim) -> int:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is proved."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
     gap = b - a
     if bounds(gap)[0] >= 0:
         return True

@@ -64,7 +64,7 @@ def hoist(
     for body, owner in reversed(owners(model).items()):
         if parts[body]:
             inner = hoister.joined(body, parts[body])
-            leave = hoister.out_of_branch if owner.op_type == "If" else lifter.out_of_loop
+            leave = hoister.out_of_branch if owner.op_type == "If" else hoister.out_of_loop
             parts[owner.graph].append(inner._replace(value=leave(owner, body, inner)))
     whole = hoister.joined(model.graph, parts[model.graph])
     whole.value.name = name

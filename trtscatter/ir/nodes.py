@@ -13,6 +13,7 @@ OWN_MARK = "/trtscatter/"
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def operator(node: ir.Node | None) -> str:
@@ -64,11 +65,9 @@ def is_own(node: ir.Node) -> bool:
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for found in node.attributes.values():
-        if found.type == ir.AttributeType.GRAPH and not found.is_ref():
-            yield found.as_graph()
-        elif found.type == ir.AttributeType.GRAPHS and not found.is_ref():
-            yield from found.as_graphs()
+    for found in node.attributes.data.values():
+        if (kind := found.type) in _GRAPH_TYPES and not found.is_ref():
+            yield from [found.as_graph()] if kind == ir.AttributeType.GRAPH else found.as_graphs()
 
 
 def opset(model: ir.Model) -> int:

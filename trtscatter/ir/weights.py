@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.files import real_path
+from trtscatter.ir.nodes import subgraphs
 
 # Larger constants are neither folded nor read just to learn their range.
 MAX_CONSTANT = 1 << 22
@@ -15,9 +16,13 @@ LFS_POINTER = b"version https://git-lfs"
 
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
-    stored = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    inline = [found.value for node in model.graph.all_nodes() for found in node.attributes.values()]
-    return (tensor for tensor in [*stored, *inline] if isinstance(tensor, ir.ExternalTensor))
+    graphs, found = [model.graph], list[object]()
+    for graph in graphs:
+        found += [value.const_value for value in graph.initializers.values()]
+        for node in graph:
+            found += [each.value for each in node.attributes.data.values()]
+            graphs += subgraphs(node)
+    return (tensor for tensor in found if isinstance(tensor, ir.ExternalTensor))
 
 
 def locate_weights(model: ir.Model, path: Path) -> None:

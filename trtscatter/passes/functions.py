@@ -19,7 +19,7 @@ _REPLACED = having(Trait.GATHER | Trait.SCATTER) | {"Mod", "OneHot"}
 
 def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
     """The calls for which the target may take another function of the same name."""
-    if target.reads_function_overloads or not target.takes_local_functions:
+    if target.reads_function_overloads or not target.takes_local_functions or not model.functions:
         return []
     bodies = Counter((domain, name) for domain, name, _ in model.functions)
     return [node for node in _all_nodes(model) if bodies[node.domain, node.op_type] > 1]

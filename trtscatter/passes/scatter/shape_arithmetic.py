@@ -24,14 +24,15 @@ from trtscatter.target import Target
 
 def match(analysis: Analysis, settings: Settings) -> Matches:
     """Both the scatters and the OneHot nodes."""
-    target = settings.target
+    if (target := settings.target).scatters_shape_tensors:
+        return {}
     scatters = {site.node for site in analysis.sites if site.is_scatter}
     nodes = [
         node
         for node in analysis.model.graph.all_nodes()
         if node in scatters or operator(node) == "OneHot" or plugin.layer_of(node)
     ]
-    if target.scatters_shape_tensors or not nodes:
+    if not nodes:
         return {}
     shapes = shape_tensors(analysis.model)
     return {
