@@ -6,7 +6,6 @@ import onnx_ir as ir
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import operator
 from trtscatter.passes.padding.counts import Blocked, unknown_size
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
@@ -49,7 +48,8 @@ def _sources(s: Step, before: list[Dim], after: list[Dim]) -> ir.Value:
     return b.op("Add", place, b.op("Mul", ordinal, stride))
 
 
-def _reshape(s: Step) -> list[Padded]:
+def new_shape(s: Step) -> list[Dim]:
+    """The sizes that a Reshape gives."""
     source, sizes = s.input(0), s.sizes(1)
     if not s.attribute("allowzero"):
         sizes = [source.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
@@ -60,18 +60,13 @@ def _reshape(s: Step) -> list[Padded]:
         sizes[sizes.index(-1)] = rest
     if s.padded_axes(source) and not any(map(s.counts.varies, sizes)):
         s.refuse_traced_count()
-    if _is_a_lost_broadcast(s, source, sizes):
-        return [Padded(s.b.expand(source.value, s.room(sizes)), tuple(sizes))]
+    return sizes
+
+
+def _reshape(s: Step) -> list[Padded]:
+    source, sizes = s.input(0), new_shape(s)
     s.counts.require_fit(dims.product(source.shape), dims.product(sizes))
     return [reshape(s, source, tuple(sizes))]
-
-
-def _is_a_lost_broadcast(s: Step, source: Padded, sizes: list[Dim]) -> bool:
-    """TorchScript reshapes the `row` of `x[positions] = row`, which works only for a single position."""
-    uses = {(operator(user), position) for user, position in s.node.outputs[0].uses()}
-    if uses != {("ScatterND", 2)} or s.padded_axes(source) or source.rank > len(sizes):
-        return False
-    return all(size in (1, wanted) for size, wanted in zip(source.shape[::-1], sizes[::-1], strict=False))
 
 
 def _flatten(s: Step) -> list[Padded]:

@@ -23,6 +23,7 @@ from trtscatter.passes.padding import (
     gathers,
     layers,
     layout,
+    lost_broadcast,
     reductions,
     scatters,
     selection,
@@ -259,7 +260,9 @@ class _Walk:
         elif is_padded or op_type in SELECTORS or any(value in self.counts.derived for value in sized):
             if op_type not in _HANDLERS:
                 raise Blocked("is not known to work on each row by itself")
-            for old, new in zip(node.outputs, _HANDLERS[op_type](s), strict=True):
+            for old, new in zip(
+                node.outputs, lost_broadcast.repaired(s) or _HANDLERS[op_type](s), strict=True
+            ):
                 self._give(s, region, old, new)
         else:
             self._compute_on_count(s, region)

@@ -3,16 +3,13 @@
 So it takes no part in an overwrite, a mean or `include_self=False`, whatever it holds.
 """
 
-import functools
-import itertools
-
 import onnx_ir as ir
 
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit import element_types
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import is_from_dynamo, operand, producer_of
+from trtscatter.ir.nodes import attribute, operand
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
 from trtscatter.passes.padding.padded import Padded, Selection, with_size
@@ -46,8 +43,8 @@ def _scatter_nd(s: Step) -> list[Padded]:
     data, index = s.input(0), s.input(1)
     count, room = coordinate_count(index), s.room(data.shape)
     shape = (*index.shape[:-1], *data.shape[count:])
-    selection = index.selection if index.rank == 2 and s.attribute("reduction") != "mean" else None
-    updates = _broadcast_source(s, selection, shape) or _updates(s, operand(s.node, 2), shape)
+    selection = selection_of(s.node, index)
+    updates = _updates(s, operand(s.node, 2), shape)
     if selection is not None and selection.shape == data.shape[:count]:
         return [Padded(_unpacked(s, data, selection, updates), data.shape)]
     targets = wrapped(s, index.value, data.shape[:count])
@@ -58,41 +55,9 @@ def _scatter_nd(s: Step) -> list[Padded]:
     return [Padded(_without_spare_bin(s, value, 0), data.shape)]
 
 
-def _broadcast_source(s: Step, selection: Selection | None, shape: Shape) -> ir.Value | None:
-    """TorchScript exports `x[mask] = v` as a masked_scatter, which fails where `v` was to be broadcast.
-
-    Only the sizes in a run tell the two apart: a source that is too short is broadcast.
-    """
-    cut = producer_of(operand(s.node, 2), "Slice")
-    if selection is None or cut is None or len(shape) != 1 or is_from_dynamo(s.node):
-        return None
-    source = s.tensor(operand(cut, 0))
-    if source.rank != 1 or s.input(2).shape != (dims.minimum(shape[0], source.shape[0]),):
-        return None
-    (length,), (room,) = source.shape, s.room(shape)
-    if dims.at_most(shape[0], length) or dims.at_most(room, length):
-        return None
-    flatten = producer_of(operand(cut, 0), "Reshape")
-    sizes = source.shape if flatten is None else s.tensor(operand(flatten, 0)).shape
-    sizes = tuple(itertools.dropwhile(lambda size: size == 1, sizes)) or (1,)
-    if len(sizes) == 1 and length in (1, selection.width):
-        return s.reshaped(s.b.expand(source.value, (selection.rows, selection.width)), [room])
-    if len(sizes) > len(selection.shape):
-        return None
-    positions = s.positions(shape[0])
-    is_short = s.b.op("Less", s.b.scalar(length), s.b.scalar(shape[0]))
-    positions = s.b.op("Where", is_short, _broadcast(s, positions, sizes, selection.shape), positions)
-    return s.take(source.value, s.room(source.shape), 0, positions)
-
-
-def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.Value:
-    """Where each flat position lies in a tensor of `sizes` that is repeated to the last axes of `wanted`."""
-    b, parts, rest = s.b, [], positions
-    for axis in range(-1, -len(sizes) - 1, -1):
-        own = b.remainder(rest, dims.maximum(sizes[axis], 1))
-        parts.append(b.op("Mul", own, dims.product(sizes[len(sizes) + axis + 1 :])))
-        rest = b.op("Div", rest, dims.maximum(wanted[axis], 1))
-    return functools.reduce(functools.partial(b.op, "Add"), parts)
+def selection_of(scatter: ir.Node, index: Padded) -> Selection | None:
+    """The mask of a ScatterND that is `data[mask] = updates`."""
+    return index.selection if index.rank == 2 and attribute(scatter, "reduction") != "mean" else None
 
 
 def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:

@@ -2,7 +2,7 @@
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.nodes import operand, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked, unknown_size
 from trtscatter.passes.padding.padded import Padded, with_size
@@ -25,14 +25,19 @@ def _slice(s: Step) -> list[Padded]:
     return s.results([value], tensor.shape)
 
 
-def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
+def refuse_traced_head(s: Step, tensor: Padded, axis: int, end: Dim) -> None:
+    """`zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it."""
     size, fact = tensor.shape[axis], s.facts[tensor.value]
-    # `zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it.
     is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
     is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
     is_short = s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size)
-    if is_traced and is_short and not _is_assigned_row(s, size):
+    if is_traced and is_short:
         s.refuse_traced_count()
+
+
+def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
+    refuse_traced_head(s, tensor, axis, end)
+    size = tensor.shape[axis]
     if step > 0:
         first = _clamped(start, size, 0, size)
         span = _clamped(end, size, 0, size) - first
@@ -43,16 +48,6 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
-
-
-def _is_assigned_row(s: Step, size: Dim) -> bool:
-    """In `x[mask] = row` TorchScript cuts the row to the count, where the scatter will broadcast it."""
-    shapes = [
-        s.facts[user.inputs[0]].shape
-        for user, position in s.node.outputs[0].uses()
-        if (operator(user), position) == ("ScatterND", 2)
-    ]
-    return any(shape and dims.largest(size) <= dims.largest(dims.product(shape[1:])) for shape in shapes)
 
 
 def _is_a_head(s: Step, tensor: Padded) -> bool:
