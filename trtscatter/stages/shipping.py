@@ -42,7 +42,7 @@ def _build_for_this_gpu(verifier: Verifier, model: ir.Model, engine: Path | None
     cards = given or machine.default_capabilities(target)
     if machine.gpu is not None and (obstacle := machine.obstacle(target, cards)):
         progress.warn(f"the engine will not run on this machine: {obstacle}")
-    verifier.request = replace(asked, settings=replace(asked.settings, compute_capabilities=cards))
+    verifier.request = asked.built_with(compute_capabilities=cards)
     result = ask_builder(verifier.request, model, engine)
     if cards == given or not result.builder_errors:
         return result
@@ -60,7 +60,7 @@ def _choose_tf32(verifier: Verifier) -> None:
     request, given = verifier.request, verifier.request.settings
     if not (products := deciding_products(request.analyse(request.source.model))):
         return
-    verifier.request = replace(request, settings=replace(given, tf32=bool(given.tf32)))
+    verifier.request = request.built_with(tf32=bool(given.tf32))
     if (problem := _rounding(given)) is not None:
         verifier.report.findings.append(DECIDING_PRODUCT.finding(replace(problem, node=products[0])))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -47,6 +48,12 @@ class Request:
     def analyse(self, model: ir.Model, *, as_written: bool = False) -> Analysis:
         """Shared: copy it to edit its model."""
         return self.normalised(model, as_written=as_written).analysis
+
+    def built_with(self, **choices: Any) -> "Request":
+        """With other settings of the builder, which no analysis reads."""
+        other = replace(self, settings=replace(self.settings, **choices))
+        other._normalised.update(self._normalised)
+        return other
 
     def new_report(self) -> Report:
         return Report(model=self.source.name, target=self.settings.target.name)
