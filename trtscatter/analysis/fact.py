@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -24,7 +25,7 @@ class Interval:
     high: Dim
 
 
-class Reals(NamedTuple):
+class FloatInterval(NamedTuple):
     """Every element that is a number lies in [low, high]."""
 
     low: float
@@ -56,9 +57,9 @@ class Fact:
     # The one value that all elements have.
     uniform: Any = None
     interval: Interval | None = None
-    reals: Reals | None = None
+    float_interval: FloatInterval | None = None
     # Some values that it holds, unless it is empty.
-    reached: tuple[Dim, ...] = ()
+    attained: tuple[Dim, ...] = ()
     # Along each of these axes, the other coordinates being fixed, no value repeats.
     distinct_axes: frozenset[int] = frozenset()
     all_distinct: bool = False
@@ -93,6 +94,7 @@ def type_name(dtype: ir.DataType) -> str:
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
+@functools.cache
 def type_limits(dtype: ir.DataType) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean type."""
     return (0, 1) if dtype == ir.DataType.BOOL else (int(dtype.min), int(dtype.max))

@@ -32,6 +32,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
 from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.weights import MAX_CONSTANT
 from trtscatter.profiles.profile import Profile, Shapes
 from trtscatter.profiles.signature import input_shapes
@@ -58,6 +59,7 @@ class Facts:
         """`samples` names further sets of input shapes, which become corners of the sizes."""
         self.profile, self.precision = profile, formats or Precision()
         self._facts: dict[ir.Value, Fact] = {}
+        self._small_constants: dict[Hashable, Fact] = {}
         self._volumes: set[Dim] = set()
         self._numbers: dict[Hashable, int] = {}
         self._counter = itertools.count()
@@ -71,7 +73,9 @@ class Facts:
                 least, most = type_limits(value.dtype or ir.DataType.INT64)
                 fact.interval = Interval(max(least, math.ceil(low)), min(most, math.floor(high)))
             elif fact.dtype in float_bounds.TYPES and name in profile.value_ranges:
-                fact.reals = float_bounds.promised(*profile.value_ranges[name], self._computed_as(fact))
+                fact.float_interval = float_bounds.promised(
+                    *profile.value_ranges[name], self._computed_as(fact)
+                )
             if fact.shape is not None and (stated := [s for s in profile.sorted_inputs if s.name == name]):
                 fact.order = order.promised(stated, fact.shape)
             self._finish(value, fact)
@@ -105,7 +109,7 @@ class Facts:
         for position, value in enumerate(node.outputs):
             fact = self._outline(value, *(outlines[position] if position < len(outlines) else (None, None)))
             if (folded := _folded(node, inputs, fact, self.precision)) is not None:
-                self._set_constant(value, ir.tensor(folded))
+                self._set_constant(value, ir.Tensor(folded))
                 continue
             try:
                 self._learn_values(node, inputs, position, fact)
@@ -126,11 +130,11 @@ class Facts:
         if fact.is_integer:
             found = integer_bounds.infer(node, self.__getitem__, position, fact)
             fact.interval = self._unwrapped(found, fact) if may_wrap else found
-            fact.reached = attained_values.infer(node, inputs, fact)
+            fact.attained = attained_values.infer(node, inputs, fact)
             fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
             fact.order = order.infer(node, self.__getitem__, position, fact)
         elif fact.dtype in float_bounds.TYPES:
-            fact.reals = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
+            fact.float_interval = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
         if _is_followed(fact) and integer_bounds.remainder_operands(node, self.__getitem__) is None:
             fact.elements = elements.infer(node, inputs, fact)
         if may_wrap and fact.elements is not None:
@@ -249,15 +253,26 @@ class Facts:
         return Symbol(("dim", value, axis), f"{value.name}.shape[{axis}]", corners=corners).dim
 
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        """TorchScript writes the same few sizes and axes thousands of times."""
+        shape = tensor.shape.numpy()
+        if tensor.dtype not in _INDEX_TYPES or math.prod(shape) > _MAX_RANK:
+            self._learn_constant(value, tensor)
+        elif (key := (tensor.dtype, shape, tensor.tobytes())) in self._small_constants:
+            self._facts[value] = self._small_constants[key]
+        else:
+            self._learn_constant(value, tensor)
+            self._small_constants[key] = self._facts[value]
+
+    def _learn_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         fact = Fact(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
         array = fact.constant(MAX_CONSTANT if tensor.dtype in _INDEX_TYPES else MAX_ELEMENTS)
         if array is not None and array.size:
             fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
             if fact.is_integer:
-                fact.reached = (int(array.min()), int(array.max()))
-                fact.interval, fact.all_distinct = Interval(*fact.reached), distinctness.of_constant(array)
+                fact.attained = (int(array.min()), int(array.max()))
+                fact.interval, fact.all_distinct = Interval(*fact.attained), distinctness.of_constant(array)
             elif fact.dtype in float_bounds.TYPES:
-                fact.reals = float_bounds.of_constant(array, self._computed_as(fact))
+                fact.float_interval = float_bounds.of_constant(array, self._computed_as(fact))
         if array is not None and fact.is_integer:
             fact.order = order.of_constant(array)
         if array is not None and _is_followed(fact):
@@ -302,7 +317,7 @@ class Facts:
     @staticmethod
     def _set_static(fact: Fact) -> None:
         assert fact.elements is not None and fact.dtype is not None
-        fact.tensor = ir.tensor(fact.elements.astype(fact.dtype.numpy()))
+        fact.tensor = ir.Tensor(fact.elements.astype(fact.dtype.numpy()))
         if len(set(fact.elements.flat)) == 1:
             fact.uniform = fact.tensor.numpy().flat[0]
 
@@ -329,8 +344,8 @@ def _bound_best(found: list[Any], interval: Interval | None) -> bool:
 
 
 def _count(shape: dims.Shape) -> float:
-    count = dims.product(shape)
-    return count if isinstance(count, int) and dims.is_static(shape) and count >= 0 else np.inf
+    count = dims.product(shape) if dims.is_static(shape) else -1
+    return count if isinstance(count, int) and count >= 0 else np.inf
 
 
 def taken_branch(node: ir.Node, condition: Fact) -> ir.Graph | None:
@@ -353,6 +368,8 @@ def _common(a: dims.Shape | None, b: dims.Shape | None) -> PartialShape | None:
 def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     if "sparse_value" in node.attributes or len(node.attributes) != 1 or len(node.outputs) != 1:
         return None
+    if (found := node.attributes.get("value")) is not None and found.type == ir.AttributeType.TENSOR:
+        return found.value  # as below, which spends most of its time on checking a protocol
     return ir.convenience.get_const_tensor(node.outputs[0])
 
 
@@ -375,7 +392,7 @@ def _uniform(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> A
     op_type = operator(node)
     if op_type == "ConstantOfShape":
         return attribute(node, "value").numpy().flat[0] if "value" in node.attributes else np.float32(0)
-    if op_type in ("Cast", "CastLike") and inputs[0].uniform is not None and fact.dtype is not None:
+    if op_type in having(Trait.CAST) and inputs[0].uniform is not None and fact.dtype is not None:
         cast = formats.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
         return None if cast is None else cast[()]
-    return inputs[0].uniform if op_type in integer_bounds.SELECTIONS else None
+    return inputs[0].uniform if op_type in having(Trait.MOVES | Trait.GATHER) else None

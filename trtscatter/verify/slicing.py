@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains.shapes import BROADCASTING
 from trtscatter.emit.builder import INT64
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, RESHAPES, attribute, operand, operator, opset
+from trtscatter.ir.nodes import OWN_MARK, attribute, operand, operator, opset
+from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
 from trtscatter.verify.inputs.sizes import Point, load_at, value_bytes
 
@@ -24,12 +24,12 @@ _MAX_BYTES = 128 << 30
 _MAX_SLICES = 2048
 # The first opset whose Slice takes its bounds as inputs.
 _FIRST_OPSET = 10
-_REDUCTIONS = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
-_ELEMENTWISE = BROADCASTING | {"Abs", "Cast", "Clip", "Exp", "IsNaN", "Neg", "Not", "Relu"}
+# CastLike's second input does not broadcast, and a sliced Dropout would draw other numbers.
+_ELEMENTWISE = having(Trait.ELEMENTWISE) - {"CastLike", "Dropout"}
 
 
 @dataclass(frozen=True)
-class _Step:
+class _SliceRecipe:
     """How to make a slice of one tensor."""
 
     # The axis to slice in each operand; None for a whole one.
@@ -48,14 +48,14 @@ class Fusion:
     count: int
     joined_on: int | None
     # By each tensor that is made in slices, and its axis.
-    steps: tuple[tuple[tuple[str, int], _Step], ...]
+    steps: tuple[tuple[tuple[str, int], _SliceRecipe], ...]
 
 
 def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
     if opset(analysis.model) < _FIRST_OPSET:
         return ()
     planner = _Planner(analysis, point)
-    nodes = (node for node in analysis.model.graph if operator(node) in _REDUCTIONS)
+    nodes = (node for node in analysis.model.graph if operator(node) in having(Trait.ASSOCIATIVE))
     return tuple(filter(None, map(planner.fusion, nodes)))
 
 
@@ -163,7 +163,7 @@ class _Planner:
             return
         seen.add((value, axis))
         if (axes := self._operand_axes(node, axis)) is not None:
-            yield (value.name, axis), _Step(axes, tuple(self._shape(value) or ()))
+            yield (value.name, axis), _SliceRecipe(axes, tuple(self._shape(value) or ()))
             for source, at in zip(node.inputs, axes, strict=True):
                 if source is not None and at is not None:
                     yield from self._steps(source, at, seen)

@@ -13,16 +13,8 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import (
-    OWN_MARK,
-    SELECTORS,
-    label,
-    operand,
-    operator,
-    opset,
-    producer_of,
-    shape_operands,
-)
+from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, opset, producer_of, shape_operands
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
@@ -31,6 +23,7 @@ from trtscatter.passes.padding import (
     gathers,
     layers,
     layout,
+    lost_broadcast,
     reductions,
     scatters,
     selection,
@@ -296,7 +289,9 @@ class _Walk:
         elif is_padded or op_type in SELECTORS or any(value in self.counts.derived for value in sized):
             if op_type not in _HANDLERS:
                 raise Blocked("is not known to work on each row by itself")
-            for old, new in zip(node.outputs, _HANDLERS[op_type](s), strict=True):
+            for old, new in zip(
+                node.outputs, lost_broadcast.repaired(s) or _HANDLERS[op_type](s), strict=True
+            ):
                 self._give(s, region, old, new)
         else:
             self._compute_on_count(s, region)
