@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from trtscatter.api.steps.inspection import inspect
+from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import record_rules, selecting
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
@@ -10,7 +11,6 @@ from trtscatter.ir.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
 from trtscatter.runtime.machine import missing_tensorrt
 from trtscatter.stages.building import build
-from trtscatter.verify.request import open_request
 
 
 @selecting

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from trtscatter import files
 from trtscatter.api.fix import fix_and_verify, model_files, write_model
+from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import selecting
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
@@ -14,7 +15,6 @@ from trtscatter.stages.engine_check import check_engine
 from trtscatter.stages.shipping import build_shipped
 from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.repro import repro_files
-from trtscatter.verify.request import open_request
 
 
 @selecting

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.api.fix import is_cleared, write_model
+from trtscatter.api.steps.opening import open_request, with_sorted_inputs
 from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
 from trtscatter.errors import ExportError, UnavailableError, UsageError
@@ -22,7 +23,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.stages.eager_comparison import Eager, check_against_eager
 from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
-from trtscatter.verify.request import Request, open_request, with_sorted_inputs
+from trtscatter.verify.request import Request
 
 _STAGES = ("eager", "export", "rules", "indices", "expected")
 # The exporter writes no opset below 18 by itself, and every TensorRT 10 takes 20.

@@ -6,6 +6,7 @@ from typing import Unpack
 import onnx_ir as ir
 
 from trtscatter import files, progress
+from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
 from trtscatter.findings import Report
@@ -15,7 +16,7 @@ from trtscatter.options import FixOptions, settings_from
 from trtscatter.stages.verification import verify
 from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.repro import repro_files
-from trtscatter.verify.request import Request, open_request
+from trtscatter.verify.request import Request
 
 
 @selecting

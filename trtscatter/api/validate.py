@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtscatter import files, progress
 from trtscatter.analysis.fact import type_name
 from trtscatter.api.steps.inspection import inspect
+from trtscatter.api.steps.opening import open_request, within_limits_of
 from trtscatter.api.steps.selection import record_rules, selecting
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Status
@@ -29,7 +30,7 @@ from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
 from trtscatter.verify.repro import repro_files
-from trtscatter.verify.request import Request, open_request, within_limits_of
+from trtscatter.verify.request import Request
 from trtscatter.verify.trials import Trial, Trials, UnjudgedInputs, require_room
 
 # Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.

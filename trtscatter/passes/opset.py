@@ -16,7 +16,8 @@ def raise_opset(copy: WorkingCopy, version: int) -> None:
 
 def _run(copy: WorkingCopy) -> PassResult:
     sites = sites_to_lower(copy)
-    if copy.settings.strategy == "plugin" and any(map(fits_plugin, sites)):
+    # Replacing another node may make a site that fits the plugin.
+    if copy.settings.strategy == "plugin" and (copy.repairs.has_nodes or any(map(fits_plugin, sites))):
         raise_opset(copy, LOWEST_OPSET)
     elif sites or copy.repairs.has_nodes:
         raise_opset(copy, OLDEST_OPSET)
