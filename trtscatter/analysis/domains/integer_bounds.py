@@ -32,7 +32,7 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
         found = im.remainder(*map(of, pair), sign_of_dividend=True)
     elif op_type in ("If", "Loop"):
         found = control_flow.at_exit(node, known, position)
-    elif op_type in ("TopK", "Unique") and position == 0:
+    elif op_type in having(Trait.SORTS) and position == 0:
         found = of(inputs[0])
     else:
         found = _RULES[op_type](node, inputs) if op_type in _RULES else None

@@ -40,7 +40,7 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Order:
     op_type, inputs = operator(node), [known(value) for value in node.inputs]
     if output.shape is None or not inputs or inputs[0].shape is None:
         return _NONE
-    if op_type in ("TopK", "Unique"):
+    if op_type in having(Trait.SORTS):
         found = _sorted_values(node, output) if position == 0 else _NONE
     elif op_type == "Split":
         found = _split(node, inputs[0], [known(value) for value in node.outputs[:position]], output)
