@@ -28,8 +28,6 @@ class Repair(enum.Enum):
     SITE = enum.auto()
     # Replace the site, so that the last of several writes to an element wins.
     DUPLICATES = enum.auto()
-    # Remove the NonZero or Compress, before any site is replaced.
-    MASK = enum.auto()
     # Replace a node that is no site.
     NODE = enum.auto()
 

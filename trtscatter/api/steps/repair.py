@@ -59,7 +59,7 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
     copy.repairs = Repairs(
         {p.site: False for p in asked if p.site}
         | {p.site: True for p in asked if p.site and p.repair is Repair.DUPLICATES},
-        has_nodes=any(problem.repair in (Repair.MASK, Repair.NODE) for problem in asked),
+        has_nodes=any(problem.repair is Repair.NODE for problem in asked),
     )
     return inspection
 

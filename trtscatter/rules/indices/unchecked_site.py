@@ -12,7 +12,7 @@ def _check(context: Context) -> Iterator[Problem]:
 
 RULE = Rule(
     code="TS205",
-    title="site not checked",
+    title="indexing node not checked",
     explanation="""
     An input of this scatter comes from a custom operator, or from one whose output rank depends on
     values, and the file does not declare it.

@@ -41,11 +41,11 @@ LEGEND = Rule(
     code="TS209",
     title="what the counts stand for",
     explanation=f"""
-    --report-bad-indices adds the int32 output `{OUTPUT}`, with one count for each site
+    --report-bad-indices adds the int32 output `{OUTPUT}`, with one count for each node
     whose range is not proved, and one for each of --sorted-inputs. The fixed ONNX model stores this list
     in its metadata. An engine does not.
     """,
-    help="`trtscatter.raise_for_bad_indices(counts, fixed_onnx)` raises an error that names the site",
+    help="`trtscatter.raise_for_bad_indices(counts, fixed_onnx)` raises an error that names the node",
 )
 
 
@@ -54,5 +54,5 @@ def legend(sites: Sequence[CountedSite]) -> Finding:
         f"{position}: {site.node}  {UNSORTED if site.operator == UNSORTED else site.source}".strip()
         for position, site in enumerate(sites)
     )
-    message = f"the output {OUTPUT} counts the bad indices of {len(sites)} site{'s' * (len(sites) != 1)}"
-    return LEGEND.finding(Problem("note", message, lines or ("no site needs and can have a count",)))
+    message = f"the output {OUTPUT} counts the bad indices of {len(sites)} node{'s' * (len(sites) != 1)}"
+    return LEGEND.finding(Problem("note", message, lines or ("no node needs and can have a count",)))

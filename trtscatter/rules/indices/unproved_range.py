@@ -83,7 +83,7 @@ RULE = Rule(
     explanation="""
     Nothing proves or disproves that these indices are in range, and TensorRT does not check. A Clip
     of floats is no proof: a NaN passes through it and is cast to any integer. --val-range on the
-    float input rules NaNs out. A site that only needs its axis not to be empty, such as x[0], is
+    float input rules NaNs out. A node that only needs its axis not to be empty, such as x[0], is
     not mentioned.
     """,
     help="--val-range may prove it, --load-inputs tests it, and `fix --report-bad-indices` guards it",

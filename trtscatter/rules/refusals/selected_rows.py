@@ -32,7 +32,7 @@ def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, cont
         message = f"the size of {node.op_type} depends on the data"
     if obstacle is None:
         fixing = "`trtscatter fix` keeps the selected rows at full length, with their count"
-        return Problem("error" if refused else "note", message, (), Repair.MASK, fixing, node)
+        return Problem("error" if refused else "note", message, (), Repair.NODE, fixing, node)
     source = source_line(obstacle.node)
     place = "" if source is None else f", {source.file}:{source.line}"
     details = (
