@@ -44,6 +44,11 @@ class Target:
     takes_varying_loop_shapes: bool | None  # None where it is not known
     has_max_pool_indices: bool
     largest_top_k: int
+    top_k_types: frozenset[str]
+    top_k_axes: int
+    takes_computed_k: bool
+    has_non_max_suppression: bool
+    largest_size_source: int | None  # None where it is not known
     missing_operators: frozenset[str]
 
     @property

@@ -160,6 +160,23 @@ TABLE = {
     "largest_top_k": Behaviour(
         "Largest K of TopK", {(8, 5): _inferred(3840), (10, 1): _read(3840)}, _ran(3840)
     ),
+    "top_k_types": Behaviour(
+        "Types of TopK",
+        {
+            (8, 5): _read(_names("float16 float32 float64")),
+            (8, 6): _read(_TYPES_8 - {"int8"}),
+            (9, 1): _read(_TYPES_9 - {"int8"}),
+        },
+        _ran(_TYPES_9),
+    ),
+    "top_k_axes": Behaviour("How many of the last axes TopK runs along", {(8, 5): _read(4)}, _inferred(8)),
+    "takes_computed_k": Behaviour(
+        "Takes a K for TopK that is no constant", {(8, 5): _read(False), (8, 6): _read(True)}, _ran(True)
+    ),
+    "has_non_max_suppression": Behaviour("Has NonMaxSuppression", {(8, 5): _read(True)}, _ran(False)),
+    "largest_size_source": Behaviour(
+        "Most integers that it reads back from the GPU to compute a size", {(8, 5): _inferred(None)}, _ran(63)
+    ),
     "takes_our_plugin": Behaviour(
         "Loads trtscatter's plugin",
         {(8, 5): _read(False), (10, 1): _read(True), (10, 16): _ran(True)},

@@ -60,6 +60,22 @@ def loop(step):
     return unary(body, "float[20]", "float[4,1]")
 
 
+def bags(reduce):
+    """An embedding_bag, as TorchScript's exporter writes it."""
+    return parse(f"""g (float[9,4] table, int64[20] words, int64[4] offsets) => (float[3,4] out) {{
+        count = Constant<value_int=3>()  go = Constant<value=bool{{1}}>()  zero = Constant<value_ints=[0]>()
+        one = Constant<value_ints=[1]>()  far = Constant<value_ints=[9223372036854775807]>()
+        ends = Slice(offsets, one, far)
+        out = Loop(count, go)<body=step(int64 i, bool going) => (bool on, float[4] row) {{
+            on = Identity(going)  at = Unsqueeze(i, zero)  start = Gather(offsets, at)  end = Gather(ends, at)
+            bag = Slice(words, start, end)  rows = Gather(table, bag)
+            row = {reduce}<keepdims=0>(rows, zero) }}> }}""")
+
+
+SUPPRESSION = parse("""g (float[1,9,4] boxes, float[1,1,9] scores) => (int64[k,3] kept) {
+    most = Constant<value_ints=[5]>()  kept = NonMaxSuppression(boxes, scores, most) }""")
+
+
 def cache(mode):
     return parse(
         f"""g (float[1,2,8,4] past, float[1,2,1,4] new, int64[1] at) => (float[1,2,8,4] out)

@@ -9,7 +9,9 @@ import pytest
 import trtscatter
 from tests.rules import comparison_examples, export_examples
 from tests.rules.example import (
+    SUPPRESSION,
     Example,
+    bags,
     cache,
     calling_a_function,
     checked,
@@ -174,6 +176,7 @@ EXAMPLES = {
     "TS118": Example(checked(SCATTERED_SHAPE, "10.7"), checked(SCATTERED_SHAPE)),
     "TS119": Example(checked(WIDENED, "8.6"), checked(WIDENED, "10.7")),
     "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
+    "TS121": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
     "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
@@ -203,6 +206,7 @@ EXAMPLES = {
     "TS310": Example(checked(added_to_data(0)), checked(added_to_data(1))),
     "TS311": Example(checked(pyg_maximum("ReduceMin")), checked(pyg_maximum("ReduceMax"))),
     "TS312": Example(checked(masked_column([-1, 1])), checked(masked_column([-1]))),
+    "TS314": Example(checked(bags("ReduceMax"), "10.7"), checked(bags("ReduceSum"), "10.7")),
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS401": Example(
         checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)

@@ -161,9 +161,12 @@ class Maker:
         return self.op("Gather", self.op("Shape", x), self.constant(self.axis(x) if axis is None else axis))
 
 
+BITWISE = ("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+
+
 def _binary(m):
     x = m.pick(m.one_of(["iu", "iu", "iu", "f"]))
-    op_type = m.one_of(["Add", "Add", "Sub", "Mul", "Div", "Mod", "Mod", "Min", "Max", "BitwiseAnd"])
+    op_type = m.one_of(["Add", "Add", "Sub", "Mul", "Div", "Mod", "Mod", "Min", "Max", *BITWISE])
     operands = [x, m.partner(x)][:: m.one_of([1, 1, -1])]
     return m.op(op_type, *operands, **({"fmod": m.one_of([0, 1])} if op_type == "Mod" else {}))
 

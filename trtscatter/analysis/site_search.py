@@ -56,7 +56,9 @@ def _restore_mean(site: Site) -> None:
     if call is None or site.reduction != "none":
         return
     include_self = "include_self: False" not in call["keywords"]
-    is_the_fill = not include_self and _uniform(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
+    is_the_fill = (
+        not include_self and uniform_value(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
+    )
     if not is_the_fill:
         site.reduction, site.include_self = "mean", include_self
 
@@ -77,7 +79,7 @@ def _absorb_fill(site: Site, before: Site | None) -> None:
         return
     if before.reduction == site.reduction:
         clears = _fills_with_the_weakest_update(before, site)
-    elif (value := _uniform(site.facts[before.updates])) is None:
+    elif (value := uniform_value(site.facts[before.updates])) is None:
         return
     elif before.reduction == "none":
         clears = value == identity_of(site.reduction, site.dtype)
@@ -103,10 +105,10 @@ def _fills_with_the_weakest_update(fill: Site, site: Site) -> bool:
     reduce = None if source is None or weakest is None else producer_of(source, weakest)
     if reduce is None or dims.product(site.facts[source].shape or ()) != 1:
         return False
-    return reduce.inputs[0] is site.updates and _uniform(site.facts[fill.data]) == 0
+    return reduce.inputs[0] is site.updates and uniform_value(site.facts[fill.data]) == 0
 
 
-def _uniform(fact: Fact) -> Any:
+def uniform_value(fact: Fact) -> Any:
     """A static export holds a fill as a constant, which may be too large for the facts to have read."""
     if fact.uniform is not None or (array := fact.constant()) is None or not array.size:
         return fact.uniform

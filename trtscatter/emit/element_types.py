@@ -3,11 +3,12 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.folding import plain_attributes
-from trtscatter.analysis.fact import type_limits
+from trtscatter.analysis.fact import Fact, type_limits, type_name
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, operand, operator, producer_of
 from trtscatter.ir.operators import Trait, having
+from trtscatter.target import Target
 
 _MOVES = having(Trait.VIEW) - {"Split"}  # those with one output
 _SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
@@ -21,6 +22,21 @@ _WORK_TYPES = {
 
 def is_supported(dtype: ir.DataType) -> bool:
     return dtype in _WORK_TYPES
+
+
+def type_obstacle(fact: Fact, target: Target) -> str | None:
+    """Why no rewrite can compute on the tensor."""
+    if fact.dtype is None or fact.shape is None:
+        return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
+    if not is_supported(fact.dtype):
+        return "no TensorRT layer computes this in its element type"
+    return missing_cast(fact.dtype, target)
+
+
+def missing_cast(dtype: ir.DataType, target: Target) -> str | None:
+    if (name := type_name(dtype)) in target.gather_types - target.cast_types:
+        return f"{target.title} has no cast for {name}; pass and return these values as int32"
+    return None
 
 
 def work_type(dtype: ir.DataType) -> ir.DataType:

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtscatter.ir.operators import traits_of
+from trtscatter.ir.operators import Trait, having, traits_of
 
 # In the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
@@ -13,6 +13,8 @@ OWN_MARK = "/trtscatter/"
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
+# In the metadata of a node that a rewrite made: no element of its result is below the one before it.
+ASCENDING = "trtscatter.ascending"
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
@@ -58,6 +60,15 @@ def producer_of(value: ir.Value, *operators: str) -> ir.Node | None:
 def label(node: ir.Node) -> str:
     """What reports call the node."""
     return node.name or f"{node.op_type}({node.outputs[0].name if node.outputs else ''})"
+
+
+def tells_places(node: ir.Node) -> bool:
+    """Whether it orders values and can say where each stood, so that ties show."""
+    return operator(node) in having(Trait.SORTS) or (operator(node) == "MaxPool" and len(node.outputs) > 1)
+
+
+def is_read(node: ir.Node) -> bool:
+    return any(value.uses() or value.is_graph_output() for value in node.outputs)
 
 
 def is_own(node: ir.Node) -> bool:

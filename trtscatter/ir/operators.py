@@ -35,6 +35,8 @@ class Trait(enum.Flag):
     ELEMENTWISE = enum.auto()
     BROADCASTS = enum.auto()
     CAST = enum.auto()
+    # It works on the bits of integers.
+    BITWISE = enum.auto()
     # Its output is boolean.
     PREDICATE = enum.auto()
     # It takes `axes` and `keepdims`.
@@ -130,15 +132,18 @@ ROWS = (
     *_rows("Reciprocal Sqrt", _UNARY | T.ROUNDS_ONCE),
     *_rows("Celu Cos Elu Erf Gelu HardSigmoid HardSwish Log Mish", _UNARY | T.NEAR_ONE),
     *_rows("Selu Sigmoid Sin Softplus Swish Tanh", _UNARY | T.NEAR_ONE),
-    *_rows("Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cosh Exp LeakyRelu Sinh Softsign Tan", _UNARY),
+    *_rows("Acos Acosh Asin Asinh Atan Atanh Cosh Exp LeakyRelu Sinh Softsign Tan", _UNARY),
+    *_rows("BitwiseNot", _UNARY | T.BITWISE),
     *_rows("IsInf IsNaN Not", _UNARY | T.PREDICATE),
     # Elementwise, of several.
     *_rows("Add Mul Pow Sub", _BINARY | T.ROUNDS_ONCE | T.OVERFLOWS),
     *_rows("Div", _BINARY | T.ROUNDS_ONCE),
     *_rows("Mod", _BINARY | T.DISCONTINUOUS),
     *_rows("Max Min Where", _BINARY | T.EXACT),
-    *_rows("BitShift Sum", _BINARY | T.OVERFLOWS),
-    *_rows("BitwiseAnd BitwiseOr BitwiseXor Mean PRelu", _BINARY),
+    *_rows("Sum", _BINARY | T.OVERFLOWS),
+    *_rows("BitShift", _BINARY | T.BITWISE | T.OVERFLOWS),
+    *_rows("BitwiseAnd BitwiseOr BitwiseXor", _BINARY | T.BITWISE),
+    *_rows("Mean PRelu", _BINARY),
     *_rows("And Or Xor", _BINARY | T.PREDICATE),
     *_rows("Equal Greater GreaterOrEqual Less LessOrEqual", _BINARY | T.PREDICATE | T.DISCONTINUOUS),
     # Reductions.

@@ -14,7 +14,13 @@ from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
-_REPLACED = having(Trait.GATHER | Trait.SCATTER) | {"Mod", "OneHot"}
+_REPLACED = having(Trait.GATHER | Trait.SCATTER | Trait.BITWISE) | {
+    "MaxPool",
+    "MaxUnpool",
+    "Mod",
+    "OneHot",
+    "TopK",
+}
 
 
 def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:

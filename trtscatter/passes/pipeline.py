@@ -4,8 +4,8 @@ import enum
 
 from trtscatter.passes import declarations, functions, interface, opset
 from trtscatter.passes.base import Pass, WorkingCopy
-from trtscatter.passes.exporter import accumulation, mask_indices, wrappers
-from trtscatter.passes.operators import casts, flat_choices, remainders
+from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
+from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
 from trtscatter.passes.scatter import counting, rewrite, shape_arithmetic
 
@@ -28,6 +28,7 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         mask_indices.RESTORE_MASKS,
         functions.INLINE_OPAQUE,
         accumulation.RESTORE_SUMS,
+        empty_bags.ZERO_EMPTY_BAGS,
         declarations.FORGET_STALE,
     ),
     Phase.UPGRADE: (
@@ -35,7 +36,10 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         declarations.FORGET_STALE,
     ),
     Phase.LEGALISE: (
+        bags.BAGS.if_asked,
+        bit_operations.BIT_OPERATIONS.if_asked,
         removal.PAD_SELECTIONS,
+        pooling.UNPOOLS.if_asked,
         shape_arithmetic.ONE_HOTS.as_pass,
         remainders.REMAINDERS.as_pass,
         declarations.FORGET_STALE,
@@ -44,6 +48,9 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         counting.ADD_COUNTERS,
         rewrite.LOWER_SITES,
         counting.OUTPUT_COUNTS,
+        # After the sites, whose lowerings know that a TopK sorts and repeats no position.
+        top_k.TOP_K.if_asked,
+        pooling.POOL_INDICES.if_asked,
         functions.INLINE_UNREADABLE,
         flat_choices.FLATTEN_CHOICES,
         casts.CASTS.as_pass,  # after every pass that may emit a cast

@@ -18,6 +18,7 @@ from trtscatter.rules.indices import (
     unproved_range,
 )
 from trtscatter.rules.refusals import (
+    computed_size,
     high_opset,
     if_wrapper,
     invalid_node,
@@ -41,6 +42,7 @@ from trtscatter.rules.refusals import (
 )
 from trtscatter.rules.wrong_values import (
     clamped_extreme,
+    empty_bag,
     half_precision_sum,
     ignored_axes,
     ignored_overload,
@@ -74,6 +76,7 @@ RULES = (
     scattered_shape.RULE,
     refused_cast.RULE,
     selected_rows.RULE,
+    computed_size.RULE,
     unusable_plugin_node.RULE,
     out_of_range.RULE,
     duplicate_writes.RULE,
@@ -90,6 +93,7 @@ RULES = (
     lost_accumulation.RULE,
     clamped_extreme.RULE,
     misread_mask.RULE,
+    empty_bag.RULE,
     large_mod.RULE,
     half_precision_sum.RULE,
     nvidia_plugin_use.RULE,

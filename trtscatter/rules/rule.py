@@ -89,6 +89,13 @@ class Rule:
         )
 
 
+def replaceable(message: str, obstacle: str | None, severity: Severity = "error") -> Problem:
+    """Of a node that a `Replacement` matched."""
+    if obstacle is None:
+        return Problem(severity, message, (), Repair.NODE, RUN_FIX)
+    return Problem(severity, message, (f"It cannot be rewritten: {obstacle}.",))
+
+
 def each_site(check: Callable[[Site, Context], Problem | None]) -> Callable[[Context], Iterator[Problem]]:
     """Apply a check to each valid site whose ranks are known."""
 

@@ -17,6 +17,10 @@ _FORESEEN = {
     "dimensions must be less than data dimensions": {"TS102", "TS106", "TS107"},
     "Failed to convert ONNX": {"TS111"},
     "makeScopeNodesContiguous": {"TS114"},
+    "is a shape tensor and must have type": {"TS121"},
+    "kSHAPE_TENSOR_MAX_VOLUME": {"TS121"},
+    "has no runners that implement it": {"TS121"},
+    "isInFlight": {"TS121"},
 }
 # Applied in order.
 _CLEANING = (

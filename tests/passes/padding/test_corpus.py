@@ -10,7 +10,7 @@ from tests.support.oracle import assert_close
 pytestmark = pytest.mark.slow
 
 # By the start of the name: the error that stays.
-REFUSED = {"hf_mixtral": "TS120", "hf_switch": "TS120", "embedding_bag_max": "TS114"}
+REFUSED = {"hf_mixtral": "TS120", "hf_switch": "TS120"}
 # Nothing in the file tells what PyTorch computed.
 LOST = {
     "index_put_accumulate_mask__ts": "TorchScript wrote the Where of a plain assignment",

@@ -162,6 +162,22 @@ def _masked(_: ir.Node, inputs: Inputs) -> Interval | None:
     return Interval(0, functools.reduce(dims.minimum, highs)) if highs else None
 
 
+def _merged_bits(_: ir.Node, inputs: Inputs) -> Interval:
+    """No bit is set above those of both operands."""
+    ends = [end for fact in inputs for end in im.static(of(fact))]
+    top = 1 << max(max(end, ~end) for end in ends).bit_length()
+    return Interval(-top if min(ends) < 0 else 0, top - 1)
+
+
+def _shifted(node: ir.Node, inputs: Inputs) -> Interval | None:
+    (low, high), (least, most) = (im.static(of(fact)) for fact in inputs)
+    if low < 0 or least < 0:
+        return None
+    if attribute(node, "direction") == "RIGHT":
+        return Interval(low >> most, high >> least)
+    return Interval(low << least, high << most) if most < 64 else None
+
+
 _OPPOSITES = {
     "Less": "GreaterOrEqual",
     "GreaterOrEqual": "Less",
@@ -227,7 +243,10 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
     "Abs": _on_values(im.absolute),
     "Add": _on_values(im.add),
+    "BitShift": _shifted,
     "BitwiseAnd": _masked,
+    "BitwiseOr": _merged_bits,
+    "BitwiseXor": _merged_bits,
     "Clip": _clip,
     "Concat": _folding(im.join),
     "CumSum": _cumulative,

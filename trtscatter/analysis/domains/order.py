@@ -13,7 +13,7 @@ from trtscatter.analysis.domains.shapes import Inputs
 from trtscatter.analysis.fact import Fact, Lookup, Order
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import ASCENDING, attribute, operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.profiles.profile import SortedInput
 
@@ -40,7 +40,9 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Order:
     op_type, inputs = operator(node), [known(value) for value in node.inputs]
     if output.shape is None or not inputs or inputs[0].shape is None:
         return _NONE
-    if op_type in having(Trait.SORTS):
+    if ASCENDING in node.metadata_props:
+        found = Order(True)
+    elif op_type in having(Trait.SORTS):
         found = _sorted_values(node, output) if position == 0 else _NONE
     elif op_type == "Split":
         found = _split(node, inputs[0], [known(value) for value in node.outputs[:position]], output)

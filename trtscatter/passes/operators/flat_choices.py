@@ -13,6 +13,7 @@ from trtscatter.ir.shape_tensors import shape_tensors
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.target import Target
 
 
 def _flatten(copy: WorkingCopy) -> PassResult:
@@ -35,11 +36,11 @@ def _match(analysis: Analysis, _: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node) -> ir.Value:
+def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape or ()
     given = [operand(node, at) for at in range(3)]
     whole = [value if b.facts[value].shape == shape else b.expand(value, shape) for value in given]
-    return b.reshape(b.op("Where", *(b.reshape(value, [dims.product(shape)]) for value in whole)), shape)
+    return [b.reshape(b.op("Where", *(b.reshape(value, [dims.product(shape)]) for value in whole)), shape)]
 
 
 _FLAT = Replacement(name="shape", summary="a choice on one axis", match=_match, emit=_emit)

@@ -11,6 +11,7 @@ from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, optional_operand
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.target import Target
 
 # float32 holds each integer up to here.
 EXACT_UP_TO = 1 << 24
@@ -65,20 +66,20 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node) -> ir.Value:
+def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
     dividend, divisor = operand(node, 0), operand(node, 1)
     rest = b.remainder(dividend, divisor)
     top, bottom = im.of(b.facts[dividend]), b.facts[divisor].interval or im.of(Fact(b.dtype(dividend)))
     is_positive, is_negative = dims.at_most(0, bottom.low), dims.at_most(bottom.high, 0)
     if attribute(node, "fmod", 0) or (is_positive and dims.at_most(0, top.low)):
-        return rest
+        return [rest]
     # Without `fmod` the result has the divisor's sign.
     if is_positive or is_negative:
         has_other_sign = b.op("Less" if is_positive else "Greater", rest, 0)
     else:
         below = b.op("And", b.op("Less", rest, 0), b.op("Greater", divisor, 0))
         has_other_sign = b.op("Or", below, b.op("And", b.op("Greater", rest, 0), b.op("Less", divisor, 0)))
-    return b.op("Where", has_other_sign, b.op("Add", rest, divisor), rest)
+    return [b.op("Where", has_other_sign, b.op("Add", rest, divisor), rest)]
 
 
 REMAINDERS = Replacement(

@@ -2,7 +2,6 @@
 
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
 from trtscatter.emit import element_types
 from trtscatter.target import Target
@@ -19,6 +18,4 @@ def obstacle(site: Site, target: Target) -> str | None:
         ir.DataType.BOOL,
     ):
         return "no TensorRT layer computes this in its element type"
-    if (name := type_name(site.dtype)) in target.gather_types - target.cast_types:
-        return f"{target.title} has no cast for {name}; pass and return these values as int32"
-    return None
+    return element_types.missing_cast(site.dtype, target)

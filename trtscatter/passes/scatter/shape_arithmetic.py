@@ -59,7 +59,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return None
 
 
-def _emit_one_hot(b: Builder, node: ir.Node) -> ir.Value:
+def _emit_one_hot(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape
     assert shape is not None
     axis = attribute(node, "axis", -1) % len(shape)
@@ -68,7 +68,7 @@ def _emit_one_hot(b: Builder, node: ir.Node) -> ir.Value:
     index = b.op("Where", b.op("Less", index, 0), b.op("Add", index, depth), index)
     places = b.constant(np.arange(depth).reshape([depth if at == axis else 1 for at in range(len(shape))]))
     off, on = (b.slice(operand(node, 2), 0, at, at + 1) for at in (0, 1))
-    return b.op("Where", b.op("Equal", index, places), on, off)
+    return [b.op("Where", b.op("Equal", index, places), on, off)]
 
 
 def _emit_scatter(job: Job) -> ir.Value:

@@ -1,17 +1,15 @@
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import operator
+from trtscatter.passes.operators.pooling import POOL_INDICES
 from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import Context, Problem, Rule, replaceable
 
 
 @each_node
 def _check(node: ir.Node, context: Context) -> Problem | None:
-    if operator(node) != "MaxPool" or context.target.has_max_pool_indices:
+    if node not in (matches := context.copy.matched(POOL_INDICES.match)):
         return None
-    if not any(value.name for value in node.outputs[1:]):
-        return None
-    return Problem("error", f"{context.target.title} refuses a MaxPool that returns indices")
+    return replaceable(f"{context.target.title} refuses a MaxPool that returns indices", matches[node])
 
 
 RULE = Rule(
@@ -20,7 +18,8 @@ RULE = Rule(
     explanation="""
     TensorRT's pooling gives no indices, and its parser refuses the second output even if nothing
     reads it. `max_pool2d(return_indices=True)`, which `max_unpool2d` needs, exports that way.
+    `trtscatter fix` gathers each window and takes its first maximum, as PyTorch does.
     """,
-    help="drop `return_indices`; to unpool, reshape the input into its windows and take their `argmax`",
+    help="declare the type and shape of what it pools, or drop `return_indices` if nothing reads them",
     check=_check,
 )

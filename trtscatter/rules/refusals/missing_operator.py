@@ -2,15 +2,16 @@ import onnx_ir as ir
 
 from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.passes.operators.bags import loop_nodes
+from trtscatter.passes.operators.bit_operations import BIT_OPERATIONS
+from trtscatter.passes.operators.pooling import UNPOOLS
 from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import Context, Problem, Rule, replaceable
 
 # By a part of the operator's name.
 _REMEDIES = {
-    "Sequence": "keep the values in one tensor, not in a list. Write an embedding_bag as `F.embedding` "
-    "and then `index_add` or `scatter_reduce` by bag number",
-    "MaxUnpool": "write it as a `scatter` into the flattened output",
-    "Bit": "use bool tensors for logic, and `//`, `%` and `*` for bit fields",
+    "Sequence": "keep the values in one tensor, not in a list: `torch.stack` a fixed number of them, or "
+    "reduce rows by group with `index_add` or `scatter_reduce`",
 }
 
 
@@ -18,8 +19,14 @@ _REMEDIES = {
 def _check(node: ir.Node, context: Context) -> Problem | None:
     if (name := operator(node)) not in context.target.missing_operators or name in SELECTORS:
         return None
+    message, matched = f"{context.target.title} has no layer for {name}", context.copy.matched
+    if node in matched(loop_nodes):
+        return replaceable(f"{message}, which is part of an embedding_bag", None)
+    for matches in (matched(BIT_OPERATIONS.match), matched(UNPOOLS.match)):
+        if node in matches:
+            return replaceable(message, matches[node])
     remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), "")
-    return Problem("error", f"{context.target.title} has no layer for {name}", help=remedy)
+    return Problem("error", message, help=remedy)
 
 
 RULE = Rule(
@@ -27,8 +34,8 @@ RULE = Rule(
     title="operator that TensorRT lacks",
     explanation="""
     TensorRT imports no sequences, optionals, strings or bitwise operators, and lacks some others.
-    PyTorch's dynamo exporter writes `embedding_bag` as a loop over a sequence. This is no scatter
-    or gather, so `trtscatter fix` leaves it. If you build with a plugin of that name, ignore this code.
+    `trtscatter fix` rewrites bitwise operators and shifts, MaxUnpool, and the sequence that PyTorch's
+    dynamo exporter writes for `embedding_bag`. If you build with a plugin of that name, ignore this code.
     """,
     help="write that step of the model with other operations, and export it again",
     check=_check,

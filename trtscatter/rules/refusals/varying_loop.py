@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, label, operator
+from trtscatter.passes.operators.bags import loop_nodes
 from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 
 @each_node
@@ -20,9 +23,12 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     ):
         return None
     what = f"a {node.op_type} whose shapes may change with each iteration"
-    if target.takes_varying_loop_shapes is None:
-        return Problem("warning", f"{target.title} may not build {what}", (cause,))
-    return Problem("error", f"{target.title} cannot build {what}", (cause,))
+    is_known = target.takes_varying_loop_shapes is not None
+    message = f"{target.title} {'cannot' if is_known else 'may not'} build {what}"
+    problem = Problem("error" if is_known else "warning", message, (cause,))
+    if node in context.copy.matched(loop_nodes):
+        return replace(problem, details=("It is an embedding_bag.",), repair=Repair.NODE, help=RUN_FIX)
+    return problem
 
 
 def _varying_shape(body: ir.Graph, analysis: Analysis) -> str | None:
@@ -52,9 +58,11 @@ RULE = Rule(
     explanation="""
     TensorRT works out shapes before a loop runs, so none may depend on the counter or on a carried
     value, and a carried tensor must keep its shape. TensorRT-RTX stops with an internal error that names
-    no node. Both of PyTorch's exporters write `embedding_bag` this way, with one slice for each bag.
+    no node. Both of PyTorch's exporters write `embedding_bag` this way, with one slice for each bag,
+    and `trtscatter fix` replaces those loops by a gather and a scatter. It leaves any other loop.
     """,
-    help="use `index_select` for a slice of fixed length. Write an embedding_bag as `F.embedding` and then "
-    "`index_add` or `scatter_reduce` by bag number",
+    help="give each step the same shapes: take a fixed number of rows with `index_select`, and write into a "
+    "tensor of full size in place of `torch.cat`. To reduce slices of varying length, drop the loop and use "
+    "`index_add` or `scatter_reduce` by slice number",
     check=_check,
 )

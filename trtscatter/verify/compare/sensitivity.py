@@ -12,7 +12,7 @@ from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.inlining import inline_functions
-from trtscatter.ir.nodes import is_own, operator, opset
+from trtscatter.ir.nodes import is_own, operator, opset, tells_places
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
@@ -97,4 +97,4 @@ def _decides(b: Builder, node: ir.Node) -> bool:
     if source is None or not source.is_floating_point():
         return False
     is_cut = operator(node) in ("Cast", "CastLike") and result is not None and not result.is_floating_point()
-    return is_cut or operator(node) in having(Trait.DISCONTINUOUS)
+    return is_cut or tells_places(node) or operator(node) in having(Trait.DISCONTINUOUS)

@@ -17,6 +17,14 @@ _MAX_COLUMNS = 16
 
 
 @dataclass(frozen=True)
+class Offsets:
+    """Where each bag of an `embedding_bag` starts, among this many rows."""
+
+    rows: int
+    includes_end: bool
+
+
+@dataclass(frozen=True)
 class Role:
     name: str
     dtype: ir.DataType
@@ -32,8 +40,11 @@ class Role:
     largest: int
     # The numbers that the model tests it for.
     markers: Collection[int] = ()
-    # Whether a Unique takes its values.
-    is_deduplicated: bool = False
+    # Whether a sort, a Unique or a pooling must tell equal values apart by their places.
+    needs_ties: bool = False
+    # Whether a bit operation reads it, so that its high bits matter.
+    is_bits: bool = False
+    offsets: Offsets | None = None
 
     @property
     def is_float(self) -> bool:
@@ -45,7 +56,7 @@ class Role:
 
     @property
     def valid_markers(self) -> list[int]:
-        if self.is_mask or not self.dtype.is_integer():
+        if self.is_mask or self.offsets or not self.dtype.is_integer():
             return []
         least, most = type_limits(self.dtype)
         low, high = self.allowed or (least, most)
@@ -64,7 +75,7 @@ class Role:
             return bool(self.constraints) and (
                 self.is_float or all(each.is_guarded for each in self.constraints)
             )
-        is_free = self.is_payload and not self.constraints and self.allowed is None
+        is_free = (self.is_payload or self.is_bits) and not self.constraints and self.allowed is None
         return is_free and (
             self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
         )
@@ -72,7 +83,9 @@ class Role:
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
     """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
-    if role.constraints:
+    if role.offsets is not None:
+        values = _offsets(role.offsets, role.shape, pattern, random)
+    elif role.constraints:
         values = _indices(role, pattern, random)
     elif role.is_mask:
         sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
@@ -83,7 +96,7 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
         values = _floats(role, pattern, random)
     else:
         values = _integers(role, pattern, is_cautious, random)
-    if role.is_deduplicated and math.prod(role.shape) > 1 and pattern.spread != "distinct":
+    if role.needs_ties and math.prod(role.shape) > 1 and pattern.spread != "distinct":
         values = _with_repeats(values, pattern, random)
     return np.asarray(values).astype(role.dtype.numpy(), order="C", copy=False)
 
@@ -105,6 +118,14 @@ def _with_repeats(values: np.ndarray, pattern: Pattern, random: Generator) -> np
     axis = int(np.argmax(values.shape))
     length = values.shape[axis]
     return np.take(values, draw_bins(pattern.spread, [length], (length,), random)[0], axis)
+
+
+def _offsets(offsets: Offsets, shape: Shape, pattern: Pattern, random: Generator) -> np.ndarray:
+    """As PyTorch demands: ascending from 0."""
+    starts = np.sort(draw_bins(pattern.spread, [offsets.rows + 1], (math.prod(shape),), random)[0])
+    starts[-1:] = offsets.rows if offsets.includes_end else starts[-1:]
+    starts[:1] = 0
+    return starts.reshape(shape)
 
 
 def _mask(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
@@ -141,6 +162,8 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
             return _indices(
                 replace(role, constraints=[Constraint(low, high, 1, is_direct=False)]), pattern, random
             )
+    elif pattern.twist == "wide" and role.is_bits and not is_cautious:
+        low, high = -role.largest - 1, role.largest
     elif pattern.twist == "wide" and role.takes("wide"):
         # As large as can be while no sum overflows.
         high = max(min(most, role.largest) // (2 * math.prod(role.shape) + 2), 1)

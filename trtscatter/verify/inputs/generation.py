@@ -11,13 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.bags import Bags, find_bags
 from trtscatter.ir import plugin
 from trtscatter.ir.dims import Expr
-from trtscatter.ir.nodes import fed_inputs, operator, optional_operand
+from trtscatter.ir.nodes import fed_inputs, operator, optional_operand, tells_places
+from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
 from trtscatter.verify.inputs.constraints import constraints, index_inputs, markers, sources
-from trtscatter.verify.inputs.drawing import Role, draw, marked
+from trtscatter.verify.inputs.drawing import Offsets, Role, draw, marked
 from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import CORNERS, Point
@@ -61,7 +63,7 @@ class Generator:
         return replace(point, values=values)
 
     def roles(self, point: Point) -> list[Role]:
-        found = constraints(self.analysis, point)
+        found, offsets = constraints(self.analysis, point), self._offsets(point)
         return [
             Role(
                 name=name,
@@ -73,7 +75,9 @@ class Generator:
                 is_factor=name in self._factors,
                 largest=self.largest_integer,
                 markers=self._markers.get(name, ()),
-                is_deduplicated=name in self._deduplicated,
+                needs_ties=name in self._ranked,
+                is_bits=name in self._bits,
+                offsets=offsets.get(name),
             )
             for name, value in fed_inputs(self.analysis.model).items()
             if name not in point.values and value.dtype is not None
@@ -106,6 +110,30 @@ class Generator:
             return max(given.min), min(given.max)
         return self.profile.value_ranges.get(name)
 
+    def _offsets(self, point: Point) -> dict[str, Offsets]:
+        found = {}
+        for bags in self._bags:
+            for name in sources(self.analysis, [bags.edges]):
+                rows = point.size((self.analysis.facts[bags.indices or bags.table].shape or (0,))[0])
+                if rows is not None:
+                    found[name] = Offsets(rows, point.size(bags.count + 1) == math.prod(point.shapes[name]))
+        return found
+
+    @cached_property
+    def _bags(self) -> list[Bags]:
+        return find_bags(self.analysis.model, self.analysis.facts)
+
+    @cached_property
+    def _bits(self) -> set[str]:
+        """Not the amount of a shift, which must stay below the width."""
+        nodes = [
+            node for node in self.analysis.model.graph.all_nodes() if operator(node) in having(Trait.BITWISE)
+        ]
+        shifts = [optional_operand(node, 1) for node in nodes if node.op_type == "BitShift"]
+        return sources(self.analysis, [v for node in nodes for v in node.inputs]) - sources(
+            self.analysis, shifts
+        )
+
     @cached_property
     def _markers(self) -> dict[str, set[int]]:
         return markers(self.analysis)
@@ -121,8 +149,8 @@ class Generator:
         return sources(self.analysis, [*written, *gathered]) - self._factors - masks
 
     @cached_property
-    def _deduplicated(self) -> set[str]:
-        nodes = [node for node in self.analysis.model.graph.all_nodes() if operator(node) == "Unique"]
+    def _ranked(self) -> set[str]:
+        nodes = [node for node in self.analysis.model.graph.all_nodes() if tells_places(node)]
         return sources(self.analysis, [optional_operand(node, 0) for node in nodes])
 
     @cached_property

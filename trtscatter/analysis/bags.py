@@ -1,0 +1,267 @@
+"""Recognising the loops that PyTorch's two exporters write for `embedding_bag`.
+
+TorchScript's slices the indices, looks them up, reduces the rows and stacks the results. dynamo's looks all
+rows up first and collects a sequence; with `padding_idx` an inner loop lists the rows that count.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.loop_terms import Carried, Element, LoopTerms, Term
+from trtscatter.analysis.site_search import uniform_value
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
+
+_REDUCTIONS = {"ReduceSum": "add", "ReduceMean": "mean", "ReduceMax": "max"}
+# The exporters' bodies have fewer, even unoptimised.
+_MAX_NODES = 200
+
+
+@dataclass(frozen=True)
+class Padding:
+    """A row is left out where its word, counted from the end of the vocabulary if negative, is `word`."""
+
+    words: ir.Value
+    vocabulary: Dim
+    word: Dim
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bags:
+    """Bag i reduces the rows from `edges[i]` up to `edges[i + 1]` of `table[indices] * weights`."""
+
+    loop: ir.Node
+    # Its first output has a row for each bag: the loop itself, or what joins its sequence.
+    result: ir.Node
+    edges: ir.Value
+    count: Dim
+    reduction: str
+    table: ir.Value
+    indices: ir.Value | None = None
+    weights: ir.Value | None = None
+    padding: Padding | None = None
+    # Where the last bag ends for a maximum, and for the divisor of a mean, if not at its edge.
+    last_end: Dim | None = None
+    # The Slice of the indices, if an empty one gives the mean or maximum of nothing.
+    unguarded: ir.Node | None = None
+
+    @property
+    def nodes(self) -> list[ir.Node]:
+        """Those that go when the result is replaced."""
+        carried = [producer_of(value, "SequenceEmpty") for value in self.loop.inputs if value is not None]
+        return [*filter(None, carried), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
+
+
+def find_bags(model: ir.Model, facts: Facts) -> list[Bags]:
+    loops = (node for node in model.graph.all_nodes() if operator(node) == "Loop")
+    return [bags for loop in loops if (bags := bags_of(loop, facts)) is not None]
+
+
+def bags_of(loop: ir.Node, facts: Facts) -> Bags | None:
+    body = attribute(loop, "body")
+    if body is None or len(list(body.all_nodes())) > _MAX_NODES:
+        return None
+    outline = len(loop.inputs), len(loop.outputs), len(body.inputs), len(body.outputs)
+    reader = {(2, 1, 2, 2): _Reader.stacked, (4, 2, 4, 3): _Reader.collected}.get(outline)
+    return None if reader is None else reader(_Reader(loop, facts))
+
+
+class _Reader:
+    def __init__(self, loop: ir.Node, facts: Facts) -> None:
+        self._loop, self._body, self._facts = loop, attribute(loop, "body"), facts
+        self._terms = LoopTerms(loop, facts)
+
+    def stacked(self) -> Bags | None:
+        """TorchScript's form."""
+        terms, (step, going) = self._terms, self._body.inputs
+        count, goes_on, row = terms[self._loop.inputs[0]], *(terms[value] for value in self._body.outputs)
+        if (
+            not _is_size(count)
+            or terms[self._loop.inputs[1]] not in (None, 1)
+            or goes_on not in (1, Carried(going))
+        ):
+            return None
+        guard = None
+        match row:
+            case ("Where", test, reduced, ir.Value() as zero) if self._facts[zero].uniform == 0:
+                guard, row = test, reduced
+        match row:
+            case (name, rows, (0,), 0) if name in _REDUCTIONS:
+                pass
+            case _:
+                return None
+        match rows:
+            case ("Gather", table, ("Slice", indices, start, end)):
+                weights = None
+            case (
+                "Mul",
+                ("Gather", table, ("Slice", indices, start, end)),
+                ("Unsqueeze", ("Slice", weights, *span), (1,), _),
+            ) if span == [start, end] and self._is_given(weights, 1):
+                pass
+            case _:
+                return None
+        if not self._is_given(indices, 1) or guard not in (None, ("Less", start, end)):
+            return None
+        slices = (node for node in self._body if terms[node.outputs[0]] == ("Slice", indices, start, end))
+        unguarded = next(slices) if guard is None and name != "ReduceSum" else None
+        bags = self._bags(self._loop, step, start, end, count, name, table)
+        return bags and replace(bags, indices=indices, weights=weights, unguarded=unguarded)
+
+    def collected(self) -> Bags | None:
+        """dynamo's form."""
+        terms, loop, body = self._terms, self._loop, self._body
+        starts = loop.inputs[2:]
+        at = next((at for at, v in enumerate(starts) if v and producer_of(v, "SequenceEmpty")), None)
+        if at is None or loop.inputs[0] is not None or terms[starts[1 - at]] != 0:
+            return None
+        sequence, step = body.inputs[2 + at], body.inputs[3 - at]
+        users = loop.outputs[at].consumers()
+        if len(users) != 1 or operator(result := users[0]) != "ConcatFromSequence":
+            return None
+        if any(value.is_graph_output() for value in loop.outputs) or loop.outputs[1 - at].uses():
+            return None
+        if attribute(result, "axis") != 0 or attribute(result, "new_axis"):
+            return None
+        match terms[body.outputs[0]], terms[body.outputs[2 - at]], terms[body.outputs[1 + at]]:
+            case (("Less", tested, count), following, ("SequenceInsert", into, ("If", is_empty, zeros, row))):
+                is_counted = tested == following == Carried(step, 1) and self._starts_if_any(count)
+                if is_counted and into == Carried(sequence) and self._is_zero_row(zeros):
+                    bags = self._row(result, step, count, is_empty, row)
+                    return bags and self._looked_up(bags)
+        return None
+
+    def _looked_up(self, bags: Bags) -> Bags:
+        """With the lookup and the weights that come before the loop, if they have the usual form."""
+        rows, facts = bags.table, self._facts
+        while (copy := producer_of(rows, "Identity")) is not None:
+            rows = operand(copy, 0)
+        if (product := producer_of(rows, "Mul")) is None or (facts[product.inputs[1]].shape or ())[1:] != (
+            1,
+        ):
+            return bags
+        lookup, weights = producer_of(operand(product, 0), "Gather"), operand(product, 1)
+        if (
+            lookup is None
+            or attribute(lookup, "axis", 0) != 0
+            or [facts[v].rank for v in lookup.inputs] != [2, 1]
+        ):
+            return bags
+        bags = replace(bags, table=operand(lookup, 0), indices=operand(lookup, 1))
+        return bags if uniform_value(facts[weights]) == 1 else replace(bags, weights=weights)
+
+    def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags | None:
+        is_last, last_end = ("Equal", Carried(step), count - 1), None
+        match row:
+            case (name, ("Gather", table, ("Loop", inner, 1) as listed), (0,), 1):
+                if is_empty != ("Equal", ("Size", listed), 0) or (found := self._unpadded(inner)) is None:
+                    return None
+                bags = self._bags(result, step, found[0], found[1], count, name, table)
+                return bags and replace(bags, padding=found[2])
+            case (name, ("Slice", table, start, end), (0,), 1):
+                pass
+            case ("ReduceMax" as name, ("If", test, last, ("Slice", table, start, end)), (0,), 1):
+                if test != is_last or not isinstance(last, tuple) or last[:3] != ("Slice", table, start):
+                    return None
+                last_end = last[-1]
+            case (
+                "If",
+                test,
+                ("If", ("Greater", ("Sub", last_end, _), 0), _, _) as last,
+                ("ReduceMean" as name, ("Slice", table, start, end) as rows, (0,), 1),
+            ):
+                total, size = ("ReduceSum", rows, (0,), 1), ("Sub", last_end, start)
+                if test != is_last or last != (
+                    "If",
+                    ("Greater", size, 0),
+                    ("Div", total, ("Cast", size)),
+                    total,
+                ):
+                    return None
+            case _:
+                return None
+        if is_empty != ("Equal", start, end) or not (last_end is None or _is_size(last_end)):
+            return None
+        bags = self._bags(result, step, start, end, count, name, table)
+        return bags and replace(bags, last_end=last_end)
+
+    def _unpadded(self, inner: ir.Node) -> tuple[Term, Term, Padding] | None:
+        """From where to where the inner loop lists positions, and which it leaves out."""
+        terms, body = self._terms, attribute(inner, "body")
+        if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
+            return None
+        at, following, listed = Carried(body.inputs[2]), Carried(body.inputs[2], 1), Carried(body.inputs[3])
+        match terms[inner.inputs[1]], terms[body.outputs[2]]:
+            case (
+                ("Less", start, end),
+                ("If", ("Not", ("Equal", ("If", _, ("Add", Element(words), vocabulary), _), word)), _, _),
+            ) if _is_size(vocabulary) and _is_size(word):
+                own = Element(words, at)
+                wrapped = ("If", ("Less", own, 0), ("Add", own, vocabulary), own)
+                listing = ("If", ("Not", ("Equal", wrapped, word)), ("Concat", listed, at), listed)
+                is_same = [terms[value] for value in body.outputs] == [
+                    ("Less", following, end),
+                    following,
+                    listing,
+                ]
+                if is_same and terms[inner.inputs[2]] == start and self._facts[inner.inputs[3]].shape == (0,):
+                    return start, end, Padding(words, vocabulary, word)
+        return None
+
+    def _bags(
+        self, result: ir.Node, step: ir.Value, start: Term, end: Term, count: Dim, name: str, table: Term
+    ) -> Bags | None:
+        edges, dtype = (
+            self._edges(step, start, end),
+            self._facts[table].dtype if self._is_given(table, 2) else None,
+        )
+        if edges is None or name not in _REDUCTIONS or dtype is None or not dtype.is_floating_point():
+            return None
+        count, reduction = dims.maximum(count, 0), _REDUCTIONS[name]
+        return Bags(
+            loop=self._loop, result=result, edges=edges, count=count, reduction=reduction, table=table
+        )
+
+    def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value | None:
+        """The list of which `start` is the element at the counter, and `end` the next."""
+        if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != Carried(step):
+            return None
+        (edges, skipped), (others, shift) = self._whole(start.source), self._whole(end.source)
+        if edges is others and end.at == Carried(step, 1 + skipped - shift):
+            return start.source
+        starts, ends = (self._facts[each.source].constant() for each in (start, end))
+        is_folded = starts is not None and ends is not None and np.array_equal(starts[1:], ends)
+        return start.source if is_folded and end.at == start.at else None
+
+    def _whole(self, tail: ir.Value) -> tuple[ir.Value, int]:
+        """The list that this one is the end of, and how many elements it skips."""
+        node = producer_of(tail, "Slice")
+        if node is not None and len(node.inputs) > 2:
+            start, end, _, step = (self._terms[optional_operand(node, at)] for at in range(1, 5))
+            is_open = isinstance(end, int) and end >= dims.MAX_SIZE
+            if is_open and isinstance(start, int) and start >= 0 and step in (None, 1):
+                return operand(node, 0), start
+        return tail, 0
+
+    def _starts_if_any(self, count: Term) -> bool:
+        condition = self._loop.inputs[1]
+        if condition is None or not _is_size(count):
+            return False
+        if (test := producer_of(condition, "Less")) is not None:
+            return [self._terms[value] for value in test.inputs] == [0, count]
+        return bool(self._terms[condition] == 1) and dims.at_most(1, count)
+
+    def _is_given(self, term: Term, rank: int) -> bool:
+        return self._terms.is_outside(term) and self._facts[term].rank == rank
+
+    def _is_zero_row(self, term: Term) -> bool:
+        fact = self._facts[term if isinstance(term, ir.Value) else None]
+        return (fact.shape or ())[:1] == (1,) and bool(uniform_value(fact) == 0)
+
+
+def _is_size(term: Term) -> bool:
+    return isinstance(term, int | dims.Expr)

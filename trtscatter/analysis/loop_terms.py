@@ -1,0 +1,105 @@
+"""A loop's body as nested tuples, so that it can be held against a pattern.
+
+Whatever only changes the rank or the type of one integer is left out: exporters differ in just that.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.facts import Facts, taken_branch
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, subgraphs
+from trtscatter.ir.operators import RESHAPES
+
+# A tuple of an operator and its operands, a `Dim`, a `Carried`, an `Element`, or a value that is no function
+# of the iteration. None stands for an absent operand.
+Term = Any
+
+
+@dataclass(frozen=True)
+class Carried:
+    """An input of a body, plus a number."""
+
+    value: ir.Value
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Element:
+    """Of a list of integers from outside the loop."""
+
+    source: ir.Value
+    at: Carried
+
+
+class LoopTerms:
+    """`terms[value]`. This recurses, so it is for small bodies."""
+
+    def __init__(self, loop: ir.Node, facts: Facts) -> None:
+        self._facts, self._terms = facts, dict[ir.Value, Term]()
+        self._graphs = {graph for body in subgraphs(loop) for graph in (body, *body.subgraphs())}
+
+    def is_outside(self, term: Term) -> bool:
+        return isinstance(term, ir.Value) and term.graph not in self._graphs
+
+    def __getitem__(self, value: ir.Value | None) -> Term:
+        if value is not None and value not in self._terms:
+            self._terms[value] = self._term(value)
+        return None if value is None else self._terms[value]
+
+    def _term(self, value: ir.Value) -> Term:
+        fact, node = self._facts[value], value.producer()
+        if fact.elements is not None and fact.elements.size == 1:
+            number = fact.elements.item()
+            if all(self.is_outside(symbol.recipe[1]) for symbol in im.roots(number)):
+                return number
+        if self.is_outside(value) or fact.tensor is not None or fact.uniform is not None:
+            return value
+        if node is None:
+            return Carried(value)
+        position = value.index() or 0
+        if operator(node) == "If":
+            if (taken := taken_branch(node, self._facts[node.inputs[0]])) is not None:
+                return self[taken.outputs[position]]
+            branches = (attribute(node, name) for name in ("then_branch", "else_branch"))
+            return ("If", self[node.inputs[0]], *(self[branch.outputs[position]] for branch in branches))
+        if operator(node) == "Loop":
+            return ("Loop", node, position)
+        if operator(node) in ("Gather", "Slice"):
+            return self._picked(node)
+        return self._computed(node, [self[each] for each in node.inputs])
+
+    def _computed(self, node: ir.Node, operands: list[Term]) -> Term:
+        op_type, first = operator(node), next(iter(operands), None)
+        is_number = isinstance(first, Carried | Element | int | dims.Expr)
+        is_cast = op_type in ("Cast", "CastLike")
+        stays_whole = self._facts[node.outputs[0]].dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        if op_type == "Identity" or (is_number and (op_type in RESHAPES or (is_cast and stays_whole))):
+            return first
+        if op_type == "Add" and isinstance(first, Carried) and isinstance(operands[1], int):
+            return Carried(first.value, first.shift + operands[1])
+        if op_type.startswith("Reduce") or op_type == "Unsqueeze":
+            given = optional_operand(node, 1)
+            axes = attribute(node, "axes") if given is None else self._facts[given].ints()
+            return (op_type, first, tuple(axes or ()), attribute(node, "keepdims", 1))
+        return ("Cast", first) if is_cast else (op_type, *operands)
+
+    def _picked(self, node: ir.Node) -> Term:
+        """Only along the first axis."""
+        data = operand(node, 0)
+        source, rest = data if self.is_outside(data) else self[data], [self[v] for v in node.inputs[1:]]
+        if (
+            attribute(node, "axis", 0) != 0
+            or rest[2:3] not in ([], [None], [0])
+            or rest[3:] not in ([], [None], [1])
+        ):
+            return ("", node)
+        is_list = self.is_outside(source) and self._facts[source].is_integer and self._facts[source].rank == 1
+        if not is_list or not rest or not isinstance(at := rest[0], Carried):
+            return (node.op_type, source, *rest[:2])
+        if node.op_type == "Gather" or rest[1:2] == [Carried(at.value, at.shift + 1)]:
+            return Element(source, at)
+        return (node.op_type, source, *rest[:2])

@@ -1,0 +1,35 @@
+"""PyTorch's `embedding_bag` gives zeros for an empty bag. TorchScript's loop reduces nothing there."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.bags import find_bags
+from trtscatter.emit.builder import Builder
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, operand, operator
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+
+
+def _run(copy: WorkingCopy) -> PassResult:
+    has_loops = any(operator(node) == "Loop" for node in copy.model.graph.all_nodes())
+    found = find_bags(copy.model, copy.analysis.facts) if has_loops else []
+    if not (spoilt := [bags for bags in found if bags.unguarded is not None]):
+        return PassResult()
+    b = Builder(copy.model, copy.analysis.facts)
+    for bags in spoilt:
+        assert bags.unguarded is not None
+        body = attribute(bags.loop, "body")
+        row, end = (
+            body.outputs[1],
+            ir.node("Identity", [body.outputs[1]], name=f"{label(bags.loop)}{OWN_MARK}row"),
+        )
+        body.append(end)
+        body.outputs[1] = end.outputs[0]
+        end.outputs[0].name, end.outputs[0].type, end.outputs[0].shape = end.name, row.type, row.shape
+        b.before(end)
+        is_filled = b.op("Less", operand(bags.unguarded, 1), operand(bags.unguarded, 2))
+        b.replace(end.outputs[0], b.op("Where", is_filled, row, 0))
+    b.finish()
+    copy.invalidate()
+    return rewritten([bags.loop for bags in spoilt], "zeros", "an empty bag gives zeros")
+
+
+ZERO_EMPTY_BAGS = Pass("give zeros for an empty bag", _run, reinterprets=True)

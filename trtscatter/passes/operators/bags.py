@@ -1,0 +1,115 @@
+"""An exporter's loop over the bags of `embedding_bag`, as one gather and one scatter of rows."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.bags import Bags, bags_of, find_bags
+from trtscatter.emit.builder import INT32, Builder
+from trtscatter.emit.element_types import widen
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import ASCENDING, operand, operator
+from trtscatter.options import Settings
+from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.primitives.blocks import stored
+from trtscatter.primitives.search import search_sorted
+from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
+from trtscatter.target import Target
+
+# The first in which a scatter has every reduction. Raising a model to it would spoil it for TensorRT 8.
+_SCATTERING_OPSET = 18
+
+
+def _refused(analysis: Analysis, settings: Settings) -> list[Bags]:
+    return [] if settings.target.takes_varying_loop_shapes else find_bags(analysis.model, analysis.facts)
+
+
+def _match(analysis: Analysis, settings: Settings) -> Matches:
+    return {bags.result: None for bags in _refused(analysis, settings)}
+
+
+def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
+    """All that go with the matched nodes."""
+    return {node for bags in _refused(analysis, settings) for node in bags.nodes}
+
+
+def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
+    loop = node if operator(node) == "Loop" else operand(node, 0).producer()
+    bags = None if loop is None else bags_of(loop, b.facts)
+    assert bags is not None
+    shapes = [b.facts[value].shape or () for value in (bags.indices or bags.table, bags.table)]
+    length, width, count = shapes[0][0], shapes[1][1], bags.count
+    if (weights := bags.weights) is not None:
+        # Exporters give the weights a size of their own, which would hide that there is one for each row.
+        weights = b.expand(b.slice(b.op("Reshape", weights, b.constant([-1])), 0, 0, length), (length,))
+        bags = replace(bags, weights=b.reshape(weights, (length,)))
+    given = b.reshape(b.slice(bags.edges, 0, 0, count + 1), (1, count + 1))
+    edges = longer = b.cast(b.op("Min", b.op("Max", given, 0), length), INT32)
+    if bags.last_end is not None:
+        end = b.full((1, 1), dims.minimum(bags.last_end, length), INT32)
+        longer = b.op("Concat", b.slice(edges, 1, 0, count), end, axis=1)
+
+    def sizes(offsets: ir.Value) -> ir.Value:
+        return b.reshape(b.op("Sub", b.slice(offsets, 1, 1), b.slice(offsets, 1, 0, count)), (count, 1))
+
+    members = longer if bags.reduction == "max" else edges
+    if b.opset >= _SCATTERING_OPSET or bags.padding is not None:
+        result, kept = _scattered(b, bags, members, length, width)
+    else:
+        result, kept = _in_segments(b, bags, members, length, width, target), None
+    if bags.reduction == "mean":
+        divisor = sizes(longer) if kept is None else kept
+        result = b.op("Div", result, b.cast(b.op("Max", divisor, 1), b.dtype(result)))
+    if bags.reduction == "max":
+        result = b.op("Where", b.op("Greater", sizes(given) if kept is None else kept, 0), result, 0)
+    return [b.cast(result, b.dtype(bags.table))]
+
+
+def _rows(b: Builder, bags: Bags, at: ir.Value | None = None) -> ir.Value:
+    """Those at these positions, or all."""
+
+    def picked(value: ir.Value) -> ir.Value:
+        return value if at is None else b.op("Gather", value, at)
+
+    rows = picked(bags.table) if bags.indices is None else b.op("Gather", bags.table, picked(bags.indices))
+    return rows if bags.weights is None else b.op("Mul", rows, b.unsqueeze(picked(bags.weights), -1))
+
+
+def _scattered(
+    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim
+) -> tuple[ir.Value, ir.Value | None]:
+    """With padding, also the number of rows that each bag keeps. A row in no bag goes to a spare one."""
+    count, positions = bags.count, b.unsqueeze(b.arange(length), 0)
+    found = b.reshape(search_sorted(b, edges, 1, count + 1, positions, right=True), (length,))
+    # It changes no value, and lets the range analysis bound the search.
+    slots = b.op("Min", b.op("Max", found, 0), count + 1)
+    if (padding := bags.padding) is not None:
+        words = b.reshape(padding.words, (length,))
+        words = b.op("Where", b.op("Less", words, 0), b.op("Add", words, padding.vocabulary), words)
+        slots = b.op("Where", b.op("Equal", words, padding.word), 0, slots)
+    elif (node := slots.producer()) is not None:
+        node.metadata_props[ASCENDING] = "1"
+
+    def reduced(rows: ir.Value, width: Dim, reduction: str) -> ir.Value:
+        start = b.full((count + 2, width), float("-inf") if reduction == "max" else 0, b.dtype(rows))
+        everything = b.op("ScatterND", start, b.unsqueeze(slots, 1), rows, reduction=reduction)
+        return b.slice(everything, 0, 1, count + 1)
+
+    rows = widen(b, _rows(b, bags)) if bags.reduction == "mean" else _rows(b, bags)
+    result = reduced(rows, width, "max" if bags.reduction == "max" else "add")
+    needs_counts = padding is not None and bags.reduction != "add"
+    return result, reduced(b.full((length, 1), 1, INT32), 1, "add") if needs_counts else None
+
+
+def _in_segments(
+    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, target: Target
+) -> ir.Value:
+    dtype = b.dtype(widen(b, bags.table))
+    rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
+    segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))
+    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add", target)
+
+
+BAGS = Replacement(name="bags", summary="all bags reduced at once", match=_match, emit=_emit)
