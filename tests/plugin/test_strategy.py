@@ -13,9 +13,9 @@ import trtscatter
 from tests.plugin.driver import as_field
 from tests.plugin.oracle import assert_same, draw, expected
 from trtscatter.cli.main import main
+from trtscatter.engines.building import plugin_library_for
 from trtscatter.ir.loading import load
 from trtscatter.runtime.cpu import cpu_runner
-from trtscatter.stages.building import plugin_library_for
 from trtscatter.target import parse_target
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"

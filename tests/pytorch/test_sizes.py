@@ -10,8 +10,8 @@ from torch.export import Dim
 import trtscatter
 from tests.pytorch.journey import assert_equals_eager, codes, module_of, shape
 from trtscatter.api.steps.opening import open_request
+from trtscatter.engines.profile import candidate_profiles
 from trtscatter.options import FixOptions, settings_from
-from trtscatter.stages.build_profile import candidate_profiles
 
 BOTH = [{0: Dim.DYNAMIC}] * 2
 

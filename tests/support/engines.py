@@ -28,7 +28,7 @@ def runner_of(model, min_shapes=None, opt_shapes=None, max_shapes=None):
 @contextmanager
 def as_if_with_gpu(runner=None):
     """Any engine then behaves as `runner`. Without one, the real runtime is asked to load it."""
-    opening = mock.patch("trtscatter.stages.engine_check.open_engine", lambda *_: nullcontext(runner))
+    opening = mock.patch("trtscatter.engines.comparison.open_engine", lambda *_: nullcontext(runner))
     with (
         mock.patch("trtscatter.runtime.machine._probed", lambda _: Machine(driver=(13, 0), gpu=Gpu("A", 86))),
         opening if runner else nullcontext(),

@@ -4,8 +4,8 @@ import pytest
 
 import trtscatter
 from tests.support.faults import ADD, LINE, model
-from trtscatter.stages.expectation import fullest_bin
 from trtscatter.verify.compare.comparison import Tolerance, differences
+from trtscatter.verify.stages.expected import fullest_bin
 
 NAN, INF = np.nan, np.inf
 

@@ -5,12 +5,12 @@ from typing import Unpack
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import record_rules, selecting
+from trtscatter.engines.building import build
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
 from trtscatter.runtime.machine import missing_tensorrt
-from trtscatter.stages.building import build
 
 
 @selecting

@@ -6,15 +6,15 @@ from trtscatter import files
 from trtscatter.api.fix import fix_and_verify, model_files, write_model
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import selecting
+from trtscatter.engines.comparison import check_engine
+from trtscatter.engines.shipping import build_shipped
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import ConvertOptions, settings_from
 from trtscatter.runtime.machine import missing_tensorrt
-from trtscatter.stages.engine_check import check_engine
-from trtscatter.stages.shipping import build_shipped
-from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.repro import repro_files
+from trtscatter.verify.stages.verifier import Verifier
 
 
 @selecting

@@ -20,10 +20,10 @@ from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
 from trtscatter.rules.export.modules import TRAINING_MODE
 from trtscatter.rules.rule import Problem
-from trtscatter.stages.eager_comparison import Eager, check_against_eager
-from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
 from trtscatter.verify.request import Request
+from trtscatter.verify.stages.eager import Eager, check_against_eager
+from trtscatter.verify.stages.verifier import Verifier
 
 _STAGES = ("eager", "export", "rules", "indices", "expected")
 # The exporter writes no opset below 18 by itself, and every TensorRT 10 takes 20.

@@ -13,10 +13,10 @@ from trtscatter.findings import Report
 from trtscatter.ir import saving
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import FixOptions, settings_from
-from trtscatter.stages.verification import verify
-from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.repro import repro_files
 from trtscatter.verify.request import Request
+from trtscatter.verify.stages.fixed import verify
+from trtscatter.verify.stages.verifier import Verifier
 
 
 @selecting

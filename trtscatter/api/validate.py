@@ -13,6 +13,8 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request, within_limits_of
 from trtscatter.api.steps.selection import record_rules, selecting
+from trtscatter.engines.comparison import check_engine
+from trtscatter.engines.shipping import build_shipped
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Status
 from trtscatter.ir.loading import ModelLike, Source, load
@@ -21,16 +23,14 @@ from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
-from trtscatter.stages.diagnosis import report_non_finite, report_refusals
-from trtscatter.stages.engine_check import check_engine
-from trtscatter.stages.expectation import check_expected
-from trtscatter.stages.shipping import build_shipped
-from trtscatter.stages.verification import compare_fixed
-from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
 from trtscatter.verify.repro import repro_files
 from trtscatter.verify.request import Request
+from trtscatter.verify.stages.diagnosis import report_non_finite, report_refusals
+from trtscatter.verify.stages.expected import check_expected
+from trtscatter.verify.stages.fixed import compare_fixed
+from trtscatter.verify.stages.verifier import Verifier
 from trtscatter.verify.trials import Trial, Trials, UnjudgedInputs, require_room
 
 # Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.

@@ -23,10 +23,10 @@ from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.runtime.engine import EngineRunner
 from trtscatter.runtime.engine_file import EngineError
-from trtscatter.stages.verifier import Verifier
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.patterns import PATTERNS
 from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, value_bytes
+from trtscatter.verify.stages.verifier import Verifier
 
 # A fused kernel ends at one of these, so its result is stored.
 _STORING = {*REDUCERS.values(), "CumSum", "ScatterElements", "ScatterND"}

@@ -13,14 +13,14 @@ from trtscatter.profiles.profile import InputSizes
 from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.diagnosis import blamed_node, mismatch_problem
-from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
 from trtscatter.verify.compare.comparison import Tolerance
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.inputs.generation import Generator
 from trtscatter.verify.inputs.resizing import Resizer, title
 from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.stages.diagnosis import blamed_node, mismatch_problem
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
 
 # As a share of the example's usual output.
 _NOISE = 1e-4

@@ -12,8 +12,6 @@ from trtscatter.ir.nodes import label
 from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
-from trtscatter.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
-from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
 from trtscatter.verify.compare.comparison import Verdict
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.rounding import FOREIGN
@@ -21,6 +19,8 @@ from trtscatter.verify.cutting import upstream
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import on_cpu, probe
+from trtscatter.verify.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
 
 
 def check_expected(verifier: Verifier) -> None:

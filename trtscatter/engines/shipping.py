@@ -7,15 +7,15 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.analysis.deciding_products import deciding_products
+from trtscatter.engines.building import ask_builder, record_build
+from trtscatter.engines.cost import largest_site
 from trtscatter.options import Settings
 from trtscatter.passes.operators.half_precision import with_half_matrix_products
 from trtscatter.rules.engines.builds import DECIDING_PRODUCT
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildResult
 from trtscatter.runtime.machine import this_machine
-from trtscatter.stages.building import ask_builder, record_build
-from trtscatter.stages.engine_cost import largest_site
-from trtscatter.stages.verifier import Verifier
+from trtscatter.verify.stages.verifier import Verifier
 
 
 def build_shipped(verifier: Verifier, engine: Path | None) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from trtscatter.engines.complaints import read_complaints
+from trtscatter.engines.profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
@@ -16,8 +18,6 @@ from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build
 from trtscatter.runtime.child import ChildCrash, call_in_child
 from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.stages.build_profile import candidate_profiles, guessed_inputs, shape_values
-from trtscatter.stages.complaints import read_complaints
 from trtscatter.target import Target
 from trtscatter.verify.request import Request
 

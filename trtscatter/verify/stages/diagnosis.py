@@ -14,13 +14,13 @@ from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, NON_FINITE, NOT_C
 from trtscatter.rules.indices import failed_run
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays, RunError
-from trtscatter.stages.verifier import Mismatch, Verifier
 from trtscatter.verify.compare.comparison import Difference, non_finite_kind
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import Backend, first_difference, first_non_finite, on_cpu
 from trtscatter.verify.repro import save_repro
+from trtscatter.verify.stages.verifier import Mismatch, Verifier
 from trtscatter.verify.trials import Trials, UnjudgedInputs
 
 _MAX_OUTPUTS_LISTED = 5

@@ -8,9 +8,9 @@ import pytest
 import trtscatter
 from tests.rules.example import loop, max_pool, scatter, scatter_nd, top_k, unary
 from tests.support.graphs import parse
+from trtscatter.engines.complaints import read_complaints
 from trtscatter.rules.engines.builds import BUILD_FAILURE
 from trtscatter.runtime.build import Complaint
-from trtscatter.stages.complaints import read_complaints
 
 pytest.importorskip("tensorrt_rtx")
 

@@ -7,9 +7,6 @@ from trtscatter.findings import Status
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
-from trtscatter.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
-from trtscatter.stages.expectation import check_expected
-from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
 from trtscatter.verify.compare.comparison import Verdict
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.regions import Regions
@@ -17,6 +14,9 @@ from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import Point, load_at
 from trtscatter.verify.probing import on_cpu
+from trtscatter.verify.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
+from trtscatter.verify.stages.expected import check_expected
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
 from trtscatter.verify.trials import Trial, Trials, require_room
 
 # Up to this many tensor elements, the fixed model is also run as a whole once.

@@ -12,6 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter import files, progress
+from trtscatter.engines.building import build, plugin_library_for
+from trtscatter.engines.cost import time_engine
+from trtscatter.engines.profile import shape_values
+from trtscatter.engines.shipping import as_built
 from trtscatter.errors import TrtscatterError, UnavailableError
 from trtscatter.findings import Status
 from trtscatter.ir.nodes import fed_inputs
@@ -24,19 +28,15 @@ from trtscatter.runtime.engine import EngineRunner, open_engine
 from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
-from trtscatter.stages.build_profile import shape_values
-from trtscatter.stages.building import build, plugin_library_for
-from trtscatter.stages.diagnosis import circumstances, report_mismatch, report_refusals
-from trtscatter.stages.engine_cost import time_engine
-from trtscatter.stages.shipping import as_built
-from trtscatter.stages.verification import shortfall
-from trtscatter.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
 from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
 from trtscatter.verify.compare.undefined import make_contrary
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
+from trtscatter.verify.stages.diagnosis import circumstances, report_mismatch, report_refusals
+from trtscatter.verify.stages.fixed import shortfall
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
 from trtscatter.verify.trials import Trial
 
 

@@ -1,0 +1,1 @@
+"""The `build` and `engine` stages: having TensorRT build the fixed model, and comparing the engine."""
