@@ -43,5 +43,5 @@ def _with_relative_paths(trace: str) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or sorted(path.stem for path in FOLDER.glob("*.py") if path.stem != "make"):
+    for name in sys.argv[1:] or sorted(path.stem for path in FOLDER.glob("*.onnx")):
         export(name)

@@ -129,3 +129,39 @@ def test_each_comparison_reads_the_rows_the_padding_and_the_count(name, fault, s
     statuses = [report.stage(stage).status for stage in ("expected", "fixed", "engine")]
     assert statuses == ["failed" if said else "passed"] * 3
     assert all(said in finding.message for finding in report.findings if finding.severity == "error")
+
+
+POOL = """g (float[6] x, int64[6] ids) => (float[k] sums) <int64[1] one = {1}> {
+    %s  most = ReduceMax(index)  bins = Add(most, one)  zeros = ConstantOfShape(bins)
+    sums = ScatterElements<reduction="add">(zeros, index, x) }"""
+
+
+@pytest.mark.parametrize(
+    ("index", "known", "expected", "count"),
+    [
+        ("index = Identity(ids)", {"val_range": {"ids": (0, 7)}}, [4, 0, 16, 0, 16, 0, 0, 0], 5),
+        ("u, first, index = Unique(ids)", {}, [4, 16, 16, 0, 0, 0], 3),
+    ],
+)
+def test_a_bounded_bin_count_is_padded(index, known, expected, count):
+    fixed = padded(parse(POOL % index), **known)
+    found = outputs(fixed, {"x": X[:, 0], "ids": np.array([0, 0, 4, 2, 2, 4])})
+    assert (found["sums"].tolist(), found["sums_count"]) == (expected, count)
+    assert rtx_refusal(fixed) is None
+
+
+def test_an_unbounded_bin_count_is_named():
+    report = trtscatter.fix(
+        parse(POOL % "index = Identity(ids)"), target="rtx", pad_outputs=True, verify=False
+    )
+    (finding,) = [finding for finding in report.findings if finding.code == "TS120"]
+    assert (finding.severity, "--val-range" in finding.help) == ("warning", True)
+
+
+def test_a_fixed_model_is_built_for_an_index_from_zero():
+    pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
+    fixed = trtscatter.fix(parse(POOL % "index = Identity(ids)"), target="rtx", verify=False).fixed_model
+    (guess,) = [
+        finding for finding in trtscatter.check(fixed, target="rtx").findings if finding.code == "TS403"
+    ]
+    assert "from [0, 0" in guess.details[0]

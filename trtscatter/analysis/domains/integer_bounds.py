@@ -34,6 +34,8 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
         found = control_flow.at_exit(node, known, position)
     elif op_type in having(Trait.SORTS) and position == 0:
         found = of(inputs[0])
+    elif op_type == "Unique":
+        found = _among_items(node, inputs, is_count=position == 3)
     else:
         found = _RULES[op_type](node, inputs) if op_type in _RULES else None
     if found is None or not im.fits(found := im.simplified(found), output.dtype):
@@ -87,6 +89,14 @@ def _scattered(node: ir.Node, inputs: Inputs) -> Interval | None:
 def _position(node: ir.Node, inputs: Inputs, default_axis: int) -> Interval:
     shape = inputs[0].shape
     return Interval(0, dims.MAX_SIZE if shape is None else shape[attribute(node, "axis", default_axis)] - 1)
+
+
+def _among_items(node: ir.Node, inputs: Inputs, *, is_count: bool) -> Interval:
+    """A position among the elements or slices that a Unique takes, or a number of them."""
+    if (shape := inputs[0].shape) is None:
+        return Interval(0, dims.MAX_SIZE)
+    axis = attribute(node, "axis")
+    return Interval(0, (dims.product(shape) if axis is None else shape[axis]) - int(not is_count))
 
 
 def _coordinates(shape: dims.Shape | None) -> Interval | None:
@@ -150,7 +160,11 @@ def _sum(node: ir.Node, inputs: Inputs) -> Interval | None:
 def _extreme(node: ir.Node, inputs: Inputs) -> Interval | None:
     # The extreme of nothing is not one of its values.
     count = _reduced_count(node, inputs)
-    return of(inputs[0]) if count is not None and dims.at_most(1, count) else None
+    if count is not None and dims.at_most(1, count):
+        return of(inputs[0])
+    if node.op_type != "ReduceMax" or inputs[0].dtype is None:
+        return None
+    return Interval(type_limits(inputs[0].dtype)[0], dims.maximum(of(inputs[0]).high, 0))
 
 
 def _pad(node: ir.Node, inputs: Inputs) -> Interval:
@@ -268,5 +282,4 @@ _RULES: dict[str, Rule] = {
     "TensorScatter": lambda _, inputs: im.join(of(inputs[0]), of(inputs[1])),
     "TopK": lambda node, inputs: _position(node, inputs, -1),
     "Trilu": lambda _, inputs: im.join(of(inputs[0]), ZERO),
-    "Unique": lambda *_: Interval(0, dims.MAX_SIZE),
 }

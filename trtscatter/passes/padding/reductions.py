@@ -74,7 +74,10 @@ def _top_k(s: Step) -> list[Padded]:
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
     is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
-    if is_keyed and s.counts.varies(source.shape[axis]):
+    if is_keyed and any(k > s.state.target.largest_top_k for (k,) in dims.corners(taken).values()):
+        # It becomes a stable sort, in which the padding stays behind the real NaNs.
+        values, positions = s.copy([s.cleared(source, np.nan, [axis]), s.b.sizes([taken])])
+    elif is_keyed and s.counts.varies(source.shape[axis]):
         keys, named = _ascending_keys(s, source, axis), dict(s.node.attributes)
         _, positions = s.b.node(
             "TopK", [keys, s.b.sizes([taken])], named, [s.b.dtype(keys), INT64], salt=s.node

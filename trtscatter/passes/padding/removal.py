@@ -19,6 +19,7 @@ from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 from trtscatter.passes.padding import (
+    bin_counts,
     elementwise,
     gathers,
     layers,
@@ -68,7 +69,7 @@ class _Region:
 class PaddingPlan:
     # Of the model that the nodes below belong to.
     analysis: Analysis
-    # Each NonZero, Compress and Unique that should go, with what keeps it in the graph.
+    # Each selection or bin count that should go, with what keeps it in the graph.
     selectors: dict[ir.Node, Obstacle | None]
     # Those without an obstacle, and the nodes that are to replace them.
     regions: list[_Region]
@@ -111,26 +112,36 @@ def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
 
 def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     """Only reads: the padded form is drafted beside the graph. None if no selection should go."""
-    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    returned = bin_counts.returned_maxima(analysis) if settings.pad_outputs else {}
+    maxima = {node for node, is_bounded in returned.items() if is_bounded}
+    nodes = [
+        node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS or node in maxima
+    ]
     unwanted = set(nodes if settings.remove_nonzero else refused_selectors(analysis, settings.target))
-    if not unwanted and not (nodes and settings.pad_outputs):
+    if not unwanted and not returned and not (nodes and settings.pad_outputs):
         return None
     if opset(analysis.model) < OLDEST_OPSET:  # as the pass would find it
         raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
         return match(raised, settings)
     draft = DraftBuilder(analysis.model, analysis.facts)
-    walk = _Walk(State(draft, settings.target, {site.node: site for site in analysis.sites}))
+    walk = _Walk(State(draft, settings.target, {site.node: site for site in analysis.sites}), maxima)
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
     if settings.pad_outputs:
-        unwanted |= {node for node in nodes if walk.regions[node].is_returned}
+        unwanted |= maxima | {node for node in nodes if walk.regions[node].is_returned}
     regions = {node: walk.regions[node] for node in nodes if node in unwanted}
     for region in dict.fromkeys(regions.values()):
         region.obstacle = region.obstacle or _leftover(region, walk.state) or _unasked(region, settings)
     draft.set_aside()
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
     selectors = {node: region.obstacle for node, region in regions.items()}
+    selectors |= {node: _unbounded(node) for node in returned if node not in maxima}
     return PaddingPlan(analysis, selectors, cleared, draft, walk.state)
+
+
+def _unbounded(maximum: ir.Node) -> Obstacle:
+    remedy = "bound the input that it comes from with --val-range, or give the number of bins in the model"
+    return Obstacle(maximum, "has no largest value", remedy)
 
 
 def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
@@ -205,7 +216,8 @@ def _name_copies(copies: dict[ir.Node, ir.Node]) -> list[ir.Node]:
 
 
 class _Walk:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, maxima: set[ir.Node]) -> None:
+        self._maxima = maxima
         self.state, self.facts, self.counts = state, state.builder.facts, state.counts
         self.regions: dict[ir.Node, _Region] = {}
         # Values that depend on a count past a node that could not be rewritten.
@@ -214,7 +226,7 @@ class _Walk:
     def visit(self, node: ir.Node) -> None:
         followed = [value for value in node.inputs if value is not None and self._is_followed(value)]
         summed = self._summed_mask(node)
-        if not followed and summed is None and operator(node) not in SELECTORS:
+        if not followed and summed is None and operator(node) not in SELECTORS and node not in self._maxima:
             return
         region = self._join(node, followed)
         self.state.builder.before(node)
@@ -282,6 +294,8 @@ class _Walk:
         is_padded = any(value in self.state.tensors for value in node.inputs)
         if summed is not None:
             self._count(s, region, summed, is_padded)
+        elif node in self._maxima:
+            self._count_bins(s, region)
         elif op_type in ("Shape", "Size") and is_padded:
             shape = s.input(0).shape
             part = shape[s.attribute("start") : s.attribute("end")]
@@ -301,6 +315,12 @@ class _Walk:
         self.counts.define(Symbol(("element", result, 0), ""), count)
         if is_padded:
             self._give_sizes(s, region, [count])
+        self.counts.derived.add(result)
+
+    def _count_bins(self, s: Step, region: _Region) -> None:
+        (result,), (maximum,) = s.node.outputs, _HANDLERS["ReduceMax"](s)
+        self.counts.define(Symbol(("element", result, 0), ""), bin_counts.as_count(s, maximum.value))
+        self._give(s, region, result, maximum)
         self.counts.derived.add(result)
 
     def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:

@@ -28,6 +28,8 @@ def _check(context: Context) -> Iterator[Problem]:
 def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, context: Context) -> Problem:
     if refused:
         message = f"{context.target.title} refuses {refused}"
+    elif node.op_type == "ReduceMax":
+        message = "the length of an output depends on the largest value of an index"
     else:
         message = f"the size of {node.op_type} depends on the data"
     if obstacle is None:

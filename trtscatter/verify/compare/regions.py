@@ -16,6 +16,7 @@ from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import fed_inputs, operator
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.passes.padding.bin_counts import returned_maxima
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.verify.compare.comparison import Tolerance, Verdict
 from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_covering
@@ -50,7 +51,7 @@ class Regions:
             {name for name, fact in self._facts.items() if fact.dtype is not None}
             - self._unmatched
             - counts
-            - _padded(reference, candidate),
+            - _padded(reference, candidate, bool(counts)),
             {site.node.outputs[0].name or "" for site in analysis.sites},
         )
         self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
@@ -142,7 +143,7 @@ class Regions:
         return _Piece(cut(with_coverage(self._reference.model, self.sites), {}, wanted))
 
 
-def _padded(reference: Judge, candidate: Judge) -> set[str]:
+def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
     """The tensors sized by a selection that the candidate lacks. Under their names it holds more rows."""
     analysis = reference.analysis
     removed = [
@@ -151,6 +152,7 @@ def _padded(reference: Judge, candidate: Judge) -> set[str]:
         if operator(node) in SELECTORS
         and operator(candidate.node_of(node.outputs[0].name or "")) not in SELECTORS
     ]
+    removed += list(returned_maxima(analysis)) if has_counts else ()
     return {
         value.name or ""
         for value in downstream(analysis.model, removed)
