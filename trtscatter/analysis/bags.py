@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts
-from trtscatter.analysis.loop_terms import Carried, Element, LoopTerms, Term
+from trtscatter.analysis.loop_terms import Element, LoopTerms, LoopVariable, Term
 from trtscatter.analysis.site_search import uniform_value
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
@@ -22,7 +22,7 @@ _MAX_NODES = 200
 
 
 @dataclass(frozen=True)
-class Padding:
+class PaddingIndex:
     """A row is left out where its word, counted from the end of the vocabulary if negative, is `word`."""
 
     words: ir.Value
@@ -43,7 +43,7 @@ class Bags:
     table: ir.Value
     indices: ir.Value | None = None
     weights: ir.Value | None = None
-    padding: Padding | None = None
+    padding: PaddingIndex | None = None
     # Where the last bag ends for a maximum, and for the divisor of a mean, if not at its edge.
     last_end: Dim | None = None
     # The Slice of the indices, if an empty one gives the mean or maximum of nothing.
@@ -52,8 +52,8 @@ class Bags:
     @property
     def nodes(self) -> list[ir.Node]:
         """Those that go when the result is replaced."""
-        carried = [producer_of(value, "SequenceEmpty") for value in self.loop.inputs if value is not None]
-        return [*filter(None, carried), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
+        empty_lists = [producer_of(value, "SequenceEmpty") for value in self.loop.inputs if value is not None]
+        return [*filter(None, empty_lists), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
 
 
 def find_bags(model: ir.Model, facts: Facts) -> list[Bags]:
@@ -82,7 +82,7 @@ class _Reader:
         if (
             not _is_size(count)
             or terms[self._loop.inputs[1]] not in (None, 1)
-            or goes_on not in (1, Carried(going))
+            or goes_on not in (1, LoopVariable(going))
         ):
             return None
         guard = None
@@ -129,8 +129,8 @@ class _Reader:
             return None
         match terms[body.outputs[0]], terms[body.outputs[2 - at]], terms[body.outputs[1 + at]]:
             case (("Less", tested, count), following, ("SequenceInsert", into, ("If", is_empty, zeros, row))):
-                is_counted = tested == following == Carried(step, 1) and self._starts_if_any(count)
-                if is_counted and into == Carried(sequence) and self._is_zero_row(zeros):
+                is_counted = tested == following == LoopVariable(step, 1) and self._starts_if_any(count)
+                if is_counted and into == LoopVariable(sequence) and self._is_zero_row(zeros):
                     bags = self._row(result, step, count, is_empty, row)
                     return bags and self._looked_up(bags)
         return None
@@ -155,7 +155,7 @@ class _Reader:
         return bags if uniform_value(facts[weights]) == 1 else replace(bags, weights=weights)
 
     def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags | None:
-        is_last, last_end = ("Equal", Carried(step), count - 1), None
+        is_last, last_end = ("Equal", LoopVariable(step), count - 1), None
         match row:
             case (name, ("Gather", table, ("Loop", inner, 1) as listed), (0,), 1):
                 if is_empty != ("Equal", ("Size", listed), 0) or (found := self._unpadded(inner)) is None:
@@ -189,12 +189,16 @@ class _Reader:
         bags = self._bags(result, step, start, end, count, name, table)
         return bags and replace(bags, last_end=last_end)
 
-    def _unpadded(self, inner: ir.Node) -> tuple[Term, Term, Padding] | None:
+    def _unpadded(self, inner: ir.Node) -> tuple[Term, Term, PaddingIndex] | None:
         """From where to where the inner loop lists positions, and which it leaves out."""
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
             return None
-        at, following, listed = Carried(body.inputs[2]), Carried(body.inputs[2], 1), Carried(body.inputs[3])
+        at, following, listed = (
+            LoopVariable(body.inputs[2]),
+            LoopVariable(body.inputs[2], 1),
+            LoopVariable(body.inputs[3]),
+        )
         match terms[inner.inputs[1]], terms[body.outputs[2]]:
             case (
                 ("Less", start, end),
@@ -209,7 +213,7 @@ class _Reader:
                     listing,
                 ]
                 if is_same and terms[inner.inputs[2]] == start and self._facts[inner.inputs[3]].shape == (0,):
-                    return start, end, Padding(words, vocabulary, word)
+                    return start, end, PaddingIndex(words, vocabulary, word)
         return None
 
     def _bags(
@@ -228,10 +232,10 @@ class _Reader:
 
     def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value | None:
         """The list of which `start` is the element at the counter, and `end` the next."""
-        if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != Carried(step):
+        if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != LoopVariable(step):
             return None
         (edges, skipped), (others, shift) = self._whole(start.source), self._whole(end.source)
-        if edges is others and end.at == Carried(step, 1 + skipped - shift):
+        if edges is others and end.at == LoopVariable(step, 1 + skipped - shift):
             return start.source
         starts, ends = (self._facts[each.source].constant() for each in (start, end))
         is_folded = starts is not None and ends is not None and np.array_equal(starts[1:], ends)

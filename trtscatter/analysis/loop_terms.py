@@ -14,13 +14,13 @@ from trtscatter.ir import dims
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, subgraphs
 from trtscatter.ir.operators import RESHAPES
 
-# A tuple of an operator and its operands, a `Dim`, a `Carried`, an `Element`, or a value that is no function
-# of the iteration. None stands for an absent operand.
+# A tuple of an operator and its operands, a `Dim`, a `LoopVariable`, an `Element`, or a value that is no
+# function of the iteration. None stands for an absent operand.
 Term = Any
 
 
 @dataclass(frozen=True)
-class Carried:
+class LoopVariable:
     """An input of a body, plus a number."""
 
     value: ir.Value
@@ -32,7 +32,7 @@ class Element:
     """Of a list of integers from outside the loop."""
 
     source: ir.Value
-    at: Carried
+    at: LoopVariable
 
 
 class LoopTerms:
@@ -59,7 +59,7 @@ class LoopTerms:
         if self.is_outside(value) or fact.tensor is not None or fact.uniform is not None:
             return value
         if node is None:
-            return Carried(value)
+            return LoopVariable(value)
         position = value.index() or 0
         if operator(node) == "If":
             if (taken := taken_branch(node, self._facts[node.inputs[0]])) is not None:
@@ -74,13 +74,13 @@ class LoopTerms:
 
     def _computed(self, node: ir.Node, operands: list[Term]) -> Term:
         op_type, first = operator(node), next(iter(operands), None)
-        is_number = isinstance(first, Carried | Element | int | dims.Expr)
+        is_number = isinstance(first, LoopVariable | Element | int | dims.Expr)
         is_cast = op_type in ("Cast", "CastLike")
         stays_whole = self._facts[node.outputs[0]].dtype in (ir.DataType.INT32, ir.DataType.INT64)
         if op_type == "Identity" or (is_number and (op_type in RESHAPES or (is_cast and stays_whole))):
             return first
-        if op_type == "Add" and isinstance(first, Carried) and isinstance(operands[1], int):
-            return Carried(first.value, first.shift + operands[1])
+        if op_type == "Add" and isinstance(first, LoopVariable) and isinstance(operands[1], int):
+            return LoopVariable(first.value, first.shift + operands[1])
         if op_type.startswith("Reduce") or op_type == "Unsqueeze":
             given = optional_operand(node, 1)
             axes = attribute(node, "axes") if given is None else self._facts[given].ints()
@@ -98,8 +98,8 @@ class LoopTerms:
         ):
             return ("", node)
         is_list = self.is_outside(source) and self._facts[source].is_integer and self._facts[source].rank == 1
-        if not is_list or not rest or not isinstance(at := rest[0], Carried):
+        if not is_list or not rest or not isinstance(at := rest[0], LoopVariable):
             return (node.op_type, source, *rest[:2])
-        if node.op_type == "Gather" or rest[1:2] == [Carried(at.value, at.shift + 1)]:
+        if node.op_type == "Gather" or rest[1:2] == [LoopVariable(at.value, at.shift + 1)]:
             return Element(source, at)
         return (node.op_type, source, *rest[:2])
