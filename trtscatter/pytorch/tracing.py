@@ -72,6 +72,8 @@ class _CallTracer(TorchFunctionMode):
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
         with torch.inference_mode(False), gradients(), borrowed(module), Substitutes(), self:
             call = self._example.copy(self._has_gradients)
+            # `backward()` cannot add a traced gradient to one that training left.
+            torch.nn.Module.zero_grad(module)
             if is_never_empty:
                 module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
             # The exporter takes a last dict for the keywords.

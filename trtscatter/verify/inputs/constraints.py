@@ -111,9 +111,12 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
         return Constraint(0, count - 1, count, column, is_direct=wraps and size is not None)
 
     for site in analysis.sites:
-        if site.is_sound and site.form == "cache":
+        # An index that a rewrite computes, as in a sort, is valid whatever the inputs hold.
+        if not site.is_sound or not _is_users(site.index):
+            continue
+        if site.form == "cache":
             yield site.index, below(point.size(site.bins - site.writes + 1), wraps=False)
-        elif site.is_sound:
+        else:
             for position, coordinate in enumerate(site.coordinates):
                 column = (-1, position) if len(site.coordinates) > 1 else None
                 yield site.index, below(point.size(coordinate.size), column)
