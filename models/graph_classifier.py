@@ -16,6 +16,7 @@ class GraphClassifier(torch.nn.Module):
 
 
 def example():
+    torch.manual_seed(0)
     inputs = (torch.randn(60, 16), torch.randint(60, (2, 300)), torch.arange(60) // 15)
     shapes = {"x": {0: NODES}, "edge_index": {1: EDGES}, "batch": {0: NODES}}
     return GraphClassifier().eval(), inputs, {"dynamic_shapes": shapes}

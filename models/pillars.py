@@ -22,5 +22,6 @@ class Pillars(torch.nn.Module):
 
 
 def example():
+    torch.manual_seed(0)
     shapes = {"points": {0: torch.export.Dim("points", max=200_000)}}
     return Pillars().eval(), (torch.randn(5000, 4) * 30,), {"dynamic_shapes": shapes}
