@@ -1,6 +1,7 @@
 """Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost`.
 
-Only the build of sixteen layers is timed. `--costs` holds each lowering's `cost` against the log instead.
+Only the build of sixteen layers is timed. `--operators` counts sorts, pooling and the like instead, and
+`--costs` holds each lowering's `cost` against the log.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 import trtscatter
+from tests.support.operator_workloads import OPERATORS
 from tests.support.plan_cost import plan_cost
 from tests.support.workloads import LARGE, graph_layers, rows_into_bins
 from trtscatter.analysis.analysis import analyse
@@ -63,6 +65,12 @@ def counts() -> None:
         print_counts(make.__name__, *make())
 
 
+def operator_counts() -> None:
+    print_head("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    for title, workload in OPERATORS.items():
+        print_counts(title, workload.fixed(pad_outputs=True), workload.largest)
+
+
 def sixteen_layers() -> None:
     model, largest = graph_layers(16, 1_000_000, 64, 100_000)
     before = os.times()
@@ -97,8 +105,11 @@ def print_cost(problem: Problem, lowering: Lowering) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--costs", action="store_true")
+    parser.add_argument("--operators", action="store_true")
     args = parser.parse_args()
-    if args.costs:
+    if args.operators:
+        operator_counts()
+    elif args.costs:
         print_head("Reduction, rows, width, bins", "Lowering", "Kernels", "By the log, millions", "`cost`")
         for problem in PROBLEMS:
             for lowering in (COMPARE, PRESORTED, SORT):

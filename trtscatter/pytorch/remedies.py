@@ -44,4 +44,6 @@ def remedy_for(error: BaseException, code: str) -> str | None:
         return _COMPILED
     if missing := re.search(r"No ONNX function found for <OpOverload\(op='(.+?)', overload='(.+?)'", message):
         return _MISSING.format(*missing.groups())
-    return _FIXED_SIZE if re.search("Constraints violated|conflicts between user-specified", message) else None
+    return (
+        _FIXED_SIZE if re.search("Constraints violated|conflicts between user-specified", message) else None
+    )
