@@ -85,7 +85,8 @@ def _bags():
     model = parse("""g (float[v,64] table, int64[n] words, int64[e] offsets, float[n] weights)
         => (float[b,64] out) {
         go = Constant<value=bool{1}>()  zero = Constant<value_ints=[0]>()  one = Constant<value_ints=[1]>()
-        far = Constant<value_ints=[9223372036854775807]>()  ends = Slice(offsets, one, far)  count = Size(ends)
+        far = Constant<value_ints=[9223372036854775807]>()
+        ends = Slice(offsets, one, far)  count = Size(ends)
         out = Loop(count, go)<body=step(int64 i, bool going) => (bool on, float[64] row) {
             on = Identity(going)  at = Unsqueeze(i, zero)  start = Gather(offsets, at)  end = Gather(ends, at)
             bag = Slice(words, start, end)  rows = Gather(table, bag)
