@@ -269,3 +269,22 @@ def test_other_targets(target, strategy, path):
     report = trtscatter.export(module_of(forward), inputs, path, target=target, strategy=strategy)
     assert (report.target, report.stage("expected").status) == (target, "passed")
     assert trtscatter.check(path, target=target, build=False).ok
+
+
+def test_weighted_bags_are_one_layer_that_needs_no_sort(path):
+    def forward(table, words, offsets, weights):
+        return torch.nn.functional.embedding_bag(
+            words, table, offsets, mode="sum", per_sample_weights=weights
+        )
+
+    def draw(words, offsets):
+        tensors = torch.randn(9, 3), torch.randint(9, (words,)), torch.tensor(offsets), torch.randn(words)
+        return dict(zip(("table", "words", "offsets", "weights"), tensors, strict=True))
+
+    module, shapes = module_of(forward), [{0: torch.export.Dim.DYNAMIC}] * 4
+    options = {"dynamic_shapes": shapes, "target": "10.16", "strategy": "plugin", "verify": False}
+    trtscatter.export(module, tuple(draw(20, [0, 4, 11]).values()), path, **options)
+    nodes = onnx.load(path).graph.node
+    assert "TrtScatterOrder" not in {node.op_type for node in nodes}
+    assert {node.op_type for node in nodes if "table" in node.input} - {"Shape"} == {"TrtScatterMessages"}
+    assert_equals_eager(path, module, draw(30, [0, 0, 7, 7, 30]))

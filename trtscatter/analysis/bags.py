@@ -48,6 +48,8 @@ class Bags:
     last_end: Dim | None = None
     # The Slice of the indices, if an empty one gives the mean or maximum of nothing.
     unguarded: ir.Node | None = None
+    # dynamo leaves a copy of the rows that nothing reads. It would keep their lookup in the graph.
+    copies: tuple[ir.Node, ...] = ()
 
     @property
     def nodes(self) -> list[ir.Node]:
@@ -140,6 +142,7 @@ class _Reader:
         rows, facts = bags.table, self._facts
         while (copy := producer_of(rows, "Identity")) is not None:
             rows = operand(copy, 0)
+        bags = replace(bags, copies=tuple(user for user in rows.consumers() if operator(user) == "Identity"))
         if (product := producer_of(rows, "Mul")) is None or (facts[product.inputs[1]].shape or ())[1:] != (
             1,
         ):
@@ -157,8 +160,9 @@ class _Reader:
     def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags | None:
         is_last, last_end = ("Equal", LoopVariable(step), count - 1), None
         match row:
-            case (name, ("Gather", table, ("Loop", inner, 1) as listed), (0,), 1):
-                if is_empty != ("Equal", ("Size", listed), 0) or (found := self._unpadded(inner)) is None:
+            case (name, ("Gather", table, ("Loop", inner, slot) as listed), (0,), 1):
+                found = self._unpadded(inner, slot)
+                if is_empty != ("Equal", ("Size", listed), 0) or found is None:
                     return None
                 bags = self._bags(result, step, found[0], found[1], count, name, table)
                 return bags and replace(bags, padding=found[2])
@@ -189,17 +193,20 @@ class _Reader:
         bags = self._bags(result, step, start, end, count, name, table)
         return bags and replace(bags, last_end=last_end)
 
-    def _unpadded(self, inner: ir.Node) -> tuple[Term, Term, PaddingIndex] | None:
-        """From where to where the inner loop lists positions, and which it leaves out."""
+    def _unpadded(self, inner: ir.Node, slot: int) -> tuple[Term, Term, PaddingIndex] | None:
+        """From where to where the inner loop lists positions, and which it leaves out.
+
+        The list is the carried value number `slot`. Their order differs from one export to the next.
+        """
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
             return None
         at, following, listed = (
-            LoopVariable(body.inputs[2]),
-            LoopVariable(body.inputs[2], 1),
-            LoopVariable(body.inputs[3]),
+            LoopVariable(body.inputs[3 - slot]),
+            LoopVariable(body.inputs[3 - slot], 1),
+            LoopVariable(body.inputs[2 + slot]),
         )
-        match terms[inner.inputs[1]], terms[body.outputs[2]]:
+        match terms[inner.inputs[1]], terms[body.outputs[1 + slot]]:
             case (
                 ("Less", start, end),
                 ("If", ("Not", ("Equal", ("If", _, ("Add", Element(words), vocabulary), _), word)), _, _),
@@ -207,12 +214,13 @@ class _Reader:
                 own = Element(words, at)
                 wrapped = ("If", ("Less", own, 0), ("Add", own, vocabulary), own)
                 listing = ("If", ("Not", ("Equal", wrapped, word)), ("Concat", listed, at), listed)
-                is_same = [terms[value] for value in body.outputs] == [
+                is_same = [terms[body.outputs[each]] for each in (0, 2 - slot, 1 + slot)] == [
                     ("Less", following, end),
                     following,
                     listing,
                 ]
-                if is_same and terms[inner.inputs[2]] == start and self._facts[inner.inputs[3]].shape == (0,):
+                starts_empty = self._facts[inner.inputs[2 + slot]].shape == (0,)
+                if is_same and starts_empty and terms[inner.inputs[3 - slot]] == start:
                     return start, end, PaddingIndex(words, vocabulary, word)
         return None
 

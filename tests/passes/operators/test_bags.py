@@ -4,9 +4,7 @@ import functools
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import pytest
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import trtscatter
 from tests.passes.operators.checking import exported, repaired, torch
@@ -82,10 +80,23 @@ def test_weighted_bags_are_one_layer_of_the_plugin(dynamo, opset):
     assert report.ok and report.stage("fixed").status == "passed"
     (layer,) = (node for node in fixed.graph.node if node.domain)
     assert layer.op_type == "TrtScatterMessages"
-    # The exporter's own lookup is left only if it feeds a node that nothing reads.
-    pruned = RemoveUnusedNodesPass()(ir.from_proto(fixed)).model
-    assert {node.op_type for node in pruned.graph.inputs[0].consumers()} <= {"TrtScatterMessages", "Shape"}
+    assert {n.op_type for n in fixed.graph.node if "table" in n.input} <= {"TrtScatterMessages", "Shape"}
     assert_close(run_onnxruntime(fixed, arrays)[0], weighted(*map(torch.tensor, arrays.values()))[0].numpy())
+
+
+def test_a_loop_may_carry_its_values_in_the_other_order():
+    """The exporter takes their order from a set of strings, so each process has its own."""
+    model = onnx.ModelProto.FromString(model_of(padded, True, 20, np.float32).SerializeToString())
+    for loop in (node for node in all_nodes(model.graph) if node.op_type == "Loop"):
+        body = loop.attribute[0].g
+        for values in (loop.input, loop.output, body.input, body.output):
+            values.extend([values.pop(), values.pop()])
+    fixed, arrays = repaired(model, max_shapes=LARGEST), sample(1)
+    assert count_nodes(fixed, "Loop") == 0
+    for actual, wanted in zip(
+        run_strictly(fixed, arrays), padded(*map(torch.tensor, arrays.values())), strict=True
+    ):
+        assert_close(actual, wanted.numpy())
 
 
 def test_the_exported_file_is_not_taken_for_right():

@@ -10,6 +10,7 @@ from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
+from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import ASCENDING, operand, operator
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
@@ -39,6 +40,7 @@ def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     loop = node if operator(node) == "Loop" else operand(node, 0).producer()
     bags = None if loop is None else bags_of(loop, b.facts)
     assert bags is not None
+    remove_unused(bags.copies)
     shapes = [b.facts[value].shape or () for value in (bags.indices or bags.table, bags.table)]
     length, width, count = shapes[0][0], shapes[1][1], bags.count
     if (weights := bags.weights) is not None:

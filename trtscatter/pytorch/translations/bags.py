@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxscript import opset18 as op
 
+from trtscatter.ir.nodes import ASCENDING
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.scatters import reduce_into, row_places
 from trtscatter.pytorch.translations.tensors import INT32, INT64, Size, Tensor
@@ -61,4 +62,7 @@ def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:
     """One less than the number of bags that start at or before each position."""
     starts = row_places(0, t.as_index(offsets), t.size(offsets, 0), [t.plus(length, 1)]).counts()
     started = op.CumSum(t.head(starts, 0, length), t.scalar(0, INT32))
-    return op.Cast(op.Max(op.Sub(started, t.scalar(1, INT32)), t.scalar(0, INT32)), to=INT64)
+    bag_of = op.Cast(op.Max(op.Sub(started, t.scalar(1, INT32)), t.scalar(0, INT32)), to=INT64)
+    # With dynamic sizes the analysis cannot rule out that the sum overflows.
+    bag_of.producer().metadata_props[ASCENDING] = "1"
+    return bag_of
