@@ -42,6 +42,8 @@ class Bags:
     reduction: str
     table: ir.Value
     indices: ir.Value | None = None
+    # The Gather that reads the table at the indices, in the loop or before it.
+    lookup: ir.Node | None = None
     weights: ir.Value | None = None
     padding: PaddingIndex | None = None
     # Where the last bag ends for a maximum, and for the divisor of a mean, if not at its edge.
@@ -111,8 +113,10 @@ class _Reader:
             return None
         slices = (node for node in self._body if terms[node.outputs[0]] == ("Slice", indices, start, end))
         unguarded = next(slices) if guard is None and name != "ReduceSum" else None
+        looked_up = ("Gather", table, ("Slice", indices, start, end))
+        lookup = next(node for node in self._body.all_nodes() if terms[node.outputs[0]] == looked_up)
         bags = self._bags(self._loop, step, start, end, count, name, table)
-        return bags and replace(bags, indices=indices, weights=weights, unguarded=unguarded)
+        return bags and replace(bags, indices=indices, lookup=lookup, weights=weights, unguarded=unguarded)
 
     def collected(self) -> Bags | None:
         """dynamo's form."""
@@ -154,7 +158,7 @@ class _Reader:
             or [facts[v].rank for v in lookup.inputs] != [2, 1]
         ):
             return bags
-        bags = replace(bags, table=operand(lookup, 0), indices=operand(lookup, 1))
+        bags = replace(bags, table=operand(lookup, 0), indices=operand(lookup, 1), lookup=lookup)
         return bags if uniform_value(facts[weights]) == 1 else replace(bags, weights=weights)
 
     def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags | None:

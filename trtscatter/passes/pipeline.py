@@ -36,7 +36,7 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         declarations.FORGET_STALE,
     ),
     Phase.LEGALISE: (
-        bags.BAGS.if_asked,
+        bags.REDUCE_BAGS,
         bit_operations.BIT_OPERATIONS.if_asked,
         removal.PAD_SELECTIONS,
         pooling.UNPOOLS.if_asked,

@@ -84,6 +84,22 @@ def test_weighted_bags_are_one_layer_of_the_plugin(dynamo, opset):
     assert_close(run_onnxruntime(fixed, arrays)[0], weighted(*map(torch.tensor, arrays.values()))[0].numpy())
 
 
+@pytest.mark.parametrize(
+    ("dynamo", "opset", "strategy"), [(True, 20, "native"), (False, 17, "native"), (False, 17, "plugin")]
+)
+def test_each_bad_word_is_counted_once_and_reads_zeros(dynamo, opset, strategy):
+    options = {"strategy": strategy, "max_shapes": LARGEST, "report_bad_indices": True, "verify": False}
+    fixed = trtscatter.fix(model_of(weighted, dynamo, opset), target="10.16", **options).fixed_model
+    arrays = sample(1)
+    arrays["weights"][[0, 17, 39]], clean = 0, arrays["weights"].copy()
+    [wanted] = weighted(*map(torch.tensor, arrays.values()))
+    arrays["words"][[0, 17, 39]] = 9, -10, 2**32
+    arrays["words"][1:9] -= 9
+    actual, counts = run_onnxruntime(fixed, arrays | {"weights": clean})
+    assert counts.tolist() == [3]
+    assert_close(actual, wanted.numpy())
+
+
 def test_a_loop_may_carry_its_values_in_the_other_order():
     """The exporter takes their order from a set of strings, so each process has its own."""
     model = onnx.ModelProto.FromString(model_of(padded, True, 20, np.float32).SerializeToString())

@@ -1,6 +1,7 @@
 """An exporter's loop over the bags of `embedding_bag`, as one gather and one scatter of rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -11,8 +12,9 @@ from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import ASCENDING, operand, operator
+from trtscatter.ir.nodes import ASCENDING, label, operand, operator
 from trtscatter.options import Settings
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.blocks import stored
 from trtscatter.primitives.search import search_sorted
@@ -21,6 +23,7 @@ from trtscatter.target import Target
 
 # The first in which a scatter has every reduction. Raising a model to it would spoil it for TensorRT 8.
 _SCATTERING_OPSET = 18
+_SUMMARY = "all bags reduced at once"
 
 
 def _refused(analysis: Analysis, settings: Settings) -> list[Bags]:
@@ -36,7 +39,7 @@ def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
     return {node for bags in _refused(analysis, settings) for node in bags.nodes}
 
 
-def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, target: Target, *, is_counted: bool) -> list[ir.Value]:
     loop = node if operator(node) == "Loop" else operand(node, 0).producer()
     bags = None if loop is None else bags_of(loop, b.facts)
     assert bags is not None
@@ -60,7 +63,7 @@ def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     if b.opset >= _SCATTERING_OPSET or bags.padding is not None:
         result, kept = _scattered(b, bags, members, length, width)
     else:
-        result, kept = _in_segments(b, bags, members, length, width, target), None
+        result, kept = _in_segments(b, bags, members, length, width, target, is_counted), None
     if bags.reduction == "mean":
         divisor = sizes(longer) if kept is None else kept
         result = b.op("Div", result, b.cast(b.op("Max", divisor, 1), b.dtype(result)))
@@ -69,13 +72,29 @@ def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     return [b.cast(result, b.dtype(bags.table))]
 
 
+def _looked_up(b: Builder, bags: Bags) -> ir.Value:
+    """The rows of all words. The gather stays the user's, so that its index is checked and counted."""
+    lookup, indices = bags.lookup, bags.indices
+    assert lookup is not None and indices is not None
+    if lookup not in bags.nodes:
+        return lookup.outputs[0]
+    [rows] = b.node("Gather", [bags.table, indices], {}, [b.dtype(bags.table)], salt=lookup)
+    if (made := rows.producer()) is not None:
+        made.name, made.doc_string = label(lookup), lookup.doc_string
+        made.metadata_props.update(lookup.metadata_props)
+    return rows
+
+
 def _rows(b: Builder, bags: Bags, at: ir.Value | None = None) -> ir.Value:
     """Those at these positions, or all."""
 
     def picked(value: ir.Value) -> ir.Value:
         return value if at is None else b.op("Gather", value, at)
 
-    rows = picked(bags.table) if bags.indices is None else b.op("Gather", bags.table, picked(bags.indices))
+    if bags.indices is None:
+        rows = picked(bags.table)
+    else:
+        rows = _looked_up(b, bags) if at is None else b.op("Gather", bags.table, picked(bags.indices))
     return rows if bags.weights is None else b.op("Mul", rows, b.unsqueeze(picked(bags.weights), -1))
 
 
@@ -106,12 +125,19 @@ def _scattered(
 
 
 def _in_segments(
-    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, target: Target
+    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, target: Target, is_counted: bool
 ) -> ir.Value:
+    if is_counted and bags.lookup is not None:  # the segments read some words twice
+        bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
     dtype = b.dtype(widen(b, bags.table))
     rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
     segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))
     return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add", target)
 
 
-BAGS = Replacement(name="bags", summary="all bags reduced at once", match=_match, emit=_emit)
+def _run(copy: WorkingCopy) -> PassResult:
+    emit = partial(_emit, is_counted=copy.settings.report_bad_indices)
+    return Replacement(name="bags", summary=_SUMMARY, match=_match, emit=emit).if_asked.run(copy)
+
+
+REDUCE_BAGS = Pass(_SUMMARY, _run)
