@@ -10,6 +10,7 @@ import trtscatter
 from tests.support.faults import ADD, FAULTS, LINE, model, scatter
 from tests.support.graphs import parse
 from tests.support.heads import HEADS, TYPES, variant
+from trtscatter.verify.inputs.data_files import read_sets
 
 GRID = list(itertools.product(TYPES, HEADS))
 SUM = scatter(out="sum")
@@ -114,3 +115,47 @@ def test_outputs_without_a_number_are_not_passed():
     stage = fixed_stage(of_negatives("Log"), of_negatives("Sqrt"), val_range={"x": [-5, 5]})
     assert stage.status == "skipped"
     assert "held no finite number" in stage.reason
+
+
+def test_an_index_in_another_spelling_is_judged_by_what_it_reads():
+    def lookup(at):
+        body = at + " column = Unsqueeze(at, at0) out = Gather(data, column)"
+        return model("(float[12] data, int32[N] index) => (float[1,N] out)", body)
+
+    def moved(offset):
+        return lookup(f"by = Constant<value_int={offset}>() wide = Cast<to=7>(index) at = Add(wide, by)")
+
+    options = {"val_range": {"index": [0, 5]}}
+    assert fixed_stage(lookup("at = Cast<to=7>(index)"), lookup("at = Cast<to=6>(index)")).status == "passed"
+    assert fixed_stage(moved(-6), moved(6), **options).status == "passed"
+    assert fixed_stage(moved(-6), moved(5), **options).status == "failed"
+
+
+def test_a_frozen_input_that_no_region_reads_is_a_fault():
+    def negated(size, tail):
+        return parse(f"g (float[{size}] x) => (float[M] y) {{ a = Exp(x) {tail} }}")
+
+    frozen = negated(7, "b = Neg(a) y = Identity(b)")
+    assert fixed_stage(negated("N", "y = Neg(a)"), frozen).status == "failed"
+
+
+@pytest.mark.parametrize(
+    "promise",
+    [{"sorted_inputs": ["index"]}, {"val_range": {"index": [0, 11]}}, {"max_shapes": {"index": [9]}}],
+)
+def test_the_limits_of_the_original_hold_when_the_other_file_has_none(promise, tmp_path):
+    limited, fixed = model(LINE, ADD), trtscatter.fix(model(LINE, ADD), target="rtx", verify=False, **promise)
+    limited.graph.metadata_props.extend(fixed.fixed_model.graph.metadata_props)
+    assert fixed_stage(limited, model(LINE, ADD), save_inputs=tmp_path / "in.json").status == "passed"
+    indices = [each["index"] for each in read_sets(tmp_path / "in.json", "input")]
+    assert "sorted_inputs" not in promise or all((np.diff(index) >= 0).all() for index in indices)
+    assert "val_range" not in promise or all(((index >= 0) & (index <= 11)).all() for index in indices)
+    assert "max_shapes" not in promise or max(map(len, indices)) == 9
+
+
+@pytest.mark.parametrize("promise", [{"val_range": {"index": [0, 11]}}, {"max_shapes": {"index": [4]}}])
+def test_inputs_that_break_a_promise_are_named_as_the_cause(promise):
+    inputs = {"data": np.zeros(12, "f"), "index": -np.arange(7), "updates": np.ones(7, "f")}
+    report = trtscatter.fix(model(LINE, ADD), target="rtx", inputs=inputs, **promise)
+    assert report.stage("fixed").status == "failed"
+    assert any("the rewrites rely on" in line for each in report.findings for line in each.details)

@@ -130,3 +130,34 @@ def test_expected_does_not_cut_updates_to_size(reduction):
     proto = model("(float[2] data, int64[2] index, float[3] updates) => (float[2] out)", scatter(reduction))
     inputs = {"data": np.zeros(2, "f"), "index": np.arange(2), "updates": np.float32([1, 2, 3])}
     assert expected_stage(proto, inputs, np.float32([1, 2])).status == "failed"
+
+
+def sampled(op_type, image, grid):
+    functional = pytest.importorskip("torch").nn.functional
+    if op_type == "Resize":
+        return functional.interpolate(image, grid.shape[1:3], mode="bilinear")
+    return functional.grid_sample(image, grid, align_corners=False)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "body"),
+    [
+        ("Resize", 'to = Constant<value_ints=[1,1,131,177]>() out = Resize<mode="linear">(image, , , to)'),
+        ("GridSample", "out = GridSample(image, grid)"),
+    ],
+)
+def test_rounded_coordinates_are_allowed(op_type, body):
+    proto = parse(f"g (float[1,1,96,100] image, float[1,131,177,2] grid) => (float[1,1,H,W] out) {{{body}}}")
+    torch, random = pytest.importorskip("torch"), np.random.default_rng(0)
+    image = torch.tensor(random.normal(size=(1, 1, 96, 100))).float().relu()
+    inputs = {"image": image, "grid": torch.tensor(random.uniform(-1, 1, (1, 131, 177, 2))).float()}
+    saved = sampled(op_type, **inputs)
+    assert expected_stage(proto, inputs, saved).status == "passed"
+    assert expected_stage(proto, inputs, saved * 1.002).status == "failed"
+
+
+def test_an_operator_that_onnxruntime_lacks_in_a_type_is_no_fault():
+    proto = parse("""g (double[1,1,1] x, double[1,4,1] w) => (double[1,1,1,1] out)
+        { out = LSTM<hidden_size=1>(x, w, w) }""")
+    inputs = {"x": np.ones((1, 1, 1)), "w": np.zeros((1, 4, 1))}
+    assert expected_stage(proto, inputs, np.zeros((1, 1, 1, 1))).status != "failed"

@@ -62,6 +62,8 @@ class Trait(enum.Flag):
     ACCUMULATES = enum.auto()
     # Its results come from numbers near 1, so a small one keeps an error of that size.
     NEAR_ONE = enum.auto()
+    # It blends neighbours of its first input, at coordinates that it computes and rounds.
+    INTERPOLATES = enum.auto()
     # The least change of an input can make its output jump.
     DISCONTINUOUS = enum.auto()
 
@@ -165,8 +167,10 @@ ROWS = (
     *_rows("DequantizeLinear", T.EXACT),
     *_rows("DynamicQuantizeLinear QuantizeLinear", T.DISCONTINUOUS),
     *_rows("BlackmanWindow HammingWindow HannWindow", shape=(0,)),
-    *_rows("AffineGrid CenterCropPad Col2Im DFT Upsample", shape=(1,)),
-    *_rows("Resize", shape=(1, 2, 3)),
+    *_rows("AffineGrid CenterCropPad Col2Im DFT", shape=(1,)),
+    *_rows("GridSample RoiAlign", T.INTERPOLATES),
+    *_rows("Upsample", T.INTERPOLATES, shape=(1,)),
+    *_rows("Resize", T.INTERPOLATES, shape=(1, 2, 3)),
     *_rows("STFT", shape=(1, 3)),
     *_rows("If Loop Scan", T.CONTROL_FLOW),
 )

@@ -91,7 +91,7 @@ def _recorded(model: ir.Model) -> dict[str, ShapeRange]:
     try:
         stored = json.loads(model.graph.metadata_props.get(METADATA_KEY, "{}"))
         limits = {name: _limit(*shapes) for name, shapes in stored.items()}
-    except (ValueError, TypeError, AttributeError, OverflowError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from None
     inputs = fed_inputs(model)
     return {

@@ -43,9 +43,12 @@ def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, np.n
     limits = _recorded(model)
     for title, arrays in sets:
         for name in [name for name in limits if name in arrays]:
-            array, (low, high) = arrays[name], limits[name]
-            if (outside := array[~((array >= low) & (array <= high))]).size:
-                raise UsageError(f"{_made_for(name, low, high)}, but in {title} it holds {outside[0]!s}")
+            if (stray := outside(arrays[name], *limits[name])).size:
+                raise UsageError(f"{_made_for(name, *limits[name])}, but in {title} it holds {stray[0]!s}")
+
+
+def outside(array: np.ndarray, low: float, high: float) -> np.ndarray:
+    return array[~((array >= low) & (array <= high))]
 
 
 def _made_for(name: str, low: float, high: float) -> str:

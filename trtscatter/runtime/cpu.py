@@ -22,7 +22,7 @@ from trtscatter.ir.weights import external_tensors
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
 _UNSUPPORTED = re.compile(
-    r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|[Uu]nsupported|opset|alloc"
+    r"NOT_IMPLEMENTED|not (a )?(registered|supported|implemented)|does not support|[Uu]nsupported|opset|alloc"
 )
 # onnxruntime's own source file and function.
 _CPP_PLACE = re.compile(r"/\S+\.(cc|h):\d+ [^()]*\([^()]*\)( const)?( \[with .*?\])? ")

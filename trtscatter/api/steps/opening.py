@@ -29,20 +29,24 @@ def within_limits_of(request: Request, fixed: ir.Model) -> Request:
     """Held to the shapes and values that another form of its model was made for."""
     _require_fitting(fixed, request.samples)
     profile = _profile(request.source.model, fixed, request.settings)
+    profile = replace(profile, sorted_inputs=request.profile.sorted_inputs)
     return with_sorted_inputs(replace(request, profile=profile), fixed)
 
 
 def with_sorted_inputs(request: Request, model: ir.Model) -> Request:
     """With what the user and that form of the model state to be sorted. The samples must agree."""
-    statements = sorted_inputs.stated(model, request.settings.sorted_inputs)
+    stated = sorted_inputs.stated(model, request.settings.sorted_inputs)
+    statements = tuple(dict.fromkeys([*request.profile.sorted_inputs, *stated]))
     for sample in request.samples:
         sorted_inputs.require_sorted(statements, sample.name, sample.arrays)
     return replace(request, profile=replace(request.profile, sorted_inputs=statements))
 
 
 def _profile(model: ir.Model, limited: ir.Model, settings: Settings) -> Profile:
-    shapes = size_limits.within_limits(limited, settings.shapes)
-    return bind_profile(model, shapes, value_limits.within_limits(limited, settings.value_ranges))
+    """The model's own limits hold where `limited` has none, as after another tool."""
+    shapes = size_limits.within_limits(limited if size_limits.by_size(limited) else model, settings.shapes)
+    own, other = (value_limits.within_limits(each, settings.value_ranges) for each in (model, limited))
+    return bind_profile(model, shapes, {**own, **other})
 
 
 def _require_fitting(model: ir.Model, samples: list[Sample]) -> None:

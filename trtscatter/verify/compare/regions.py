@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.interval_math import roots
@@ -35,6 +36,7 @@ class Outcome:
     # The reference's results, and the sites at which the inputs had an effect.
     expected: Arrays
     covered: list[Site]
+    actual: Arrays
 
 
 class Regions:
@@ -90,17 +92,23 @@ class Regions:
         actual = {name: found[own] for name, own in self._results.items()}
         twin = self._twin.on(inputs, lambda: expected)
         verdict = self._candidate.padding.compare(actual, expected, Tolerance(), twin)
-        return Outcome(verdict, expected, covered)
+        return Outcome(verdict, expected, covered, actual)
 
-    def without_coincidences(self, verdict: Verdict) -> "Regions | None":
-        """Where one name has two meanings, a later region makes up for it, and so differs too."""
-        values = self._reference.values
-        wrong = [values[each.output] for each in verdict.differences if each.output in values]
+    def without_coincidences(self, outcome: Outcome) -> "Regions | None":
+        """Where one name has two meanings, a later region makes up for it, and so differs too.
+
+        An index in another spelling is judged by what is done with it.
+        """
+        values, model = self._reference.values, self._reference.analysis.model
+        wrong = {e.output: values[e.output] for e in outcome.verdict.differences if e.output in values}
         doubtful = {
-            value.name or ""
-            for value in wrong
+            name
+            for name, value in wrong.items()
             if not value.is_graph_output()
-            and not downstream(self._reference.analysis.model, value.consumers()).isdisjoint(wrong)
+            and (
+                _may_be_one_index(outcome.actual[name], outcome.expected[name])
+                or not downstream(model, value.consumers()).isdisjoint(wrong.values())
+            )
         }
         return Regions(self._reference, self._candidate, self._unmatched | doubtful) if doubtful else None
 
@@ -141,6 +149,13 @@ class Regions:
         """The reference, as far as the regions need it."""
         wanted = {name: self._fact(name) for name in self._entries} | {COVERAGE: Fact()}
         return _Piece(cut(with_coverage(self._reference.model, self.sites), {}, wanted))
+
+
+def _may_be_one_index(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether they differ only in their integer types, or where just one counts from the end."""
+    if not all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in (first, second)):
+        return False
+    return first.shape == second.shape and bool(((first == second) | ((first < 0) != (second < 0))).all())
 
 
 def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:

@@ -32,7 +32,7 @@ class Arithmetic:
     """How the other side of a comparison may compute."""
 
     products: float = FLOAT32_PRODUCTS
-    # Whether a scatter of halves may round after each addition, as PyTorch's does.
+    # Whether an operator on halves may round its inner steps, as PyTorch's scatter does each addition.
     sums_in_own_type: bool = False
     has_float64: bool = True
 
@@ -90,6 +90,8 @@ class _PerturbedNode:
             return [self._scatter()]
         if op_type in having(Trait.ACCUMULATES):
             return [self._reduction()]
+        if op_type in having(Trait.INTERPOLATES):
+            return [self._scaled(self._interpolation(), self._stored)]
         return [self._product()] if op_type in having(Trait.MATRIX_PRODUCT) else self._function()
 
     def _unless_whole(self, result: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
@@ -165,6 +167,26 @@ class _PerturbedNode:
             return FLOAT32_PRODUCTS * self._inner / _SPACING[FLOAT]
         return max(self._arithmetic.products, self._stored)
 
+    def _interpolation(self) -> ir.Value:
+        """A coordinate is off by a few units of its axis's length, which shifts weight between neighbours."""
+        b, (image, *rest) = self._b, self._operands
+        if self._node.op_type == "GridSample":
+            grid = self._shifted(rest[0], max(_UNITS * self._inner, self._spacing_inside()))
+            return self._again([self._scaled(image, _UNITS * self._inner), grid])
+        rank = b.facts[self._node.inputs[0]].rank or 0
+        default = "avg" if self._node.op_type == "RoiAlign" else "nearest"
+        if rank not in (3, 4, 5) or attribute(self._node, "mode", default) == "nearest":
+            return self._again(self._operands)
+        window = {"kernel_shape": [3] * (rank - 2), "pads": [1] * 2 * (rank - 2)}
+        neighbours = b.op("MaxPool", b.op("Abs", image), **window)
+        lengths = b.op("Gather", b.op("Shape", image), b.constant(list(range(2, rank))))
+        length = b.op("ReduceMax", b.cast(lengths, b.dtype(image)), keepdims=0)
+        share = b.op("Add", b.op("Mul", length, _UNITS * self._inner), self._spacing_inside())
+        return self._again([self._shifted(image, b.op("Mul", neighbours, share)), *rest])
+
+    def _spacing_inside(self) -> float:
+        return _SPACING[self._dtype] if self._arithmetic.sums_in_own_type else 0
+
     def _function(self) -> list[ir.Value]:
         """What a normalisation or an activation loses inside, it would also lose from an inexact input."""
         b, op_type = self._b, self._node.op_type
@@ -172,11 +194,13 @@ class _PerturbedNode:
         count = 3 if op_type == "Attention" else 1
         inexact = [self._scaled(value, inner) for value in self._operands[:count]]
         results = list(recomputed(b, self._node, [*inexact, *self._operands[count:]]))
+        # PyTorch rounds its sum, which is near 1, to the type of the result.
+        near_one = max(inner, self._spacing_inside()) if op_type == "LogSoftmax" else inner
         for position, result in enumerate(results):
             if b.dtype(result) in _SPACING:
                 moved = self._scaled(result, self._stored)
                 results[position] = (
-                    self._shifted(moved, inner) if op_type in having(Trait.NEAR_ONE) else moved
+                    self._shifted(moved, near_one) if op_type in having(Trait.NEAR_ONE) else moved
                 )
         return results
 

@@ -1,7 +1,7 @@
 """From a mismatch, a NaN or a refusal to a finding that names the node."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ import onnx_ir as ir
 from trtscatter import files, progress
 from trtscatter.findings import Severity
 from trtscatter.ir.nodes import OWN_MARK, label
+from trtscatter.profiles import value_limits
+from trtscatter.profiles.profile import Profile
 from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
 from trtscatter.rules.indices import failed_run
 from trtscatter.rules.rule import Problem, Rule
@@ -85,7 +87,22 @@ def mismatch_problem(
 def circumstances(verifier: Verifier, sample: Sample) -> list[str]:
     shapes = " ".join(f"{name}:{list(shape)}".replace(", ", ",") for name, shape in sample.shapes.items())
     lines = [f"input shapes: {shapes}"] if sample.is_generated else []
+    if verifier.is_rewritten and not sample.is_generated:
+        lines += _broken_promises(verifier.request.profile, sample)
     return lines + ([f"to repeat: {verifier.command}"] if verifier.command else [])
+
+
+def _broken_promises(profile: Profile, sample: Sample) -> Iterator[str]:
+    for name, array in sample.arrays.items():
+        if (given := profile.shapes.get(name)) is not None:
+            least = given.min if given.is_min_given else (0,) * array.ndim
+            if not all(low <= n <= high for low, n, high in zip(least, array.shape, given.max, strict=False)):
+                yield (
+                    f"input {name!r} has shape {list(array.shape)}, and the rewrites rely on the profile, "
+                    f"from {list(least)} to {list(given.max)}"
+                )
+        if (ends := profile.value_ranges.get(name)) and (stray := value_limits.outside(array, *ends)).size:
+            yield f"input {name!r} holds {stray[0]!s}, and the rewrites rely on its --val-range {list(ends)}"
 
 
 def birth_of_non_finite(judge: Judge, backend: Backend, difference: Difference, sample: Sample) -> list[str]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 
 from trtscatter import progress
 from trtscatter.findings import Status
+from trtscatter.ir.nodes import fed_inputs
+from trtscatter.profiles.signature import describe, fits
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
@@ -109,6 +111,10 @@ class _FixedComparison:
         is_forgiven = isinstance(self._verifier.reference.run, ReferenceEvaluator)
         if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported and not is_forgiven:
             raise run.refusal
+        # No region may read the input whose size was frozen.
+        for name, value in fed_inputs(shipped.model).items():
+            if not fits(value, shape := sample.shapes[name]):
+                raise RunError(f"its input {name!r} takes {describe(value)}, not {list(shape)}")
         if not self.compared and load_at(shipped.analysis, Point("", sample.shapes)).elements < _CHEAP_RUN:
             shipped.outputs(sample.arrays)
 
@@ -126,7 +132,7 @@ class _FixedComparison:
             return None
         if found := outcome.verdict.differences:
             is_foreign = self._verifier.request.settings.fixed is not None
-            if is_foreign and (merged := regions.without_coincidences(outcome.verdict)) is not None:
+            if is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
             report_region(
