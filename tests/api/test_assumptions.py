@@ -132,3 +132,11 @@ def test_stale_value_info_is_no_reason_to_fail(element_type, shape):
     assert report.stage("fixed").status == "passed"
     expected = np.bincount(inputs["index"] % 12, np.logaddexp(0, inputs["updates"]))
     np.testing.assert_allclose(run_onnxruntime(report.fixed_model, inputs)[0], expected, 1e-5)
+
+
+@pytest.mark.parametrize("key", ["shapes", "value_ranges", "sorted_inputs"])
+def test_deeply_nested_limits_are_called_damaged(key):
+    proto = model(LINE, ADD)
+    proto.graph.metadata_props.add(key=f"trtscatter.{key}", value="[" * 100_000)
+    with pytest.raises(trtscatter.UsageError, match="is damaged"):
+        trtscatter.check(proto, build=False)

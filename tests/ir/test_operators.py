@@ -33,10 +33,14 @@ OPERANDS = {
 }
 
 
+def opset_of(op_type):
+    return OPSET if onnx.defs.has(op_type, OPSET) else onnx.defs.onnx_opset_version()
+
+
 def run(op_type, operands):
     arrays = {f"x{at}": np.asarray(array) for at, array in enumerate(operands)}
     node = helper.make_node(op_type, list(arrays), ["out"], **ATTRIBUTES.get(op_type, {}))
-    model = model_of([node], arrays, np.zeros(()), opset=OPSET)
+    model = model_of([node], arrays, np.zeros(()), opset=opset_of(op_type))
     model.graph.output[0].ClearField("type")
     with np.errstate(all="ignore"):
         return model, ReferenceEvaluator(model).run(None, arrays)[0]
@@ -60,7 +64,7 @@ def test_a_move_keeps_what_its_row_says(op_type):
 
 @pytest.mark.parametrize("op_type", sorted(having(Trait.ELEMENTWISE)))
 def test_an_elementwise_operator_treats_each_row_by_itself(op_type):
-    schema, random = onnx.defs.get_schema(op_type, OPSET), np.random.default_rng(0)
+    schema, random = onnx.defs.get_schema(op_type, opset_of(op_type)), np.random.default_rng(0)
     count = max(schema.min_input, 2 * (op_type in having(Trait.BROADCASTS)))
     operands = []
     for at in range(count):
