@@ -12,7 +12,7 @@ from trtscatter.analysis.site_search import site_of
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.nodes import operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, RESHAPES
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -143,7 +143,7 @@ def _traced(facts: Facts, factor: Factor) -> Factor:
 
 
 def _step_back(facts: Facts, factor: Factor) -> Factor | None:
-    node = producer_of(factor.table, "Cast", "Expand", *RESHAPES, *GATHERS)
+    node = producer_of(factor.table, "Cast", "Expand", "Slice", *RESHAPES, *GATHERS)
     if node is None or not node.inputs or (source := node.inputs[0]) is None:
         return None
     before, after = facts[source], facts[factor.table]
@@ -152,6 +152,10 @@ def _step_back(facts: Facts, factor: Factor) -> Factor | None:
     earlier = replace(factor, table=source)
     if operator(node) in RESHAPES:
         return earlier
+    if operator(node) == "Slice":  # TorchScript cuts the updates of each scatter_add to its index
+        steps = optional_operand(node, 4)
+        is_forward = steps is None or min(facts[steps].ints() or [0]) > 0
+        return earlier if is_forward and before.shape == after.shape else None
     if operator(node) == "Cast":
         is_exact = before.dtype == after.dtype or (
             before.dtype in _HALVES and after.dtype == ir.DataType.FLOAT

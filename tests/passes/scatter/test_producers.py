@@ -30,6 +30,10 @@ MESSAGES = {
         "c = Unsqueeze(source, last) g = GatherND(x, c) m = Mul(g, e)",
         lambda x, source, w, e: x[source] * e,
     ),
+    "cut to their own size": (
+        "g = Gather(x, source) h = Mul(g, w) s = Shape(e) z = Sub(s, s) m = Slice(h, z, s)",
+        lambda x, source, w, e: x[source] * w,
+    ),
     "one row repeated": (
         "r = Gather(x, last) s = Shape(e) m = Expand(r, s)",
         lambda x, source, w, e: np.broadcast_to(x[1], e.shape),
@@ -52,7 +56,8 @@ def test_messages_are_not_stored(kind, reduction, dtype):
         out = ScatterND<reduction="{reduction}">(x, target, m) }}""")
     largest = {"x": [1000, WIDTH], "source": [100_000]}
     fixed = trtscatter.fix(model, target="rtx", harden=True, verify=False, max_shapes=largest).fixed_model
-    assert "m" not in {name for node in fixed.graph.node if node.op_type != "Shape" for name in node.input}
+    read = {name for node in fixed.graph.node if node.op_type != "Shape" for name in node.input}
+    assert not read & {"m", "h"}
     random = np.random.default_rng(0)
     for edges in (EDGES, 0):
         x, w, e = (
@@ -62,6 +67,18 @@ def test_messages_are_not_stored(kind, reduction, dtype):
         source, target = random.integers(-NODES, NODES, edges), random.integers(-99, 99, (edges, 1))
         expected = oracle.scatter_nd(x, target, make(x, source, w, e), reduction)
         assert_gives(fixed, {"x": x, "source": source, "w": w, "e": e, "target": target}, expected)
+
+
+def test_a_slice_that_reverses_is_not_passed_over():
+    model = parse("""g (float[5,3] x, int64[9] source, int64[9,1] target) => (float[5,3] out)
+        <int64[1] back = {-1}, int64[1] end = {-9}> {
+        g = Gather(x, source) m = Slice(g, back, end, back, back)
+        out = ScatterND<reduction="add">(x, target, m) }""")
+    random = np.random.default_rng(3)
+    x, source, target = random.random((5, 3), "f"), random.integers(0, 5, 9), random.integers(0, 5, (9, 1))
+    fixed = trtscatter.fix(model, target="rtx", verify=False).fixed_model
+    expected = oracle.scatter_nd(x, target, x[source][:, ::-1], "add")
+    assert_gives(fixed, {"x": x, "source": source, "target": target}, expected)
 
 
 def test_a_bad_source_reads_zero_in_each_layer():
