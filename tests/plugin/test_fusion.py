@@ -66,6 +66,22 @@ def test_an_index_stated_to_be_sorted_is_not_sorted_again(host_driver):
         assert_same(output, expected_messages(*inputs.values(), reduction="add"))
 
 
+def test_an_empty_batch_runs_in_onnxruntime():
+    model = fixed(
+        parsed("""(float[k, 5, 2] x, int64[9] s, float[k, 9, 1] w, int64[1, 9, 1] t)
+        => (float[k, 5, 2] output) {
+            gathered = Gather <axis = 1> (x, s)
+            messages = Mul (gathered, w)
+            shape = Shape (messages)
+            index = Expand (t, shape)
+            output = ScatterElements <axis = 1, reduction = "add"> (x, index, messages)
+        }""")
+    )
+    assert operators(model)[MESSAGES] == 1
+    x, w, s = np.zeros((0, 5, 2), "f"), np.zeros((0, 9, 1), "f"), np.arange(9) % 5
+    assert_same(in_stock_onnxruntime(model, {"x": x, "s": s, "w": w, "t": s.reshape(1, 9, 1)})[0], x)
+
+
 def test_bad_sources_are_counted():
     inputs = layer_inputs()
     inputs["indices"] %= 7

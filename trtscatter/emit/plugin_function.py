@@ -217,7 +217,8 @@ def _messages_body() -> str:
         wide_weights = Cast <to = 1> (weights)
         all_weights = Expand (wide_weights, weights_shape)
         edge_weights = Gather (all_weights, order)
-        head_width = Div (width, heads)
+        some_heads = Max (heads, one)  # an empty batch has none
+        head_width = Div (width, some_heads)
         by_head_shape = Concat <axis = 0> (weights_shape, head_width)
         by_head = Reshape <allowzero = 1> (gathered, by_head_shape)
         factors = Unsqueeze (edge_weights, flat)
