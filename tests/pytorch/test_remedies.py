@@ -46,6 +46,34 @@ def stated(x):
     return chosen.sum() if len(chosen) else x.new_zeros(())
 
 
+def count(x):
+    return x[x > 1].shape[0]
+
+
+def named_size(x):
+    return x if count(x) else -x
+
+
+def normalised(x):
+    return torch.batch_norm(x[x > 1][:, None], None, None, x[:1], x[:1], False, 0.1, 0.1, False).sum()
+
+
+def normalised_if_any(x):
+    chosen = x[x > 1][:, None]
+    torch._check(chosen.shape[0] > 0)
+    return torch.batch_norm(chosen, None, None, x[:1], x[:1], False, 0.1, 0.1, False).sum()
+
+
+def each_row(x):
+    return sum(row for row in x[x > 1])
+
+
+def halving(x):
+    while x.max() > 1:
+        x = x / 2
+    return x
+
+
 def through_numpy(x):
     return torch.from_numpy(x.numpy().astype("f4").view("i4").byteswap())
 
@@ -74,6 +102,10 @@ def refusal(function, path):
         (check, "is_exporting"),
         (loop, "up to a fixed bound"),
         (emptiness, "torch._check"),
+        (named_size, "Drop the test"),
+        (normalised, "`batch_norm` tests a size"),
+        (each_row, "up to a fixed bound"),
+        (halving, "fixed number of steps"),
         (through_numpy, "NumPy cannot be traced"),
         (missing, "torch.ops.prims.bessel_j0.default: function"),
     ],
@@ -83,7 +115,7 @@ def test_the_remedy_fits_the_cause(function, words, path):
 
 
 def test_the_remedies_work(path):
-    remedied = (choice, check_outside_export, loop_to_a_bound, stated, missing)
+    remedied = (choice, check_outside_export, loop_to_a_bound, stated, normalised_if_any, missing)
     table = {torch.ops.prims.bessel_j0.default: lambda x: op.Cos(x)}
     module = module_of(lambda x: [function(x) for function in remedied])
     travel(module, values(), [values()], path, custom_translation_table=table)

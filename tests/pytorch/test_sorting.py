@@ -8,6 +8,7 @@ import torch
 from torch.export import Dim
 
 from tests.pytorch.journey import assert_translated, module_of, travel
+from tests.support.graphs import count_nodes
 
 TYPES = (torch.float32, torch.float16, torch.int64, torch.int32, torch.uint8, torch.bool)
 
@@ -25,6 +26,25 @@ def test_stable_sorts(path):
 
     fresh = [few_values(rows) for rows in (1, 2, 77, 5000)]
     assert_translated(module_of(forward), few_values(9), fresh, path, [{0: Dim("n", max=5000)}])
+
+
+def test_a_short_stable_sort_does_not_leave_its_ties_to_tensorrt(path):
+    def forward(x):
+        order = x[x != 1].argsort(stable=True)
+        return x.sort().values, x.argsort(stable=True), (order * torch.arange(order.shape[0])).sum()
+
+    tied = torch.tensor([2, math.nan, 1, 2, math.inf, math.nan, 1, -0.0, 0])
+    assert_translated(module_of(forward), {"x": torch.arange(9.0)}, [{"x": tied}], path)
+    assert count_nodes(onnx.load(path), "TopK") == 1
+
+
+def test_a_mask_on_joined_selections(path):
+    def forward(x):
+        both = torch.cat([x[x > 0], -x[x > 0]])
+        return both[both < 1].sum()
+
+    fresh = [{"x": torch.randn(30)}, {"x": torch.zeros(3)}]
+    assert_translated(module_of(forward), {"x": torch.randn(9)}, fresh, path, [{0: Dim.DYNAMIC}])
 
 
 @pytest.mark.parametrize("function", [torch.unique, torch.unique_consecutive])

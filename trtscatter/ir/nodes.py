@@ -15,6 +15,8 @@ FX_CALL = "pkg.torch.onnx.fx_node"
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
 # In the metadata of a node that a rewrite made: no element of its result is below the one before it.
 ASCENDING = "trtscatter.ascending"
+# In the metadata of a TopK: the model asked for equal values to keep their order.
+STABLE = "trtscatter.stable"
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 

@@ -1,6 +1,7 @@
 """What to do about each way in which PyTorch's exporter refuses a module."""
 
 import re
+import traceback
 
 _SIZE_TEST = re.compile(r"\blen\(|\.numel\(|\.nelement\(|\.size\(|\.shape\b")
 
@@ -11,6 +12,14 @@ _LOOP = (
 _EMPTY = (
     "this tests a size that depends on a tensor's values. Drop the test if the code also works on no rows, "
     "or state its outcome before it, as in `torch._check(x.shape[0] > 0)`"
+)
+_INSIDE = (
+    "`{}` tests a size that depends on a tensor's values. Call it on all rows, before the selection, or "
+    "state the test's outcome before it, as in `torch._check(x.shape[0] > 0)`"
+)
+_WHILE = (
+    "this loop ends on a tensor's values. Run a fixed number of steps, and keep the finished values with "
+    "torch.where"
 )
 _BRANCH = (
     "this branches on a tensor's values. Compute both sides and choose with torch.where, or use torch.cond. "
@@ -37,7 +46,7 @@ def remedy_for(error: BaseException, code: str) -> str | None:
     if "Could not extract specialized integer" in message:
         return _LOOP
     if "Could not guard on data-dependent" in message:
-        return _EMPTY if _SIZE_TEST.search(code) else _BRANCH
+        return _for_test(error, code)
     if ".numpy() is not supported" in message:
         return _NUMPY
     if re.search("Cannot access data pointer|data is not allocated yet|no fake impl", message):
@@ -47,3 +56,19 @@ def remedy_for(error: BaseException, code: str) -> str | None:
     return (
         _FIXED_SIZE if re.search("Constraints violated|conflicts between user-specified", message) else None
     )
+
+
+def _for_test(error: BaseException, code: str) -> str:
+    """The model's own code may make the test, or a function of PyTorch that it calls."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    calls = [
+        frame.f_locals.get("function") for frame in frames if frame.f_code.co_name == "__torch_function__"
+    ]
+    called = next((getattr(call, "__name__", None) for call in calls if call is not None), None)
+    if called == "unbind":
+        return _LOOP
+    if called not in (None, "__bool__", "__contains__", "is_nonzero", "equal", "allclose"):
+        return _INSIDE.format(called)
+    if code.startswith("while "):
+        return _WHILE
+    return _EMPTY if _SIZE_TEST.search(code) or "Size-like symbols: u" in str(error) else _BRANCH

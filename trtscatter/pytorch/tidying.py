@@ -9,6 +9,7 @@ from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
 from trtscatter.analysis.sites import FORMS
+from trtscatter.ir.nodes import STABLE
 
 _MOST_ROUNDS = 4
 
@@ -20,6 +21,10 @@ def tidy(model: ir.Model, fold: bool) -> None:
         if not fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold).modified:
             break
         passes.RemoveUnusedNodesPass()(model)
+    # Equal nodes are merged whatever their metadata, so a stable sort has an attribute meanwhile.
+    stable = [node for node in model.graph.all_nodes() if STABLE in node.metadata_props]
+    for node in stable:
+        node.attributes.add(ir.AttrInt64(STABLE, 1))
     ir.passes.Sequential(
         passes.RemoveUnusedFunctionsPass(),
         passes.RemoveUnusedOpsetsPass(),
@@ -30,6 +35,8 @@ def tidy(model: ir.Model, fold: bool) -> None:
         passes.OutputFixPass(),
         passes.NameFixPass(),
     )(model)
+    for node in stable:
+        del node.attributes[STABLE]
 
 
 def _may_fold(node: ir.Node) -> bool | None:

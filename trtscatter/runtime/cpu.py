@@ -15,7 +15,7 @@ from trtscatter.emit.reference_unique import with_pytorchs_unique
 from trtscatter.emit.widening import with_emulated_bfloat16
 from trtscatter.files import is_utf8, scratch_folder
 from trtscatter.ir import saving
-from trtscatter.ir.nodes import fed_inputs
+from trtscatter.ir.nodes import attribute, fed_inputs, operator
 from trtscatter.ir.randomness import random_nodes, set_seeds
 from trtscatter.ir.weights import external_tensors
 
@@ -94,7 +94,7 @@ class ReferenceEvaluator:
 
 def cpu_runner(model: ir.Model) -> Runner:
     """Its random operators give the same numbers in each run, and in each form of the model."""
-    model = with_pytorchs_unique(with_pytorchs_empty_reductions(runnable(model)))
+    model = with_pytorchs_unique(with_pytorchs_empty_reductions(_with_sorted_top_k(runnable(model))))
     if random_nodes(model):
         set_seeds(random_nodes(model := model.clone()))
     try:
@@ -107,6 +107,18 @@ def cpu_runner(model: ir.Model) -> Runner:
             return ReferenceEvaluator(model, refusal)
         except RunError:
             raise refusal from None
+
+
+def _with_sorted_top_k(model: ir.Model) -> ir.Model:
+    """`sorted=0` allows any order. TensorRT and the rewrite both sort, and onnxruntime does not."""
+
+    def unsorted(model: ir.Model) -> list[ir.Node]:
+        return [n for n in model.graph.all_nodes() if operator(n) == "TopK" and not attribute(n, "sorted", 1)]
+
+    if unsorted(model):
+        for node in unsorted(model := model.clone()):
+            del node.attributes["sorted"]
+    return model
 
 
 def _session(model: ir.Model) -> Any:

@@ -70,6 +70,13 @@ def test_k_and_the_length_may_change():
         run_strictly(fixed, {"x": x, "k": np.array([301])})
 
 
+def test_an_unsorted_one_is_sorted_and_raises_no_alarm():
+    model = parse("""g (float[4000] x) => (float[3900] values) {
+        k = Constant<value_ints=[3900]>()  values, order = TopK<sorted=0>(x, k) }""")
+    x = np.random.default_rng(0).normal(size=4000).astype(np.float32)
+    assert_exactly(repaired(model, verify=True, inputs={"x": x}), {"x": x}, [np.sort(x)[::-1][:3900]])
+
+
 def test_8_5_takes_no_computed_k():
     model = parse("g (float[n] x) => (float[n] out) { k = Shape(x)  out, order = TopK(x, k) }", 11)
     x = np.float32([2, 7, -1])

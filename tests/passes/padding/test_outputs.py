@@ -131,6 +131,22 @@ def test_each_comparison_reads_the_rows_the_padding_and_the_count(name, fault, s
     assert all(said in finding.message for finding in report.findings if finding.severity == "error")
 
 
+@pytest.mark.parametrize(
+    ("saved", "status"),
+    [
+        (X[MASK], "passed"),
+        (np.pad(X[MASK], [(0, 3), (0, 0)]), "passed"),
+        (np.pad(X[MASK], [(0, 1), (0, 0)]), "failed"),
+        (X[MASK][:2], "failed"),
+        (X[:3], "failed"),
+    ],
+)
+def test_short_saved_outputs_judge_a_padded_file_without_its_original(saved, status):
+    fixed = trtscatter.fix(parse(ROWS), target="rtx", pad_outputs=True, verify=False).fixed_model
+    report = trtscatter.validate(fixed, inputs=INPUTS, outputs={"rows": saved}, generate=False, build=False)
+    assert report.stage("expected").status == status
+
+
 POOL = """g (float[6] x, int64[6] ids) => (float[k] sums) <int64[1] one = {1}> {
     %s  most = ReduceMax(index)  bins = Add(most, one)  zeros = ConstantOfShape(bins)
     sums = ScatterElements<reduction="add">(zeros, index, x) }"""

@@ -56,3 +56,14 @@ def test_grid_sample_on_selected_images_or_points(axis, mode):
         operands = map(torch.from_numpy, (x if axis else x[mask], np.compress(mask, grid, axis)))
         expected = torch.nn.functional.grid_sample(*operands, mode, align_corners=False)
         assert_close(np.take(y, range(count), axis + (axis > 0)), expected.numpy())
+
+
+def test_pooling_indices_of_selected_images():
+    fixed = padded("""g (float[5,2,4,4] x, bool[5] mask) => (float[k,2,2,2] y, int64[k,2,2,2] places) {
+        images = Compress<axis=0>(x, mask)
+        y, places = MaxPool<kernel_shape=[2,2], strides=[2,2]>(images) }""")
+    x, mask = np.random.default_rng(0).normal(size=(5, 2, 4, 4)).astype(np.float32), np.arange(5) % 2 == 1
+    y, places, count, _ = run_strictly(fixed, {"x": x, "mask": mask})
+    expected = torch.nn.functional.max_pool2d(torch.from_numpy(x[mask]), 2, return_indices=True)
+    np.testing.assert_array_equal(y[:count], expected[0])
+    np.testing.assert_array_equal(places[:count], expected[1] + 16 * torch.arange(4).view(2, 2, 1, 1))

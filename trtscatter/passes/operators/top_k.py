@@ -11,7 +11,7 @@ from trtscatter.emit.builder import INT64, Builder
 from trtscatter.emit.element_types import type_obstacle, widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, is_read, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import STABLE, attribute, is_read, operand, operator, optional_operand, producer_of
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.sort_keys import argsort
@@ -32,7 +32,12 @@ def refusal(node: ir.Node, facts: Facts, target: Target) -> str | None:
         return "takes TopK only with a constant K"
     if data.rank and data.rank - attribute(node, "axis", -1) % data.rank > target.top_k_axes:
         return f"takes TopK only along the last {target.top_k_axes} axes"
-    return None
+    return "promises no order of equal values in TopK, and this sort is stable" if is_stable(node) else None
+
+
+def is_stable(node: ir.Node) -> bool:
+    """Only the positions show the order of equal values."""
+    return STABLE in node.metadata_props and any(v.uses() or v.is_graph_output() for v in node.outputs[1:])
 
 
 def _is_stored(value: ir.Value) -> bool:

@@ -78,7 +78,8 @@ def _layer_normalisation(s: Step) -> list[Padded]:
 
 def _per_sample(s: Step) -> list[Padded]:
     source = s.input(0)
-    if s.attribute("training_mode") or len(s.node.outputs) > 1:
+    # MaxPool's indices count from the first sample, so padding behind the last one moves none.
+    if s.attribute("training_mode") or (len(s.node.outputs) > 1 and s.node.op_type != "MaxPool"):
         raise Blocked("has results that depend on the whole batch")
     if s.node.op_type == "BatchNormalization":
         s.require_whole(source, [1])

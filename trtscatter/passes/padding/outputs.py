@@ -12,6 +12,9 @@ from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Step
 
+# In the metadata of a count's node: the padded axes of its output, as in "0,2".
+_AXES = "trtscatter.padded_axes"
+
 
 @dataclass(frozen=True)
 class PaddedOutput:
@@ -65,3 +68,12 @@ def declare(graph: ir.Graph, output: PaddedOutput) -> None:
     output.count.name = name
     output.count.shape = ir.Shape([len(output.axes)] if len(output.axes) > 1 else [])
     graph.outputs.append(output.count)
+    if (node := output.count.producer()) is not None:
+        node.metadata_props[_AXES] = ",".join(map(str, output.axes))
+
+
+def declared_axes(graph: ir.Graph) -> dict[str, tuple[int, ...]]:
+    """By output, the axes that an earlier fix has padded."""
+    notes = {v.name: node.metadata_props.get(_AXES, "") for v in graph.outputs if (node := v.producer())}
+    found = {v.name: notes.get(count_name(v.name), "").split(",") for v in graph.outputs if v.name}
+    return {name: tuple(map(int, axes)) for name, axes in found.items() if all(map(str.isdecimal, axes))}

@@ -9,6 +9,7 @@ from trtscatter.emit.builder import INT64
 from trtscatter.emit.empty_reductions import result_of_nothing
 from trtscatter.emit.widening import widened
 from trtscatter.ir import dims
+from trtscatter.passes.operators.top_k import is_stable
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded, with_size
 from trtscatter.passes.padding.step import Handler, Step
@@ -74,7 +75,8 @@ def _top_k(s: Step) -> list[Padded]:
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
     is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
-    if is_keyed and any(k > s.state.target.largest_top_k for (k,) in dims.corners(taken).values()):
+    is_long = any(k > s.state.target.largest_top_k for (k,) in dims.corners(taken).values())
+    if is_keyed and (is_long or is_stable(s.node)):
         # It becomes a stable sort, in which the padding stays behind the real NaNs.
         values, positions = s.copy([s.cleared(source, np.nan, [axis]), s.b.sizes([taken])])
     elif is_keyed and s.counts.varies(source.shape[axis]):

@@ -3,9 +3,20 @@
 Each translation is valid ONNX for every target; `fix` then adapts it to one.
 """
 
+import operator
+
 import torch
 
-from trtscatter.pytorch.translations import bags, division, index_put, masked, scatters, search, sorts
+from trtscatter.pytorch.translations import (
+    bags,
+    division,
+    index_put,
+    integers,
+    masked,
+    scatters,
+    search,
+    sorts,
+)
 
 aten = torch.ops.aten
 
@@ -42,4 +53,15 @@ TABLE = {
     aten.remainder.Tensor: division.remainder,
     aten.remainder.Scalar: division.remainder,
     aten.remainder.Scalar_Tensor: division.remainder,
+    aten.__lshift__.Tensor: integers.shift_left,
+    aten.__lshift__.Scalar: integers.shift_left,
+    aten.bitwise_left_shift.Tensor: integers.shift_left,
+    aten.bitwise_left_shift.Tensor_Scalar: integers.shift_left,
+    aten.bitwise_left_shift.Scalar_Tensor: integers.shift_left,
+    aten.__rshift__.Tensor: integers.shift_right,
+    aten.__rshift__.Scalar: integers.shift_right,
+    aten.bitwise_right_shift.Tensor: integers.shift_right,
+    aten.bitwise_right_shift.Tensor_Scalar: integers.shift_right,
+    aten.bitwise_right_shift.Scalar_Tensor: integers.shift_right,
+    operator.le: integers.at_most,
 }

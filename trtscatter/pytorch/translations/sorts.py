@@ -5,16 +5,19 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript import opset18 as op
 
+from trtscatter.ir.nodes import STABLE
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import INT32, INT64, Tensor
 
 
 def sort(self: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
-    """TopK puts equal values in the order of their positions, so it is stable in both directions."""
+    """ONNX's TopK is stable in both directions. TensorRT's is not said to be, so `fix` is told."""
     if not t.rank(self):
         return op.Identity(self), t.scalar(0, INT64)
     axis = dim % t.rank(self)
     values, order = op.TopK(t.widened(self), t.ints([t.size(self, axis)]), axis=axis, largest=descending)
+    if stable:
+        order.producer().metadata_props[STABLE] = "1"
     return values if t.work_type(self.dtype) == self.dtype else op.Cast(values, to=self.dtype), order
 
 

@@ -21,7 +21,8 @@ RULE = Rule(
     axis, so sorting a vocabulary, as top-p sampling does, exceeds it. It is an error if any shape of
     the profile, or any number of rows that a mask can select, makes K too large: the builder checks
     only the opt shapes, and the engine then fails when it runs. Some releases also refuse integers, a
-    computed K or an early axis. `trtscatter fix` sorts the whole axis with standard layers: equal
+    computed K or an early axis. None promises an order of equal values, so `trtscatter export` marks a
+    sort with `stable=True`. `trtscatter fix` sorts the whole axis with standard layers: equal
     values keep their order, and NaN counts as the largest, as in PyTorch.
     """,
     help="declare the type and shape of what it sorts, or keep the best candidates with `torch.topk`",

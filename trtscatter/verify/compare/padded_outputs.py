@@ -8,7 +8,7 @@ import numpy as np
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.options import Settings
 from trtscatter.passes.padding import removal
-from trtscatter.passes.padding.outputs import count_name
+from trtscatter.passes.padding.outputs import count_name, declared_axes
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Difference, Sensitivity, Tolerance, Verdict, compare
 
@@ -19,12 +19,15 @@ class OutputPadding:
 
     # By output, the axes whose length depends on the data.
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # The same where the original is padded already, as a file from `export` is.
+    declared: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, original: Analysis, settings: Settings) -> "OutputPadding":
         """What `pad_outputs` makes of the original. Neither a file nor an engine has to say so itself."""
         plan = removal.match(original, replace(settings, pad_outputs=True))
-        return cls({output.name: output.axes for output in plan.outputs} if plan else {})
+        axes = {output.name: output.axes for output in plan.outputs} if plan else {}
+        return cls(axes, declared_axes(original.model.graph))
 
     @property
     def count_names(self) -> set[str]:
@@ -39,10 +42,28 @@ class OutputPadding:
         self, actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
     ) -> Verdict:
         """A wrong count shows as a wrong shape. The padding itself must be zeros."""
-        verdict = compare(self.trimmed(actual), expected, tolerance, sensitivity)
+        verdict = compare(self.trimmed(actual), self._filled_up(expected, actual), tolerance, sensitivity)
         faults = {fault.output: fault for fault in self._faults(actual) if fault.output in expected}
         others = [each for each in verdict.differences if each.output not in faults]
         return Verdict([*faults.values(), *others], verdict.unjudged)
+
+    def _filled_up(self, expected: Arrays, actual: Arrays) -> Arrays:
+        """Short outputs that were saved from PyTorch, as a padded original gives them."""
+        filled = dict(expected)
+        for name, axes in self.declared.items():
+            count = count_name(name)
+            if count in expected or name not in expected or not {name, count} <= actual.keys():
+                continue
+            short, room = expected[name], actual[name].shape
+            if short.ndim != len(room) or max(axes) >= len(room) or actual[count].size != len(axes):
+                continue
+            gaps = [max(size - short.shape[axis], 0) * (axis in axes) for axis, size in enumerate(room)]
+            if any(gaps):
+                filled[name] = np.pad(short, [(0, gap) for gap in gaps])
+                filled[count] = np.array([short.shape[at] for at in axes], np.int32).reshape(
+                    actual[count].shape
+                )
+        return filled
 
     def _padded(self, results: Arrays) -> list[str]:
         return [name for name in self.axes if name in results and count_name(name) in results]
