@@ -133,7 +133,10 @@ class _Reader:
             return None
         if attribute(result, "axis") != 0 or attribute(result, "new_axis"):
             return None
-        match terms[body.outputs[0]], terms[body.outputs[2 - at]], terms[body.outputs[1 + at]]:
+        goes_on = terms[body.outputs[0]]
+        # With one bag, the facts have settled the test.
+        goes_on = ("Less", LoopVariable(step, 1), 1) if goes_on == 0 else goes_on
+        match goes_on, terms[body.outputs[2 - at]], terms[body.outputs[1 + at]]:
             case (("Less", tested, count), following, ("SequenceInsert", into, ("If", is_empty, zeros, row))):
                 is_counted = tested == following == LoopVariable(step, 1) and self._starts_if_any(count)
                 if is_counted and into == LoopVariable(sequence) and self._is_zero_row(zeros):

@@ -52,6 +52,9 @@ class LoopTerms:
 
     def _term(self, value: ir.Value) -> Term:
         fact, node = self._facts[value], value.producer()
+        # The facts know the element of a list of one, and the pattern asks for the list.
+        if node and not self.is_outside(value) and isinstance(element := self._moved(node), Element):
+            return element
         if fact.elements is not None and fact.elements.size == 1:
             number = fact.elements.item()
             if all(self.is_outside(symbol.recipe[1]) for symbol in im.roots(number)):
@@ -71,6 +74,11 @@ class LoopTerms:
         if operator(node) in ("Gather", "Slice"):
             return self._picked(node)
         return self._computed(node, [self[each] for each in node.inputs])
+
+    def _moved(self, node: ir.Node) -> Term:
+        if operator(node) in RESHAPES:
+            return self[optional_operand(node, 0)]
+        return self._picked(node) if operator(node) == "Gather" else None
 
     def _computed(self, node: ir.Node, operands: list[Term]) -> Term:
         op_type, first = operator(node), next(iter(operands), None)

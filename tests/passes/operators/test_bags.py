@@ -100,6 +100,25 @@ def test_each_bad_word_is_counted_once_and_reads_zeros(dynamo, opset, strategy):
     assert_close(actual, wanted.numpy())
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_batch_of_one_bag(dynamo):
+    def one(table, words):
+        return bag(words[None], table, mode="max")
+
+    arrays = {name: sample(0)[name] for name in ("table", "words")}
+    fixed = repaired(exported(one, arrays, dynamo=dynamo))
+    assert count_nodes(fixed, "Loop") == 0
+    assert_close(run_strictly(fixed, arrays)[0], one(*map(torch.tensor, arrays.values())).numpy())
+
+
+def test_generated_offsets_fit_selected_words():
+    def selected(table, words, offsets, weights):
+        return bag(words[weights > 0], table, offsets, mode="mean")
+
+    arrays = sample(0) | {"offsets": np.array([0, 2, 5])}
+    repaired(exported(selected, arrays, dynamo=False, opset=17), "10.7", verify=True)
+
+
 def test_a_loop_may_carry_its_values_in_the_other_order():
     """The exporter takes their order from a set of strings, so each process has its own."""
     model = onnx.ModelProto.FromString(model_of(padded, True, 20, np.float32).SerializeToString())

@@ -115,8 +115,8 @@ class Generator:
         for bags in self._bags:
             for name in sources(self.analysis, [bags.edges]):
                 rows = point.size((self.analysis.facts[bags.indices or bags.table].shape or (0,))[0])
-                if rows is not None:
-                    found[name] = Offsets(rows, point.size(bags.count + 1) == math.prod(point.shapes[name]))
+                # A mask may leave no rows, and then only offsets of 0 are valid.
+                found[name] = Offsets(rows or 0, point.size(bags.count + 1) == math.prod(point.shapes[name]))
         return found
 
     @cached_property
