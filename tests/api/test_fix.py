@@ -376,3 +376,13 @@ def test_a_deep_graph_does_not_recurse():
         f"{{ x0 = Identity(index) {chain} out = {ADD}(data, x3000, updates) }}"
     )
     oracle.assert_close(run_onnxruntime(fixed(model), INPUTS)[0], SUMMED)
+
+
+def test_an_invalid_original_is_named_as_the_cause():
+    model = parse(f"""g (float[100] data, int32[299] head, float[300] updates) => (float[100] out) {{
+        last = Constant<value_ints=[7]>()  index = Concat<axis=0>(head, last)
+        out = {ADD}(data, index, updates) }}""")
+    report = trtscatter.fix(model, target="rtx")
+    (found,) = (finding for finding in report.findings if finding.code == "TS501")
+    assert "the original is invalid too" in found.details[-1] and "Concat" in found.details[-1]
+    assert found.help.startswith("correct the original")

@@ -158,6 +158,10 @@ def _does_not_run(verifier: Verifier, sample: Sample, error: RunError) -> tuple[
         return "skipped", f"onnxruntime cannot run the fixed model: {error}"
     message = f"with {sample.name}, the fixed model does not run: {error}"
     node = blamed_node(verifier.shipped, error)
-    problem = Problem("error", message, tuple(circumstances(verifier, sample)), node=node)
+    details, remedy, reference = tuple(circumstances(verifier, sample)), "", verifier.reference.run
+    if isinstance(reference, ReferenceEvaluator) and not reference.refusal.is_unsupported:
+        details += (f"the original is invalid too: {reference.refusal}",)
+        remedy = "correct the original; from PyTorch, `trtscatter export` writes a valid file"
+    problem = Problem("error", message, details, help=remedy, node=node)
     verifier.report.findings.append(FIXED_DIFFERS.finding(problem))
     return "failed", f"it does not run with {sample.name}"
