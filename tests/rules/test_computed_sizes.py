@@ -56,3 +56,12 @@ def test_the_builder_adds_nothing_to_it(name):
 
 def test_standard_tensorrt_suppresses():
     assert trtscatter.check(SUPPRESSION, target="10.7", build=False).findings == []
+
+
+def test_a_size_that_goes_with_its_selection_is_no_error_of_its_own():
+    model = parse(f"""g (float[9] x, float value) => (float[9] out) {{ {CONSTANTS}  {COUNT}
+        found = NonZero(is_set)  at = Transpose(found)  values = Expand(value, n)
+        out = ScatterND(x, at, values) }}""")
+    report = trtscatter.fix(model, target="rtx")
+    assert report.ok and [f.code for f in report.findings] == ["TS120"]
+    assert rtx_refusal(report.fixed_model) is None

@@ -11,11 +11,14 @@ import pytest
 import trtscatter
 from tests.support.cases import ROOT
 from tests.support.graphs import parse
-from trtscatter.analysis.analysis import analyse
 from trtscatter.analysis.deciding_products import deciding_products
 from trtscatter.cli.main import main
+from trtscatter.options import Settings
+from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.precision import allow_float16, float32_layers, network_flags
+from trtscatter.target import parse_target
 
 trt = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
 
@@ -64,7 +67,9 @@ def graph(body, functions=""):
 )
 def test_whether_a_product_decides_an_index(body, decides):
     model = ir.from_proto(graph(body, FUNCTIONS if "my." in body else ""))
-    assert len(deciding_products(analyse(model, Profile()))) == decides
+    copy = WorkingCopy(model, model.clone(), Settings(target=parse_target("rtx")), Profile())
+    run_phase(Phase.NORMALISE, copy)
+    assert len(deciding_products(copy.analysis)) == decides
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_read, label, operator, shape_operands
 from trtscatter.ir.operators import Trait, having
+from trtscatter.passes.padding import removal
 from trtscatter.rules.refusals.imported_nodes import each_node
 from trtscatter.rules.rule import Context, Problem, Rule
 
@@ -29,9 +30,15 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     if operator(node) == "NonMaxSuppression" and not target.has_non_max_suppression and is_read(node):
         return Problem("error", f"{target.title} cannot build NonMaxSuppression", help=_BOXES)
     operands = shape_operands(node) + [v for v in node.inputs[:1] if v and operator(node) == "Loop"]
-    if (source := _refused_source(operands, context)) is None:
+    if (source := _refused_source(operands, context)) is None or _goes_with_a_selection(node, context):
         return None
     return Problem("error", f"{target.title} cannot take the size of {node.op_type} from {source}")
+
+
+def _goes_with_a_selection(node: ir.Node, context: Context) -> bool:
+    """As the values of `x[mask] = v` do, which are sized by the mask's sum. TS120 speaks for them."""
+    plan = context.copy.matched(removal.match)
+    return plan is not None and any(node in region.nodes for region in plan.regions)
 
 
 def _refused_source(operands: list[ir.Value], context: Context) -> str | None:
