@@ -10,9 +10,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("with_profile", [False, True], ids=["unbounded", "profile"])
 @pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds"))
+@pytest.mark.in_turn("with_profile")
 def test_builds_and_equals_pytorch_after_fix(case, with_profile):
-    if with_profile and not case.profile:
-        pytest.skip("the model is static")
     kind = case.facts["kind"]
     options = case.shape_options if with_profile else {}
     report = trtscatter.fix(

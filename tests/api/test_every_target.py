@@ -113,6 +113,7 @@ def test_a_sort_without_integer_reductions_is_right_and_builds():
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["8.6", "10.7", "11.1"])
 @pytest.mark.parametrize("case", cases("repairable", "builds"))
+@pytest.mark.in_turn("target")
 def test_corpus(case, target):
     report = fixed_for(case.model, target, verify=False, **case.shape_options)
     inputs, expected = next(case.runs())

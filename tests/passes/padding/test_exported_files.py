@@ -26,6 +26,7 @@ def codes(report):
 @pytest.mark.slow
 @pytest.mark.parametrize("include_self", [True, False])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int32", "int64", "int8"])
+@pytest.mark.in_turn("include_self")
 def test_the_mean_in_each_type(dtype, include_self):
     def function(x, mask, index):
         values, data = ((part * 4).round().to(getattr(torch, dtype)) for part in (x, x[:5] * 2))
@@ -71,6 +72,7 @@ def cleared_as_in_pytorch_geometric(x, index, reduce):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("reduce", ["sum", "prod", "amax", "amin"])
+@pytest.mark.in_turn("dynamic")
 def test_if_wrappers(reduce, dynamic):
     def function(x, mask, index):
         return reduced(x, 4 - index, reduce, data=reduced(x, index, "sum"))
@@ -104,6 +106,7 @@ SUMS = {
 
 @pytest.mark.parametrize(("dynamic", "opset"), [(False, 20), (True, 20), (True, 13)])
 @pytest.mark.parametrize("name", SUMS)
+@pytest.mark.in_turn("dynamic", "opset")
 def test_a_lost_sum_is_a_warning_and_an_unsafe_fix(name, dynamic, opset):
     model = export(SUMS[name], "torchscript", dynamic, opset=opset)
     safe = trtscatter.fix(model, target="rtx")
