@@ -1,7 +1,6 @@
 """`--strategy plugin`."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,13 +11,12 @@ import torch
 import trtscatter
 from tests.plugin.driver import as_field
 from tests.plugin.oracle import assert_same, draw, expected
+from tests.support.cases import CORPUS
 from trtscatter.cli.main import main
 from trtscatter.engines.building import plugin_library_for
 from trtscatter.ir.loading import load
 from trtscatter.runtime.cpu import cpu_runner
 from trtscatter.target import parse_target
-
-CASES = Path(__file__).parents[3] / "shared" / "cases"
 
 
 def parsed(text, opset=20, ir_version=10):
@@ -202,10 +200,10 @@ def test_a_build_asks_for_the_library_only_where_it_is_used(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CASES.is_dir(), reason="the exported cases are not beside this checkout")
+@pytest.mark.skipif(not CORPUS.is_dir(), reason="the exported cases are not beside this checkout")
 def test_the_exported_cases_equal_pytorch():
     checked = 0
-    for case in sorted(CASES.iterdir()):
+    for case in sorted(CORPUS.iterdir()):
         if json.loads((case / "case.json").read_text())["kind"] not in ("builds", "duplicates", "repairable"):
             continue
         files = sorted(case.glob("inputs*.npz"))

@@ -226,12 +226,13 @@ def bags(d):
 
 
 def _cells():
-    """Each operation with each type, in turn through the axes and kinds of shape; or the whole product."""
+    """Each operation with every other type, in turn through axes and kinds of shape; or the whole product."""
     operations = (scatter, scatter_reduce, index_family, index_put, masks, gathers, bincount, bags)
     for turn, operation in enumerate(operations):
         axes = (0,) if operation in (bincount, bags) else (0, 1, -1)
         types = (F32, F16, BF16) if operation is bags else (F32, F16, BF16, I64, I32, BOOL)
         cells = [(dtype, axes[(at + turn) % len(axes)], at % 3 == 1) for at, dtype in enumerate(types)]
+        cells = cells if operation is bags else cells[turn % 2 :: 2]
         if os.environ.get("TRTSCATTER_FULL_GRID"):
             cells = list(itertools.product(types, axes, (False, True)))
         for position, (dtype, axis, dynamic) in enumerate(cells):

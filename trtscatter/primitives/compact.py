@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir.dims import Dim
-from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import reduce_in_blocks
-from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
+from trtscatter.primitives.scan import prefix_sum
 from trtscatter.target import Target
 
 
@@ -42,10 +41,6 @@ def count_true(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Va
         count = b.op("Gather", totals, b.scalar(length))
     # It changes no value, and lets the range analysis bound a sum of blocks.
     return b.op("Min", b.op("Max", count, 0), length)
-
-
-def compact_cost(length: Dim, target: Target) -> float:
-    return prefix_sum_cost(1, length, target) + 4 * KERNEL_LAUNCH + 8 * typical(length)
 
 
 def _running_count(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Value:

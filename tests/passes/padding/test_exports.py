@@ -182,6 +182,7 @@ def exports():
 
 
 @pytest.mark.parametrize(("name", "exporter", "dynamic"), list(exports()))
+@pytest.mark.in_turn("exporter", "dynamic")
 def test_builds_and_equals_pytorch(name, exporter, dynamic):
     function = FUNCTIONS[name]
     model = export(function, exporter, dynamic)
