@@ -1,5 +1,7 @@
 """Masked PyTorch code goes through both exporters to an engine with eager PyTorch's values."""
 
+import itertools
+
 import pytest
 
 import trtscatter
@@ -169,16 +171,12 @@ TORCHSCRIPT_ONLY = {"columns", "masked_select", "zero_divisor_outside"}
 
 
 def exports():
-    for position, name in enumerate(FUNCTIONS):
-        for dynamic in (False, True):
-            shapes = "dynamic" if dynamic else "static"
-            # Each function gets static shapes in one exporter, and dynamic ones in the other.
-            if name not in DYNAMO_ONLY and dynamic != position % 2:
-                yield pytest.param(name, "torchscript", dynamic, id=f"{name}-torchscript-{shapes}")
-            if name not in TORCHSCRIPT_ONLY and dynamic == position % 2:
-                yield pytest.param(
-                    name, "dynamo", dynamic, id=f"{name}-dynamo-{shapes}", marks=pytest.mark.slow
-                )
+    left_out = {"torchscript": DYNAMO_ONLY, "dynamo": TORCHSCRIPT_ONLY}
+    for name, exporter, dynamic in itertools.product(FUNCTIONS, left_out, (False, True)):
+        if name not in left_out[exporter]:
+            label = f"{name}-{exporter}-{'dynamic' if dynamic else 'static'}"
+            marks = [pytest.mark.slow] if exporter == "dynamo" else []
+            yield pytest.param(name, exporter, dynamic, id=label, marks=marks)
 
 
 @pytest.mark.parametrize(("name", "exporter", "dynamic"), list(exports()))
