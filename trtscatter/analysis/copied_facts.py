@@ -9,6 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.domains.elements import as_objects
 from trtscatter.analysis.fact import Fact, Interval
 from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
 from trtscatter.ir.dims import Expr, Symbol
 
 
@@ -41,15 +42,10 @@ class CopiedFacts(Facts):
         )
 
     def _moved(self, part: Any) -> Any:
-        if not isinstance(part, Expr):
-            return self._copies[part] if isinstance(part, ir.Value) else part
-        return Expr(
-            {
-                frozenset((self._symbol(symbol), power) for symbol, power in monomial): factor
-                for monomial, factor in part.terms.items()
-            }
-        )
+        if isinstance(part, Expr):
+            return dims.substituted(part, self._symbol)
+        return self._copies[part] if isinstance(part, ir.Value) else part
 
-    def _symbol(self, symbol: Symbol) -> Symbol:
+    def _symbol(self, symbol: Symbol) -> Expr:
         kind, first, second = symbol.recipe
-        return replace(symbol, recipe=(kind, self._moved(first), self._moved(second)))
+        return replace(symbol, recipe=(kind, self._moved(first), self._moved(second))).dim

@@ -4,8 +4,6 @@
 """
 
 import itertools
-import math
-from collections.abc import Callable, Mapping
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.facts import Facts
@@ -16,7 +14,6 @@ from trtscatter.ir.operators import SELECTORS
 
 _MAX_CHOICES = 1 << 12
 _MAX_DEPTH = 16
-_DERIVED: dict[str, Callable[[int, int], int]] = {"Min": min, "Max": max, "Div": lambda a, b: a // max(b, 1)}
 
 
 def largest_attained(size: Dim, facts: Facts) -> int | None:
@@ -38,7 +35,8 @@ def _values(size: Dim, facts: Facts, depth: int) -> list[int]:
     roots = sorted(set(im.roots(size)), key=lambda symbol: symbol.name)
     ends = [_ends(symbol, facts, depth) for symbol in roots]
     choices = itertools.product(*([max(found), min(found)] if found else [] for found in ends))
-    return [_at(size, dict(zip(roots, at, strict=True))) for at in itertools.islice(choices, _MAX_CHOICES)]
+    values = (dims.evaluated(size, dict(zip(roots, at, strict=True)).get) for at in choices)
+    return [value for value in itertools.islice(values, _MAX_CHOICES) if value is not None]
 
 
 def _ends(symbol: Symbol, facts: Facts, depth: int) -> list[int]:
@@ -59,13 +57,3 @@ def _ends(symbol: Symbol, facts: Facts, depth: int) -> list[int]:
     lows, highs = (_values(end, facts, depth + 1) for end in (interval.low, interval.high))
     # The limits of a type tell nothing of the values.
     return [min(lows), max(highs)] if lows and highs and max(highs) < dims.MAX_SIZE else []
-
-
-def _at(size: Dim, choice: Mapping[Symbol, int]) -> int:
-    def value_of(symbol: Symbol) -> int:
-        kind, first, second = symbol.recipe
-        return choice[symbol] if symbol in choice else _DERIVED[kind](_at(first, choice), _at(second, choice))
-
-    if isinstance(size, int):
-        return size
-    return sum(factor * math.prod(map(value_of, symbols)) for symbols, factor in size.ordered_terms())

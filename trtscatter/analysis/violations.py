@@ -81,7 +81,7 @@ def _attained(site: Site, coordinate: Coordinate, held_by: Owners) -> Iterator[t
             continue
         runs = runs * trips
         counter = im.only_value(site.facts[body.inputs[0]])
-        values += [last for value in values if (last := _substituted(value, counter, trips - 1)) != value]
+        values += [last for value in values if (last := _at_trip(value, counter, trips - 1)) != value]
     return ((value, runs) for value in values)
 
 
@@ -98,10 +98,5 @@ def _trips(loop: ir.Node, body: ir.Graph, facts: Facts) -> Dim | None:
     return im.only_value(facts[optional_operand(loop, 0)])
 
 
-def _substituted(value: Dim, old: Dim | None, new: Dim) -> Dim:
-    if isinstance(value, int):
-        return value
-    return sum(
-        factor * dims.product(new if symbol.dim == old else symbol.dim for symbol in symbols)
-        for symbols, factor in value.ordered_terms()
-    )
+def _at_trip(value: Dim, counter: Dim | None, trip: Dim) -> Dim:
+    return dims.substituted(value, lambda symbol: trip if symbol.dim == counter else symbol.dim) or 0

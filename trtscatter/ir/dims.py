@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -181,14 +180,30 @@ def corners(*dims: Dim) -> dict[str, tuple[int, ...]]:
 
 def at_corner(dim: Dim, corner: str) -> int | None:
     """Its value there. A symbol's corner named "" holds wherever it has no other."""
+    return evaluated(dim, lambda symbol: symbol.corners.get(corner, symbol.corners.get("")))
+
+
+def evaluated(dim: Dim, value_of: Callable[[Symbol], int | None]) -> int | None:
+    found = substituted(dim, value_of)
+    return found if isinstance(found, int) else None
+
+
+def substituted(dim: Dim, value_of: Callable[[Symbol], Dim | None]) -> Dim | None:
+    """With each symbol replaced. Given None for a derived one, its operands are. None if one stays open."""
     if isinstance(dim, int):
         return dim
-    total = 0
+    total: Dim = 0
     for symbols, factor in dim.ordered_terms():
-        values = [symbol.corners.get(corner, symbol.corners.get("")) for symbol in symbols]
-        if None in values:
-            return None
-        total += factor * math.prod(value for value in values if value is not None)
+        term: Dim = factor
+        for symbol in symbols:
+            kind, *operands = symbol.recipe
+            if (value := value_of(symbol)) is None and kind in DERIVED:
+                a, b = (substituted(each, value_of) for each in operands)
+                value = None if a is None or b is None else DERIVED[kind](a, b)
+            if value is None:
+                return None
+            term *= value
+        total += term
     return total
 
 
@@ -211,6 +226,13 @@ def quotient(a: Dim, b: Dim) -> Dim | None:
     if bounds(a)[0] < 0 or bounds(b)[0] < 0:
         return None
     return _derived("Div", lambda x, y: x // max(y, 1), a, b)
+
+
+DERIVED: Mapping[str, Callable[[Dim, Dim], Dim | None]] = {
+    "Min": minimum,
+    "Max": maximum,
+    "Div": lambda a, b: quotient(a, b or 1),
+}
 
 
 def _exact_quotient(a: Dim, b: Dim) -> Dim | None:

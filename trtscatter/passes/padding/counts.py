@@ -2,10 +2,9 @@
 
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Expr, Symbol
-
-_DERIVED = {"Min": dims.minimum, "Max": dims.maximum, "Div": dims.quotient}
 
 
 class Blocked(Exception):
@@ -18,6 +17,12 @@ class Blocked(Exception):
 
 def unknown_size() -> Blocked:
     return Blocked("takes a size that is computed from their count in a way that has no known bound")
+
+
+def known(size: Dim | None) -> Dim:
+    if size is None:
+        raise unknown_size()
+    return size
 
 
 def misfit() -> Blocked:
@@ -45,12 +50,10 @@ class Counts:
 
     def resolve(self, size: Dim) -> Dim:
         """A size of the original graph, in terms that outlive the nodes that are replaced."""
-        if isinstance(size, int):
-            return size
-        return sum(dims.product(map(self._meaning, found)) * factor for found, factor in size.ordered_terms())
+        return known(dims.substituted(size, self._meaning))
 
     def varies(self, size: Dim) -> bool:
-        return isinstance(size, Expr) and any(map(self._varies, size.symbols))
+        return any(symbol in self._capacities for symbol in im.roots(size))
 
     def capacity(self, size: Dim) -> Dim:
         """The length of an axis of this size, with its padding."""
@@ -60,23 +63,14 @@ class Counts:
         """Sizes of one count that differ agree at one count at most. Padding would hide the failure."""
         if not (isinstance(size, Expr) and isinstance(wanted, Expr) and self.varies(size)):
             return
-        are_plain = all(symbol.recipe[0] not in _DERIVED for symbol in size.symbols)
+        are_plain = all(symbol.recipe[0] not in dims.DERIVED for symbol in size.symbols)
         if size != wanted and size.symbols == wanted.symbols and are_plain:
             raise misfit()
 
-    def _meaning(self, symbol: Symbol) -> Dim:
-        kind, first, second = symbol.recipe
-        if symbol in self._meanings:
-            return self._meanings[symbol]
-        if kind in _DERIVED:
-            return _derive(kind, self.resolve(first), self.resolve(second))
-        if kind == "element" and first in self.derived:
-            raise unknown_size()
-        return symbol.dim
-
-    def _varies(self, symbol: Symbol) -> bool:
-        kind, first, second = symbol.recipe
-        return self.varies(first) or self.varies(second) if kind in _DERIVED else symbol in self._capacities
+    def _meaning(self, symbol: Symbol) -> Dim | None:
+        kind, first, _ = symbol.recipe
+        is_open = kind in dims.DERIVED or (kind == "element" and first in self.derived)
+        return self._meanings.get(symbol, None if is_open else symbol.dim)
 
     def _bound(self, size: Dim, *, upper: bool) -> Dim:
         if isinstance(size, int):
@@ -89,17 +83,11 @@ class Counts:
         return total
 
     def _symbol_bound(self, symbol: Symbol, upper: bool) -> Dim:
-        if not self._varies(symbol):
+        if not self.varies(symbol.dim):
             return symbol.dim
         if symbol in self._capacities:
             return self._capacities[symbol] if upper else 0
         kind, first, second = symbol.recipe
         if kind == "Div" and self.varies(second):
             return self._bound(first, upper=True) if upper else 0
-        return _derive(kind, self._bound(first, upper=upper), self._bound(second, upper=upper))
-
-
-def _derive(kind: str, first: Dim, second: Dim) -> Dim:
-    if (size := _DERIVED[kind](first, second)) is None:
-        raise unknown_size()
-    return size
+        return known(dims.DERIVED[kind](self._bound(first, upper=upper), self._bound(second, upper=upper)))

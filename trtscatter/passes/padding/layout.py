@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.passes.padding.counts import Blocked, unknown_size
+from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
@@ -55,9 +55,7 @@ def new_shape(s: Step) -> list[Dim]:
         sizes = [source.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     if -1 in sizes:
         rest = dims.quotient(dims.product(source.shape), dims.product(size for size in sizes if size != -1))
-        if rest is None:
-            raise unknown_size()
-        sizes[sizes.index(-1)] = rest
+        sizes[sizes.index(-1)] = known(rest)
     if s.padded_axes(source) and not any(map(s.counts.varies, sizes)):
         s.refuse_traced_count()
     return sizes

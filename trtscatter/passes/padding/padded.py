@@ -10,7 +10,7 @@ from trtscatter.emit import element_types
 from trtscatter.emit.builder import INT32, INT64, Builder, Operand
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
+from trtscatter.passes.padding.counts import Blocked, Counts, known
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,7 @@ class Padding:
         span = dims.maximum(span, 0)
         if abs(step) > 1 and dims.bounds(span)[0] < 0:
             span = self.named(span)
-        if (count := dims.quotient(span + (abs(step) - 1), abs(step))) is None:
-            raise unknown_size()
-        return count
+        return known(dims.quotient(span + (abs(step) - 1), abs(step)))
 
     def positions(self, size: Dim) -> ir.Value:
         return self.b.arange(self.counts.capacity(size), INT64)

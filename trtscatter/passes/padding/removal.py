@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis, analyse
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.emit.builder import BOOL
 from trtscatter.emit.draft import DraftBuilder
@@ -251,18 +252,10 @@ class _Walk:
             self.state.tensors.pop(value, None)
             fact = self.facts[value]
             sizes = [*(fact.shape or ()), *(() if fact.elements is None else fact.elements.flat)]
-            if fact.shape is None or any(self._may_vary(size, value) for size in sizes):
+            sources = [symbol.recipe[1] for symbol in im.roots(*sizes)]
+            if fact.shape is None or value in sources or any(map(self._is_followed, sources)):
                 self._lost.add(value)
                 self.regions[node].is_returned |= value.is_graph_output()
-
-    def _may_vary(self, size: Dim, value: ir.Value) -> bool:
-        recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
-        return any(
-            first is value or self._is_followed(first)
-            if isinstance(first, ir.Value)
-            else self._may_vary(first, value) or self._may_vary(second, value)
-            for _, first, second in recipes
-        )
 
     def _join(self, node: ir.Node, followed: list[ir.Value]) -> _Region:
         joined = list(dict.fromkeys(self.regions[_producer(value)] for value in followed))

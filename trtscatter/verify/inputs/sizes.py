@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles.profile import Profile, Shape, SizeRange
@@ -27,11 +28,6 @@ _Wish = Callable[[int, SizeRange | None], int]
 _SMALL = (7, 37, 5, 11, 3, 13)
 # Primes: one within the 512 positions of most transformers, and one where a float16 sum has stalled.
 _LONG = {"long": 509, "longer": 4099}
-_OPERATIONS: dict[str, Callable[[int, int], int]] = {
-    "Min": min,
-    "Max": max,
-    "Div": lambda a, b: a // (b or 1),
-}
 
 
 @dataclass(frozen=True)
@@ -47,25 +43,15 @@ class Point:
 
     def size(self, size: Dim) -> int | None:
         """Its value here, unless it depends on data."""
-        if isinstance(size, int):
-            return size
-        total = 0
-        for symbols, factor in size.ordered_terms():
-            for symbol in symbols:
-                if (found := self._symbol(symbol)) is None:
-                    return None
-                factor *= found
-            total += factor
-        return total
+        return dims.evaluated(size, self._symbol)
 
     def _symbol(self, symbol: Symbol) -> int | None:
-        kind, first, second = symbol.recipe
-        if kind == "dim":
-            return self.shapes[first.name][second] if first.name in self.shapes else None
-        if kind == "element":
-            return int(self.values[first.name].flat[second]) if first.name in self.values else None
-        a, b = self.size(first), self.size(second)
-        return None if a is None or b is None else _OPERATIONS[kind](a, b)
+        kind, value, at = symbol.recipe
+        if kind == "dim" and value.name in self.shapes:
+            return self.shapes[value.name][at]
+        return (
+            int(self.values[value.name].flat[at]) if kind == "element" and value.name in self.values else None
+        )
 
 
 @dataclass(frozen=True)
