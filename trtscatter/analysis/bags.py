@@ -14,7 +14,7 @@ from trtscatter.analysis.loop_terms import Element, LoopTerms, LoopVariable, Ter
 from trtscatter.analysis.site_search import uniform_value
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, behind, nodes_of, operand, operator, optional_operand, producer_of
 
 _REDUCTIONS = {"ReduceSum": "add", "ReduceMean": "mean", "ReduceMax": "max"}
 # The exporters' bodies have fewer, even unoptimised.
@@ -61,8 +61,7 @@ class Bags:
 
 
 def find_bags(model: ir.Model, facts: Facts) -> list[Bags]:
-    loops = (node for node in model.graph.all_nodes() if operator(node) == "Loop")
-    return [bags for loop in loops if (bags := bags_of(loop, facts)) is not None]
+    return [bags for loop in nodes_of(model, "Loop") if (bags := bags_of(loop, facts)) is not None]
 
 
 def bags_of(loop: ir.Node, facts: Facts) -> Bags | None:
@@ -146,9 +145,7 @@ class _Reader:
 
     def _looked_up(self, bags: Bags) -> Bags:
         """With the lookup and the weights that come before the loop, if they have the usual form."""
-        rows, facts = bags.table, self._facts
-        while (copy := producer_of(rows, "Identity")) is not None:
-            rows = operand(copy, 0)
+        rows, facts = behind(bags.table, "Identity"), self._facts
         bags = replace(bags, copies=tuple(user for user in rows.consumers() if operator(user) == "Identity"))
         if (product := producer_of(rows, "Mul")) is None or (facts[product.inputs[1]].shape or ())[1:] != (
             1,

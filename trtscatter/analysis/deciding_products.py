@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import every_node, is_used, operator
 from trtscatter.ir.operators import Trait, having
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
@@ -18,13 +18,12 @@ def deciding_products(analysis: Analysis) -> list[ir.Node]:
     It asks for an integer and not for a site, because a model that is fixed may have no site left.
     """
     model, facts = analysis.model, analysis.facts
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    nodes = [node for body in bodies for node in body.all_nodes()]
+    nodes = every_node(model)
     pending: list[ir.Value | None] = [
         value
         for node in nodes
         for value in node.outputs
-        if facts[value].dtype in _INDEX_TYPES and (value.uses() or value.is_graph_output())
+        if facts[value].dtype in _INDEX_TYPES and is_used(value)
     ]
     pending += [node.inputs[1] for node in nodes if operator(node) == "Compress"]
     # The walk steps over a call, but the product or the integer may be inside the function.

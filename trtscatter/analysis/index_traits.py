@@ -9,7 +9,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import operand, operator, producer_of
+from trtscatter.ir.nodes import behind, operand, operator
 from trtscatter.ir.operators import RESHAPES
 
 
@@ -57,9 +57,7 @@ def _source(site: Site) -> tuple[ir.Value, Shape]:
     source, shape = (
         (site.index, site.index_shape) if site.form == "nd" else unrepeated(site.facts, site.index)
     )
-    while (node := producer_of(source, *RESHAPES)) is not None:
-        source = operand(node, 0)
-    return source, shape
+    return behind(source, *RESHAPES), shape
 
 
 def _only_repeats(facts: Facts, node: ir.Node) -> bool:

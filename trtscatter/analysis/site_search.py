@@ -11,7 +11,8 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_defects import find_defect
 from trtscatter.analysis.sites import FORMS, Site
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import FX_CALL, is_own, operator, optional_operand, producer_of
+from trtscatter.ir.hoisting import enclosing, owners
+from trtscatter.ir.nodes import FX_CALL, is_own, nodes_of, operator, optional_operand, producer_of
 from trtscatter.ir.operators import RESHAPES
 
 _MEAN_CALL = re.compile(
@@ -21,10 +22,11 @@ _MEAN_CALL = re.compile(
 
 def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
     """In the order of the nodes, a subgraph's right after the node that holds it."""
-    sites: dict[ir.Node | None, Site] = {}
-    for node in model.graph.all_nodes():
-        if operator(node) in FORMS and (data := optional_operand(node, 0)) is not None and node.outputs:
+    sites, held_by = dict[ir.Node | None, Site](), owners(model)
+    for node in nodes_of(model, *FORMS):
+        if (data := optional_operand(node, 0)) is not None and node.outputs:
             sites[node] = site = site_of(node, data, facts)
+            site.enclosing = enclosing(node, held_by)
             if site.is_sound and site.is_scatter and site.form == "elements" and not is_own(node):
                 _restore_mean(site)
                 _absorb_fill(site, sites.get(data.producer()))

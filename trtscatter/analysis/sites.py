@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -12,11 +13,11 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import attained_values
 from trtscatter.analysis.domains.interval_math import within
 from trtscatter.analysis.fact import Fact, Interval
-from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import attribute, label, operand, producer_of
-from trtscatter.ir.operators import SCATTERS
+from trtscatter.ir.nodes import attribute, label, operand, operator, optional_operand, producer_of
+from trtscatter.ir.operators import SCATTERS, Trait, having
 
 Form: TypeAlias = Literal["elements", "nd", "cache", "slices"]
 
@@ -85,6 +86,8 @@ class Site:
     fill: ir.Node | None = None
     # Why the node is invalid.
     defect: str | None = None
+    # Each node around it with the body that leads to it, from the inside out.
+    enclosing: Sequence[tuple[ir.Node, ir.Graph]] = ()
 
     @property
     def label(self) -> str:
@@ -113,6 +116,21 @@ class Site:
     @property
     def is_sound(self) -> bool:
         return self.defect is None and self.is_outlined
+
+    @property
+    def never_runs(self) -> bool:
+        for outer, body in self.enclosing:
+            first = self.facts[optional_operand(outer, 0)]
+            if operator(outer) == "If" and taken_branch(outer, first) not in (None, body):
+                return True
+            if operator(outer) == "Loop" and first.interval and dims.at_most(first.interval.high, 0):
+                return True
+        return False
+
+    def can_hoist(self, *, summed: bool) -> bool:
+        """Whether a tensor beside it can become an output. A Scan carries no value that grows."""
+        kinds = having(Trait.CONTROL_FLOW) - (set() if summed else {"Scan"})
+        return all(operator(outer) in kinds for outer, _ in self.enclosing)
 
     @property
     def dtype(self) -> ir.DataType:

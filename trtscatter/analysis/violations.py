@@ -10,8 +10,7 @@ from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.analysis.sites import Coordinate, Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.hoisting import Owners, enclosing
-from trtscatter.ir.nodes import operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import behind, operator, optional_operand
 from trtscatter.profiles.signature import PROFILE_CORNERS
 
 
@@ -24,27 +23,17 @@ class Violation:
     corners: tuple[str, ...] = ()
 
 
-def never_runs(site: Site, held_by: Owners) -> bool:
-    for outer, body in enclosing(site.node, held_by):
-        first = site.facts[optional_operand(outer, 0)]
-        if operator(outer) == "If" and taken_branch(outer, first) not in (None, body):
-            return True
-        if operator(outer) == "Loop" and first.interval and dims.at_most(first.interval.high, 0):
-            return True
-    return False
-
-
-def violation(site: Site, held_by: Owners) -> Violation | None:
+def violation(site: Site) -> Violation | None:
     """An interval that only overlaps the outside shows nothing: the value must be one that is reached."""
     count = dims.product(site.updates_shape if site.form == "cache" else site.index_shape)
-    if site.is_in_range or dims.at_most(count, 0) or never_runs(site, held_by):
+    if site.is_in_range or dims.at_most(count, 0) or site.never_runs:
         return None
     found = []
     for coordinate in site.coordinates:
         interval = coordinate.interval
         if interval is not None and _is_outside(interval.low, interval.high, coordinate):
             return Violation(coordinate, interval.low if interval.low == interval.high else None)
-        for value, runs in _attained(site, coordinate, held_by):
+        for value, runs in _attained(site, coordinate):
             if _is_outside(value, value, coordinate):
                 return Violation(coordinate, value)
             if runs is not None and (corners := _bad_corners(value, coordinate, count * runs)):
@@ -69,11 +58,11 @@ def _bad_corners(value: Dim, coordinate: Coordinate, count: Dim) -> tuple[str, .
     )
 
 
-def _attained(site: Site, coordinate: Coordinate, held_by: Owners) -> Iterator[tuple[Dim, Dim | None]]:
+def _attained(site: Site, coordinate: Coordinate) -> Iterator[tuple[Dim, Dim | None]]:
     """Values, those of a loop's last trip too, each with how often the site runs (None: it may not)."""
     values = list(coordinate.attained)
     runs: Dim | None = 1
-    for outer, body in enclosing(site.node, held_by):
+    for outer, body in site.enclosing:
         if operator(outer) == "If" and taken_branch(outer, site.facts[outer.inputs[0]]) is body:
             continue
         if runs is None or (trips := _trips(outer, body, site.facts)) is None:
@@ -89,9 +78,7 @@ def _trips(loop: ir.Node, body: ir.Graph, facts: Facts) -> Dim | None:
     """How often a Loop's body runs, unless a condition may end it early."""
     if operator(loop) != "Loop":
         return None
-    start, goes_on = optional_operand(loop, 1), body.outputs[0]
-    while (copy := producer_of(goes_on, "Identity")) is not None:
-        goes_on = operand(copy, 0)
+    start, goes_on = optional_operand(loop, 1), behind(body.outputs[0], "Identity")
     is_endless = goes_on is body.inputs[1] or facts[goes_on].ints() == [1]
     if not is_endless or (start is not None and facts[start].ints() != [1]):
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtscatter.findings import Finding
-from trtscatter.ir.nodes import label
+from trtscatter.ir.nodes import every_node, label
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.build import Complaint
 
@@ -58,9 +58,10 @@ def read_complaints(
     rule: Rule, speaker: str, complaints: Sequence[Complaint], model: ir.Model, earlier: Sequence[Finding]
 ) -> Complaints:
     errors = [finding for finding in earlier if finding.severity == "error" and not finding.repaired]
-    nodes = [*model.graph.all_nodes(), *(n for body in model.functions.values() for n in body.all_nodes())]
     # The parser names a node that has no name after its output.
-    names = {node.name or f"node_of_{node.outputs[0].name}": node for node in nodes if node.outputs}
+    names = {
+        node.name or f"node_of_{node.outputs[0].name}": node for node in every_node(model) if node.outputs
+    }
     findings: list[Finding] = []
     foreseen: set[str] = set()
     for complaint in complaints:

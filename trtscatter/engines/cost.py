@@ -11,7 +11,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, label, operand, operator, producer_of
+from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, label, operand, operator
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.ir.plugin import plugin_nodes
 from trtscatter.ir.source_lines import source_line
@@ -127,9 +127,7 @@ def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Val
         if operator(node) in _STORING:
             owners.setdefault(node.outputs[0], site)
         elif operator(node) == "Gather":
-            table = operand(node, 0)
-            while (reshape := producer_of(table, *RESHAPES)) is not None:
-                table = operand(reshape, 0)
+            table = behind(operand(node, 0), *RESHAPES)
             maker = table.producer()
             if maker is not None and _site_of(maker) != site and analysis.facts[table].tensor is None:
                 owners.setdefault(table, site)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.ir.nodes import fed_inputs, operator, optional_operand
+from trtscatter.ir.nodes import fed_inputs, nodes_of, optional_operand
 from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange, SizeRange
 from trtscatter.profiles.signature import size_key, size_ranges, static_size
@@ -53,7 +53,7 @@ def guessed_inputs(request: Request) -> list[str]:
 def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
     """Values for each input that TensorRT may treat as a shape tensor."""
     # A model that is already fixed has no sites, and still takes its bin count from `index.max()`.
-    maxima = [node for node in analysis.model.graph.all_nodes() if operator(node) == "ReduceMax"]
+    maxima = nodes_of(analysis.model, "ReduceMax")
     indices = index_inputs(analysis) | sources(analysis, [optional_operand(node, 0) for node in maxima])
     found = {}
     for name, value in fed_inputs(request.source.model).items():

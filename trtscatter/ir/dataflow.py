@@ -1,12 +1,27 @@
 """Walking back from tensors to those that they are computed from, through bodies and local functions."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import onnx_ir as ir
 
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import operator, shape_operands, subgraphs
+from trtscatter.ir.nodes import every_node, operator, shape_operands, subgraphs
 from trtscatter.ir.operators import Trait, having, traits_of
+
+_Item = TypeVar("_Item")
+
+
+def reachable(
+    starts: Iterable[_Item | None], step: Callable[[_Item], Iterable[_Item | None]]
+) -> Iterator[_Item]:
+    """The starts and all that steps lead to, each once, depth first."""
+    pending, seen = list(starts), set[_Item]()
+    while pending:
+        if (item := pending.pop()) is not None and item not in seen:
+            seen.add(item)
+            yield item
+            pending += step(item)
 
 
 class Dataflow:
@@ -14,21 +29,14 @@ class Dataflow:
         """Without `through_shapes`, a walk ends where only a tensor's shape is read."""
         self._through_shapes = through_shapes
         self._functions = plugin.users_functions(model)
-        bodies: list[ir.Graph | ir.Function] = [model.graph, *self._functions.values()]
-        self._owners = {inner: n for body in bodies for n in body.all_nodes() for inner in subgraphs(n)}
+        self._owners = {body: node for node in every_node(model) for body in subgraphs(node)}
         self._summaries: dict[tuple[ir.Function, int | None], list[int]] = {}
 
     def upstream(
         self, values: Iterable[ir.Value | None], follows: Callable[[ir.Value], bool] = lambda _: True
     ) -> set[ir.Value]:
         """These values and their sources. The walk neither enters nor passes one that it does not follow."""
-        found: set[ir.Value] = set()
-        pending = list(values)
-        while pending:
-            if (value := pending.pop()) is not None and value not in found and follows(value):
-                found.add(value)
-                pending += self._sources(value)
-        return found
+        return set(filter(follows, reachable(values, lambda v: self._sources(v) if follows(v) else ())))
 
     def shape_operands(self, node: ir.Node) -> list[ir.Value]:
         """The inputs whose values decide a shape, also inside the function that the node calls."""
@@ -61,6 +69,18 @@ class Dataflow:
             found = self.upstream(ends)
             self._summaries[function, output] = [i for i, v in enumerate(function.inputs) if v in found]
         return [v for i, v in enumerate(call.inputs) if v and i in self._summaries[function, output]]
+
+
+def shape_tensors(model: ir.Model) -> dict[ir.Value, ir.Node]:
+    """Each small tensor whose values decide a shape, with the first node of such a shape.
+
+    TensorRT computes them on the host.
+    """
+    flow, found = Dataflow(model), dict[ir.Value, ir.Node]()
+    for node in model.graph.all_nodes():
+        if operands := flow.shape_operands(node):
+            found.update(dict.fromkeys(flow.upstream(operands, lambda value: value not in found), node))
+    return found
 
 
 def _passed_in(value: ir.Value, owner: ir.Node) -> list[ir.Value | None]:

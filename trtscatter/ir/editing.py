@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import operator, subgraphs
+from trtscatter.ir.nodes import is_read, is_used, operator, subgraphs
 
 
 def take_over(old: ir.Value, new: ir.Value) -> None:
@@ -20,7 +20,7 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
     pending = list(candidates)
     while pending:
         node = pending.pop()
-        if node.graph is None or not operator(node) or any(map(_is_read, node.outputs)):
+        if node.graph is None or not operator(node) or is_read(node):
             continue
         inner = [inner for body in subgraphs(node) for inner in body.all_nodes()]
         inputs = [value for user in [node, *inner] for value in user.inputs if value is not None]
@@ -31,10 +31,6 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
         for value in inputs:
             if (producer := value.producer()) is not None:
                 pending.append(producer)
-            elif value.is_initializer() and not value.is_graph_input() and not _is_read(value):
+            elif value.is_initializer() and not value.is_graph_input() and not is_used(value):
                 assert value.graph is not None and value.name is not None
                 del value.graph.initializers[value.name]
-
-
-def _is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()

@@ -9,10 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.ir.editing import take_over
-from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
-from trtscatter.ir.operators import Trait, having
-
-Owners = Mapping[ir.Graph, ir.Node]
+from trtscatter.ir.nodes import OWN_MARK, subgraphs
 
 
 class _Part(NamedTuple):
@@ -26,19 +23,11 @@ def owners(model: ir.Model) -> dict[ir.Graph, ir.Node]:
     return {body: node for node in model.graph.all_nodes() for body in subgraphs(node)}
 
 
-def enclosing(node: ir.Node, held_by: Owners) -> list[tuple[ir.Node, ir.Graph]]:
+def enclosing(node: ir.Node, held_by: Mapping[ir.Graph, ir.Node]) -> list[tuple[ir.Node, ir.Graph]]:
     """Each node around this one with the body that leads to it, from the inside out."""
-    found = []
-    while node.graph is not None and node.graph in held_by:
-        found.append((held_by[node.graph], node.graph))
-        node = found[-1][0]
-    return found
-
-
-def can_hoist(node: ir.Node, held_by: Owners, *, summed: bool) -> bool:
-    """A Scan carries no value that grows."""
-    kinds = having(Trait.CONTROL_FLOW) - (set() if summed else {"Scan"})
-    return all(operator(outer) in kinds for outer, _ in enclosing(node, held_by))
+    if node.graph is None or node.graph not in held_by:
+        return []
+    return [(held_by[node.graph], node.graph), *enclosing(held_by[node.graph], held_by)]
 
 
 def held(value: ir.Value, name: str) -> ir.Value:

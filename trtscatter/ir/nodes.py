@@ -59,6 +59,35 @@ def producer_of(value: ir.Value, *operators: str) -> ir.Node | None:
     return node if operator(node) in operators else None
 
 
+def behind(value: ir.Value, *operators: str) -> ir.Value:
+    """The tensor that a chain of these operators starts from."""
+    while (node := producer_of(value, *operators)) is not None and (first := optional_operand(node, 0)):
+        value = first
+    return value
+
+
+def nodes_of(model: ir.Model, *operators: str) -> list[ir.Node]:
+    """Those of the main graph and its bodies, in order."""
+    return [node for node in model.graph.all_nodes() if operator(node) in operators]
+
+
+def every_node(model: ir.Model) -> list[ir.Node]:
+    """With those of the local functions."""
+    return [
+        *model.graph.all_nodes(),
+        *(node for body in model.functions.values() for node in body.all_nodes()),
+    ]
+
+
+def made_values(model: ir.Model) -> list[ir.Value]:
+    """What the nodes of the main graph and its bodies make."""
+    return [value for node in model.graph.all_nodes() for value in node.outputs]
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def label(node: ir.Node) -> str:
     """What reports call the node."""
     return node.name or f"{node.op_type}({node.outputs[0].name if node.outputs else ''})"
@@ -70,7 +99,7 @@ def tells_places(node: ir.Node) -> bool:
 
 
 def is_read(node: ir.Node) -> bool:
-    return any(value.uses() or value.is_graph_output() for value in node.outputs)
+    return any(map(is_used, node.outputs))
 
 
 def is_own(node: ir.Node) -> bool:

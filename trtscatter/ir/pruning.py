@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.hoisting import owners
 from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
 
@@ -29,23 +30,22 @@ def _needed(model: ir.Model, output: ir.Value) -> set[ir.Value]:
         if operator(node) == "Loop"
         for received, result in zip(body.inputs[2:], node.outputs, strict=False)
     }
-    needed: set[ir.Value] = set()
-    pending: list[ir.Value | None] = [output]
-    while pending:
-        if (value := pending.pop()) is None or value in needed:
-            continue
-        needed.add(value)
+
+    def sources(value: ir.Value) -> list[ir.Value | None]:
         if (node := value.producer()) is None:
-            pending.append(loop_state.get(value))
-            continue
+            return [loop_state.get(value)]
         at, bodies = value.index() or 0, list(subgraphs(node))
         if operator(node) == "Loop":
-            pending += [*node.inputs[:2], *node.inputs[at + 2 : at + 3]]
-            pending += [bodies[0].outputs[0], bodies[0].outputs[at + 1]]
-        else:
-            chosen = slice(at, at + 1) if operator(node) == "If" else slice(None)
-            pending += [*node.inputs, *(result for body in bodies for result in body.outputs[chosen])]
-    return needed
+            return [
+                *node.inputs[:2],
+                *node.inputs[at + 2 : at + 3],
+                bodies[0].outputs[0],
+                bodies[0].outputs[at + 1],
+            ]
+        chosen = slice(at, at + 1) if operator(node) == "If" else slice(None)
+        return [*node.inputs, *(result for body in bodies for result in body.outputs[chosen])]
+
+    return set(reachable([output], sources))
 
 
 def _blank(node: ir.Node, position: int, name: str) -> None:

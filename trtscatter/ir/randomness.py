@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import is_own, operator, optional_operand
+from trtscatter.ir.nodes import every_node, is_own, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
 
 
@@ -18,8 +18,7 @@ def draws_noise(node: ir.Node) -> bool:
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
     """The user's, in order."""
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    return [node for body in bodies for node in body.all_nodes() if draws_noise(node) and not is_own(node)]
+    return [node for node in every_node(model) if draws_noise(node) and not is_own(node)]
 
 
 def set_seeds(nodes: Iterable[ir.Node], series: int = 0) -> None:

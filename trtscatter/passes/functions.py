@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
 from trtscatter.ir.inlining import inline_functions
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.target import Target
@@ -28,13 +28,13 @@ def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
     if target.reads_function_overloads or not target.takes_local_functions or not model.functions:
         return []
     bodies = Counter((domain, name) for domain, name, _ in model.functions)
-    return [node for node in _all_nodes(model) if bodies[node.domain, node.op_type] > 1]
+    return [node for node in every_node(model) if bodies[node.domain, node.op_type] > 1]
 
 
 def _inline_indexing(copy: WorkingCopy) -> PassResult:
     """The rows that a mask selects are followed into any function."""
     model = copy.model
-    selects = model.functions and any(operator(node) in SELECTORS for node in _all_nodes(model))
+    selects = model.functions and any(operator(node) in SELECTORS for node in every_node(model))
     _inline(copy, model.functions if selects else _indexing_functions(model))
     return PassResult()
 
@@ -42,8 +42,9 @@ def _inline_indexing(copy: WorkingCopy) -> PassResult:
 def _inline_opaque(copy: WorkingCopy) -> PassResult:
     """Another function may hide the type or rank of a site's operand."""
     if plugin.users_functions(copy.model):
-        facts, nodes = copy.analysis.facts, copy.model.graph.all_nodes()
-        operands = [facts[v] for node in nodes if operator(node) in _REPLACED for v in node.inputs if v]
+        operands = [
+            copy.analysis.facts[v] for node in nodes_of(copy.model, *_REPLACED) for v in node.inputs if v
+        ]
         is_known = all(fact.dtype is not None and fact.shape is not None for fact in operands)
         if not (is_known and all(site.is_outlined for site in copy.analysis.sites)):
             _inline(copy, copy.model.functions)
@@ -58,11 +59,6 @@ def _inline_unreadable(copy: WorkingCopy) -> PassResult:
     gone = sorted(copy.original.functions.keys() - copy.model.functions.keys())
     summary = "a local function inlined"
     return PassResult([Rewrite(node=name, lowering="inline", summary=summary) for _, name, _ in gone])
-
-
-def _all_nodes(model: ir.Model) -> list[ir.Node]:
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    return [node for body in bodies for node in body.all_nodes()]
 
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:

@@ -1,47 +1,35 @@
 """The part of a model that lies between named tensors of its main graph."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import onnx_ir as ir
 
 from trtscatter.analysis.fact import Fact
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.hoisting import owners
 from trtscatter.ir.nodes import OWN_MARK, subgraphs
 
 
-def operands(node: ir.Node) -> Iterator[ir.Value]:
+def operands(node: ir.Node | None) -> list[ir.Value]:
     """With those that its subgraphs read from outside."""
-    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
-    return (value for user in users for value in user.inputs if value is not None)
+    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())] if node else []
+    return [value for user in users for value in user.inputs if value is not None]
 
 
-def upstream(start: ir.Value, passes: Callable[[ir.Value], bool] = lambda _: True) -> set[ir.Value]:
-    """The tensor and all that it is made from. The search goes on only behind tensors that pass."""
-    return upstream_of_all([start], passes)
-
-
-def upstream_of_all(
+def upstream(
     starts: Iterable[ir.Value], passes: Callable[[ir.Value], bool] = lambda _: True
 ) -> set[ir.Value]:
-    pending = list(starts)
-    found = set(pending)
-    while pending:
-        if (node := pending.pop().producer()) is not None:
-            fresh = set(operands(node)) - found
-            found |= fresh
-            pending += filter(passes, fresh)
-    return found
+    """The tensors and all that they are made from. The search goes on only behind sources that pass."""
+    first = set(starts)
+    return set(reachable(first, lambda v: operands(v.producer()) if v in first or passes(v) else ()))
 
 
 def downstream(model: ir.Model, nodes: Iterable[ir.Node]) -> set[ir.Value]:
     """All that their results reach. What a body computes counts for each output of the node that holds it."""
-    held_by, seen, pending = owners(model), set[ir.Node](), list(nodes)
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            pending += [*node.successors(), *([held_by[node.graph]] if node.graph in held_by else [])]
+    held_by = owners(model)
+    seen = reachable(nodes, lambda node: [*node.successors(), held_by.get(node.graph or model.graph)])
     return {value for node in seen for value in node.outputs}
 
 
@@ -83,7 +71,7 @@ def cut(model: ir.Model, entries: Mapping[str, Fact], exits: Mapping[str, Fact])
         if values[name].producer() is not None and fact.dtype is not None:
             values[name].type, values[name].shape = ir.TensorType(fact.dtype), None
         graph.outputs.append(values[name])
-    needed = upstream_of_all(graph.outputs)
+    needed = upstream(graph.outputs)
     needed |= {result for body in model.graphs() for result in body.outputs}
     graph.remove([node for node in graph if needed.isdisjoint(node.outputs)])
     for value in [value for value in graph.inputs if value not in needed]:

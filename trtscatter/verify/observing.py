@@ -41,11 +41,11 @@ class Watched:
 def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
     """Edits `analysis.model`."""
     watched = Watched()
-    b, held_by = Builder(analysis.model, analysis.facts), hoisting.owners(analysis.model)
+    b = Builder(analysis.model, analysis.facts)
     tracer, probed = Tracer(b), []
     for position, site in enumerate(analysis.sites):
         index = site.index
-        if not site.is_sound or not hoisting.can_hoist(site.node, held_by, summed=False):
+        if not site.is_sound or not site.can_hoist(summed=False):
             watched.missed.add(position)
         elif not _is_settled(site):
             b.before(site.node)

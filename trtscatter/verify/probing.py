@@ -61,7 +61,7 @@ def first_difference(
     if output not in wrong:
         return None
     chain = upstream(
-        reference.values[output], lambda value: value.name in wrong or value.name not in expected
+        [reference.values[output]], lambda value: value.name in wrong or value.name not in expected
     )
     return next(wrong[name] for name, value in reference.values.items() if value in chain and name in wrong)
 
@@ -75,7 +75,7 @@ def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample
 
     arrays = probe(judge, _worth_probing(judge, output, sample, judge.values), sample, backend)
     facts = judge.analysis.facts
-    chain = upstream(judge.values[output], lambda v: v.name not in arrays or has_it(arrays[v.name or ""]))
+    chain = upstream([judge.values[output]], lambda v: v.name not in arrays or has_it(arrays[v.name or ""]))
     for value in chain:
         is_given = has_it(sample.arrays.get(value.name or ""))
         if is_given or has_it(facts[value].constant()) or has_it(np.asarray(facts[value].uniform)):
@@ -86,7 +86,7 @@ def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample
 def _worth_probing(judge: Judge, output: str, sample: Sample, shared: Collection[str]) -> list[str]:
     """As many of the output's sources as fit in memory: the sites' results, then the latest."""
     analysis, point = judge.analysis, Point(sample.name, sample.shapes)
-    sources, sites = upstream(judge.values[output]), {site.node for site in analysis.sites}
+    sources, sites = upstream([judge.values[output]]), {site.node for site in analysis.sites}
     values = [
         value
         for name, value in reversed(judge.values.items())

@@ -48,7 +48,7 @@ def _border(judges: Mapping[str, Judge], name: str, shared: set[str]) -> list[st
     """The nearest tensors behind `name` that both models have."""
     found = set()
     for judge in judges.values():
-        for value in upstream(judge.values[name], lambda value: value.name not in shared):
+        for value in upstream([judge.values[name]], lambda value: value.name not in shared):
             if value.name in shared or (value.is_graph_input() and value.const_value is None):
                 found.add(value.name or "")
     return sorted(found)

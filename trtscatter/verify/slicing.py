@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.emit.builder import INT64
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, attribute, operand, operator, opset
+from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, operand, operator, opset
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
 from trtscatter.verify.inputs.sizes import Point, load_at, value_bytes
@@ -67,8 +67,7 @@ def largest_stored(analysis: Analysis, point: Point) -> int:
     readers = sliced | {fusion.result for fusion in planned}
     return max(
         value_bytes(analysis, value, point)
-        for node in analysis.model.graph.all_nodes()
-        for value in node.outputs
+        for value in made_values(analysis.model)
         if value.name not in sliced
         or value.is_graph_output()
         or any(user.outputs[0].name not in readers for user in value.consumers())

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Fact, Interval, Lookup, type_limits
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, operand, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, behind, optional_operand, producer_of
 
 _BRANCHES = {"then_branch": True, "else_branch": False}
 
@@ -63,8 +63,6 @@ def at_exit(node: ir.Node, known: Lookup, position: int) -> Interval | None:
 
 def _step(received: ir.Value, passed: ir.Value, known: Lookup, body: ir.Graph) -> Interval | None:
     """What each run of the body adds to a running total."""
-    while (copy := producer_of(passed, "Identity")) is not None:
-        passed = operand(copy, 0)
-    if (add := producer_of(passed, "Add")) is None or received not in add.inputs:
+    if (add := producer_of(behind(passed, "Identity"), "Add")) is None or received not in add.inputs:
         return None
     return outside(known(add.inputs[add.inputs[0] is received]), body)

@@ -9,9 +9,7 @@ from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.observation import Observation, observe_constant
 from trtscatter.analysis.sites import Site
-from trtscatter.analysis.violations import never_runs
 from trtscatter.findings import Finding, Stage
-from trtscatter.ir.hoisting import owners
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.rules import RULES
 from trtscatter.rules.rule import Context, Problem, Rule
@@ -35,12 +33,11 @@ def inspect(request: Request, model: ir.Model) -> Inspection:
 
 
 def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
-    analysis = copy.analysis
-    held_by, watched = owners(analysis.model), Watched()
+    analysis, watched = copy.analysis, Watched()
     observations: dict[Site, list[Observation]] = {
         site: [seen]
         for site in analysis.sites
-        if site.is_sound and not never_runs(site, held_by) and (seen := observe_constant(site))
+        if site.is_sound and not site.never_runs and (seen := observe_constant(site))
     }
     if request.samples:
         progress.step("Watching the indices on the given inputs")

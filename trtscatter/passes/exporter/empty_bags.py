@@ -4,13 +4,12 @@ import onnx_ir as ir
 
 from trtscatter.analysis.bags import find_bags
 from trtscatter.emit.builder import Builder
-from trtscatter.ir.nodes import OWN_MARK, attribute, label, operand, operator
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, operand
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 
 
 def _run(copy: WorkingCopy) -> PassResult:
-    has_loops = any(operator(node) == "Loop" for node in copy.model.graph.all_nodes())
-    found = find_bags(copy.model, copy.analysis.facts) if has_loops else []
+    found = find_bags(copy.model, copy.analysis.facts)
     if not (spoilt := [bags for bags in found if bags.unguarded is not None]):
         return PassResult()
     b = Builder(copy.model, copy.analysis.facts)

@@ -7,8 +7,9 @@ NonZero lists the coordinates of the added axes too, and those zeros become indi
 import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, operand, operator, producer_of
+from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, nodes_of, operand, operator, producer_of
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 
 # From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
@@ -17,7 +18,11 @@ _PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", 
 
 def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
     """Each NonZero whose several rows of coordinates all serve as the index of one axis."""
-    return [node for node in _candidates(model) if (facts[node.inputs[0]].rank or 0) > 1]
+    return [
+        node
+        for node in nodes_of(model, "NonZero")
+        if _is_an_index(node) and (facts[node.inputs[0]].rank or 0) > 1
+    ]
 
 
 def _restore_masks(copy: WorkingCopy) -> PassResult:
@@ -32,10 +37,6 @@ def _restore_masks(copy: WorkingCopy) -> PassResult:
             restored.append(node)
             copy.invalidate()
     return rewritten(restored, "reindex", "only the mask's own axis listed")
-
-
-def _candidates(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if operator(node) == "NonZero" and _is_an_index(node)]
 
 
 def _is_an_index(node: ir.Node) -> bool:
@@ -68,12 +69,9 @@ def _reshape_after(node: ir.Node, reshape: ir.Node) -> None:
 
 def _forget_shapes_after(node: ir.Node) -> None:
     """A tool may have declared the sizes of the faulty index on the way to the scatter."""
-    seen, pending = {node}, [node]
-    while pending:
-        for user in pending.pop().successors():
-            if user not in seen and operator(user) != "ScatterND":
-                seen.add(user)
-                pending.append(user)
+    seen = reachable(
+        [node], lambda each: (user for user in each.successors() if operator(user) != "ScatterND")
+    )
     for value in (value for each in seen for value in each.outputs):
         if value.shape is not None and not value.is_graph_output():
             value.shape = ir.Shape([None] * len(value.shape))

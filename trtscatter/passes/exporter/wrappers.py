@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, subgraphs
+from trtscatter.ir.nodes import OWN_MARK, label, made_values, nodes_of, operand, operator, subgraphs
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
 from trtscatter.profiles.profile import Profile
 
@@ -17,7 +17,7 @@ _WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
 def _unwrap(copy: WorkingCopy) -> PassResult:
     """Replace each wrapper by the branch that it takes."""
     model = copy.model
-    candidates = [node for node in model.graph.all_nodes() if _wraps_a_scatter(node)]
+    candidates = list(filter(_wraps_a_scatter, nodes_of(model, "If")))
     if not candidates:
         return PassResult()
     # Without the profile: the branch must be the same at every shape.
@@ -35,8 +35,6 @@ def _unwrap(copy: WorkingCopy) -> PassResult:
 
 
 def _wraps_a_scatter(node: ir.Node) -> bool:
-    if operator(node) != "If":
-        return False
     inner = [inner for body in subgraphs(node) for inner in body]
     neighbours = [*node.successors(), *(other for each in inner for other in each.predecessors())]
     return {operator(each) for each in inner} <= _WRAPPING and "ScatterElements" in map(operator, neighbours)
@@ -68,11 +66,10 @@ def _bypass(identities: list[ir.Node]) -> None:
 
 
 def _correct_declared_ranks(model: ir.Model, facts: Facts) -> None:
-    for node in model.graph.all_nodes():
-        for value in node.outputs:
-            shape = facts[value].shape
-            if shape is not None and value.shape is not None and len(value.shape) != len(shape):
-                value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
+    for value in made_values(model):
+        shape = facts[value].shape
+        if shape is not None and value.shape is not None and len(value.shape) != len(shape):
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
 
 
 UNWRAP = Pass("remove the If around scatter_reduce", _unwrap)

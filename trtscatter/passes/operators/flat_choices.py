@@ -8,8 +8,8 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import MAX_ELEMENTS
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import is_own, operand, operator
-from trtscatter.ir.shape_tensors import shape_tensors
+from trtscatter.ir.dataflow import shape_tensors
+from trtscatter.ir.nodes import is_own, nodes_of, operand
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
@@ -22,7 +22,7 @@ def _flatten(copy: WorkingCopy) -> PassResult:
 
 
 def _choices(model: ir.Model) -> list[ir.Node]:
-    nodes = [node for node in model.graph.all_nodes() if operator(node) == "Where" and is_own(node)]
+    nodes = list(filter(is_own, nodes_of(model, "Where")))
     shapes = shape_tensors(model) if nodes else {}
     return [node for node in nodes if node.outputs[0] in shapes]
 

@@ -13,7 +13,7 @@ from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import type_obstacle, widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import ASSUMES_DISTINCT, attribute, operand, operator, optional_operand
+from trtscatter.ir.nodes import ASSUMES_DISTINCT, attribute, nodes_of, operand, operator, optional_operand
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.blocks import blocks_in, power_of_two_from
@@ -154,12 +154,8 @@ def _winners(b: Builder, windows: ir.Value, room: int, target: Target) -> ir.Val
 
 
 def _match_unpools(analysis: Analysis, settings: Settings) -> Matches:
-    target = settings.target
-    return {
-        node: _obstacle(node, analysis.facts, target)
-        for node in analysis.model.graph.all_nodes()
-        if operator(node) == "MaxUnpool" and node.op_type in target.missing_operators
-    }
+    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {"MaxUnpool"})
+    return {node: _obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 
 def unpooled_shape(node: ir.Node, facts: Facts) -> Shape | None:

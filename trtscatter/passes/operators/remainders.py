@@ -8,7 +8,7 @@ from trtscatter.analysis.fact import Fact, Interval
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import attribute, is_own, operand, operator, optional_operand
+from trtscatter.ir.nodes import attribute, is_own, nodes_of, operand, optional_operand
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.target import Target
@@ -21,7 +21,7 @@ def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
     """Each integer Mod whose dividend or result is not proved small enough for the target."""
     if settings.target.has_exact_mod:
         return []
-    mods = [node for node in analysis.model.graph.all_nodes() if operator(node) == "Mod"]
+    mods = nodes_of(analysis.model, "Mod")
     return [
         node
         for node in mods
@@ -50,13 +50,11 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     """Those on the way to an index, those of an earlier fix, and with `harden` all."""
     if not (mods := inexact_mods(analysis, settings)):
         return {}
-    nodes = analysis.model.graph.all_nodes()
     indices = [site.index for site in analysis.sites]
-    for node in nodes:
-        if operator(node) == "OneHot":
-            indices.append(optional_operand(node, 0))
-        elif plugin.layer_of(node):
-            indices += [index for index, _, _ in plugin.index_uses(node)]
+    indices += [optional_operand(node, 0) for node in nodes_of(analysis.model, "OneHot")]
+    indices += [
+        index for node in plugin.plugin_nodes(analysis.model) for index, _, _ in plugin.index_uses(node)
+    ]
     deciding = Dataflow(analysis.model).upstream(indices)
     unknown = "the type of its first input is unknown; declare it in the model's value_info"
     return {

@@ -11,7 +11,17 @@ from trtscatter.emit.builder import INT64, Builder
 from trtscatter.emit.element_types import type_obstacle, widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import STABLE, attribute, is_read, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import (
+    STABLE,
+    attribute,
+    behind,
+    is_read,
+    is_used,
+    nodes_of,
+    operand,
+    optional_operand,
+    producer_of,
+)
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.sort_keys import argsort
@@ -37,12 +47,11 @@ def refusal(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 def is_stable(node: ir.Node) -> bool:
     """Only the positions show the order of equal values."""
-    return STABLE in node.metadata_props and any(v.uses() or v.is_graph_output() for v in node.outputs[1:])
+    return STABLE in node.metadata_props and any(map(is_used, node.outputs[1:]))
 
 
 def _is_stored(value: ir.Value) -> bool:
-    while (copy := producer_of(value, "Identity")) is not None:
-        value = operand(copy, 0)
+    value = behind(value, "Identity")
     return value.const_value is not None or producer_of(value, "Constant") is not None
 
 
@@ -73,11 +82,9 @@ def _largest_k(node: ir.Node, facts: Facts) -> int | None:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    facts, target = analysis.facts, settings.target
+    given = analysis.facts, settings.target
     return {
-        node: _obstacle(node, facts, target)
-        for node in analysis.model.graph.all_nodes()
-        if operator(node) == "TopK" and refusal(node, facts, target)
+        node: _obstacle(node, *given) for node in nodes_of(analysis.model, "TopK") if refusal(node, *given)
     }
 
 

@@ -1,5 +1,6 @@
 """The pass: follow each selection forward until no size depends on it, and then replace that region."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -11,10 +12,19 @@ from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.emit.builder import BOOL
 from trtscatter.emit.draft import DraftBuilder
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.dataflow import Dataflow, reachable
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import OWN_MARK, label, operand, operator, opset, producer_of, shape_operands
+from trtscatter.ir.nodes import (
+    OWN_MARK,
+    label,
+    nodes_of,
+    operand,
+    operator,
+    opset,
+    producer_of,
+    shape_operands,
+)
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
@@ -86,7 +96,7 @@ class PaddingPlan:
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
     """Each selection that the target cannot build, with what it refuses."""
-    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS]
+    nodes = nodes_of(analysis.model, *SELECTORS)
     sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
     refused = {}
     for node in nodes:
@@ -191,14 +201,13 @@ def _producer(value: ir.Value) -> ir.Node:
 
 def _leftover(region: _Region, state: State) -> Obstacle | None:
     """A drafted node that would keep the selection in the graph."""
-    pending, seen = [new for _, new in region.exits], set()
-    while pending:
-        value = pending.pop()
+
+    def drafted_from(value: ir.Value) -> Sequence[ir.Value | None]:
+        return node.inputs if (node := value.producer()) is not None and node.graph is None else ()
+
+    for value in reachable((new for _, new in region.exits), drafted_from):
         if value in state.tensors:
             return Obstacle(_producer(value), "gives a result that is still needed at its own size", "")
-        if (node := value.producer()) is not None and node.graph is None and node not in seen:
-            seen.add(node)
-            pending += filter(None, node.inputs)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import operand, producer_of
+from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked, unknown_size
 from trtscatter.passes.padding.padded import Padded, with_size
@@ -52,10 +52,8 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
 
 def _is_a_head(s: Step, tensor: Padded) -> bool:
     """Whether it is `x[:3]`, flattened or not, as tracing writes `x[:len(rows)]`."""
-    value = tensor.value
-    while (reshape := producer_of(value, *RESHAPES)) is not None:
-        value = operand(reshape, 0)
-    if (node := producer_of(value, "Slice")) is None or len(node.inputs) < 4 or s.padded_axes(tensor):
+    node = producer_of(behind(tensor.value, *RESHAPES), "Slice")
+    if node is None or len(node.inputs) < 4 or s.padded_axes(tensor):
         return False
     starts, ends, axes = (s.facts[each].ints() for each in node.inputs[1:4])
     return starts == axes == [0] and ends is not None and 0 < ends[0] < dims.MAX_SIZE

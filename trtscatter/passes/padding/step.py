@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import attribute, is_from_dynamo, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
@@ -83,14 +84,14 @@ class Step(Padding):
 
     def refuse_traced_length(self, value: ir.Value, size: Dim) -> None:
         """For a size of `value` that meets a count. Tracing writes `len(rows)` into the graph as a number."""
-        pending, seen = [value] if _is_numbered(size) and not self.counts.varies(size) else [], set()
-        while pending:
-            if (node := pending.pop().producer()) is not None and node not in seen:
-                seen.add(node)
-                sources = [v for v in node.inputs if v is not None and size in (self.facts[v].shape or ())]
-                if not sources and operator(node) in _SIZED_BY_NUMBERS:
+
+        def makers(node: ir.Node) -> list[ir.Node | None]:
+            return [v.producer() for v in node.inputs if v and size in (self.facts[v].shape or ())]
+
+        if _is_numbered(size) and not self.counts.varies(size):
+            for node in reachable([value.producer()], makers):
+                if operator(node) in _SIZED_BY_NUMBERS and not makers(node):
                     self.refuse_traced_count()
-                pending += sources
 
     def copy(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
         """The node again, with these as its first inputs. It stays the user's, so rules still check it."""

@@ -5,12 +5,11 @@ import onnx_ir as ir
 from trtscatter import bad_indices
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.sites import Site
-from trtscatter.analysis.violations import never_runs
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.errors import UsageError
 from trtscatter.findings import Rewrite
 from trtscatter.ir import hoisting
-from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own
+from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, made_values
 from trtscatter.ir.source_lines import source_line
 from trtscatter.options import Settings
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
@@ -25,7 +24,7 @@ def has_counts(model: ir.Model) -> bool:
     if any(value.name == bad_indices.OUTPUT for value in model.graph.outputs):
         bad_indices.decoded(model.metadata_props)
         return True
-    made = [value for node in model.graph.all_nodes() for value in node.outputs]
+    made = made_values(model)
     given = [*model.graph.inputs, *model.graph.initializers.values()]
     if any(value.name == bad_indices.OUTPUT for value in [*given, *made]):
         raise UsageError(f"the model has a tensor named {bad_indices.OUTPUT!r} that is not an output")
@@ -36,19 +35,12 @@ def candidates(analysis: Analysis, settings: Settings) -> dict[Site, str | None]
     """Each site whose range is not proved, with why it cannot be counted."""
     if not settings.report_bad_indices or has_counts(analysis.model):
         return {}
-    held_by, found = hoisting.owners(analysis.model), {}
-    for site in analysis.sites:
-        if (
-            is_own(site.node)
-            or never_runs(site, held_by)
-            or (site.is_sound and site.is_in_range_unless_empty)
-        ):
-            continue
-        can_hoist = hoisting.can_hoist(site.node, held_by, summed=True)
-        found[site] = obstacle(site, settings.target) or (
-            None if can_hoist else "it is in a body other than If, Loop or Scan"
-        )
-    return found
+    hidden = "it is in a body other than If, Loop or Scan"
+    return {
+        site: obstacle(site, settings.target) or (None if site.can_hoist(summed=True) else hidden)
+        for site in analysis.sites
+        if not (is_own(site.node) or site.never_runs or (site.is_sound and site.is_in_range_unless_empty))
+    }
 
 
 def sites_to_count(copy: WorkingCopy) -> list[Site]:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import producer_of
+from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.normal_form import Scatter
@@ -59,14 +59,13 @@ def index_of(b: Builder, scatter: Scatter) -> ir.Value:
 
 def uniform_update(scatter: Scatter) -> float | None:
     """The value of all updates, if the counts then give the result: a degree, or the divisor of a mean."""
-    source = scatter.site.updates
+    site = scatter.site
     # A gather reads zero at a bad index, whatever its data holds.
-    while source is not None and (node := producer_of(source, "Cast", "Expand", *RESHAPES)) is not None:
-        source = node.inputs[0]
-    value = scatter.site.facts[scatter.site.updates].uniform
-    is_fill = source is not None and (
-        scatter.site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
+    source, value = (
+        behind(site.updates or site.data, "Cast", "Expand", *RESHAPES),
+        site.facts[site.updates].uniform,
     )
+    is_fill = site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
     return value.item() if is_fill and isinstance(value, np.generic) and scatter.reduction != "mul" else None
 
 

@@ -12,8 +12,8 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.ir import dims, plugin
+from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import attribute, operand, operator
-from trtscatter.ir.shape_tensors import shape_tensors
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering

@@ -5,7 +5,6 @@ from trtscatter.analysis.observation import BadIndex, Observation
 from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import Violation, violation
 from trtscatter.ir import dims
-from trtscatter.ir.hoisting import owners
 from trtscatter.ir.origins import Origins, origins
 from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Rule
@@ -20,12 +19,11 @@ def named_inputs(names: Sequence[str] | frozenset[str]) -> str:
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    model = context.analysis.model
-    held_by, sources = owners(model), origins(model)
+    sources = origins(context.analysis.model)
     for site in context.analysis.sites:
         if seen := [each for each in context.seen(site) if each.first_bad is not None]:
             yield replace(_observed(site, seen, sources), node=site.node, site=site)
-        elif site.is_sound and (found := violation(site, held_by)) is not None:
+        elif site.is_sound and (found := violation(site)) is not None:
             yield replace(_proved(site, found), node=site.node, site=site)
 
 

@@ -3,9 +3,8 @@ from collections.abc import Iterator, Sequence
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.sites import Coordinate, Site
-from trtscatter.analysis.violations import never_runs, violation
+from trtscatter.analysis.violations import violation
 from trtscatter.ir import dims
-from trtscatter.ir.hoisting import Owners, owners
 from trtscatter.ir.nodes import is_own
 from trtscatter.ir.origins import Origins, origins
 from trtscatter.rules.indices.out_of_range import named_inputs
@@ -18,8 +17,7 @@ _SHAPES_HELP = "a profile (--trt-min-shapes, --trt-max-shapes) may prove it; --l
 def _check(context: Context) -> Iterator[Problem]:
     """One note for all the sites that the same inputs decide."""
     model = context.analysis.model
-    held_by = owners(model)
-    if not (sites := [site for site in context.analysis.sites if _is_open(site, context, held_by)]):
+    if not (sites := [site for site in context.analysis.sites if _is_open(site, context)]):
         return
     values, shapes = origins(model), origins(model, through_shapes=True)
     groups: dict[tuple[bool, frozenset[str]], list[Site]] = defaultdict(list)
@@ -29,10 +27,10 @@ def _check(context: Context) -> Iterator[Problem]:
         yield _note(members, names, by_values=by_values)
 
 
-def _is_open(site: Site, context: Context, held_by: Owners) -> bool:
-    if not site.is_sound or is_own(site.node) or site.is_in_range_unless_empty or never_runs(site, held_by):
+def _is_open(site: Site, context: Context) -> bool:
+    if not site.is_sound or is_own(site.node) or site.is_in_range_unless_empty or site.never_runs:
         return False
-    return not any(seen.bad for seen in context.seen(site)) and violation(site, held_by) is None
+    return not any(seen.bad for seen in context.seen(site)) and violation(site) is None
 
 
 def _open_coordinate(site: Site) -> Coordinate:

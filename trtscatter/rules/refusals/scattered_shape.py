@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
+from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import label
-from trtscatter.ir.shape_tensors import shape_tensors
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.rules.refusals.imported_nodes import imported_nodes
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from trtscatter.analysis.domains import attained_values
 from trtscatter.ir import dims
+from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import operand
-from trtscatter.ir.shape_tensors import shape_tensors
 from trtscatter.passes.operators.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods, is_small
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.sites import Site
-from trtscatter.analysis.violations import never_runs
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
 from trtscatter.ir.nodes import OWN_MARK, attribute, opset
@@ -75,11 +74,11 @@ def worth_covering(
         names = tuple(value and value.name for value in (*node.inputs, *node.outputs))
         return node.op_type, names, attribute(node, "reduction", "none")
 
-    held_by, depends_on = hoisting.owners(original.model), origins(original.model)
+    depends_on = origins(original.model)
     unchanged = {outline(site.node) for site in fixed.sites}
 
     def outermost(site: Site) -> Iterable[ir.Value]:
-        return [site.node, *(outer for outer, _ in hoisting.enclosing(site.node, held_by))][-1].outputs
+        return [site.node, *(outer for outer, _ in site.enclosing)][-1].outputs
 
     return [
         site
@@ -90,8 +89,8 @@ def worth_covering(
         and depends_on[site.node.outputs[0]]
         and not dims.at_most(dims.product(site.facts[site.updates or site.node.outputs[0]].shape or ()), 0)
         and site.dtype != ir.DataType.STRING
-        and not never_runs(site, held_by)
-        and hoisting.can_hoist(site.node, held_by, summed=True)
+        and not site.never_runs
+        and site.can_hoist(summed=True)
     ]
 
 

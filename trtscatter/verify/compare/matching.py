@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.onnx_inference import schema_of
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import operator, opset
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.cutting import named_values, operands, upstream
@@ -76,15 +77,13 @@ class _Matcher:
 
     def match(self) -> Match:
         kept = {own for own, theirs in self._pairs.items() if self._has_same_maker(theirs, own)}
-        needed, pending = set(self._outputs), list(self._outputs)
-        while pending:
-            value = pending.pop()
-            if value not in kept:
-                sources = upstream(value, lambda source: source not in kept) & kept
-            else:
-                sources = self._pairs.keys() & set(operands(node) if (node := value.producer()) else ())
-            pending += sources - needed
-            needed |= sources
+
+        def sources(value: ir.Value) -> set[ir.Value]:
+            if value in kept:
+                return self._pairs.keys() & operands(value.producer())
+            return upstream([value], lambda source: source not in kept) & kept
+
+        needed = set(reachable(self._outputs, sources))
 
         def names(values: Collection[ir.Value]) -> dict[str, str]:
             return {theirs.name or "": own.name or "" for own, theirs in self._pairs.items() if own in values}

@@ -24,7 +24,7 @@ from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_co
 from trtscatter.verify.compare.matching import match
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Twin
-from trtscatter.verify.cutting import cut, downstream, entry_name, named_values, upstream_of_all
+from trtscatter.verify.cutting import cut, downstream, entry_name, named_values, upstream
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, value_bytes
 from trtscatter.verify.judge import Judge
@@ -117,7 +117,7 @@ class Regions:
         """Those of the reference that the candidate computes in another way."""
         values = self._reference.values
         exits = [values[name] for name in self.exits if name in values]
-        inside = upstream_of_all(exits, lambda value: value.name not in self._match.kept)
+        inside = upstream(exits, lambda value: value.name not in self._match.kept)
         return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
 
     def _fact(self, name: str) -> Fact:

@@ -3,8 +3,9 @@
 A constraint is a guess at what is valid, never a proof: the reference has the last word on each set.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +14,12 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import plugin
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import (
     attribute,
     fed_inputs,
     is_own,
+    nodes_of,
     operator,
     optional_operand,
     producer_of,
@@ -78,12 +81,12 @@ def index_inputs(analysis: Analysis) -> set[str]:
 
 def sources(analysis: Analysis, values: list[ir.Value | None]) -> set[str]:
     """The inputs whose elements these tensors hold."""
-    pending, seen = list(values), set()
-    while pending:
-        if (value := pending.pop()) is not None and value not in seen:
-            seen.add(value)
-            if (node := producer_of(value, *_MOVES, "Concat") or _sort_of(value)) is not None:
-                pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
+
+    def moved_from(value: ir.Value) -> Sequence[ir.Value | None]:
+        node = producer_of(value, *_MOVES, "Concat") or _sort_of(value)
+        return () if node is None else node.inputs if node.op_type == "Concat" else node.inputs[:1]
+
+    seen = set(reachable(values, moved_from))
     return {name for name, value in fed_inputs(analysis.model).items() if value in seen}
 
 
@@ -94,9 +97,7 @@ def _sort_of(value: ir.Value) -> ir.Node | None:
 def markers(analysis: Analysis) -> dict[str, set[int]]:
     """By input, the numbers that the model looks for, such as an image token. Chance seldom draws one."""
     found: dict[str, set[int]] = {}
-    for node in analysis.model.graph.all_nodes():
-        if operator(node) != "Equal" or is_own(node):
-            continue
+    for node in itertools.filterfalse(is_own, nodes_of(analysis.model, "Equal")):
         for value, other in zip(node.inputs, node.inputs[::-1], strict=True):
             constant = analysis.facts[other].constant(_MAX_MARKERS)
             if constant is not None and constant.dtype.kind in "iu":
@@ -125,8 +126,8 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
             if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):
                 yield index, below(point.size(shape[axis]))
     # In a model that is already fixed, the guard is what is left of a site.
-    for node in analysis.model.graph.all_nodes():
-        if is_own(node) and node.op_type == "Less" and _is_users(node.inputs[0]):
+    for node in nodes_of(analysis.model, "Less"):
+        if is_own(node) and _is_users(node.inputs[0]):
             limit = analysis.facts[node.inputs[1]].elements
             if limit is not None and limit.size == 1 and (size := point.size(limit.flat[0]) or 0) > 0:
                 yield node.inputs[0], replace(below(size), is_guarded=True)

@@ -14,7 +14,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.bags import Bags, find_bags
 from trtscatter.ir import plugin
 from trtscatter.ir.dims import Expr
-from trtscatter.ir.nodes import fed_inputs, operator, optional_operand, tells_places
+from trtscatter.ir.nodes import fed_inputs, made_values, nodes_of, optional_operand, tells_places
 from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
@@ -126,13 +126,10 @@ class Generator:
     @cached_property
     def _bits(self) -> set[str]:
         """Not the amount of a shift, which must stay below the width."""
-        nodes = [
-            node for node in self.analysis.model.graph.all_nodes() if operator(node) in having(Trait.BITWISE)
-        ]
+        nodes = nodes_of(self.analysis.model, *having(Trait.BITWISE))
         shifts = [optional_operand(node, 1) for node in nodes if node.op_type == "BitShift"]
-        return sources(self.analysis, [v for node in nodes for v in node.inputs]) - sources(
-            self.analysis, shifts
-        )
+        read = sources(self.analysis, [value for node in nodes for value in node.inputs])
+        return read - sources(self.analysis, shifts)
 
     @cached_property
     def _markers(self) -> dict[str, set[int]]:
@@ -161,14 +158,14 @@ class Generator:
     @cached_property
     def _size_inputs(self) -> list[str]:
         facts, model = self.analysis.facts, self.analysis.model
-        used = {
-            symbol.recipe[1]
-            for node in model.graph.all_nodes()
-            for value in node.outputs
+        sizes = [
+            size
+            for value in made_values(model)
             for size in facts[value].shape or ()
             if isinstance(size, Expr)
-            for symbol in size.symbols
-            if symbol.recipe[0] == "element"
+        ]
+        used = {
+            symbol.recipe[1] for size in sizes for symbol in size.symbols if symbol.recipe[0] == "element"
         }
         indices = index_inputs(self.analysis)
         return [

@@ -90,7 +90,7 @@ def _remedy(verifier: Verifier, sample: Sample) -> str:
 
 
 def _suspect(judge: Judge, output: str, sample: Sample) -> tuple[ir.Node | None, str]:
-    behind = upstream(judge.values[output]) if output in judge.values else set()
+    behind = upstream([judge.values[output]]) if output in judge.values else set()
     sites = [s for s in judge.analysis.sites if s.is_sound and s.is_scatter and s.node.outputs[0] in behind]
     for site in sites:
         if site.reduction != site.written_reduction:
