@@ -10,8 +10,8 @@ from tests.support.cases import ROOT
 from tests.support.engines import as_if_with_gpu, runner_of
 from tests.support.graphs import count_nodes, histogram, parse
 from tests.support.judges import rtx_refusal
-from trtscatter.passes.operators.half_precision import with_half_matrix_products
-from trtscatter.profiles.profile import Profile
+from trtscatter.emit.builder import rewritten_copy
+from trtscatter.passes.operators.half_precision import half_matrix_product
 from trtscatter.report.json_report import render_json
 from trtscatter.report.text import render_text
 from trtscatter.runtime.engine_file import EngineError
@@ -104,7 +104,7 @@ def test_fp16_halves_the_matrix_products_and_nothing_else(tmp_path):
     assert trtscatter.convert(path, tmp_path / "a.engine", target="rtx", fp16=True).ok
     fixed = trtscatter.fix(path, target="rtx").fixed_model
     half = onnx.shape_inference.infer_shapes(
-        ir.to_proto(with_half_matrix_products(ir.from_proto(fixed), Profile()))
+        ir.to_proto(rewritten_copy(ir.from_proto(fixed), half_matrix_product))
     )
     halves = {
         info.name

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,12 +22,13 @@ from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
 from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.profiles.profile import Profile
 
 INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL
 
 # A number or a size takes the type of the tensor that it meets.
 Operand: TypeAlias = ir.Value | Dim | float
-
+Emitter: TypeAlias = Callable[["Builder", ir.Node], Sequence[ir.Value]]
 # Folding an operator that expands could turn a few bytes of the file into megabytes.
 _FOLDED = folding.FOLDABLE - having(Trait.EXPANDS)
 _END = np.iinfo(np.int64).max
@@ -72,6 +73,16 @@ class Builder:
             take_over(old, new)
             new.type = new.type or dtype
         remove_unused([*replaced, *self._made.values()])
+
+    def rewrite(self, nodes: Iterable[ir.Node], emit: Emitter) -> bool:
+        """Replace the outputs of each node by what `emit` gives, if anything, and finish. Whether any was."""
+        for node in nodes:
+            self.before(node)
+            for old, new in zip(node.outputs, emit(self, node), strict=False):
+                if old.name:
+                    self.replace(old, new)
+        self.finish()
+        return bool(self._results)
 
     def ordinal(self, key: Hashable) -> int:
         """0 for the first key asked about, 1 for the next, and so on."""
@@ -142,8 +153,8 @@ class Builder:
         for symbols, factor in number.ordered_terms():
             factors = [self._symbol(symbol) for symbol in symbols]
             factors += [] if factor == 1 and symbols else [self.constant(factor)]
-            terms.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
-        return self.cast(functools.reduce(functools.partial(self.op, "Add"), terms), dtype)
+            terms.append(self.chain("Mul", factors))
+        return self.cast(self.chain("Add", terms), dtype)
 
     def sizes(self, shape: Sequence[Dim]) -> ir.Value:
         """A shape as a tensor."""
@@ -157,6 +168,17 @@ class Builder:
     def remainder(self, dividend: ir.Value, divisor: Operand) -> ir.Value:
         """With the dividend's sign. Not Mod, which standard TensorRT gets wrong above 2^24."""
         return self.op("Sub", dividend, self.op("Mul", self.op("Div", dividend, divisor), divisor))
+
+    def chain(self, op_type: str, operands: Iterable[ir.Value]) -> ir.Value:
+        """An operator of two tensors over any number, from left to right."""
+        return functools.reduce(functools.partial(self.op, op_type), operands)
+
+    def flatten(self, value: ir.Value) -> ir.Value:
+        return self.op("Reshape", value, self.constant([-1]))
+
+    def from_end(self, index: ir.Value, size: Operand) -> ir.Value:
+        """The index, with a negative one counted from the end."""
+        return self.op("Where", self.op("Less", index, 0), self.op("Add", index, size), index)
 
     def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
         while (earlier := producer_of(value, *RESHAPES)) is not None and self._is_typed(operand(earlier, 0)):
@@ -207,7 +229,7 @@ class Builder:
         if kind == "dim":
             return self.op("Gather", self.op("Shape", first), self.constant(second))
         if kind == "element":
-            return self.op("Gather", self.op("Reshape", self.cast(first, INT64), self.constant([-1])), second)
+            return self.op("Gather", self.flatten(self.cast(first, INT64)), second)
         return self.op(kind, self.scalar(first), self.scalar(second))
 
     def _fold(
@@ -230,3 +252,13 @@ class Builder:
         while {name := f"{stem}{OWN_MARK}{op_type}_{next(self._serial)}", f"{name}_0"} & self._names:
             pass
         return name
+
+
+def rewritten_copy(model: ir.Model, emit: Emitter, profile: Profile | None = None) -> ir.Model:
+    """For one run or build. The model itself if `emit` replaces no node."""
+    copy = model.clone()
+    return (
+        copy
+        if Builder(copy, Facts(copy, profile or Profile())).rewrite(list(copy.graph.all_nodes()), emit)
+        else model
+    )

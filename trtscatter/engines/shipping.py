@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from trtscatter import progress
 from trtscatter.analysis.deciding_products import deciding_products
+from trtscatter.emit.builder import rewritten_copy
 from trtscatter.engines.building import ask_builder, record_build
 from trtscatter.engines.cost import largest_site
 from trtscatter.options import Settings
-from trtscatter.passes.operators.half_precision import with_half_matrix_products
+from trtscatter.passes.operators.half_precision import half_matrix_product
 from trtscatter.rules.engines.builds import DECIDING_PRODUCT
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildResult
@@ -29,11 +30,8 @@ def build_shipped(verifier: Verifier, engine: Path | None) -> None:
 
 
 def as_built(verifier: Verifier, model: ir.Model) -> ir.Model:
-    return (
-        with_half_matrix_products(model, verifier.request.profile)
-        if verifier.request.settings.fp16
-        else model
-    )
+    request = verifier.request
+    return rewritten_copy(model, half_matrix_product, request.profile) if request.settings.fp16 else model
 
 
 def _build_for_this_gpu(verifier: Verifier, model: ir.Model, engine: Path | None) -> BuildResult:

@@ -115,6 +115,10 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def is_static(shape: Iterable[Dim]) -> bool:
     return all(isinstance(dim, int) for dim in shape)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -29,13 +29,8 @@ class PassResult:
     refused: Mapping[ir.Node, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
-class Pass:
-    name: str
-    # Calls `WorkingCopy.invalidate` after an edit that the analysis does not survive.
-    run: Callable[[WorkingCopy], PassResult]
-    # Whether it makes the model compute what its author meant, and so not what the file says.
-    reinterprets: bool = False
+# It calls `WorkingCopy.invalidate` after an edit that the analysis does not survive.
+Pass: TypeAlias = Callable[["WorkingCopy"], PassResult | None]
 
 
 @dataclass(frozen=True)

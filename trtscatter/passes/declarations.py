@@ -5,11 +5,11 @@ import onnx_ir as ir
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import fed_inputs, operator
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.profiles.signature import size_key, static_size
 
 
-def _forget_stale(copy: WorkingCopy) -> PassResult:
+def forget_stale(copy: WorkingCopy) -> None:
     """A runtime trusts them, and then refuses the graph or gives a tensor another one's buffer."""
     model, facts = copy.model, copy.analysis.facts
     named = {
@@ -39,7 +39,6 @@ def _forget_stale(copy: WorkingCopy) -> PassResult:
                 value.shape = value.shape if sizes == list(value.shape) else ir.Shape(sizes)
             elif not is_returned:
                 value.shape = None
-    return PassResult()
 
 
 def _plain(size: Dim) -> int | None:
@@ -50,6 +49,3 @@ def _is_followed(size: Dim) -> bool:
     """Whether it is a number or a plain function of the inputs' sizes."""
     recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
     return all(kind == "dim" and source.producer() is None for kind, source, _ in recipes)
-
-
-FORGET_STALE = Pass("forget stale declarations", _forget_stale)

@@ -10,7 +10,7 @@ from trtscatter.ir import plugin
 from trtscatter.ir.inlining import inline_functions
 from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
@@ -31,15 +31,14 @@ def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
     return [node for node in every_node(model) if bodies[node.domain, node.op_type] > 1]
 
 
-def _inline_indexing(copy: WorkingCopy) -> PassResult:
+def inline_indexing(copy: WorkingCopy) -> None:
     """The rows that a mask selects are followed into any function."""
     model = copy.model
     selects = model.functions and any(operator(node) in SELECTORS for node in every_node(model))
     _inline(copy, model.functions if selects else _indexing_functions(model))
-    return PassResult()
 
 
-def _inline_opaque(copy: WorkingCopy) -> PassResult:
+def inline_opaque(copy: WorkingCopy) -> None:
     """Another function may hide the type or rank of a site's operand."""
     if plugin.users_functions(copy.model):
         operands = [
@@ -48,10 +47,9 @@ def _inline_opaque(copy: WorkingCopy) -> PassResult:
         is_known = all(fact.dtype is not None and fact.shape is not None for fact in operands)
         if not (is_known and all(site.is_outlined for site in copy.analysis.sites)):
             _inline(copy, copy.model.functions)
-    return PassResult()
 
 
-def _inline_unreadable(copy: WorkingCopy) -> PassResult:
+def inline_unreadable(copy: WorkingCopy) -> PassResult:
     target = copy.settings.target
     if target.takes_local_functions and not confused_calls(copy.original, target):
         return PassResult()
@@ -77,8 +75,3 @@ def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
 def _inline(copy: WorkingCopy, names: Collection[ir.OperatorIdentifier]) -> None:
     if inline_functions(copy.model, names):
         copy.invalidate(has_untyped_tensors=True)
-
-
-INLINE_INDEXING = Pass("inline the functions that index", _inline_indexing)
-INLINE_OPAQUE = Pass("inline the functions that hide a site's operands", _inline_opaque)
-INLINE_UNREADABLE = Pass("inline the functions that the target misreads", _inline_unreadable)

@@ -3,11 +3,11 @@
 from trtscatter.emit.plugin_function import declare_plugin
 from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.profiles import size_limits, sorted_inputs, value_limits
 
 
-def _declare_plugin(copy: WorkingCopy) -> PassResult:
+def import_plugin(copy: WorkingCopy) -> PassResult:
     declare_plugin(copy.model, copy.settings.target)
     return PassResult(
         [
@@ -18,14 +18,13 @@ def _declare_plugin(copy: WorkingCopy) -> PassResult:
     )
 
 
-def _record_limits(copy: WorkingCopy) -> PassResult:
+def record_limits(copy: WorkingCopy) -> None:
     sorted_inputs.record(copy.model, copy.profile.sorted_inputs)
     size_limits.record(copy.model, copy.profile.shapes)
     value_limits.record(copy.model, copy.profile.value_ranges)
-    return PassResult()
 
 
-def _settle_defaults(copy: WorkingCopy) -> PassResult:
+def settle_defaults(copy: WorkingCopy) -> PassResult:
     """TensorRT takes an input's default for a constant, and so did the rewrites. No caller may replace it."""
     model = copy.model
     defaults = [value for value in model.graph.inputs if value.const_value is not None]
@@ -37,8 +36,3 @@ def _settle_defaults(copy: WorkingCopy) -> PassResult:
     others = f" and {len(defaults) - 1} more" if len(defaults) > 1 else ""
     summary = f"this input{others} had a default, which is now a constant"
     return PassResult([Rewrite(node=defaults[0].name or "", lowering="default", summary=summary)])
-
-
-DECLARE_PLUGIN = Pass("declare the plugin", _declare_plugin)
-RECORD_LIMITS = Pass("record the limits that the rewrites rely on", _record_limits)
-SETTLE_DEFAULTS = Pass("make constants of the inputs' defaults", _settle_defaults)

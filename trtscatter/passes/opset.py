@@ -3,7 +3,7 @@
 from trtscatter.emit.plugin_function import LOWEST_OPSET
 from trtscatter.ir.nodes import opset
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.scatter.plugin import fits_plugin
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 
@@ -14,14 +14,10 @@ def raise_opset(copy: WorkingCopy, version: int) -> None:
         copy.invalidate(has_untyped_tensors=True)
 
 
-def _run(copy: WorkingCopy) -> PassResult:
+def raise_for_rewrites(copy: WorkingCopy) -> None:
     sites = sites_to_lower(copy)
     # Replacing another node may make a site that fits the plugin.
     if copy.settings.strategy == "plugin" and (copy.repairs.has_nodes or any(map(fits_plugin, sites))):
         raise_opset(copy, LOWEST_OPSET)
     elif sites or copy.repairs.has_nodes:
         raise_opset(copy, OLDEST_OPSET)
-    return PassResult()
-
-
-RAISE_OPSET = Pass("raise the opset", _run)

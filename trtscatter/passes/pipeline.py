@@ -3,7 +3,7 @@
 import enum
 
 from trtscatter.passes import declarations, functions, interface, opset
-from trtscatter.passes.base import Pass, WorkingCopy
+from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
 from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
@@ -23,46 +23,50 @@ class Phase(enum.Enum):
 
 PIPELINE: dict[Phase, tuple[Pass, ...]] = {
     Phase.NORMALISE: (
-        functions.INLINE_INDEXING,
-        wrappers.UNWRAP,
-        mask_indices.RESTORE_MASKS,
-        functions.INLINE_OPAQUE,
-        accumulation.RESTORE_SUMS,
-        empty_bags.ZERO_EMPTY_BAGS,
-        declarations.FORGET_STALE,
+        functions.inline_indexing,
+        wrappers.unwrap,
+        mask_indices.restore_masks,
+        functions.inline_opaque,
+        accumulation.restore_sums,
+        empty_bags.zero_empty_bags,
+        declarations.forget_stale,
     ),
     Phase.UPGRADE: (
-        opset.RAISE_OPSET,
-        declarations.FORGET_STALE,
+        opset.raise_for_rewrites,
+        declarations.forget_stale,
     ),
     Phase.LEGALISE: (
         bags.REDUCE_BAGS,
-        bit_operations.BIT_OPERATIONS.if_asked,
-        removal.PAD_SELECTIONS,
-        pooling.UNPOOLS.if_asked,
-        shape_arithmetic.ONE_HOTS.as_pass,
-        remainders.REMAINDERS.as_pass,
-        declarations.FORGET_STALE,
+        bit_operations.BIT_OPERATIONS,
+        removal.pad_selections,
+        pooling.UNPOOLS,
+        shape_arithmetic.ONE_HOTS,
+        remainders.REMAINDERS,
+        declarations.forget_stale,
     ),
     Phase.LOWER: (
-        counting.ADD_COUNTERS,
-        rewrite.LOWER_SITES,
-        counting.OUTPUT_COUNTS,
+        counting.add_counters,
+        rewrite.lower_sites,
+        counting.output_counts,
         # After the sites, whose lowerings know that a TopK sorts and repeats no position.
-        top_k.TOP_K.if_asked,
-        pooling.POOL_INDICES.if_asked,
-        functions.INLINE_UNREADABLE,
-        flat_choices.FLATTEN_CHOICES,
-        casts.CASTS.as_pass,  # after every pass that may emit a cast
-        interface.DECLARE_PLUGIN,
-        interface.RECORD_LIMITS,
-        interface.SETTLE_DEFAULTS,
+        top_k.TOP_K,
+        pooling.POOL_INDICES,
+        functions.inline_unreadable,
+        flat_choices.flatten_choices,
+        casts.CASTS,  # after every pass that may emit a cast
+        interface.import_plugin,
+        interface.record_limits,
+        interface.settle_defaults,
     ),
 }
+
+
+# These make the model compute what its author meant, and so not what the file says.
+REINTERPRETING = (mask_indices.restore_masks, accumulation.restore_sums, empty_bags.zero_empty_bags)
 
 
 def run_phase(phase: Phase, copy: WorkingCopy, *, as_written: bool = False) -> None:
     """With `as_written`, the model goes on computing what the file says."""
     for each in PIPELINE[phase]:
-        if not (as_written and each.reinterprets):
-            copy.results[each] = each.run(copy)
+        if not (as_written and each in REINTERPRETING):
+            copy.results[each] = each(copy) or PassResult()

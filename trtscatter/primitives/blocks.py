@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.dims import Dim, Shape, with_size
 
 
 def blocks_in(length: Dim, block: int) -> Dim:
@@ -29,7 +29,7 @@ def lengthened(
     """`value`, which has that shape, filled up to `length` at the end of the axis."""
     if length == shape[axis]:
         return value
-    extra = (*shape[:axis], length - shape[axis], *shape[axis + 1 :])
+    extra = with_size(shape, axis, length - shape[axis])
     return b.op("Concat", value, b.full(extra, filler, b.dtype(value)), axis=axis)
 
 

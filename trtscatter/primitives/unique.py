@@ -1,6 +1,5 @@
 """A table's distinct columns, packed to the front at full length: a sort, and a compaction of its runs."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -108,4 +107,4 @@ def _starts_a_run(
         b.op("Not", b.op("Equal", *(taken(b, values, rows, length, at) for at in (order, before))))
         for values in compared
     ]
-    return functools.reduce(functools.partial(b.op, "Or"), changes, b.op("Equal", positions, 0))
+    return b.chain("Or", [b.op("Equal", positions, 0), *changes])

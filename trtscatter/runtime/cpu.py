@@ -9,15 +9,14 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.emit.empty_reductions import with_pytorchs_empty_reductions
+from trtscatter.emit.builder import rewritten_copy
 from trtscatter.emit.plugin_function import runnable
-from trtscatter.emit.reference_unique import with_pytorchs_unique
-from trtscatter.emit.widening import with_emulated_bfloat16
 from trtscatter.files import is_utf8, scratch_folder
 from trtscatter.ir import saving
-from trtscatter.ir.nodes import attribute, fed_inputs, operator
+from trtscatter.ir.nodes import fed_inputs
 from trtscatter.ir.randomness import random_nodes, set_seeds
 from trtscatter.ir.weights import external_tensors
+from trtscatter.runtime.corrections import corrected, emulated_bfloat16
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
@@ -94,31 +93,19 @@ class ReferenceEvaluator:
 
 def cpu_runner(model: ir.Model) -> Runner:
     """Its random operators give the same numbers in each run, and in each form of the model."""
-    model = with_pytorchs_unique(with_pytorchs_empty_reductions(_with_sorted_top_k(runnable(model))))
+    model = corrected(runnable(model))
     if random_nodes(model):
         set_seeds(random_nodes(model := model.clone()))
     try:
         return OnnxRuntime(model)
     except RunError as refusal:
         with suppress(RunError):
-            if (emulated := with_emulated_bfloat16(model)) is not None:
+            if (emulated := rewritten_copy(model, emulated_bfloat16)) is not model:
                 return OnnxRuntime(emulated)
         try:
             return ReferenceEvaluator(model, refusal)
         except RunError:
             raise refusal from None
-
-
-def _with_sorted_top_k(model: ir.Model) -> ir.Model:
-    """`sorted=0` allows any order. TensorRT and the rewrite both sort, and onnxruntime does not."""
-
-    def unsorted(model: ir.Model) -> list[ir.Node]:
-        return [n for n in model.graph.all_nodes() if operator(n) == "TopK" and not attribute(n, "sorted", 1)]
-
-    if unsorted(model):
-        for node in unsorted(model := model.clone()):
-            del node.attributes["sorted"]
-    return model
 
 
 def _session(model: ir.Model) -> Any:

@@ -85,7 +85,7 @@ def _record(b: Builder, tracer: Tracer, site: Site, position: int) -> ir.Value:
     parts = []
     for value in fields:
         shape = b.op("Shape", value)
-        parts += [b.op("Shape", shape), shape, b.op("Reshape", b.cast(value, INT64), b.constant([-1]))]
+        parts += [b.op("Shape", shape), shape, b.flatten(b.cast(value, INT64))]
     return b.op("Concat", *parts, axis=0)
 
 

@@ -11,7 +11,7 @@ from trtscatter.findings import Report
 from trtscatter.ir.loading import Source
 from trtscatter.options import Settings
 from trtscatter.passes.base import WorkingCopy
-from trtscatter.passes.pipeline import Phase, run_phase
+from trtscatter.passes.pipeline import REINTERPRETING, Phase, run_phase
 from trtscatter.profiles.profile import Profile
 from trtscatter.verify.inputs.samples import Sample, data_files
 
@@ -33,7 +33,7 @@ class Request:
         """The model, or one with the same inputs, after the first phase. It is shared: fork it to edit it."""
         if as_written:
             meant = self.normalised(model)
-            if not any(each.reinterprets and result.changed for each, result in meant.results.items()):
+            if not any(meant.result(each).changed for each in REINTERPRETING):
                 return meant
         if (model, as_written) not in self._normalised:
             shapes = {sample.name: sample.shapes for sample in self.samples}

@@ -89,5 +89,5 @@ def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
     """The meaning of the counts, and the casts that a rewrite needed and the target lacks."""
     if copy.counters is not None:
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
-    for node, reason in copy.result(CASTS.as_pass).refused.items():
+    for node, reason in copy.result(CASTS).refused.items():
         yield refused_cast.RULE.finding(refused_cast.problem(node, reason, copy))

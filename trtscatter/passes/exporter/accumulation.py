@@ -12,7 +12,7 @@ from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import is_from_dynamo, is_own, operator
 from trtscatter.ir.operators import Trait, having
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 from trtscatter.passes.opset import raise_opset
 
 # The first opset whose scatters have a reduction.
@@ -23,7 +23,7 @@ def lost_accumulations(sites: Iterable[Site]) -> list[Site]:
     return [site for site in sites if site.is_sound and _may_have_lost_its_sum(site)]
 
 
-def _restore_sums(copy: WorkingCopy) -> PassResult:
+def restore_sums(copy: WorkingCopy) -> PassResult:
     if not (copy.settings.unsafe_fixes and lost_accumulations(copy.analysis.sites)):
         return PassResult()
     raise_opset(copy, _ACCUMULATING_OPSET)
@@ -50,6 +50,3 @@ def _may_have_lost_its_sum(site: Site) -> bool:
 def _is_zero(fact: Fact) -> bool:
     """A static export holds the zeros as a constant, which may be too large for the facts to have read."""
     return bool(fact.uniform == 0) or (fact.tensor is not None and not fact.tensor.numpy().any())
-
-
-RESTORE_SUMS = Pass("restore lost sums", _restore_sums, reinterprets=True)

@@ -5,10 +5,10 @@ import onnx_ir as ir
 from trtscatter.analysis.bags import find_bags
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.nodes import OWN_MARK, attribute, label, operand
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
 
-def _run(copy: WorkingCopy) -> PassResult:
+def zero_empty_bags(copy: WorkingCopy) -> PassResult:
     found = find_bags(copy.model, copy.analysis.facts)
     if not (spoilt := [bags for bags in found if bags.unguarded is not None]):
         return PassResult()
@@ -29,6 +29,3 @@ def _run(copy: WorkingCopy) -> PassResult:
     b.finish()
     copy.invalidate()
     return rewritten([bags.loop for bags in spoilt], "zeros", "an empty bag gives zeros")
-
-
-ZERO_EMPTY_BAGS = Pass("give zeros for an empty bag", _run, reinterprets=True)

@@ -10,7 +10,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, nodes_of, operand, operator, producer_of
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
 # From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
 _PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", (1,)))
@@ -25,7 +25,7 @@ def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
     ]
 
 
-def _restore_masks(copy: WorkingCopy) -> PassResult:
+def restore_masks(copy: WorkingCopy) -> PassResult:
     """Reshape the positions in place of the mask, where it had one axis."""
     model, facts, restored = copy.model, copy.analysis.facts, []
     for node in misread_masks(model, facts):
@@ -75,6 +75,3 @@ def _forget_shapes_after(node: ir.Node) -> None:
     for value in (value for each in seen for value in each.outputs):
         if value.shape is not None and not value.is_graph_output():
             value.shape = ir.Shape([None] * len(value.shape))
-
-
-RESTORE_MASKS = Pass("restore misread masks", _restore_masks, reinterprets=True)

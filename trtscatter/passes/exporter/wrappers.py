@@ -8,13 +8,13 @@ import onnx_ir as ir
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, made_values, nodes_of, operand, operator, subgraphs
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 from trtscatter.profiles.profile import Profile
 
 _WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
 
 
-def _unwrap(copy: WorkingCopy) -> PassResult:
+def unwrap(copy: WorkingCopy) -> PassResult:
     """Replace each wrapper by the branch that it takes."""
     model = copy.model
     candidates = list(filter(_wraps_a_scatter, nodes_of(model, "If")))
@@ -70,6 +70,3 @@ def _correct_declared_ranks(model: ir.Model, facts: Facts) -> None:
         shape = facts[value].shape
         if shape is not None and value.shape is not None and len(value.shape) != len(shape):
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
-
-
-UNWRAP = Pass("remove the If around scatter_reduce", _unwrap)

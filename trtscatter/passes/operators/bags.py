@@ -1,7 +1,6 @@
 """An exporter's loop over the bags of `embedding_bag`, as one gather and one scatter of rows."""
 
 from dataclasses import replace
-from functools import partial
 
 import onnx_ir as ir
 
@@ -14,16 +13,13 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import ASCENDING, label, operand, operator
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.blocks import stored
 from trtscatter.primitives.search import search_sorted
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
-from trtscatter.target import Target
 
 # The first in which a scatter has every reduction. Raising a model to it would spoil it for TensorRT 8.
 _SCATTERING_OPSET = 18
-_SUMMARY = "all bags reduced at once"
 
 
 def _refused(analysis: Analysis, settings: Settings) -> list[Bags]:
@@ -39,7 +35,7 @@ def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
     return {node for bags in _refused(analysis, settings) for node in bags.nodes}
 
 
-def _emit(b: Builder, node: ir.Node, target: Target, *, is_counted: bool) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     loop = node if operator(node) == "Loop" else operand(node, 0).producer()
     bags = None if loop is None else bags_of(loop, b.facts)
     assert bags is not None
@@ -48,7 +44,7 @@ def _emit(b: Builder, node: ir.Node, target: Target, *, is_counted: bool) -> lis
     length, width, count = shapes[0][0], shapes[1][1], bags.count
     if (weights := bags.weights) is not None:
         # Exporters give the weights a size of their own, which would hide that there is one for each row.
-        weights = b.expand(b.slice(b.op("Reshape", weights, b.constant([-1])), 0, 0, length), (length,))
+        weights = b.expand(b.slice(b.flatten(weights), 0, 0, length), (length,))
         bags = replace(bags, weights=b.reshape(weights, (length,)))
     given = b.reshape(b.slice(bags.edges, 0, 0, count + 1), (1, count + 1))
     edges = longer = b.cast(b.op("Min", b.op("Max", given, 0), length), INT32)
@@ -63,7 +59,7 @@ def _emit(b: Builder, node: ir.Node, target: Target, *, is_counted: bool) -> lis
     if b.opset >= _SCATTERING_OPSET or bags.padding is not None:
         result, kept = _scattered(b, bags, members, length, width)
     else:
-        result, kept = _in_segments(b, bags, members, length, width, target, is_counted), None
+        result, kept = _in_segments(b, bags, members, length, width, settings), None
     if bags.reduction == "mean":
         divisor = sizes(longer) if kept is None else kept
         result = b.op("Div", result, b.cast(b.op("Max", divisor, 1), b.dtype(result)))
@@ -108,7 +104,7 @@ def _scattered(
     slots = b.op("Min", b.op("Max", found, 0), count + 1)
     if (padding := bags.padding) is not None:
         words = b.reshape(padding.words, (length,))
-        words = b.op("Where", b.op("Less", words, 0), b.op("Add", words, padding.vocabulary), words)
+        words = b.from_end(words, padding.vocabulary)
         slots = b.op("Where", b.op("Equal", words, padding.word), 0, slots)
     elif (node := slots.producer()) is not None:
         node.metadata_props[ASCENDING] = "1"
@@ -125,19 +121,16 @@ def _scattered(
 
 
 def _in_segments(
-    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, target: Target, is_counted: bool
+    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, settings: Settings
 ) -> ir.Value:
-    if is_counted and bags.lookup is not None:  # the segments read some words twice
+    if settings.report_bad_indices and bags.lookup is not None:  # the segments read some words twice
         bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
     dtype = b.dtype(widen(b, bags.table))
     rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
     segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))
-    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add", target)
+    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add", settings.target)
 
 
-def _run(copy: WorkingCopy) -> PassResult:
-    emit = partial(_emit, is_counted=copy.settings.report_bad_indices)
-    return Replacement(name="bags", summary=_SUMMARY, match=_match, emit=emit).if_asked.run(copy)
-
-
-REDUCE_BAGS = Pass(_SUMMARY, _run)
+REDUCE_BAGS = Replacement(
+    name="bags", summary="all bags reduced at once", match=_match, emit=_emit, waits_for_rules=True
+)

@@ -99,7 +99,7 @@ def _uncast(value: ir.Value) -> ir.Value:
     return value if (cast := producer_of(value, "Cast")) is None else operand(cast, 0)
 
 
-def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
     fact = b.facts[node.outputs[0]]
     assert fact.dtype is not None
     if node.op_type == "Cast":
@@ -164,4 +164,6 @@ def _converted(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     return b.cast(held, work) if dtype.bitwidth >= 32 else wrapped(b, b.cast(held, work), dtype)
 
 
-BIT_OPERATIONS = Replacement(name="bits", summary="integer arithmetic", match=_match, emit=_emit, widens=True)
+BIT_OPERATIONS = Replacement(
+    name="bits", summary="integer arithmetic", match=_match, emit=_emit, widens=True, waits_for_rules=True
+)

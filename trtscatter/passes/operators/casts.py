@@ -12,7 +12,6 @@ from trtscatter.ir.nodes import is_own, operand, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
-from trtscatter.target import Target
 
 UINT8 = ir.DataType.UINT8
 _QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -52,7 +51,7 @@ def _is_quantising(cast: ir.Node, facts: Facts) -> bool:
     return facts[value].tensor is not None or not _QUANTISERS.isdisjoint(neighbours)
 
 
-def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
     value, pair = operand(node, 0), cast_types(node, b.facts)
     assert pair is not None
     source, result = pair

@@ -11,14 +11,13 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import is_own, nodes_of, operand
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.passes.operators.replacement import Matches, Replacement
-from trtscatter.target import Target
 
 
-def _flatten(copy: WorkingCopy) -> PassResult:
+def flatten_choices(copy: WorkingCopy) -> PassResult:
     """Part of the rewrites that made them, so the report does not list it."""
-    return replace(_FLAT.run(copy), rewrites=()) if copy.rewrites and _choices(copy.model) else PassResult()
+    return replace(_FLAT(copy), rewrites=()) if copy.rewrites and _choices(copy.model) else PassResult()
 
 
 def _choices(model: ir.Model) -> list[ir.Node]:
@@ -36,7 +35,7 @@ def _match(analysis: Analysis, _: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape or ()
     given = [operand(node, at) for at in range(3)]
     whole = [value if b.facts[value].shape == shape else b.expand(value, shape) for value in given]
@@ -44,4 +43,3 @@ def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
 
 
 _FLAT = Replacement(name="shape", summary="a choice on one axis", match=_match, emit=_emit)
-FLATTEN_CHOICES = Pass("flatten the choices in shapes", _flatten)

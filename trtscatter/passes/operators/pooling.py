@@ -1,6 +1,5 @@
 """MaxPool with its indices, as a reduction of gathered windows, and MaxUnpool, as a scatter."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -73,7 +72,7 @@ def _match_pools(analysis: Analysis, settings: Settings) -> Matches:
     return {node: _obstacle(node, analysis.facts, target) for node in nodes}
 
 
-def _emit_pool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
+def _emit_pool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     data, shape, axes = operand(node, 0), b.facts[node.inputs[0]].shape, _axes(node)
     assert shape is not None and axes is not None
     sizes, planes, area = shape[2:], dims.product(shape[:2]), dims.product(shape[2:])
@@ -81,7 +80,7 @@ def _emit_pool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     pooled = (*shape[:2], *(count for count, _ in layouts))
     count, window = dims.product(pooled[2:]), math.prod(axis.kernel for axis in axes)
     # Without a reduction layer, a window is filled up with repeats of its last place.
-    room = window if has_reducer(b, "max", FLOAT, target) else power_of_two_from(window)
+    room = window if has_reducer(b, "max", FLOAT, settings.target) else power_of_two_from(window)
     taps = np.unravel_index(np.minimum(np.arange(room), window - 1), [axis.kernel for axis in axes])
     along = [_positions(b, *each) for each in zip(axes, sizes, layouts, taps, strict=True)]
 
@@ -91,7 +90,7 @@ def _emit_pool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
             b.unsqueeze(b.op("Mul", positions, step), *(other for other in range(len(axes)) if other != at))
             for at, (positions, step) in enumerate(zip(along, steps, strict=True))
         ]
-        return b.reshape(functools.reduce(functools.partial(b.op, "Add"), terms), (count, room))
+        return b.reshape(b.chain("Add", terms), (count, room))
 
     by_rows = [dims.product(sizes[at + 1 :]) for at in range(len(axes))]
     by_columns = [dims.product(sizes[:at]) for at in range(len(axes))]
@@ -99,7 +98,7 @@ def _emit_pool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     if window == 1:
         chosen = b.expand(b.arange(count), (planes, count))
     else:
-        winners = _winners(b, b.op("Gather", rows, flat(by_rows), axis=1), room, target)
+        winners = _winners(b, b.op("Gather", rows, flat(by_rows), axis=1), room, settings.target)
         chosen = b.op("Add", winners, b.op("Mul", b.arange(count), room))
     read, told = (
         b.op("Gather", b.reshape(flat(steps), (count * room,)), chosen)
@@ -169,7 +168,7 @@ def unpooled_shape(node: ir.Node, facts: Facts) -> Shape | None:
     return (*shape[:2], *((size - 1) * axis.stride + axis.kernel - sum(axis.pads) for size, axis in pairs))
 
 
-def _emit_unpool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
+def _emit_unpool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     data, shape, axes = operand(node, 0), unpooled_shape(node, b.facts), _axes(node)
     assert shape is not None and axes is not None
     count, total = dims.product(b.facts[data].shape or ()), dims.product(shape)
@@ -178,7 +177,7 @@ def _emit_unpool(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
     if any(axis.stride < axis.kernel for axis in axes):
         # Windows that overlap may name one element. The last write wins, and the others go past the end.
         keys = b.unsqueeze(b.op("Max", b.op("Min", b.cast(places, INT32), total - 1), 0), 0)
-        order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count, target)
+        order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count, settings.target)
         order, room = b.reshape(order, (count,)), total + count
         places, values = b.op("Gather", b.reshape(keys, (count,)), order), b.op("Gather", values, order)
         following = b.slice(b.op("Concat", places, b.constant([-1], INT32), axis=0), 0, 1)
@@ -196,7 +195,13 @@ POOL_INDICES = Replacement(
     match=_match_pools,
     emit=_emit_pool,
     widens=True,
+    waits_for_rules=True,
 )
 UNPOOLS = Replacement(
-    name="unpool", summary="a scatter into zeros", match=_match_unpools, emit=_emit_unpool, widens=True
+    name="unpool",
+    summary="a scatter into zeros",
+    match=_match_unpools,
+    emit=_emit_unpool,
+    widens=True,
+    waits_for_rules=True,
 )

@@ -11,7 +11,6 @@ from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, is_own, nodes_of, operand, optional_operand
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
-from trtscatter.target import Target
 
 # float32 holds each integer up to here.
 EXACT_UP_TO = 1 << 24
@@ -64,7 +63,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
     dividend, divisor = operand(node, 0), operand(node, 1)
     rest = b.remainder(dividend, divisor)
     top, bottom = im.of(b.facts[dividend]), b.facts[divisor].interval or im.of(Fact(b.dtype(dividend)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -12,8 +11,7 @@ from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import narrow_late
 from trtscatter.ir.nodes import OWN_MARK
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
-from trtscatter.target import Target
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
 # The nodes that the target refuses or gets wrong, in the graph's order, each with why it must stay.
 Matches: TypeAlias = Mapping[ir.Node, str | None]
@@ -26,33 +24,24 @@ class Replacement:
     # Only reads. The pass's rule asks it too.
     match: Callable[[Analysis, Settings], Matches]
     # What takes the place of a matched node's outputs.
-    emit: Callable[[Builder, ir.Node, Target], Sequence[ir.Value]]
+    emit: Callable[[Builder, ir.Node, Settings], Sequence[ir.Value]]
     # Whether both need nothing but element types, so that no edit before them calls for a new analysis.
     reads_only_types: bool = False
     # Whether it computes small integers in int32 and casts them back.
     widens: bool = False
+    # Whether it runs only if a rule asked for some node, because a new analysis is seldom worth its time.
+    waits_for_rules: bool = False
 
-    @cached_property
-    def as_pass(self) -> Pass:
-        return Pass(self.summary, self.run)
-
-    @cached_property
-    def if_asked(self) -> Pass:
-        """For a place in the pipeline where a new analysis is seldom worth its time."""
-        return Pass(self.summary, lambda copy: self.run(copy) if copy.repairs.has_nodes else PassResult())
-
-    def run(self, copy: WorkingCopy) -> PassResult:
+    def __call__(self, copy: WorkingCopy) -> PassResult:
+        if self.waits_for_rules and not copy.repairs.has_nodes:
+            return PassResult()
         analysis = copy.last_analysis if self.reads_only_types else copy.analysis
         matches = self.match(analysis, copy.settings) if self.reads_only_types else copy.matched(self.match)
         nodes = [node for node, obstacle in matches.items() if obstacle is None]
         if nodes:
-            b = Builder(analysis.model, analysis.facts)
-            for node in nodes:
-                b.before(node)
-                for old, new in zip(node.outputs, self.emit(b, node, copy.settings.target), strict=False):
-                    if old.name:
-                        b.replace(old, new)
-            b.finish()
+            Builder(analysis.model, analysis.facts).rewrite(
+                nodes, lambda b, n: self.emit(b, n, copy.settings)
+            )
             if self.widens:
                 narrow_late(analysis.model)
             copy.invalidate()

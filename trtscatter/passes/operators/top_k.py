@@ -97,7 +97,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return type_obstacle(data, target)
 
 
-def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     data, fact = operand(node, 0), b.facts[node.inputs[0]]
     assert fact.shape is not None
     axis = attribute(node, "axis", -1) % len(fact.shape)
@@ -112,7 +112,7 @@ def _emit(b: Builder, node: ir.Node, target: Target) -> list[ir.Value]:
         b.reshape(rows, (outer * inner, length)),
         outer * inner,
         length,
-        target,
+        settings.target,
         descending=bool(attribute(node, "largest", 1)),
         interval=im.of(fact) if fact.is_integer else None,
     )
@@ -134,5 +134,10 @@ def _shaped(b: Builder, value: ir.Value, sizes: list[Dim | ir.Value]) -> ir.Valu
 
 
 TOP_K = Replacement(
-    name="sort", summary="a stable sort of the whole axis", match=_match, emit=_emit, widens=True
+    name="sort",
+    summary="a stable sort of the whole axis",
+    match=_match,
+    emit=_emit,
+    widens=True,
+    waits_for_rules=True,
 )

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Shape
+from trtscatter.ir.dims import Shape, with_size
 from trtscatter.passes.padding.counts import Blocked
-from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
 
@@ -14,7 +14,7 @@ def wrapped(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
     if not any(map(s.counts.varies, sizes)):
         return index
     ends = s.b.cast(s.b.sizes(sizes) if len(sizes) > 1 else s.b.scalar(sizes[0]), s.b.dtype(index))
-    return s.b.op("Where", s.b.op("Less", index, 0), s.b.op("Add", index, ends), index)
+    return s.b.from_end(index, ends)
 
 
 def covering(s: Step, data: Padded, index: Padded, axis: int) -> tuple[ir.Value, Shape]:

@@ -4,7 +4,6 @@ It gives `v` the updates' shape with a Reshape, or flattens it and cuts it to th
 fail unless `v` has that many elements already. The repair takes the place of that node.
 """
 
-import functools
 import itertools
 
 import onnx_ir as ir
@@ -78,7 +77,7 @@ def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.
         own = b.remainder(rest, dims.maximum(sizes[axis], 1))
         parts.append(b.op("Mul", own, dims.product(sizes[len(sizes) + axis + 1 :])))
         rest = b.op("Div", rest, dims.maximum(wanted[axis], 1))
-    return functools.reduce(functools.partial(b.op, "Add"), parts)
+    return b.chain("Add", parts)
 
 
 _FORMS = {"Reshape": _reshaped, "Slice": _cut}

@@ -1,6 +1,5 @@
 """A tensor with padding, and the few ways to move or hide that padding."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.emit import element_types
 from trtscatter.emit.builder import INT32, INT64, Builder, Operand
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.dims import Dim, Shape, with_size
 from trtscatter.passes.padding.counts import Blocked, Counts, known
 
 
@@ -39,10 +38,6 @@ class Padded:
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-
-def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class Padding:
@@ -85,7 +80,7 @@ class Padding:
             for axis in (range(len(shape)) if axes is None else axes)
             if self.counts.varies(shape[axis])
         ]
-        return functools.reduce(functools.partial(self.b.op, "And"), tests) if tests else None
+        return self.b.chain("And", tests) if tests else None
 
     def cleared(self, tensor: Padded, fill: Operand, axes: Iterable[int] | None = None) -> ir.Value:
         real = self.is_real(tensor.shape, axes)

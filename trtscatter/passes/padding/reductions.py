@@ -4,14 +4,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.empty_reductions import result_of_nothing
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT64
-from trtscatter.emit.empty_reductions import result_of_nothing
 from trtscatter.emit.widening import widened
 from trtscatter.ir import dims
+from trtscatter.ir.dims import with_size
 from trtscatter.passes.operators.top_k import is_stable
 from trtscatter.passes.padding.counts import Blocked
-from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
 _REDUCTIONS = {

@@ -28,7 +28,7 @@ from trtscatter.ir.nodes import (
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 from trtscatter.passes.padding import (
     bin_counts,
     elementwise,
@@ -168,7 +168,7 @@ def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
     )
 
 
-def _pad_selections(copy: WorkingCopy) -> PassResult:
+def pad_selections(copy: WorkingCopy) -> PassResult:
     if (plan := copy.matched(match)) is None:
         return PassResult()
     outputs = plan.outputs
@@ -374,6 +374,3 @@ class _Walk:
 
 def _is_fixed(shape: dims.Shape | None) -> bool:
     return shape is not None and dims.is_static(shape)
-
-
-PAD_SELECTIONS = Pass("keep selected rows at full length", _pad_selections)

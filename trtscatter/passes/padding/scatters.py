@@ -8,11 +8,11 @@ import onnx_ir as ir
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit import element_types
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Shape
+from trtscatter.ir.dims import Shape, with_size
 from trtscatter.ir.nodes import attribute, operand
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
-from trtscatter.passes.padding.padded import Padded, Selection, with_size
+from trtscatter.passes.padding.padded import Padded, Selection
 from trtscatter.passes.padding.step import Handler, Step
 from trtscatter.primitives.reduce import combine
 

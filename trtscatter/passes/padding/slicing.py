@@ -1,11 +1,11 @@
 """Operators that cut, join or repeat along an axis."""
 
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim
+from trtscatter.ir.dims import Dim, with_size
 from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked, unknown_size
-from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
 

@@ -5,9 +5,10 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.emit.builder import INT64
 from trtscatter.ir import dims
+from trtscatter.ir.dims import with_size
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.layout import reshape
-from trtscatter.passes.padding.padded import Padded, with_size
+from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 from trtscatter.primitives.unique import distinct_items, in_order_of_appearance
 

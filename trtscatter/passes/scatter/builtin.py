@@ -11,12 +11,13 @@ from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import wrapped
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Shape
+from trtscatter.ir.dims import Shape, with_size
 from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.normal_form import Scatter
 from trtscatter.passes.scatter.reductions import finished
 from trtscatter.passes.scatter.rows import within_span
+from trtscatter.primitives.blocks import lengthened
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 
 # The opset from which ONNX has each reduction.
@@ -32,7 +33,7 @@ def _cost(job: Job) -> float | None:
     if settings.deterministic or job.builder.opset < _FIRST_OPSETS[scatter.reduction]:
         return None
     updates = dims.product(scatter.updates_shape)
-    data = dims.product(_with_bins(scatter, scatter.data_shape, spare=1))
+    data = dims.product(with_size(scatter.data_shape, scatter.axis, scatter.bins + 1))
     # The plugin's offsets have 32 bits.
     if any((largest_attained(size, job.builder.facts) or 0) > dims.MAX_SIZE for size in (data, updates)):
         return None
@@ -47,9 +48,10 @@ def _loses_nan(scatter: Scatter) -> bool:
 
 
 def _emit(b: Builder, scatter: Scatter) -> ir.Value:
-    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    reduction = scatter.combiner
     if not scatter.needs_counts and not _loses_nan(scatter):
-        total = _into_data(b, scatter)
+        data = lengthened(b, scatter.data, scatter.data_shape, scatter.axis, scatter.room, 0)
+        total = _scatter(b, scatter, data, scatter.updates, scatter.updates_shape, scatter.reduction)
         return wrapped(b, total, scatter.site.dtype) if reduction in ("add", "mul") else total
     reduced = _per_bin(b, scatter, scatter.updates, scatter.updates_shape, reduction)
     if _loses_nan(scatter):
@@ -63,34 +65,21 @@ def _emit(b: Builder, scatter: Scatter) -> ir.Value:
     return b.op("Where", b.op("Greater", counts, 0), result, scatter.data)
 
 
-def _into_data(b: Builder, scatter: Scatter) -> ir.Value:
-    data, axis, shape = scatter.data, scatter.axis, scatter.data_shape
-    if not scatter.coordinate.is_in_range:
-        spare = b.full((*shape[:axis], 1, *shape[axis + 1 :]), 0, b.dtype(data))
-        data = b.op("Concat", data, spare, axis=axis)
-    return _scatter(b, scatter, data, scatter.updates, scatter.updates_shape, scatter.reduction)
-
-
 def _per_bin(b: Builder, scatter: Scatter, values: ir.Value, shape: Shape, reduction: str) -> ir.Value:
     """`values`, which have that shape, reduced bin by bin."""
-    dtype = b.dtype(values)
-    bins = _with_bins(scatter, shape, spare=int(not scatter.coordinate.is_in_range))
+    dtype, bins = b.dtype(values), with_size(shape, scatter.axis, scatter.room)
     return _scatter(b, scatter, b.full(bins, identity_of(reduction, dtype), dtype), values, shape, reduction)
 
 
 def _scatter(
     b: Builder, scatter: Scatter, into: ir.Value, values: ir.Value, shape: Shape, reduction: str
 ) -> ir.Value:
-    """Unless the index is proved in range, `into` has a spare last bin that takes the bad ones."""
+    """`into` has `scatter.room` bins."""
     keys = b.cast(guard.keys(b, scatter.index, scatter.coordinate), INT64)
     if scatter.index_shape != shape:
         keys = b.expand(keys, shape)
     result = b.op("ScatterElements", into, keys, values, axis=scatter.axis, reduction=reduction)
     return result if scatter.coordinate.is_in_range else b.slice(result, scatter.axis, 0, scatter.bins)
-
-
-def _with_bins(scatter: Scatter, shape: Shape, spare: int) -> Shape:
-    return (*shape[: scatter.axis], scatter.bins + spare, *shape[scatter.axis + 1 :])
 
 
 BUILTIN = Lowering(

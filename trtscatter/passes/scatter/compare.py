@@ -9,13 +9,13 @@ from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import work_type
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
-from trtscatter.passes.scatter.normal_form import Scatter
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.normal_form import Layout, Scatter
 from trtscatter.passes.scatter.row_sources import by_bin, row_source
-from trtscatter.passes.scatter.rows import Layout, Reduced, Rows, layout_of, reduce_rows
+from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows
 from trtscatter.primitives.blocks import blocks_in, lengthened
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
-from trtscatter.primitives.reduce import LONGEST_REDUCTION, REDUCERS, reduce_in_blocks
+from trtscatter.primitives.reduce import LONGEST_REDUCTION, REDUCERS, has_reducer, reduce_in_blocks
 from trtscatter.primitives.segments import RowSource
 
 # The work is updates x bins, and past 2^40 the build fails. Either the bins are few or all is small.
@@ -29,29 +29,23 @@ def _cost(job: Job) -> float | None:
     if dims.largest(scatter.bins) > _FEW_BINS and not dims.at_most(updates * scatter.bins, _SMALL_PROBLEM):
         return None
     is_integer = not scatter.site.dtype.is_floating_point()
-    if not _has_reducers(job):
+    is_counted = scatter.reduction == "none" or scatter.needs_counts
+    if not has_reducer(
+        job.builder, scatter.combiner, INT32 if is_counted else scatter.site.dtype, job.settings.target
+    ):
         return None
     if is_integer and scatter.reduction in ("add", "mean", "mul") and not _sums_exactly(scatter):
         return None
     # onnxruntime's ReduceMax and ReduceMin are wrong for int64 values past 31 bits.
     if scatter.reduction in ("max", "min") and work_type(scatter.site.dtype) == INT64:
         return None
-    layout, is_extreme = layout_of(scatter), scatter.reduction in ("max", "min") and not is_integer
+    layout, is_extreme = scatter.layout, scatter.reduction in ("max", "min") and not is_integer
     # How wide each comparison is: of the values, of their NaNs, and for the counts.
     widths = [1] if scatter.reduction == "none" else [typical(layout.width)] * (1 + is_extreme)
     widths += [1] * (scatter.needs_counts and scatter.reduction != "none")
     kernels = len(widths) + (dims.largest(layout.writes) > LONGEST_REDUCTION)
     steps = typical(layout.groups * layout.writes) * sum(widths) * (1 + typical(scatter.bins) * FUSED_STEP)
     return kernels * KERNEL_LAUNCH + steps
-
-
-def _has_reducers(job: Job) -> bool:
-    scatter, target = job.scatter, job.settings.target
-    counts = scatter.reduction in ("none", "mean") or not scatter.include_self
-    if (counts or not scatter.site.dtype.is_floating_point()) and not target.has_integer_reduce:
-        return False
-    # A parser that does not read the `axes` input reduces over all axes. ReduceSum's is older.
-    return scatter.reduction in ("add", "mean") or job.builder.opset < 18 or target.reads_reduce_axes_input
 
 
 def _sums_exactly(scatter: Scatter) -> bool:
@@ -79,7 +73,7 @@ class _Blocks:
 
 def _reduce(job: Job, rows: Rows) -> Reduced:
     b, scatter, layout = job.builder, job.scatter, rows.layout
-    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    reduction = scatter.combiner
     blocks = _blocks(b, layout, rows.keys)
     plain = RowSource(lambda at: at, INT32, (), ())
     if reduction == "none":
@@ -135,7 +129,6 @@ def _per_bin(
 COMPARE = Lowering(
     name="compare",
     summary="compare with each bin and reduce",
-    strategies=NATIVE,
     cost=_cost,
     emit=lambda job: reduce_rows(job.builder, job.scatter, lambda rows: _reduce(job, rows)),
 )

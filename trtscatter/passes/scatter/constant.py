@@ -8,8 +8,9 @@ from trtscatter.analysis.index_traits import constant_index
 from trtscatter.emit.builder import INT32
 from trtscatter.ir import dims
 from trtscatter.passes.scatter import guard
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
-from trtscatter.passes.scatter.rows import Layout, index_of, layout_of
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.normal_form import Layout
+from trtscatter.passes.scatter.rows import index_of
 from trtscatter.passes.scatter.runs import (
     Runs,
     ascending_cost,
@@ -28,7 +29,7 @@ _MAX_TABLE = 1 << 22
 def _cost(job: Job) -> float | None:
     if not has_room_for_bins(job) or (index := known_index(job)) is None:
         return None
-    layout = layout_of(job.scatter)
+    layout = job.scatter.layout
     # Which of a negative and a plain write is the later one, a merge of their runs does not know.
     if index.min() < 0 and job.scatter.reduction == "none":
         return None
@@ -37,7 +38,7 @@ def _cost(job: Job) -> float | None:
 
 
 def _runs(job: Job) -> Runs:
-    b, layout, index = job.builder, layout_of(job.scatter), known_index(job)
+    b, layout, index = job.builder, job.scatter.layout, known_index(job)
     assert index is not None
     order, ascending = np.argsort(index, kind="stable"), np.sort(index)
     if _has_table(layout):
@@ -87,7 +88,6 @@ def _longest_run(ascending: np.ndarray, layout: Layout) -> int:
 CONSTANT = Lowering(
     name="constant",
     summary="gather in a precomputed order and combine",
-    strategies=NATIVE,
     cost=_cost,
     emit=lambda job: reduce_runs(job, lambda _: _runs(job)),
 )

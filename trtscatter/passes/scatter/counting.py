@@ -12,7 +12,7 @@ from trtscatter.ir import hoisting
 from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, made_values
 from trtscatter.ir.source_lines import source_line
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.passes.scatter.obstacles import obstacle
 from trtscatter.profiles.profile import SortedInput
 
@@ -47,7 +47,7 @@ def sites_to_count(copy: WorkingCopy) -> list[Site]:
     return [site for site, reason in copy.matched(candidates).items() if reason is None]
 
 
-def _add_counters(copy: WorkingCopy) -> PassResult:
+def add_counters(copy: WorkingCopy) -> PassResult:
     """One for each site, then one for each sorted input. The facts stay true."""
     if not copy.settings.report_bad_indices or has_counts(copy.model):
         return PassResult()
@@ -57,7 +57,7 @@ def _add_counters(copy: WorkingCopy) -> PassResult:
     for position, each in enumerate(counted):
         b.before(each.node if isinstance(each, Site) else graph[-1])
         is_bad = _is_bad(b, each) if isinstance(each, Site) else _falls(b, each)
-        flags = b.op("Reshape", is_bad, b.constant([-1]))
+        flags = b.flatten(is_bad)
         # A float sum is exact up to 2^24, and beyond that still not zero.
         count = b.op(
             "ReduceSum", b.cast(flags, INT32 if target.has_integer_reduce else FLOAT), b.constant([0])
@@ -68,7 +68,7 @@ def _add_counters(copy: WorkingCopy) -> PassResult:
     return PassResult(refused={site.node: why for site, why in copy.matched(candidates).items() if why})
 
 
-def _output_counts(copy: WorkingCopy) -> PassResult:
+def output_counts(copy: WorkingCopy) -> PassResult:
     """After the sites are lowered, which may have cleared away a body that nothing reads."""
     if copy.counters is None:
         return PassResult()
@@ -105,7 +105,3 @@ def _is_bad(b: Builder, site: Site) -> ir.Value:
     ends = [[c.lowest for c in site.coordinates], [c.size - 1 for c in site.coordinates]]
     first, last = (b.sizes(each) if site.form == "nd" else b.scalar(each[0]) for each in ends)
     return b.op("Or", b.op("Less", index, first), b.op("Greater", index, last))
-
-
-ADD_COUNTERS = Pass("count bad indices", _add_counters)
-OUTPUT_COUNTS = Pass("make the counts an output", _output_counts)

@@ -7,8 +7,9 @@ from trtscatter.emit.builder import INT64
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import ASSUMES_DISTINCT
 from trtscatter.passes.scatter import guard
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
+from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.reductions import finished
+from trtscatter.primitives.blocks import lengthened
 
 # Types that an overwrite need not widen. TensorRT takes no int8 constant for the spare bin.
 _MOVABLE = {ir.DataType.FLOAT16, ir.DataType.BOOL}
@@ -31,11 +32,8 @@ def _widens(job: Job) -> bool:
 
 def _emit(job: Job) -> ir.Value:
     b, scatter = job.builder, job.scatter
-    data, axis, shape = scatter.data, scatter.axis, scatter.data_shape
-    has_spare_bin = not scatter.coordinate.is_in_range
-    if has_spare_bin:
-        spare = b.full((*shape[:axis], 1, *shape[axis + 1 :]), 0, b.dtype(data))
-        data = b.op("Concat", data, spare, axis=axis)
+    axis = scatter.axis
+    data = lengthened(b, scatter.data, scatter.data_shape, axis, scatter.room, 0)
     keys = guard.keys(b, scatter.index, scatter.coordinate)
 
     if scatter.site.form == "nd":
@@ -50,13 +48,12 @@ def _emit(job: Job) -> ir.Value:
         result = b.op("ScatterElements", data, keys, finished(b, scatter, old, scatter.updates, 1), axis=axis)
     if not scatter.site.is_distinct and (made := result.producer()) is not None:
         made.metadata_props[ASSUMES_DISTINCT] = "1"
-    return b.slice(result, axis, 0, scatter.bins) if has_spare_bin else result
+    return result if scatter.coordinate.is_in_range else b.slice(result, axis, 0, scatter.bins)
 
 
 DIRECT = Lowering(
     name="direct",
     summary="one plain scatter",
-    strategies=NATIVE,
     cost=_cost,
     emit=_emit,
     widens=_widens,

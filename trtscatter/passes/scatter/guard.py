@@ -15,7 +15,7 @@ def checked(b: Builder, index: ir.Value, coordinate: Coordinate) -> tuple[ir.Val
         if coordinate.may_be_negative:
             valid = b.op("And", valid, b.op("Greater", index, -size - 1))
     if coordinate.may_be_negative:
-        index = b.op("Where", b.op("Less", index, 0), b.op("Add", index, size), index)
+        index = b.from_end(index, size)
     return index, valid
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import get_args
 
 import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
-from trtscatter.options import Settings
+from trtscatter.options import Settings, Strategy
 from trtscatter.passes.scatter.normal_form import Scatter
 
 
@@ -27,13 +28,10 @@ class Job:
 class Lowering:
     name: str
     summary: str
-    strategies: frozenset[str]
+    strategies: frozenset[str] = frozenset(get_args(Strategy))
     # In the units of `primitives.cost`. None where it would be wrong or would not build.
     cost: Callable[[Job], float | None]
     # The result, in the shape and type of `job.scatter.data`.
     emit: Callable[[Job], ir.Value]
     # Whether the data and updates arrive in their work type. Otherwise they are as the site has them.
     widens: Callable[[Job], bool] = lambda _: True
-
-
-NATIVE = frozenset({"auto", "native", "builtin", "plugin"})

@@ -12,10 +12,9 @@ from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, Shape
 from trtscatter.passes.scatter.constant import known_index
 from trtscatter.passes.scatter.lowering import Job, Lowering
-from trtscatter.passes.scatter.normal_form import Scatter
 from trtscatter.passes.scatter.plugin import NEEDS_LIBRARY, PLUGIN, fits_plugin, plugin_node
 from trtscatter.passes.scatter.row_sources import read_factor, row_keys
-from trtscatter.passes.scatter.rows import by_rows, index_of, layout_of, within_span
+from trtscatter.passes.scatter.rows import by_rows, index_of, within_span
 
 _REDUCTIONS = ("add", "mean", "max", "min")
 
@@ -31,7 +30,7 @@ class _Messages:
 def _match(job: Job) -> _Messages | None:
     scatter, site = job.scatter, job.scatter.site
     fits = fits_plugin(site) and site.dtype in plugin.FLOAT_TYPES and scatter.reduction in _REDUCTIONS
-    if not fits or layout_of(scatter).groups != 1:
+    if not fits or scatter.layout.groups != 1:
         return None
     producer = producer_of_updates(site, scatter.index_shape)
     if producer is None or len(producer.factors) > 2:
@@ -66,22 +65,16 @@ def _row(factor: Factor) -> Shape:
 def _emit(job: Job) -> ir.Value:
     b, messages = job.builder, _match(job)
     assert messages is not None
-    dtype, layout = job.scatter.site.dtype, layout_of(job.scatter)
+    dtype, layout = job.scatter.site.dtype, job.scatter.layout
+    reduction, include_self = job.scatter.reduction, job.scatter.include_self
     rows = b.reshape(_table(b, messages.rows, dtype), (messages.rows.rows, layout.width))
     edges = [*_order(job), rows, _row_numbers(b, messages.rows), _weights(b, messages, layout.writes, dtype)]
-    fields: dict[str, str | int] = {
-        "reduction": job.scatter.reduction,
-        "include_self": job.scatter.include_self,
-    }
 
     def reduce(data: ir.Value) -> ir.Value:
         inputs = [b.reshape(data, (layout.bins, layout.width)), *edges]
-        return plugin_node(b, plugin.MESSAGES, inputs, 1, **fields)[0]
+        return plugin_node(b, plugin.MESSAGES, inputs, reduction=reduction, include_self=include_self)[0]
 
-    def spanned(scatter: Scatter) -> ir.Value:
-        return by_rows(b, scatter, reduce)
-
-    return within_span(b, job.scatter, spanned)
+    return within_span(b, job.scatter, lambda spanned: by_rows(b, spanned, reduce))
 
 
 def _order(job: Job) -> list[ir.Value]:
@@ -90,7 +83,7 @@ def _order(job: Job) -> list[ir.Value]:
     if (known := known_index(job)) is not None:
         narrow = known[0].astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE)
         return [b.constant(np.sort(narrow), INT32), b.constant(np.argsort(narrow, kind="stable"), INT32)]
-    writes = layout_of(scatter).writes
+    writes = scatter.layout.writes
     index = b.reshape(index_of(b, scatter), (writes,))
     if is_sorted(scatter.site):
         return [index, b.arange(writes)]
@@ -115,7 +108,7 @@ def _row_numbers(b: Builder, factor: Factor) -> ir.Value:
             numbers = b.reshape(b.arange(factor.rows) if numbers is None else numbers, step.source)
             numbers = b.reshape(b.expand(numbers, step.target), (dims.product(step.target),))
         elif numbers is None and len(step.site.coordinates) == 1:
-            numbers = b.op("Reshape", step.index, b.constant([-1]))
+            numbers = b.flatten(step.index)
         elif numbers is None:
             numbers, _ = row_keys(b, step)
         else:

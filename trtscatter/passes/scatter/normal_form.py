@@ -13,6 +13,16 @@ from trtscatter.ir.nodes import attribute
 from trtscatter.passes.scatter import guard
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Each of `groups` sets of `bins` takes `writes` rows of `width` values, one index to a row."""
+
+    groups: Dim
+    bins: Dim
+    writes: Dim
+    width: Dim
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scatter:
     """Tensors of one rank.
@@ -42,6 +52,11 @@ class Scatter:
         return self.coordinate.size
 
     @property
+    def room(self) -> Dim:
+        """The bins, and unless the index is proved in range a spare last one that takes the bad writes."""
+        return self.bins + int(not self.coordinate.is_in_range)
+
+    @property
     def writes(self) -> Dim:
         return self.updates_shape[self.axis]
 
@@ -49,6 +64,23 @@ class Scatter:
     def needs_counts(self) -> bool:
         """Whether a reduction's result depends on how many updates reach a bin."""
         return self.reduction == "mean" or not self.include_self
+
+    @property
+    def combiner(self) -> str:
+        """How the updates are reduced. A mean is a sum until it is divided."""
+        return "add" if self.reduction == "mean" else self.reduction
+
+    @property
+    def row_order(self) -> list[int]:
+        """The axes that count the groups, then `axis`, then those of a row."""
+        others = [axis for axis in range(len(self.index_shape)) if axis != self.axis]
+        groups = [axis for axis in others if self.index_shape[axis] != 1]
+        return [*groups, self.axis, *(axis for axis in others if axis not in groups)]
+
+    @property
+    def layout(self) -> Layout:
+        sizes, at = [self.updates_shape[axis] for axis in self.row_order], self.row_order.index(self.axis)
+        return Layout(dims.product(sizes[:at]), self.bins, self.writes, dims.product(sizes[at + 1 :]))
 
     @property
     def narrow_axes(self) -> list[int]:

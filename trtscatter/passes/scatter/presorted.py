@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from trtscatter.analysis.index_traits import is_sorted
 from trtscatter.ir import dims
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
-from trtscatter.passes.scatter.rows import index_of, layout_of
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.rows import index_of
 from trtscatter.passes.scatter.runs import (
     ascending_cost,
     has_room_for_bins,
@@ -18,7 +18,7 @@ from trtscatter.passes.scatter.runs import (
 def _cost(job: Job) -> float | None:
     if not is_sorted(job.scatter.site) or not has_room_for_bins(job):
         return None
-    layout = layout_of(job.scatter)
+    layout = job.scatter.layout
     searching = ascending_cost(layout, job.scatter.coordinate.may_be_negative)
     return searching / job.sharers + runs_cost(job, dims.largest(layout.writes))
 
@@ -32,7 +32,6 @@ def _emit(job: Job) -> ir.Value:
 PRESORTED = Lowering(
     name="presorted",
     summary="reduce each bin of an index that is already sorted",
-    strategies=NATIVE,
     cost=_cost,
     emit=_emit,
 )

@@ -14,7 +14,7 @@ from trtscatter.emit import element_types
 from trtscatter.emit.builder import Builder
 from trtscatter.findings import Rewrite
 from trtscatter.options import Settings
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.compare import COMPARE
@@ -47,7 +47,7 @@ def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
     return wanted | {site: True for site in sites if site.label in copy.overwrites}
 
 
-def _lower_sites(copy: WorkingCopy) -> PassResult:
+def lower_sites(copy: WorkingCopy) -> PassResult:
     progress.step("Rewriting")
     sites, target = sites_to_lower(copy), copy.settings.target
     refused = {site.node: reason for site in _wanted(copy) if (reason := obstacle(site, target))}
@@ -112,6 +112,3 @@ def _lower(
         job = replace(job, scatter=normal_form(b, site, data, updates))
     result = chosen.emit(job)
     return chosen, result if job.scatter.data_shape == site.data_shape else b.reshape(result, site.data_shape)
-
-
-LOWER_SITES = Pass("lower the sites", _lower_sites)

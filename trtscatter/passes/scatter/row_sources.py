@@ -11,7 +11,8 @@ from trtscatter.emit.element_types import work_type
 from trtscatter.ir import dims
 from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.lowering import Job
-from trtscatter.passes.scatter.rows import Layout, Rows
+from trtscatter.passes.scatter.normal_form import Layout
+from trtscatter.passes.scatter.rows import Rows
 from trtscatter.primitives.segments import RowSource
 
 
@@ -67,7 +68,7 @@ def row_keys(b: Builder, step: RowIndex) -> tuple[ir.Value, bool]:
     index, coordinate = step.index, step.site.coordinates[0]
     if len(step.site.coordinates) > 1:
         index, coordinate = guard.linear_index(b, index, step.site)
-    keys = guard.keys(b, b.op("Reshape", index, b.constant([-1])), coordinate)
+    keys = guard.keys(b, b.flatten(index), coordinate)
     return keys, not coordinate.is_in_range
 
 
@@ -79,8 +80,4 @@ def _repeated_row(b: Builder, step: RowBroadcast, at: ir.Value) -> ir.Value:
             own = at if stride == 1 else b.op("Div", at, dims.maximum(stride, 1))
             own = own if dims.product(step.target[:axis]) == 1 else b.remainder(own, dims.maximum(size, 1))
             terms.append(b.op("Mul", own, dims.product(step.source[axis + 1 :])))
-    return (
-        functools.reduce(functools.partial(b.op, "Add"), terms)
-        if terms
-        else b.op("Mul", at, b.constant(0, INT32))
-    )
+    return b.chain("Add", terms) if terms else b.op("Mul", at, b.constant(0, INT32))

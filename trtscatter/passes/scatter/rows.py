@@ -7,23 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
-from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.dims import Shape
 from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.scatter import guard
-from trtscatter.passes.scatter.normal_form import Scatter
+from trtscatter.passes.scatter.normal_form import Layout, Scatter
 from trtscatter.passes.scatter.reductions import finished
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Each of `groups` sets of `bins` takes `writes` rows of `width` values, one index to a row."""
-
-    groups: Dim
-    bins: Dim
-    writes: Dim
-    width: Dim
 
 
 @dataclass(frozen=True)
@@ -43,17 +32,9 @@ class Reduced:
     counts: ir.Value | None
 
 
-def layout_of(scatter: Scatter) -> Layout:
-    group_axes, row_axes = _other_axes(scatter)
-    groups, width = (
-        dims.product(scatter.updates_shape[at] for at in axes) for axes in (group_axes, row_axes)
-    )
-    return Layout(groups, scatter.bins, scatter.writes, width)
-
-
 def index_of(b: Builder, scatter: Scatter) -> ir.Value:
     """(groups, writes), not yet wrapped or checked."""
-    layout = layout_of(scatter)
+    layout = scatter.layout
     return _gathered(b, scatter, scatter.index, scatter.index_shape, (layout.groups, layout.writes))
 
 
@@ -89,7 +70,7 @@ def within_span(b: Builder, scatter: Scatter, emit: Callable[[Scatter], ir.Value
 
 def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
     def combined(data: ir.Value) -> ir.Value:
-        layout = layout_of(scatter)
+        layout = scatter.layout
         shape = (layout.groups, layout.writes, layout.width)
         updates = _gathered(b, scatter, scatter.updates, scatter.updates_shape, shape)
         reduced = reduce(Rows(layout, guard.keys(b, index_of(b, scatter), scatter.coordinate), updates))
@@ -103,7 +84,7 @@ def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduc
 
 def by_rows(b: Builder, scatter: Scatter, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
     """Give `change` the data as (groups, bins, width), and its result the data's shape again."""
-    layout, order = layout_of(scatter), _order(scatter)
+    layout, order = scatter.layout, scatter.row_order
     shape = (layout.groups, layout.bins, layout.width)
     result = change(_gathered(b, scatter, scatter.data, scatter.data_shape, shape))
     if not _moves_elements(order, scatter.data_shape):
@@ -112,22 +93,11 @@ def by_rows(b: Builder, scatter: Scatter, change: Callable[[ir.Value], ir.Value]
     return b.op("Transpose", result, perm=[order.index(axis) for axis in range(len(order))])
 
 
-def _other_axes(scatter: Scatter) -> tuple[list[int], list[int]]:
-    others = [axis for axis in range(len(scatter.index_shape)) if axis != scatter.axis]
-    group_axes = [axis for axis in others if scatter.index_shape[axis] != 1]
-    return group_axes, [axis for axis in others if axis not in group_axes]
-
-
-def _order(scatter: Scatter) -> list[int]:
-    group_axes, row_axes = _other_axes(scatter)
-    return [*group_axes, scatter.axis, *row_axes]
-
-
 def _moves_elements(order: list[int], shape: Shape) -> bool:
     long_axes = [axis for axis in order if shape[axis] != 1]
     return long_axes != sorted(long_axes)
 
 
 def _gathered(b: Builder, scatter: Scatter, value: ir.Value, shape: Shape, wanted: Shape) -> ir.Value:
-    order = _order(scatter)
+    order = scatter.row_order
     return b.reshape(b.op("Transpose", value, perm=order) if _moves_elements(order, shape) else value, wanted)

@@ -9,8 +9,9 @@ from trtscatter.analysis.extremes import largest_attained
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.passes.scatter.lowering import Job
+from trtscatter.passes.scatter.normal_form import Layout
 from trtscatter.passes.scatter.row_sources import by_bin, row_source
-from trtscatter.passes.scatter.rows import Layout, Reduced, Rows, layout_of, reduce_rows, uniform_update
+from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows, uniform_update
 from trtscatter.primitives.blocks import stored, within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 from trtscatter.primitives.search import search_cost, search_sorted, taken
@@ -31,7 +32,7 @@ class Runs:
 
 def has_room_for_bins(job: Job) -> bool:
     """Whether int32 counts two segments for each bin of each group."""
-    layout = layout_of(job.scatter)
+    layout = job.scatter.layout
     return (largest_attained(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
 
 
@@ -65,7 +66,7 @@ def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
 
 
 def runs_cost(job: Job, longest: int) -> float:
-    layout = layout_of(job.scatter)
+    layout = job.scatter.layout
     count, length = layout.groups * layout.bins, layout.groups * layout.writes
     if uniform_update(job.scatter) is not None:
         return KERNEL_LAUNCH + typical(count * layout.width)
@@ -92,7 +93,7 @@ def _merged(b: Builder, starts: ir.Value, layout: Layout) -> Runs:
 
 def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
     b, scatter = job.builder, job.scatter
-    reduction = "add" if scatter.reduction == "mean" else scatter.reduction
+    reduction = scatter.combiner
     counts = _at_slots(b, runs, b.unsqueeze(runs.segments.sizes(b), 2), replace(rows.layout, width=1))
     if (update := uniform_update(scatter)) is not None:
         dtype = b.dtype(rows.updates)

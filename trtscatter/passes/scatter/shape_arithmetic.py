@@ -16,7 +16,7 @@ from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import attribute, operand, operator
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
+from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows
 from trtscatter.primitives.reduce import combine
 from trtscatter.target import Target
@@ -59,13 +59,13 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return None
 
 
-def _emit_one_hot(b: Builder, node: ir.Node, _: Target) -> list[ir.Value]:
+def _emit_one_hot(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape
     assert shape is not None
     axis = attribute(node, "axis", -1) % len(shape)
     depth = dims.largest(shape[axis])
     index = b.unsqueeze(b.cast(operand(node, 0), INT64), axis)
-    index = b.op("Where", b.op("Less", index, 0), b.op("Add", index, depth), index)
+    index = b.from_end(index, depth)
     places = b.constant(np.arange(depth).reshape([depth if at == axis else 1 for at in range(len(shape))]))
     off, on = (b.slice(operand(node, 2), 0, at, at + 1) for at in (0, 1))
     return [b.op("Where", b.op("Equal", index, places), on, off)]
@@ -99,4 +99,4 @@ ONE_HOTS = Replacement(
     emit=_emit_one_hot,
 )
 # The only lowering of the scatters that `match` names, and of no others.
-UNROLLED = Lowering(name="shape", summary=_SUMMARY, strategies=NATIVE, cost=lambda _: 0, emit=_emit_scatter)
+UNROLLED = Lowering(name="shape", summary=_SUMMARY, cost=lambda _: 0, emit=_emit_scatter)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from trtscatter.ir import dims
-from trtscatter.passes.scatter.lowering import NATIVE, Job, Lowering
-from trtscatter.passes.scatter.rows import Rows, layout_of
+from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.rows import Rows
 from trtscatter.passes.scatter.runs import (
     Runs,
     has_room_for_bins,
@@ -18,7 +18,7 @@ from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
 
 def _cost(job: Job) -> float:
-    layout = layout_of(job.scatter)
+    layout = job.scatter.layout
     sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.settings.target)
     searching = search_cost(layout.writes, layout.groups * layout.bins)
     return (sorting + searching) / job.sharers + runs_cost(job, dims.largest(layout.writes))
@@ -37,7 +37,6 @@ def _runs(job: Job, rows: Rows) -> Runs:
 SORT = Lowering(
     name="sort",
     summary="sort the indices and reduce each bin",
-    strategies=NATIVE,
     cost=_cost,
     emit=lambda job: reduce_runs(job, lambda rows: _runs(job, rows)),
 )

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from trtscatter.passes.exporter.wrappers import UNWRAP
+from trtscatter.passes.exporter.wrappers import unwrap
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for node in context.copy.result(UNWRAP).changed:
+    for node in context.copy.result(unwrap).changed:
         yield Problem(
             "error", "an If around a scatter has branches of different rank", repair=Repair.DONE, node=node
         )

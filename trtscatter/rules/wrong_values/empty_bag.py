@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from trtscatter.passes.exporter.empty_bags import ZERO_EMPTY_BAGS
+from trtscatter.passes.exporter.empty_bags import zero_empty_bags
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for loop in context.copy.result(ZERO_EMPTY_BAGS).changed:
+    for loop in context.copy.result(zero_empty_bags).changed:
         message = "this embedding_bag takes the mean or maximum of an empty bag, where PyTorch gives zeros"
         yield Problem("warning", message, repair=Repair.DONE, node=loop)
 

@@ -3,14 +3,14 @@ from collections.abc import Iterator
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import label
-from trtscatter.passes.exporter.accumulation import RESTORE_SUMS, lost_accumulations
+from trtscatter.passes.exporter.accumulation import lost_accumulations, restore_sums
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _ORIGIN = "TorchScript exports index_add and index_put(accumulate=True) so, which loses repeated indices."
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for node in context.copy.result(RESTORE_SUMS).changed:
+    for node in context.copy.result(restore_sums).changed:
         message = f"{label(node)} overwrote zeros that are then added to a tensor, and is taken to be a sum"
         yield Problem("warning", message, (_ORIGIN,), Repair.DONE, "--unsafe-fixes makes it a sum", node)
     for site in lost_accumulations(context.analysis.sites):

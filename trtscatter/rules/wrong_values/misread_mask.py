@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from trtscatter.ir.nodes import label
-from trtscatter.passes.exporter.mask_indices import RESTORE_MASKS, misread_masks
+from trtscatter.passes.exporter.mask_indices import misread_masks, restore_masks
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 _ORIGIN = "TorchScript exports `x[mask, i] = v` so. It also writes to row 0, or fails, in every runtime."
@@ -9,7 +9,7 @@ _ORIGIN = "TorchScript exports `x[mask, i] = v` so. It also writes to row 0, or 
 
 def _check(context: Context) -> Iterator[Problem]:
     analysis = context.analysis
-    for node in context.copy.result(RESTORE_MASKS).changed:
+    for node in context.copy.result(restore_masks).changed:
         yield Problem("error", _message(label(node)), (_ORIGIN,), Repair.DONE, RUN_FIX, node)
     for node in misread_masks(analysis.model, analysis.facts):
         yield Problem("error", _message(label(node)), (_ORIGIN,), node=node)

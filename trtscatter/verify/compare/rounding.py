@@ -4,7 +4,6 @@ The twin draws new errors in each run. How far they move an element is its toler
 the element's own terms and from the layers that it went through, and from nothing else in its tensor.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,13 +56,10 @@ def rounds(b: Builder, node: ir.Node) -> bool:
     return bool(op_type and node.inputs) and b.facts[node.inputs[0]].dtype in _SPACING
 
 
-def perturb(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
-    """Replace a node that `rounds`. A count that is compared or ranked later must stay exact."""
-    b.before(node)
-    step = _PerturbedNode(b, node, arithmetic, keeps_whole_numbers)
-    for old, new in zip(node.outputs, step.results(), strict=False):
-        if old.name:
-            b.replace(old, b.cast(new, b.dtype(old)))
+def perturbed(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> list[ir.Value]:
+    """The results of a node that `rounds`. A count that is compared or ranked later must stay exact."""
+    results = _PerturbedNode(b, node, arithmetic, keeps_whole_numbers).results()
+    return [b.cast(new, b.dtype(old)) for old, new in zip(node.outputs, results, strict=False)]
 
 
 def _is_scatter(node: ir.Node) -> bool:
@@ -101,7 +97,7 @@ class _PerturbedNode:
         floats = [value for value in (result, *operands) if b.dtype(value) in _SPACING]
         tests = [b.op("Equal", value, b.op("Round", value)) for value in floats]
         tests.append(b.op("Less", b.op("Abs", result), 1 / _SPACING[self._dtype]))
-        return b.op("Where", functools.reduce(functools.partial(b.op, "And"), tests), result, moved)
+        return b.op("Where", b.chain("And", tests), result, moved)
 
     def _scatter(self) -> ir.Value:
         """In float64: a long sum of like values drifts, and the usual run's own drift must show."""

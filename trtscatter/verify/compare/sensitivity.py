@@ -18,7 +18,7 @@ from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.cpu import Arrays, OnnxRuntime, RunError, Runner, cpu_runner
-from trtscatter.verify.compare.rounding import Arithmetic, perturb, rounds
+from trtscatter.verify.compare.rounding import Arithmetic, perturbed, rounds
 from trtscatter.verify.cutting import downstream
 
 # A tie falls the other way in about every second run. Only a fault or a tie needs more than a few.
@@ -61,9 +61,7 @@ class Twin:
         rounded = downstream(model, rounding)
         decided = downstream(model, [node for node in decisions if not rounded.isdisjoint(node.inputs)])
         names = {value.name or "" for value in model.graph.outputs if value in decided}
-        for node in rounding:
-            perturb(b, node, self._arithmetic, node.outputs[0] in before_decisions)
-        b.finish()
+        b.rewrite(rounding, lambda b, n: perturbed(b, n, self._arithmetic, n.outputs[0] in before_decisions))
         return model, names
 
 

@@ -1,0 +1,79 @@
+"""The nodes that onnxruntime lacks or computes otherwise than PyTorch, in forms that it takes."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.empty_reductions import result_of_nothing
+from trtscatter.emit.builder import INT64, Builder, rewritten_copy
+from trtscatter.emit.widening import recomputed, widened_operands
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import attribute, nodes_of, operand, operator, optional_operand, subgraphs
+from trtscatter.ir.operators import SELECTORS, Trait, having
+
+_DOUBLE = ir.DataType.DOUBLE
+# Above every float32 there is room for infinity, and then for a number of its own for each NaN.
+_INFINITY, _FIRST_NAN = 1e289, 1e290
+_KEEPS_ITS_TYPES = having(Trait.CAST | Trait.MEASURES) | {"", "Identity"}
+
+
+def corrected(model: ir.Model) -> ir.Model:
+    """A copy, or the model itself if it needs none."""
+    if _unsorted(model):
+        for node in _unsorted(model := model.clone()):
+            del node.attributes["sorted"]
+    if nodes_of(model, *SELECTORS) and nodes_of(model, "ReduceMean", "ReduceMax"):
+        model = rewritten_copy(model, _empty_reduction)
+    return rewritten_copy(model, _unique) if nodes_of(model, "Unique") else model
+
+
+def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """Each result is rounded once, as on a GPU."""
+    if (
+        operator(node) in _KEEPS_ITS_TYPES
+        or any(subgraphs(node))
+        or not all(b.facts[v].dtype for v in node.outputs)
+    ):
+        return []
+    is_half = any(b.facts[value].dtype == ir.DataType.BFLOAT16 for value in node.inputs)
+    results = recomputed(b, node, widened_operands(b, node)) if is_half else ()
+    return [b.cast(new, b.dtype(old)) for old, new in zip(node.outputs, results, strict=False)]
+
+
+def _unsorted(model: ir.Model) -> list[ir.Node]:
+    """`sorted=0` allows any order. TensorRT and the rewrite both sort, and onnxruntime does not."""
+    return [node for node in nodes_of(model, "TopK") if not attribute(node, "sorted", 1)]
+
+
+def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """So that a mask that selects nothing gives the same with NonZero and without."""
+    if (result := result_of_nothing(node, b.facts)) is None:
+        return []
+    sizes = [size for size in b.facts[node.inputs[0]].shape or () if isinstance(size, dims.Expr)]
+    origins = [symbol.recipe[1] for size in sizes for symbol in size.symbols]
+    if all(isinstance(origin, ir.Value) and origin.producer() is None for origin in origins):
+        return []
+    (usual,) = b.node(
+        node.op_type, list(filter(None, node.inputs)), dict(node.attributes), [b.dtype(node.outputs[0])]
+    )
+    return [b.op("Where", b.op("Equal", b.op("Size", operand(node, 0)), 0), result, usual)]
+
+
+def _unique(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """The runtime's own still does the work. It lacks most types, and takes a NaN for any other number."""
+    dtype = b.facts[optional_operand(node, 0)].dtype
+    if operator(node) != "Unique" or dtype in (None, INT64, ir.DataType.UINT64, ir.DataType.STRING):
+        return []
+    items, axis = (
+        operand(node, 0) if "axis" in node.attributes else b.flatten(operand(node, 0)),
+        attribute(node, "axis", 0),
+    )
+    keys = _without_nans(b, items, axis) if b.dtype(items).is_floating_point() else b.cast(items, INT64)
+    _, *positions = b.node("Unique", [keys], dict(node.attributes), [b.dtype(keys), *[INT64] * 3])
+    return [b.op("Identity", new) for new in (b.op("Gather", items, positions[0], axis=axis), *positions)]
+
+
+def _without_nans(b: Builder, items: ir.Value, axis: int) -> ir.Value:
+    numbers = b.cast(items, _DOUBLE)
+    is_nan = b.op("IsNaN", numbers)
+    stand_ins = b.op("Mul", b.op("CumSum", b.cast(is_nan, _DOUBLE), b.constant(axis)), _FIRST_NAN)
+    finite = b.op("Where", b.op("Equal", numbers, float("inf")), _INFINITY, numbers)
+    return b.op("Where", is_nan, stand_ins, finite)
