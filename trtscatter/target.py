@@ -4,52 +4,16 @@ import re
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
-from typing import Literal
 
 from trtscatter.errors import UsageError
-from trtscatter.target_table import NEWEST, OLDEST, TABLE
+from trtscatter.target_table import NEWEST, OLDEST, TABLE, Behaviours
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
-    """One column of `TABLE`, which says what each field means."""
+class Target(Behaviours):
+    """One column of the table."""
 
     version: tuple[int, int] | None  # None for TensorRT-RTX
-    elements_reduction: Literal["ignored", "nvidia_plugin", "refused"]
-    nd_reduction: Literal["ignored", "refused"]
-    takes_spelled_none: bool
-    scatter_types: frozenset[str]
-    gather_types: frozenset[str]
-    has_tensor_scatter: bool
-    has_fast_integer_cumsum: bool
-    has_integer_reduce: bool
-    has_int64: bool
-    has_strong_typing: bool
-    has_exact_mod: bool
-    cast_types: frozenset[str]
-    casts_uint8_freely: bool
-    scatters_shape_tensors: bool
-    largest_shape_tensor: int | None  # None where it is not known
-    takes_nonzero: bool
-    scatters_selected_rows: bool
-    takes_our_plugin: bool
-    prefers_plugin_to_function: bool
-    highest_opset: int
-    asserts_index_size: bool
-    nvidia_plugin_types: frozenset[str]
-    refused_io_types: frozenset[str]
-    reads_reduce_axes_input: bool
-    takes_local_functions: bool
-    reads_function_overloads: bool
-    takes_varying_loop_shapes: bool | None  # None where it is not known
-    has_max_pool_indices: bool
-    largest_top_k: int
-    top_k_types: frozenset[str]
-    top_k_axes: int
-    takes_computed_k: bool
-    has_non_max_suppression: bool
-    largest_size_source: int | None  # None where it is not known
-    missing_operators: frozenset[str]
 
     @property
     def is_rtx(self) -> bool:

@@ -1,7 +1,7 @@
 """What each TensorRT does, and how that is known. `target.py` reads it, and so does docs/targets.md."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 OLDEST, NEWEST = (8, 5), (11, 1)
@@ -19,6 +19,10 @@ class Behaviour:
     # Each release's entry holds until the next one.
     standard: Mapping[tuple[int, int], Entry]
     rtx: Entry
+
+
+def _row(question: str, standard: Mapping[tuple[int, int], Entry], rtx: Entry) -> Any:
+    return field(metadata={"behaviour": Behaviour(question, standard, rtx)})
 
 
 def _ran(value: Any) -> Entry:
@@ -51,32 +55,35 @@ _NEVER_IMPORTED = _names("""
     StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
 """)
 
-# Keyed by the field of `Target`.
-TABLE = {
-    "elements_reduction": Behaviour(
+
+@dataclass(frozen=True, kw_only=True)
+class Behaviours:
+    """The rows of the table. None stands for what is not known."""
+
+    elements_reduction: Literal["ignored", "nvidia_plugin", "refused"] = _row(
         "ScatterElements with a reduction",
         {(8, 5): _read("ignored"), (10, 0): _read("nvidia_plugin")},
         _ran("refused"),
-    ),
-    "nd_reduction": Behaviour(
+    )
+    nd_reduction: Literal["ignored", "refused"] = _row(
         "ScatterND with a reduction", {(8, 5): _read("ignored"), (10, 0): _read("refused")}, _ran("refused")
-    ),
-    "takes_spelled_none": Behaviour(
+    )
+    takes_spelled_none: bool = _row(
         'Takes ScatterND with `reduction="none"`',
         {(8, 5): _read(True), (10, 0): _read(False), (10, 9): _read(True)},
         _ran(True),
-    ),
-    "asserts_index_size": Behaviour(
+    )
+    asserts_index_size: bool = _row(
         "Refuses a plain ScatterElements whose index is longer than its data",
         {(8, 5): _read(True), (11, 0): _inferred(True)},
         _ran(True),
-    ),
-    "scatter_types": Behaviour(
+    )
+    scatter_types: frozenset[str] = _row(
         "Types that it scatters",
         {(8, 5): _read(_TYPES_8), (9, 0): _read(_TYPES_9), (10, 0): _inferred(_TYPES_9)},
         _ran(_TYPES_9 | {"bool"}),
-    ),
-    "gather_types": Behaviour(
+    )
+    gather_types: frozenset[str] = _row(
         "Types that it gathers",
         {
             (8, 5): _read(_TYPES_8 | {"bool"}),
@@ -84,83 +91,83 @@ TABLE = {
             (10, 0): _inferred(_TYPES_9 | {"bool"}),
         },
         _ran(_TYPES_9 | {"bool"}),
-    ),
-    "nvidia_plugin_types": Behaviour(
+    )
+    nvidia_plugin_types: frozenset[str] = _row(
         "Types that NVIDIA's reduction plugin takes, with an int64 index only",
         {(8, 5): _read(frozenset()), (10, 0): _read(_TYPES_9 - {"int8"})},
         _ran(frozenset()),
-    ),
-    "refused_io_types": Behaviour(
+    )
+    refused_io_types: frozenset[str] = _row(
         "Types that no input or output may have",
         {(8, 5): _read(_FOREIGN_TYPES | {"bfloat16"}), (9, 0): _read(_FOREIGN_TYPES)},
         _ran(_FOREIGN_TYPES),
-    ),
-    "has_int64": Behaviour(
+    )
+    has_int64: bool = _row(
         "Keeps int64 values in 64 bits", {(8, 5): _read(False), (9, 0): _read(True)}, _inferred(True)
-    ),
-    "has_strong_typing": Behaviour(
+    )
+    has_strong_typing: bool = _row(
         "Keeps float32 layers in float32 under `--fp16`",
         {(8, 5): _read(False), (9, 0): _read(True)},
         _ran(True),
-    ),
-    "has_exact_mod": Behaviour(
+    )
+    has_exact_mod: bool = _row(
         "Computes an integer Mod rightly above 2²⁴",
         {(8, 5): _inferred(False), (10, 7): _read(False)},
         # Its builder logs a kernel of integer steps, with no cast.
         _inferred(True),
-    ),
-    "cast_types": Behaviour(
+    )
+    cast_types: frozenset[str] = _row(
         "Types that it casts",
         {(8, 5): _read(_TYPES_8 - {"int8"} | {"bool", "uint8"}), (9, 0): _read(_TYPES_9 | {"bool", "uint8"})},
         _ran(_TYPES_9 | {"bool", "uint8"}),
-    ),
-    "casts_uint8_freely": Behaviour(
+    )
+    casts_uint8_freely: bool = _row(
         "Casts uint8 to and from integers and bool",
         {(8, 5): _read(False), (9, 0): _inferred(True), (10, 6): _read(True)},
         _ran(True),
-    ),
-    "scatters_shape_tensors": Behaviour(
+    )
+    scatters_shape_tensors: bool = _row(
         "Lets a scatter or a OneHot compute a shape", {(8, 5): _read(False)}, _ran(True)
-    ),
-    "largest_shape_tensor": Behaviour(
+    )
+    largest_shape_tensor: int | None = _row(
         "Most elements of a tensor that a shape is computed from", {(8, 5): _inferred(64)}, _inferred(None)
-    ),
-    "has_tensor_scatter": Behaviour(
+    )
+    has_tensor_scatter: bool = _row(
         "Has TensorScatter, for a linear 4-D cache", {(8, 5): _read(False), (10, 15): _read(True)}, _ran(True)
-    ),
-    "has_fast_integer_cumsum": Behaviour(
+    )
+    has_fast_integer_cumsum: bool = _row(
         "Has a CumSum layer that takes int32", {(8, 5): _read(False), (10, 8): _inferred(True)}, _ran(True)
-    ),
-    "has_integer_reduce": Behaviour(
+    )
+    has_integer_reduce: bool = _row(
         "Has ReduceSum, ReduceMax and the like for integers",
         {(8, 5): _read(False), (9, 0): _read(True)},
         _ran(True),
-    ),
-    "reads_reduce_axes_input": Behaviour(
+    )
+    reads_reduce_axes_input: bool = _row(
         "Reads the `axes` input that ReduceMax and the like have from opset 18",
         {(8, 5): _read(False), (10, 0): _read(True)},
         _ran(True),
-    ),
-    "takes_nonzero": Behaviour("Takes NonZero", {(8, 5): _read(True)}, _ran(False)),
-    "scatters_selected_rows": Behaviour(
+    )
+    takes_nonzero: bool = _row("Takes NonZero", {(8, 5): _read(True)}, _ran(False))
+    scatters_selected_rows: bool = _row(
         "Builds a scatter whose shapes come from NonZero",
         {(8, 5): _read(False), (8, 6): _inferred(True)},
         _ran(False),
-    ),
-    "takes_local_functions": Behaviour(
+    )
+    takes_local_functions: bool = _row(
         "Takes local functions", {(8, 5): _read(False), (9, 0): _read(True)}, _ran(True)
-    ),
-    "reads_function_overloads": Behaviour(
+    )
+    reads_function_overloads: bool = _row(
         "Tells a local function's overloads apart", {(8, 5): _inferred(False)}, _ran(False)
-    ),
-    "takes_varying_loop_shapes": Behaviour(
+    )
+    takes_varying_loop_shapes: bool | None = _row(
         "Builds a Loop that computes a shape from its iteration", {(8, 5): _inferred(None)}, _ran(False)
-    ),
-    "has_max_pool_indices": Behaviour("Has MaxPool's second output", {(8, 5): _read(False)}, _ran(False)),
-    "largest_top_k": Behaviour(
+    )
+    has_max_pool_indices: bool = _row("Has MaxPool's second output", {(8, 5): _read(False)}, _ran(False))
+    largest_top_k: int = _row(
         "Largest K of TopK", {(8, 5): _inferred(3840), (10, 1): _read(3840)}, _ran(3840)
-    ),
-    "top_k_types": Behaviour(
+    )
+    top_k_types: frozenset[str] = _row(
         "Types of TopK",
         {
             (8, 5): _read(_names("float16 float32 float64")),
@@ -168,26 +175,26 @@ TABLE = {
             (9, 1): _read(_TYPES_9 - {"int8"}),
         },
         _ran(_TYPES_9),
-    ),
-    "top_k_axes": Behaviour("How many of the last axes TopK runs along", {(8, 5): _read(4)}, _inferred(8)),
-    "takes_computed_k": Behaviour(
+    )
+    top_k_axes: int = _row("How many of the last axes TopK runs along", {(8, 5): _read(4)}, _inferred(8))
+    takes_computed_k: bool = _row(
         "Takes a K for TopK that is no constant", {(8, 5): _read(False), (8, 6): _read(True)}, _ran(True)
-    ),
-    "has_non_max_suppression": Behaviour("Has NonMaxSuppression", {(8, 5): _read(True)}, _ran(False)),
-    "largest_size_source": Behaviour(
+    )
+    has_non_max_suppression: bool = _row("Has NonMaxSuppression", {(8, 5): _read(True)}, _ran(False))
+    largest_size_source: int | None = _row(
         "Most integers that it reads back from the GPU to compute a size", {(8, 5): _inferred(None)}, _ran(63)
-    ),
-    "takes_our_plugin": Behaviour(
+    )
+    takes_our_plugin: bool = _row(
         "Loads trtscatter's plugin",
         {(8, 5): _read(False), (10, 1): _read(True), (10, 16): _ran(True)},
         _ran(False),
-    ),
-    "prefers_plugin_to_function": Behaviour(
+    )
+    prefers_plugin_to_function: bool = _row(
         "Prefers a plugin to a local function of the same name",
         {(8, 5): _read(False), (10, 7): _read(True)},
         _inferred(True),
-    ),
-    "highest_opset": Behaviour(
+    )
+    highest_opset: int = _row(
         "Highest opset that it is known to take",
         {
             (8, 5): _read(17),
@@ -197,10 +204,12 @@ TABLE = {
             (10, 15): _read(24),
         },
         _ran(29),
-    ),
-    "missing_operators": Behaviour(
+    )
+    missing_operators: frozenset[str] = _row(
         "Operators that it has no layer for",
         {(8, 5): _read(_NEVER_IMPORTED), (10, 16): _inferred(_NEVER_IMPORTED)},
         _ran(_NEVER_IMPORTED | {"DeformConv"}),
-    ),
-}
+    )
+
+
+TABLE: Mapping[str, Behaviour] = {row.name: row.metadata["behaviour"] for row in fields(Behaviours)}
