@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from trtscatter.errors import BadIndexError, UsageError
-from trtscatter.files import PathLike, user_path
+from trtscatter.files import PathLike, reading, user_path
+from trtscatter.metadata import dumps, loads
 
 if TYPE_CHECKING:
     import onnx
@@ -30,7 +30,7 @@ class CountedSite:
 
 
 def encoded(sites: Sequence[CountedSite]) -> str:
-    return json.dumps({"version": _VERSION, "sites": [asdict(site) for site in sites]})
+    return dumps(_VERSION, sites=[asdict(site) for site in sites])
 
 
 def decoded(metadata: Mapping[str, str]) -> list[CountedSite]:
@@ -39,18 +39,12 @@ def decoded(metadata: Mapping[str, str]) -> list[CountedSite]:
         raise UsageError(
             f"the model has no metadata {METADATA_KEY!r}: give the one that --report-bad-indices wrote"
         )
-    try:
-        stored = json.loads(metadata[METADATA_KEY])
-        if stored["version"] != _VERSION:
-            raise UsageError(
-                f"the metadata {METADATA_KEY!r} has version {stored['version']!r}, and this trtscatter "
-                f"reads version {_VERSION}: upgrade it"
-            )
-        return [
-            CountedSite(*(str(site[key.name]) for key in fields(CountedSite))) for site in stored["sites"]
-        ]
-    except (ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from error
+    keys = [key.name for key in fields(CountedSite)]
+
+    def decode(stored: Any) -> list[CountedSite]:
+        return [CountedSite(*(str(site[key]) for key in keys)) for site in stored["sites"]]
+
+    return loads(METADATA_KEY, metadata[METADATA_KEY], _VERSION, decode)
 
 
 def raise_for_bad_indices(
@@ -113,9 +107,8 @@ def _metadata(model: PathLike | onnx.ModelProto | Mapping[str, str]) -> Mapping[
     if isinstance(model, str | os.PathLike):
         path = user_path(model)
         try:
-            model = onnx.load(path, "protobuf", load_external_data=False)
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from error
+            with reading(path):
+                model = onnx.load(path, "protobuf", load_external_data=False)
         except DecodeError as error:
             raise UsageError(f"{path} is not an ONNX file; --save-onnx keeps an engine's") from error
     if not isinstance(model, onnx.ModelProto):

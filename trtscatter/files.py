@@ -37,6 +37,23 @@ def is_utf8(path: PathLike) -> bool:
     return not any("\ud800" <= letter <= "\udfff" for letter in os.fspath(path))
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell what kind of file it is."""
+    with reading(path), path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer; fetch the real file with `git lfs pull`")
+    return head
+
+
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuse, before any long step, an output that cannot be written or would replace an input."""
     sources = [path for path in inputs if path.exists()]

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from trtscatter.errors import UsageError
-from trtscatter.files import PathLike, user_path
+from trtscatter.files import PathLike, first_bytes, reading, user_path
 from trtscatter.ir.validity import find_flaw
-from trtscatter.ir.weights import LFS_POINTER, external_tensors, locate_weights, weight_files
+from trtscatter.ir.weights import external_tensors, locate_weights, weight_files
 
 if TYPE_CHECKING:
     import onnx_graphsurgeon as gs
@@ -24,7 +24,6 @@ ModelLike: TypeAlias = "PathLike | onnx.ModelProto | ir.Model | gs.Graph"
 MAX_NESTING = 24
 
 _OTHER_FILES = {
-    LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz; export the module to ONNX first",
     b"\x80": "a pickle, such as a PyTorch checkpoint; export the module to ONNX first",
     **dict.fromkeys([b"ftrt", b"ptrt", b"vtrt"], "a TensorRT engine; give the model that it was built from"),
@@ -63,21 +62,16 @@ def load(given: ModelLike) -> Source:
 
 
 def _read(path: Path) -> onnx.ModelProto:
+    if not (head := first_bytes(path)):
+        raise UsageError(f"{path} is empty")
+    for magic, what in _OTHER_FILES.items():
+        if head.startswith(magic):
+            raise UsageError(f"{path} is not an ONNX model: it is {what}")
+    if head[8:10] == b'{"':
+        raise UsageError(f"{path} is not an ONNX model: it is a safetensors checkpoint; export the module")
     try:
-        with path.open("rb") as file:
-            head = file.read(64)
-        if not head:
-            raise UsageError(f"{path} is empty")
-        for magic, what in _OTHER_FILES.items():
-            if head.startswith(magic):
-                raise UsageError(f"{path} is not an ONNX model: it is {what}")
-        if head[8:10] == b'{"':
-            raise UsageError(
-                f"{path} is not an ONNX model: it is a safetensors checkpoint; export the module"
-            )
-        return onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        with reading(path):
+            return onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise UsageError(
             f"{path} is not a whole ONNX model: it is cut short, is another kind of file, "

@@ -6,13 +6,11 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
-from trtscatter.files import real_path
+from trtscatter.files import first_bytes, reading, real_path
 from trtscatter.ir.nodes import subgraphs
 
 # Larger constants are neither folded nor read just to learn their range.
 MAX_CONSTANT = 1 << 22
-
-LFS_POINTER = b"version https://git-lfs"
 
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
@@ -72,16 +70,10 @@ def _locations(model: ir.Model) -> set[Path]:
 def _check_file(folder: Path, path: Path, size: int) -> None:
     if not real_path(path).is_relative_to(real_path(folder)):
         raise UsageError(f"{path} is a link to a file outside the model's folder; put a copy in its place")
-    try:
-        status = path.stat()
-        with path.open("rb") as file:
-            head = file.read(32)
-    except FileNotFoundError as error:
-        raise UsageError(f"the model's external weights are missing: expected {path}") from error
-    except OSError as error:
-        raise UsageError(f"cannot read the weights file {path}: {error.strerror}") from error
-    if head.startswith(LFS_POINTER):
-        raise UsageError(f"the weights file {path} is a Git LFS pointer; fetch it with `git lfs pull`")
+    with reading(path):
+        if not path.exists():
+            raise UsageError(f"the model's external weights are missing: expected {path}")
+        status, _ = path.stat(), first_bytes(path)
     if status.st_size < size:
         raise UsageError(f"the weights file {path} is cut short: it has {status.st_size} of {size} bytes")
     if status.st_nlink > 1:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from trtscatter.errors import UsageError
 from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.ir.nodes import fed_inputs
+from trtscatter.metadata import loads
 from trtscatter.profiles.profile import Shape, ShapeRange, SizeRange
 from trtscatter.profiles.signature import fits, size_key, static_size
 
@@ -88,12 +89,10 @@ def _axes(value: ir.Value, shapes: ShapeRange) -> list[tuple[Hashable, SizeRange
 
 
 def _recorded(model: ir.Model) -> dict[str, ShapeRange]:
-    try:
-        stored = json.loads(model.graph.metadata_props.get(METADATA_KEY, "{}"))
-        limits = {name: _limit(*shapes) for name, shapes in stored.items()}
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from None
-    inputs = fed_inputs(model)
+    text, inputs = model.graph.metadata_props.get(METADATA_KEY, "{}"), fed_inputs(model)
+    limits = loads(
+        METADATA_KEY, text, None, lambda stored: {n: _limit(*shapes) for n, shapes in stored.items()}
+    )
     return {
         name: limit
         for name, limit in limits.items()

@@ -1,6 +1,5 @@
 """The inputs that the user states to be sorted, kept in the file: its rewrites do not sort them."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,6 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.ir.nodes import fed_inputs
+from trtscatter.metadata import dumps, loads
 from trtscatter.profiles.profile import SortedInput
 from trtscatter.profiles.signature import describe, require_known, static_size
 
@@ -30,7 +30,7 @@ def stated(model: ir.Model, words: Sequence[str]) -> tuple[SortedInput, ...]:
 def record(model: ir.Model, statements: Sequence[SortedInput]) -> None:
     if statements:
         stored = [{"name": each.name, "axis": each.axis, "part": each.part} for each in statements]
-        model.graph.metadata_props[METADATA_KEY] = json.dumps({"version": _VERSION, "inputs": stored})
+        model.graph.metadata_props[METADATA_KEY] = dumps(_VERSION, inputs=stored)
 
 
 def require_sorted(statements: Sequence[SortedInput], title: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -104,15 +104,7 @@ def _parsed(text: str, inputs: Mapping[str, ir.Value]) -> SortedInput:
 def _recorded(model: ir.Model) -> list[SortedInput]:
     if (text := model.graph.metadata_props.get(METADATA_KEY)) is None:
         return []
-    try:
-        stored = json.loads(text)
-        if stored["version"] != _VERSION:
-            raise UsageError(
-                f"the model's metadata {METADATA_KEY!r} is of a later trtscatter; upgrade this one"
-            )
-        return list(_decoded(stored["inputs"], fed_inputs(model)))
-    except (ValueError, TypeError, LookupError, RecursionError):
-        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from None
+    return loads(METADATA_KEY, text, _VERSION, lambda s: list(_decoded(s["inputs"], fed_inputs(model))))
 
 
 def _decoded(entries: Iterable[Mapping], inputs: Mapping[str, ir.Value]) -> Iterator[SortedInput]:

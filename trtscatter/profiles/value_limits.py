@@ -1,14 +1,14 @@
 """The values that a model was fixed for, kept in the file: its rewrites have no guards for others."""
 
-import json
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.ir.nodes import fed_inputs
+from trtscatter.metadata import dumps, loads
 from trtscatter.profiles.profile import checked_value_range
 
 # Stored in the graph's metadata: {"version": 1, "inputs": {name: [low, high]}}.
@@ -22,7 +22,7 @@ def record(model: ir.Model, ranges: Ranges) -> None:
     """`ranges` must come from `within_limits`, and name each input."""
     if ranges:
         stored = {name: [np.asarray(end).item() for end in ends] for name, ends in ranges.items()}
-        model.graph.metadata_props[METADATA_KEY] = json.dumps({"version": _VERSION, "inputs": stored})
+        model.graph.metadata_props[METADATA_KEY] = dumps(_VERSION, inputs=stored)
 
 
 def within_limits(model: ir.Model, given: Ranges) -> Ranges:
@@ -58,12 +58,9 @@ def _made_for(name: str, low: float, high: float) -> str:
 def _recorded(model: ir.Model) -> Ranges:
     if (text := model.graph.metadata_props.get(METADATA_KEY)) is None:
         return {}
-    try:
-        stored = json.loads(text)
-        is_known = stored["version"] == _VERSION
-        ranges = {n: checked_value_range(n, ends) for n, ends in stored["inputs"].items()} if is_known else {}
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, UsageError):
-        raise UsageError(f"the model's metadata {METADATA_KEY!r} is damaged") from None
-    if not is_known:
-        raise UsageError(f"the model's metadata {METADATA_KEY!r} is of a later trtscatter; upgrade this one")
+    ranges = loads(METADATA_KEY, text, _VERSION, _decoded)
     return {name: ends for name, ends in ranges.items() if name in fed_inputs(model)}
+
+
+def _decoded(stored: Any) -> Ranges:
+    return {name: checked_value_range(name, ends) for name, ends in stored["inputs"].items()}

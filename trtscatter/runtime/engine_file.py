@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
+from trtscatter.files import first_bytes, reading
 from trtscatter.ir.plugin import SCATTER
 from trtscatter.runtime.machine import CHECK_CUDA, Machine
 from trtscatter.target import Target
@@ -48,18 +49,12 @@ class EngineFile:
 
 
 def read_engine_file(path: Path) -> EngineFile:
-    try:
-        with path.open("rb") as file:
-            head = file.read(64)
-            if head.startswith(b"version https://git-lfs"):
-                raise UsageError(f"{path} is a Git LFS pointer; fetch the real file with `git lfs pull`")
-            if head[1:4] != b"trt" or len(head) < 64:
-                raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                # The names of the other layers begin with it.
-                holds_our_plugin = content.find(SCATTER.name.encode()) >= 0
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    head = first_bytes(path)
+    if head[1:4] != b"trt" or len(head) < 64:
+        raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))
+    with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # The names of the other layers begin with it.
+        holds_our_plugin = data.find(SCATTER.name.encode()) >= 0
     version = tuple(head[_VERSION_BYTES])
     is_known = head[:1] in b"fv" and 0 < version[0] < 32
     return EngineFile(path, version if is_known else None, holds_our_plugin)

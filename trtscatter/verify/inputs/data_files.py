@@ -23,9 +23,8 @@ _FORMATS = "an .npz, Polygraphy's JSON or an ONNX test_data_set folder"
 def read_sets(path: Path, side: Side) -> list[Arrays]:
     """Arrays that the file does not name are called arr_0, arr_1 and so on, as `numpy.savez` calls them."""
     try:
-        sets = _read_folder(path, side) if path.is_dir() else _read_file(path)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
+        with files.reading(path):
+            sets = _read_folder(path, side) if path.is_dir() else _read_file(path)
     except MemoryError as error:
         raise UsageError(f"{path} holds more than fits in memory") from error
     except UsageError:
@@ -73,12 +72,8 @@ def _plain(arrays: Arrays) -> dict[str, np.ndarray]:
 
 
 def _read_file(path: Path) -> list[Arrays]:
-    with path.open("rb") as file:
-        head = file.read(64)
-    if not head:
+    if not (head := files.first_bytes(path)):
         raise UsageError(f"{path} is empty")
-    if head.startswith(b"version https://git-lfs"):
-        raise UsageError(f"{path} is a Git LFS pointer; fetch the real file with `git lfs pull`")
     if not head.startswith((b"PK", b"\x93NUMPY", b"\x80")):
         return _read_json(path)
     loaded = np.load(path, allow_pickle=False)
