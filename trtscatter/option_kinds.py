@@ -43,9 +43,23 @@ class Option:
     def is_switch(self) -> bool:
         return self.metavar is None and self.choices is None
 
+    def words(self, value: Any) -> list[str]:
+        """The command line for a checked value."""
+        flags = self.flags.split()
+        if self.is_switch:
+            return [flag for flag in flags if turns_off(flag) != bool(value)][:1]
+        if isinstance(value, Mapping):
+            value = [f"{name}:{_typed(item)}" for name, item in value.items()]
+        items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        return [flags[0], *map(str, items)] if items else []
+
 
 def turns_off(flag: str) -> bool:
     return flag.lstrip("-").startswith("no")
+
+
+def _typed(item: Any) -> str:
+    return f"[{','.join(map(str, item))}]" if isinstance(item, Iterable) else str(item)
 
 
 def declared(options: type) -> dict[str, Option]:

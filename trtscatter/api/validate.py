@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import onnx_ir as ir
 
@@ -19,6 +19,7 @@ from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.findings import Report, Status
 from trtscatter.ir.loading import ModelLike, Source, load
 from trtscatter.ir.nodes import fed_inputs
+from trtscatter.option_kinds import declared
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
@@ -51,7 +52,9 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*request.files, *shipped.files, *filter(None, [engine])])
     report = request.new_report()
-    verifier = Verifier(request, shipped.model, report, thorough=True, command=_command(model, settings))
+    verifier = Verifier(
+        request, shipped.model, report, thorough=True, command=_command(model, options, settings)
+    )
     if (generator := verifier.generator()) is not None:
         require_room(generator, thorough=True)
 
@@ -150,45 +153,13 @@ def _build(verifier: Verifier, path: Path) -> Path | None:
     return None if verifier.report.engine is None else path
 
 
-def _command(model: ModelLike, settings: Settings) -> str | None:
-    """None if something was given from memory."""
-    paths = {
-        "--fixed": [settings.fixed],
-        "--engine": [settings.engine],
-        "--load-inputs": settings.inputs,
-        "--load-outputs": settings.outputs,
-    }
-    named = {flag: [each for each in given if each is not None] for flag, given in paths.items()}
-    if not all(isinstance(each, str | os.PathLike) for given in [[model], *named.values()] for each in given):
+def _command(model: ModelLike, options: Mapping[str, Any], settings: Settings) -> str | None:
+    """It saves nothing. None if something was given from memory."""
+    read = (model, model if settings.fixed is None else settings.fixed, *settings.inputs, *settings.outputs)
+    if not all(isinstance(each, str | os.PathLike) for each in read):
         return None
-
-    def lists(values: Mapping[str, tuple[float, ...]]) -> list[str]:
-        return [f"{name}:[{','.join(map(str, numbers))}]" for name, numbers in values.items()]
-
-    flags = {flag: list(map(str, given)) for flag, given in named.items()}
-    for corner in ("min", "opt", "max"):
-        flags[f"--trt-{corner}-shapes"] = lists({n: getattr(s, corner) for n, s in settings.shapes.items()})
-    flags["--val-range"] = lists(settings.value_ranges)
-    flags["--sorted-inputs"] = list(settings.sorted_inputs)
-    for flag, given in (("--rtol", settings.rtol), ("--atol", settings.atol)):
-        flags[flag] = [f"{name}:{value}".removeprefix(":") for name, value in given.items()]
-    switches = {
-        "--harden": settings.harden,
-        "--pad-outputs": settings.pad_outputs,
-        "--fp16": settings.fp16,
-        "--tf32": settings.tf32 is True,
-        "--no-tf32": settings.tf32 is False,
-        "--no-build": not settings.build,
-        "--no-generate": not settings.generate,
-    }
-    words = [
-        "trtscatter",
-        "validate",
-        str(model),
-        "--target",
-        settings.target.name,
-        "--seed",
-        str(settings.seed),
-    ]
-    words += [word for flag, values in flags.items() if values for word in (flag, *values)]
-    return shlex.join(words + [flag for flag, is_on in switches.items() if is_on])
+    words = ["trtscatter", "validate", str(model), "--target", settings.target.name]
+    for name, option in declared(ValidateOptions).items():
+        if options.get(name) is not None and name != "target" and not name.startswith("save_"):
+            words += option.words(getattr(settings, name, options[name]))
+    return shlex.join(words)
