@@ -59,11 +59,11 @@ def check_claims(fact, array, values):
     for value in fact.attained:
         assert value_of(value, values) in array.ravel().tolist()
         yield "reached"
-    assert not fact.all_distinct or np.unique(array).size == array.size
-    for axis in fact.distinct_axes:
+    assert not fact.distinct.everywhere or np.unique(array).size == array.size
+    for axis in fact.distinct.axes:
         assert np.diff(np.sort(array, axis), axis=axis).all()
         yield "distinct" if array.shape[axis] > 1 else "trivial"
-    assert not fact.order.is_flat or ascends(array.ravel(), 0)
+    assert not fact.order.everywhere or ascends(array.ravel(), 0)
     for axis in fact.order.axes:
         assert ascends(array, axis)
         yield "order" if array.shape[axis] > 1 else "trivial"

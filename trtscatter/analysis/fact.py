@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,15 +34,34 @@ class FloatInterval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
-    """Where no element of an integer tensor is below the one before it."""
+class Along:
+    """Where the values of an integer tensor have a property: they never repeat, or never fall."""
 
     # From the first element to the last.
-    is_flat: bool = False
+    everywhere: bool = False
     # Along each of these, the other coordinates being fixed.
     axes: frozenset[int] = frozenset()
     # (axis, position, along): only at that position of the axis, as in one row of a list of edges.
     parts: frozenset[tuple[int, int, int]] = frozenset()
+
+    def completed(self, shape: Shape) -> Along:
+        long = _long_axes(shape)
+        is_whole = self.everywhere or (len(long) <= 1 and self.axes.issuperset(long))
+        return Along(True, frozenset(range(len(shape)))) if is_whole else self
+
+    def moved(self, to: Mapping[int, int], *, keeps_all: bool) -> Along:
+        """With the axes renumbered. `keeps_all` says whether what held everywhere still does."""
+        parts = frozenset((to[a], at, to[b]) for a, at, b in self.parts if a in to and b in to)
+        return Along(self.everywhere and keeps_all, frozenset(to[a] for a in self.axes if a in to), parts)
+
+    def reshaped(self, before: Shape, after: Shape) -> Along:
+        old, new = _long_axes(before), _long_axes(after)
+        is_same = [before[axis] for axis in old] == [after[axis] for axis in new]
+        return self.moved(dict(zip(old, new, strict=True)) if is_same else {}, keeps_all=True)
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
 
 
 @dataclass
@@ -60,16 +79,20 @@ class Fact:
     float_interval: FloatInterval | None = None
     # Some values that it holds, unless it is empty.
     attained: tuple[Dim, ...] = ()
-    # Along each of these axes, the other coordinates being fixed, no value repeats.
-    distinct_axes: frozenset[int] = frozenset()
-    all_distinct: bool = False
-    order: Order = field(default_factory=Order)
+    distinct: Along = field(default_factory=Along)
+    order: Along = field(default_factory=Along)
     # Tensors with the same number are equal.
     number: Hashable = None
 
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape, where it must be known."""
+        assert self.shape is not None
+        return self.shape
 
     @property
     def is_integer(self) -> bool:

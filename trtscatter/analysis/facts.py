@@ -131,7 +131,7 @@ class Facts:
             found = integer_bounds.infer(node, self.__getitem__, position, fact)
             fact.interval = self._unwrapped(found, fact) if may_wrap else found
             fact.attained = attained_values.infer(node, inputs, fact)
-            fact.all_distinct, fact.distinct_axes = distinctness.infer(node, inputs, position, fact)
+            fact.distinct = distinctness.infer(node, inputs, position, fact)
             fact.order = order.infer(node, self.__getitem__, position, fact)
         elif fact.dtype in float_bounds.TYPES:
             fact.float_interval = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
@@ -270,7 +270,7 @@ class Facts:
             fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
             if fact.is_integer:
                 fact.attained = (int(array.min()), int(array.max()))
-                fact.interval, fact.all_distinct = Interval(*fact.attained), distinctness.of_constant(array)
+                fact.interval, fact.distinct = Interval(*fact.attained), distinctness.of_constant(array)
             elif fact.dtype in float_bounds.TYPES:
                 fact.float_interval = float_bounds.of_constant(array, self._computed_as(fact))
         if array is not None and fact.is_integer:
@@ -284,8 +284,6 @@ class Facts:
             self._name_elements(value, fact)
         if fact.number is None:
             fact.number = next(self._counter)
-        if fact.all_distinct and fact.shape is not None:
-            fact.distinct_axes = frozenset(range(len(fact.shape)))
         if self.precision.integer != ir.DataType.INT64 and self._depth <= 1 and fact.shape:
             self._volumes |= {dims.product(fact.shape)} if not dims.is_static(fact.shape) else set()
         self._facts[value] = fact

@@ -29,7 +29,7 @@ def is_sorted(site: Site) -> bool:
     """
     order = site.facts[site.index].order
     if site.form == "nd":
-        return len(site.coordinates) == 1 and order.is_flat
+        return len(site.coordinates) == 1 and order.everywhere
     return site.form == "elements" and site.axis in order.axes
 
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import attained_values
 from trtscatter.analysis.domains.interval_math import within
-from trtscatter.analysis.fact import Fact, Interval
+from trtscatter.analysis.fact import Along, Fact, Interval
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
@@ -205,9 +205,9 @@ class Site:
         if self._mask_shape is not None:
             return True
         if self.form == "nd":
-            proofs = [column.all_distinct for column in self._columns]
+            proofs = [column.distinct.everywhere for column in self._columns]
         else:
-            proofs = [self.axis in self.facts[self.index].distinct_axes]
+            proofs = [self.axis in self.facts[self.index].distinct.axes]
         # -1 and size - 1 differ, yet name one element.
         if any(proof and not c.may_be_negative for proof, c in zip(proofs, self.coordinates, strict=True)):
             return True
@@ -257,7 +257,7 @@ class Site:
             if all(column.shape and column.shape[-1] == 1 for column in columns):
                 return columns
         # A value that the index reaches may be in any column.
-        shared = Fact(interval=index.interval, all_distinct=index.all_distinct)
+        shared = Fact(interval=index.interval, distinct=Along(index.distinct.everywhere))
         return [index if count == 1 else shared] * count
 
     @cached_property

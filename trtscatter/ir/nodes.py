@@ -34,6 +34,11 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None or found.value is None else found.value
 
 
+def permutation(transpose: ir.Node, rank: int) -> list[int]:
+    """For each axis of the result, the axis that it was."""
+    return list(attribute(transpose, "perm") or range(rank)[::-1])
+
+
 def operand(node: ir.Node, position: int) -> ir.Value:
     """An input that the operator requires."""
     value = node.inputs[position]

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.emit.builder import INT64
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, operand, operator, opset
+from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, operand, operator, opset, permutation
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
 from trtscatter.verify.inputs.sizes import Point, load_at, value_bytes
@@ -189,7 +189,7 @@ class _Planner:
             kept = [at for at, size in enumerate(source) if (math.prod(source[:at]), size) == outline]
             return (kept[0], *rest) if kept else None
         if op_type == "Transpose":
-            return (attribute(node, "perm", range(len(result))[::-1])[axis],)
+            return (permutation(node, len(result))[axis],)
         if op_type == "Concat" and attribute(node, "axis") % len(result) != axis:
             return (axis,) * len(shapes)
         if op_type == "Gather":

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,68 +9,64 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import integer_bounds
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact, Lookup, Order
+from trtscatter.analysis.fact import Along, Fact, Lookup
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import ASCENDING, attribute, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import (
+    ASCENDING,
+    attribute,
+    operand,
+    operator,
+    optional_operand,
+    permutation,
+    producer_of,
+)
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.profiles.profile import SortedInput
 
-_NONE = Order()
+_NONE = Along()
 _MAX_PARTS = 16
 
 
-def of_constant(array: np.ndarray) -> Order:
+def of_constant(array: np.ndarray) -> Along:
     def ascends(values: np.ndarray) -> bool:
         return bool((values[1:] >= values[:-1]).all())
 
     axes = frozenset(axis for axis in range(array.ndim) if ascends(np.moveaxis(array, axis, 0)))
-    return Order(ascends(array.ravel()), axes)
+    return Along(ascends(array.ravel()), axes)
 
 
-def promised(statements: list[SortedInput], shape: Shape) -> Order:
+def promised(statements: list[SortedInput], shape: Shape) -> Along:
     """Of an input."""
     axes = frozenset(each.axis for each in statements if each.part is None)
     parts = frozenset((*each.part, each.axis) for each in statements if each.part is not None)
-    return _completed(Order(False, axes, parts), shape)
+    return Along(False, axes, parts).completed(shape)
 
 
-def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Order:
+def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Along:
     op_type, inputs = operator(node), [known(value) for value in node.inputs]
     if output.shape is None or not inputs or inputs[0].shape is None:
         return _NONE
     if ASCENDING in node.metadata_props:
-        found = Order(True)
+        found = Along(True)
     elif op_type in having(Trait.SORTS):
         found = _sorted_values(node, output) if position == 0 else _NONE
     elif op_type == "Split":
         found = _split(node, inputs[0], [known(value) for value in node.outputs[:position]], output)
     elif op_type in ("Gather", "GatherElements") and (axis := _own_argsort(node, known)) is not None:
-        found = Order(False, frozenset({axis}))
+        found = Along(False, frozenset({axis}))
     else:
         found = _RULES[op_type](node, inputs, output) if op_type in _RULES else _NONE
-    return _completed(found, output.shape)
+    return found.completed(output.shape)
 
 
-def _completed(order: Order, shape: Shape) -> Order:
-    long = {axis for axis, size in enumerate(shape) if size != 1}
-    if order.is_flat or (len(long) <= 1 and long <= order.axes):
-        return Order(True, frozenset(range(len(shape))))
-    return order
-
-
-def _shape(fact: Fact) -> Shape:
-    assert fact.shape is not None
-    return fact.shape
-
-
-def _sorted_values(node: ir.Node, output: Fact) -> Order:
+def _sorted_values(node: ir.Node, output: Fact) -> Along:
     if not attribute(node, "sorted", 1):
         return _NONE
     if node.op_type == "Unique":
-        return Order("axis" not in node.attributes)
-    axis = attribute(node, "axis", -1) % len(_shape(output))
-    return _NONE if attribute(node, "largest", 1) else Order(False, frozenset({axis}))
+        return Along("axis" not in node.attributes)
+    axis = attribute(node, "axis", -1) % len(output.sizes)
+    return _NONE if attribute(node, "largest", 1) else Along(False, frozenset({axis}))
 
 
 def _own_argsort(node: ir.Node, known: Lookup) -> int | None:
@@ -80,57 +75,37 @@ def _own_argsort(node: ir.Node, known: Lookup) -> int | None:
     top = producer_of(index, "TopK")
     if top is None or index is not top.outputs[1] or known(top.inputs[0]).number != data.number:
         return None
-    axis = attribute(node, "axis", 0) % len(_shape(data))
+    axis = attribute(node, "axis", 0) % len(data.sizes)
     is_along = node.op_type == "GatherElements" or data.rank == 1
     return axis if is_along and axis in _sorted_values(top, data).axes else None
 
 
-def _cast(_: ir.Node, inputs: Inputs, output: Fact) -> Order:
+def _cast(_: ir.Node, inputs: Inputs, output: Fact) -> Along:
     assert output.dtype is not None
     return inputs[0].order if inputs[0].is_integer and im.fits(im.of(inputs[0]), output.dtype) else _NONE
 
 
-def _reshape(_: ir.Node, inputs: Inputs, output: Fact) -> Order:
-    order, before, after = inputs[0].order, _shape(inputs[0]), _shape(output)
-    old, new = ([axis for axis, size in enumerate(sizes) if size != 1] for sizes in (before, after))
-    if [before[axis] for axis in old] != [after[axis] for axis in new]:
-        return Order(order.is_flat)
-    return replace(_moved(order, dict(zip(old, new, strict=True))), is_flat=order.is_flat)
-
-
-def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
-    perm = attribute(node, "perm") or range(len(_shape(output)))[::-1]
-    return _moved(inputs[0].order, {old: new for new, old in enumerate(perm)})
-
-
-def _moved(order: Order, to: dict[int, int]) -> Order:
-    parts = frozenset(
-        (to[axis], at, to[along]) for axis, at, along in order.parts if {axis, along} <= set(to)
-    )
-    return Order(False, frozenset(to[axis] for axis in order.axes if axis in to), parts)
-
-
-def _stretched(source: Fact, shape: Shape, *, is_tiled: bool = False) -> Order:
+def _stretched(source: Fact, shape: Shape, *, is_tiled: bool = False) -> Along:
     """After broadcasting or tiling to `shape`."""
-    added = len(shape) - len(_shape(source))
-    before = (1,) * added + _shape(source)
+    added = len(shape) - len(source.sizes)
+    before = (1,) * added + source.sizes
     kept = {axis + added for axis in source.order.axes}
     kept -= {axis for axis in kept if is_tiled and before[axis] != shape[axis]}
     last = max((axis for axis, size in enumerate(before) if size != 1), default=-1)
-    is_flat = source.order.is_flat and before[: last + 1] == shape[: last + 1]
-    return Order(is_flat, frozenset(kept | {axis for axis, size in enumerate(before) if size == 1}))
+    is_flat = source.order.everywhere and before[: last + 1] == shape[: last + 1]
+    return Along(is_flat, frozenset(kept | {axis for axis, size in enumerate(before) if size == 1}))
 
 
-def _rising_in_all(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
+def _rising_in_all(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     """An elementwise operator whose result does not fall when an operand rises."""
     given = [fact for fact, value in zip(inputs, node.inputs, strict=True) if value is not None]
-    orders = [_stretched(fact, _shape(output)) for fact in given]
-    return Order(
-        all(each.is_flat for each in orders), frozenset.intersection(*(each.axes for each in orders))
+    orders = [_stretched(fact, output.sizes) for fact in given]
+    return Along(
+        all(each.everywhere for each in orders), frozenset.intersection(*(each.axes for each in orders))
     )
 
 
-def _arithmetic(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
+def _arithmetic(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     is_steady = [im.only_value(fact) is not None for fact in inputs]
     is_unsigned = [dims.at_most(0, im.of(fact).low) for fact in inputs]
     rises = {
@@ -146,7 +121,7 @@ def _arithmetic(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
 
 def _picked(source: Fact, axis: int, at: int) -> frozenset[int]:
     """The axes along which one position of `axis` ascends."""
-    size = _shape(source)[axis]
+    size = source.sizes[axis]
     found = {
         along
         for own, position, along in source.order.parts
@@ -155,70 +130,79 @@ def _picked(source: Fact, axis: int, at: int) -> frozenset[int]:
     return source.order.axes | found
 
 
-def _gather(node: ir.Node, inputs: Inputs, _: Fact) -> Order:
+def _gather(node: ir.Node, inputs: Inputs, _: Fact) -> Along:
     data, index = inputs
     if not integer_bounds.reads_in_range(node, inputs):
         return _NONE
-    axis, rank = attribute(node, "axis", 0) % len(_shape(data)), len(_shape(index))
+    axis, rank = attribute(node, "axis", 0) % len(data.sizes), len(index.sizes)
     at = index.ints()
     others = _picked(data, axis, at[0]) if at is not None and len(at) == 1 else data.order.axes
     axes = {other + (rank - 1) * (other > axis) for other in others - {axis}}
     if axis in data.order.axes and dims.at_most(0, im.of(index).low):
         axes |= {axis + own for own in index.order.axes}
-    return Order(False, frozenset(axes))
+    return Along(False, frozenset(axes))
 
 
-def _slice(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
+def _slice(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     source, starts = inputs[0], inputs[1].ints() if len(inputs) > 1 else None
     if optional_operand(node, 4) is not None and min(inputs[4].ints() or [0]) < 1:
         return _NONE
     axes = inputs[3].ints() if optional_operand(node, 3) is not None else list(range(len(starts or ())))
     if axes is None or starts is None:
-        return Order(source.order.is_flat, source.order.axes)
-    ascending, cut = source.order.axes, [axis % len(_shape(source)) for axis in axes]
+        return Along(source.order.everywhere, source.order.axes)
+    ascending, cut = source.order.axes, [axis % len(source.sizes) for axis in axes]
     for axis, start in zip(cut, starts, strict=True):
-        ascending |= _picked(source, axis, start) if _shape(output)[axis] == 1 else frozenset()
-    return Order(source.order.is_flat, ascending, frozenset(p for p in source.order.parts if p[0] not in cut))
-
-
-def _split(node: ir.Node, source: Fact, earlier: list[Fact], output: Fact) -> Order:
-    axis = attribute(node, "axis", 0) % len(_shape(source))
-    start = sum(_shape(part)[axis] for part in earlier)
-    is_one = isinstance(start, int) and _shape(output)[axis] == 1
-    return Order(
-        source.order.is_flat, _picked(source, axis, dims.largest(start)) if is_one else source.order.axes
+        ascending |= _picked(source, axis, start) if output.sizes[axis] == 1 else frozenset()
+    return Along(
+        source.order.everywhere, ascending, frozenset(p for p in source.order.parts if p[0] not in cut)
     )
 
 
-def _concat(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
-    axis = attribute(node, "axis") % len(_shape(output))
+def _split(node: ir.Node, source: Fact, earlier: list[Fact], output: Fact) -> Along:
+    axis = attribute(node, "axis", 0) % len(source.sizes)
+    start = sum(part.sizes[axis] for part in earlier)
+    is_one = isinstance(start, int) and output.sizes[axis] == 1
+    return Along(
+        source.order.everywhere, _picked(source, axis, dims.largest(start)) if is_one else source.order.axes
+    )
+
+
+def _concat(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
+    axis = attribute(node, "axis") % len(output.sizes)
     shared = frozenset.intersection(*(part.order.axes for part in inputs))
     follow = len(inputs) <= _MAX_PARTS and all(
         dims.at_most(a.high, b.low) for a, b in itertools.combinations(map(im.of, inputs), 2)
     )
-    return Order(False, shared if follow else shared - {axis})
+    return Along(False, shared if follow else shared - {axis})
 
 
-def _cumulative(node: ir.Node, inputs: Inputs, output: Fact) -> Order:
+def _cumulative(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     axis = inputs[1].ints()
     if axis is None or output.interval is None or attribute(node, "reverse"):
         return _NONE
     rises = dims.at_most(0, im.of(inputs[0]).low)
-    return Order(False, frozenset({axis[0] % len(_shape(output))})) if rises else _NONE
+    return Along(False, frozenset({axis[0] % len(output.sizes)})) if rises else _NONE
 
 
-_RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Order]] = {
-    **dict.fromkeys(RESHAPES, _reshape),
+def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
+    to = {old: new for new, old in enumerate(permutation(node, len(output.sizes)))}
+    return inputs[0].order.moved(to, keeps_all=False)
+
+
+_RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {
+    **dict.fromkeys(
+        RESHAPES, lambda _, inputs, output: inputs[0].order.reshaped(inputs[0].sizes, output.sizes)
+    ),
     **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),
     "Concat": _concat,
     "CumSum": _cumulative,
-    "Expand": lambda _, inputs, output: _stretched(inputs[0], _shape(output)),
+    "Expand": lambda _, inputs, output: _stretched(inputs[0], output.sizes),
     "Gather": _gather,
-    "NonZero": lambda *_: Order(parts=frozenset({(0, 0, 1)})),
-    "Range": lambda _, inputs, __: Order(dims.at_most(0, im.of(inputs[2]).low)),
+    "NonZero": lambda *_: Along(parts=frozenset({(0, 0, 1)})),
+    "Range": lambda _, inputs, __: Along(dims.at_most(0, im.of(inputs[2]).low)),
     "Slice": _slice,
-    "Tile": lambda _, inputs, output: _stretched(inputs[0], _shape(output), is_tiled=True),
+    "Tile": lambda _, inputs, output: _stretched(inputs[0], output.sizes, is_tiled=True),
     "Transpose": _transpose,
 }

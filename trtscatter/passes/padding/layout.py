@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.nodes import permutation
 from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
@@ -91,8 +92,7 @@ def _unsqueeze(s: Step) -> list[Padded]:
 
 def _transpose(s: Step) -> list[Padded]:
     source = s.input(0)
-    order = s.attribute("perm", range(source.rank)[::-1])
-    shape = tuple(source.shape[axis] for axis in order)
+    shape = tuple(source.shape[axis] for axis in permutation(s.node, source.rank))
     return [replace(source, value=s.copy([source.value])[0], shape=shape, core=None)]
 
 

@@ -22,6 +22,7 @@ from trtscatter.ir.nodes import (
     nodes_of,
     operator,
     optional_operand,
+    permutation,
     producer_of,
 )
 from trtscatter.ir.operators import Trait, having
@@ -185,7 +186,7 @@ class _Propagator:
             return None
         axis, position = constraint.column
         if node.op_type == "Transpose":
-            return list(attribute(node, "perm", range(rank)[::-1]))[axis] - rank, position
+            return permutation(node, rank)[axis] - rank, position
         return constraint.column if before[axis:] == after[axis:] and -axis <= rank else None
 
     def _concat(self, node: ir.Node, constraint: Constraint) -> _Steps:
