@@ -16,6 +16,7 @@ from trtscatter.analysis.fact import Interval
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import remove_unused
+from trtscatter.options import Settings
 from trtscatter.primitives.compact import compact
 from trtscatter.primitives.reduce import reduce_in_blocks
 from trtscatter.primitives.scan import prefix_sum
@@ -45,7 +46,7 @@ class Emitted:
         largest = {name: tuple(most.get(size, size) for size in shape) for name, (_, shape) in inputs.items()}
         ranges = {name: ShapeRange(top, top, top, is_min_given=False) for name, top in largest.items()}
         facts = Facts(model, Profile(ranges if most else {}))
-        b = Builder(model, facts)
+        b = Builder(model, facts, Settings(target=target))
         b.before(model.graph[0])
         given = list(model.graph.inputs)
         model.graph.outputs.extend(emit(b, given, [facts[value].shape for value in given]))
@@ -65,7 +66,7 @@ class Emitted:
 @pytest.mark.parametrize("most", [9, 8192, 20_000, None])
 def test_prefix_sum(most, exclusive, target):
     def emit(b, values, shapes):
-        return [prefix_sum(b, values[0], *shapes[0], target, exclusive=exclusive)]
+        return [prefix_sum(b, values[0], *shapes[0], exclusive=exclusive)]
 
     scan = Emitted({"x": (np.int32, ["G", "N"])}, {"G": 3, "N": most} if most else {}, emit, target)
     random = np.random.default_rng(0)
@@ -79,7 +80,7 @@ def test_prefix_sum(most, exclusive, target):
 @pytest.mark.parametrize("most", [16, 700])
 def test_stable_order(most, largest, target):
     def emit(b, values, shapes):
-        return [stable_order(b, list(map(SortKey, values, largest)), *shapes[0], target)]
+        return [stable_order(b, list(map(SortKey, values, largest)), *shapes[0])]
 
     inputs = {f"key{word}": (np.int32, ["G", "N"]) for word in range(len(largest))}
     sort, random = Emitted(inputs, {"G": 2, "N": most}, emit, target), np.random.default_rng(1)
@@ -109,7 +110,7 @@ def test_argsort(dtype, target, descending, most):
     torch, target = pytest.importorskip("torch"), parse_target(target)
 
     def emit(b, values, shapes):
-        return [argsort(b, values[0], *shapes[0], target, descending=descending)]
+        return [argsort(b, values[0], *shapes[0], descending=descending)]
 
     sort = Emitted({"x": (np.dtype(dtype), ["G", "N"])}, {"G": 2, "N": most}, emit, target)
     for shape in [(1, 0), (2, most)]:
@@ -120,7 +121,7 @@ def test_argsort(dtype, target, descending, most):
 @pytest.mark.parametrize(("low", "high", "passes"), [(-5, 50, 1), (2**40, 2**40 + 4000, 2), (0, 2**35, 6)])
 def test_argsort_of_bounded_integers_takes_fewer_passes(low, high, passes):
     def emit(b, values, shapes):
-        return [argsort(b, values[0], 1, 200, parse_target("rtx"), interval=Interval(low, high))]
+        return [argsort(b, values[0], 1, 200, interval=Interval(low, high))]
 
     sort = Emitted({"x": (np.int64, [1, 200])}, {}, emit, parse_target("rtx"))
     x = np.random.default_rng(6).integers(low, high, (1, 200))
@@ -152,7 +153,7 @@ def test_search_sorted(dtype, groups, most, right):
 @pytest.mark.parametrize("most", [40, 9000])
 def test_compact(most, target):
     def emit(b, values, shapes):
-        found = compact(b, values[0], shapes[0][0], target)
+        found = compact(b, values[0], shapes[0][0])
         return [found.positions, found.slots, found.count]
 
     packed, random = Emitted({"mask": (np.bool_, ["N"])}, {"N": most}, emit, target), np.random.default_rng(3)
@@ -184,7 +185,7 @@ def test_reduce_segments(dtype, groups, reduction, target):
         table = b.reshape(values[1], (groups * length, 2))
         rows = RowSource(lambda at: b.op("Gather", table, at), b.dtype(table), (), (2,))
         segments = Segments(values[0], groups, edges - 1, length, most)
-        return [reduce_segments(b, segments, rows, reduction, target)]
+        return [reduce_segments(b, segments, rows, reduction)]
 
     inputs = {"offsets": (np.int32, [groups, "S"]), "rows": (dtype, [groups, "N", 2])}
     reduced, random = Emitted(inputs, {"S": 300, "N": most}, emit, target), np.random.default_rng(4)

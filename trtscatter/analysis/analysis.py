@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -27,6 +28,10 @@ class Analysis:
         model = self.model.clone()
         facts = CopiedFacts(self.facts, dict(zip(_values(self.model), _values(model), strict=True)))
         return Analysis(model, self.profile, facts, find_sites(model, facts))
+
+    @cached_property
+    def site_at(self) -> dict[ir.Node | None, Site]:
+        return {site.node: site for site in self.sites}
 
 
 def analyse(

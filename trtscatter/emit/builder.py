@@ -22,7 +22,9 @@ from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
 from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile
+from trtscatter.target import Target
 
 INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL
 
@@ -35,8 +37,9 @@ _END = np.iinfo(np.int64).max
 
 
 class Builder:
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
-        self.model, self.facts, self.opset = model, facts, opset(model)
+    def __init__(self, model: ir.Model, facts: Facts, settings: Settings | None = None) -> None:
+        """Without `settings` it writes for the CPU, and has no target."""
+        self.model, self.facts, self.opset, self._settings = model, facts, opset(model), settings
         self._anchor: ir.Node | None = None
         self._made: dict[Hashable, ir.Node] = {}
         self._constants: dict[ir.Value, np.ndarray] = {}
@@ -45,6 +48,15 @@ class Builder:
         self._names = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
         self._serial = itertools.count()
         self._ordinals: dict[Hashable, int] = {}
+
+    @property
+    def settings(self) -> Settings:
+        assert self._settings is not None
+        return self._settings
+
+    @property
+    def target(self) -> Target:
+        return self.settings.target
 
     def before(self, node: ir.Node) -> None:
         """Put the next nodes before this one, and name them after it. Go through a graph in order."""

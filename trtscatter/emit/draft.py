@@ -4,13 +4,14 @@ import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
+from trtscatter.options import Settings
 
 
 class DraftBuilder(Builder):
     """Its nodes join the graph at `attach`, and none before."""
 
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
-        super().__init__(model, facts)
+    def __init__(self, model: ir.Model, facts: Facts, settings: Settings) -> None:
+        super().__init__(model, facts, settings)
         self._drafted: list[tuple[ir.Node, ir.Node]] | None = []
         self._inputs: dict[ir.Node, list[ir.Value | None]] = {}
 

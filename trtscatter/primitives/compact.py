@@ -8,7 +8,6 @@ from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.reduce import reduce_in_blocks
 from trtscatter.primitives.scan import prefix_sum
-from trtscatter.target import Target
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,9 @@ class Compaction:
     count: ir.Value
 
 
-def compact(b: Builder, mask: ir.Value, length: Dim, target: Target) -> Compaction:
+def compact(b: Builder, mask: ir.Value, length: Dim) -> Compaction:
     """Of a bool `mask` (length,)."""
-    seen, count = _running_count(b, mask, length, target), count_true(b, mask, length, target)
+    seen, count = _running_count(b, mask, length), count_true(b, mask, length)
     everywhere, slots = b.arange(length), b.op("Sub", seen, 1)
     # The false elements go behind the true ones, so that no two writes meet.
     places = b.op("Where", mask, slots, b.op("Add", b.op("Sub", everywhere, seen), count))
@@ -33,16 +32,16 @@ def compact(b: Builder, mask: ir.Value, length: Dim, target: Target) -> Compacti
     return Compaction(positions, slots, count)
 
 
-def count_true(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Value:
-    if target.has_integer_reduce:
+def count_true(b: Builder, mask: ir.Value, length: Dim) -> ir.Value:
+    if b.target.has_integer_reduce:
         count = reduce_in_blocks(b, b.cast(mask, INT32), (length,), 0, "add")
     else:
-        totals = b.op("Concat", b.constant([0], INT32), _running_count(b, mask, length, target), axis=0)
+        totals = b.op("Concat", b.constant([0], INT32), _running_count(b, mask, length), axis=0)
         count = b.op("Gather", totals, b.scalar(length))
     # It changes no value, and lets the range analysis bound a sum of blocks.
     return b.op("Min", b.op("Max", count, 0), length)
 
 
-def _running_count(b: Builder, mask: ir.Value, length: Dim, target: Target) -> ir.Value:
+def _running_count(b: Builder, mask: ir.Value, length: Dim) -> ir.Value:
     ones = b.unsqueeze(b.cast(mask, INT32), 0)
-    return b.reshape(prefix_sum(b, ones, 1, length, target), (length,))
+    return b.reshape(prefix_sum(b, ones, 1, length), (length,))

@@ -7,7 +7,6 @@ from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.primitives.blocks import blocks_in, lengthened, stored
-from trtscatter.target import Target
 
 REDUCERS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 # The most elements that are reduced into one by one layer.
@@ -26,11 +25,11 @@ def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> i
     return b.op("Where", wins, earlier, later)
 
 
-def has_reducer(b: Builder, reduction: str, dtype: ir.DataType, target: Target) -> bool:
-    if not dtype.is_floating_point() and not target.has_integer_reduce:
+def has_reducer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
+    if not dtype.is_floating_point() and not b.target.has_integer_reduce:
         return False
     # A parser that does not read the `axes` input reduces over all axes. ReduceSum's is older.
-    return reduction == "add" or b.opset < 18 or target.reads_reduce_axes_input
+    return reduction == "add" or b.opset < 18 or b.target.reads_reduce_axes_input
 
 
 def reduce_in_pairs(b: Builder, values: ir.Value, axis: int, size: int, reduction: str) -> ir.Value:

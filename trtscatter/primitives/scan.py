@@ -16,12 +16,12 @@ _WITH_CUMSUM, _WITHOUT_CUMSUM = (1024, 8192), (16, 16)
 
 
 def prefix_sum(
-    b: Builder, values: ir.Value, groups: Dim, length: Dim, target: Target, *, exclusive: bool = False
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, *, exclusive: bool = False
 ) -> ir.Value:
     """Of int32 `values` (groups, length), along the second axis. `exclusive` leaves each value itself out."""
-    if not target.has_fast_integer_cumsum:
+    if not b.target.has_fast_integer_cumsum:
         values = within_profile(b, values, (groups, length), 1)
-    return _scanned(b, values, groups, length, dims.largest(length), target, exclusive)
+    return _scanned(b, values, groups, length, dims.largest(length), exclusive)
 
 
 def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:
@@ -32,35 +32,31 @@ def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:
     return (1 + 2 * levels) * KERNEL_LAUNCH + (4 if levels else 2) * typical(groups * length)
 
 
-def _scanned(
-    b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, target: Target, exclusive: bool
-) -> ir.Value:
-    block, longest = _WITH_CUMSUM if target.has_fast_integer_cumsum else _WITHOUT_CUMSUM
-    if most <= longest and target.has_fast_integer_cumsum:
+def _scanned(b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, exclusive: bool) -> ir.Value:
+    block, longest = _WITH_CUMSUM if b.target.has_fast_integer_cumsum else _WITHOUT_CUMSUM
+    if most <= longest and b.target.has_fast_integer_cumsum:
         return b.op("CumSum", values, b.constant(1, INT32), exclusive=int(exclusive))
     block = min(block, power_of_two_from(most))
     blocks = 1 if most <= longest else blocks_in(length, block)
     rows = b.reshape(lengthened(b, values, (groups, length), 1, blocks * block, 0), (groups, blocks, block))
-    sums = _within_blocks(b, rows, block, target, exclusive)
+    sums = _within_blocks(b, rows, block, exclusive)
     if most > longest:
-        before = _scanned(
-            b, _summed(b, rows, 2, block, target), groups, blocks, -(-most // block), target, True
-        )
+        before = _scanned(b, _summed(b, rows, 2, block), groups, blocks, -(-most // block), True)
         sums = b.op("Add", sums, b.unsqueeze(before, 2))
     sums = b.reshape(sums, (groups, blocks * block))
     return sums if blocks * block == length else b.slice(sums, 1, 0, length)
 
 
-def _within_blocks(b: Builder, rows: ir.Value, block: int, target: Target, exclusive: bool) -> ir.Value:
-    if target.has_fast_integer_cumsum:
+def _within_blocks(b: Builder, rows: ir.Value, block: int, exclusive: bool) -> ir.Value:
+    if b.target.has_fast_integer_cumsum:
         return b.op("CumSum", rows, b.constant(2, INT32), exclusive=int(exclusive))
     # CumSum is a sequential loop there.
     is_earlier = b.constant(np.tri(block, k=-int(exclusive)), BOOL)
-    return _summed(b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), 0), 3, block, target)
+    return _summed(b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), 0), 3, block)
 
 
-def _summed(b: Builder, values: ir.Value, axis: int, size: int, target: Target) -> ir.Value:
+def _summed(b: Builder, values: ir.Value, axis: int, size: int) -> ir.Value:
     """Never a float ReduceSum, which a build with the FP16 flag may run in half precision."""
-    if target.has_integer_reduce:
+    if b.target.has_integer_reduce:
         return b.reduce("ReduceSum", values, axis)
     return reduce_in_pairs(b, values, axis, size, "add")

@@ -29,7 +29,6 @@ from trtscatter.primitives.blocks import (
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import REDUCERS, combine, has_reducer, reduce_in_pairs
 from trtscatter.primitives.search import search_cost, search_sorted
-from trtscatter.target import Target
 
 # By level; the last repeats. A block for each row of a level is no more work than the first level.
 _BLOCKS = (16, 16, 256)
@@ -81,9 +80,7 @@ def segments_of_keys(
     return Segments(offsets, groups, count, length, dims.largest(length))
 
 
-def reduce_segments(
-    b: Builder, segments: Segments, rows: RowSource, reduction: str, target: Target
-) -> ir.Value:
+def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: str) -> ir.Value:
     """(*leading, groups * count, *trailing), by add, mul, max or min. An empty segment gives the identity.
 
     The reduction "none" takes each segment's last row, and gives anything for an empty one.
@@ -108,7 +105,7 @@ def reduce_segments(
         result = rows.read(b.op("Max", b.op("Sub", ends, 1), 0))
     else:
         level = _Level(rows, length, starts, ends, partial(_ends_at, b, offsets, segments))
-        result = _reduced(b, level, asked, segments, reduction, target)
+        result = _reduced(b, level, asked, segments, reduction)
     identity = identity_of(reduction, b.dtype(result))
     return lengthened(b, result, (*rows.leading, asked, *rows.trailing), axis, count, identity)
 
@@ -142,10 +139,10 @@ def _first(b: Builder, values: ir.Value, count: Dim) -> ir.Value:
     return b.reshape(b.slice(values, 0, 0, count), (count,))
 
 
-def _has_layer(b: Builder, reduction: str, dtype: ir.DataType, target: Target) -> bool:
+def _has_layer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
     """onnxruntime's layers reduce integers as doubles, and saturate."""
     is_exact = dtype.is_floating_point() or (dtype == INT32 and reduction in ("max", "min"))
-    return is_exact and has_reducer(b, reduction, dtype, target)
+    return is_exact and has_reducer(b, reduction, dtype)
 
 
 def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> Iterator[tuple[int, bool]]:
@@ -160,11 +157,9 @@ def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> 
         longest = -(-longest // block)
 
 
-def _reduced(
-    b: Builder, level: _Level, count: Dim, segments: Segments, reduction: str, target: Target
-) -> ir.Value:
+def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reduction: str) -> ir.Value:
     rows, total = level.rows, None
-    blocks = _BLOCKS if _has_layer(b, reduction, rows.dtype, target) else _BLOCKS_IN_PAIRS
+    blocks = _BLOCKS if _has_layer(b, reduction, rows.dtype) else _BLOCKS_IN_PAIRS
     most = typical(segments.count), typical(segments.length)
     for block, is_last in _levels(*most, segments.longest, blocks):
         starts, ends, slots = _heads(b, level, count)
@@ -175,7 +170,7 @@ def _reduced(
             lead_ends = level.ends_at(edges, leads)
             ends = b.op("Min", ends, b.op("Mul", block_of(b, starts, block), block))
             starts, ends = b.op("Concat", edges, starts, axis=0), b.op("Concat", lead_ends, ends, axis=0)
-        pieces = _windows(b, level, starts, ends, block, reduction, target)
+        pieces = _windows(b, level, starts, ends, block, reduction)
         head = b.op("Gather", pieces, b.op("Add", slots, leads), axis=len(rows.leading))
         head = _masked(b, head, b.op("Less", level.starts, level.ends), 1, rows, reduction)
         total = head if total is None else combine(b, reduction, total, head)
@@ -227,7 +222,7 @@ def _ends_at(b: Builder, offsets: ir.Value, segments: Segments, rows: ir.Value, 
 
 
 def _windows(
-    b: Builder, level: _Level, starts: ir.Value, ends: ir.Value, block: int, reduction: str, target: Target
+    b: Builder, level: _Level, starts: ir.Value, ends: ir.Value, block: int, reduction: str
 ) -> ir.Value:
     """The rows from each start to its end, reduced, but at most `block` of them."""
     at = b.op("Add", b.unsqueeze(starts, 1), b.constant(np.arange(block), INT32))
@@ -237,7 +232,7 @@ def _windows(
     values = level.rows.read(b.op("Min", at, b.unsqueeze(last, 1)))
     values = _masked(b, values, is_inside, 2, level.rows, reduction)
     axis, dtype = len(level.rows.leading) + 1, level.rows.dtype
-    if not _has_layer(b, reduction, dtype, target):
+    if not _has_layer(b, reduction, dtype):
         return reduce_in_pairs(b, values, axis, block, reduction)
     result = b.reduce(REDUCERS[reduction], values, axis)
     if reduction in ("max", "min") and dtype.is_floating_point():  # they may drop a NaN

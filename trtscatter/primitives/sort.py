@@ -32,14 +32,14 @@ class SortKey:
     largest: int
 
 
-def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, target: Target) -> ir.Value:
+def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) -> ir.Value:
     """(groups, length) int32: the positions by ascending key, equal keys by position.
 
     The first key decides, and each further one breaks ties. So a wider value is sorted in parts.
     """
-    block, keys = _block(target), _packed(b, keys)
+    block, keys = _block(b.target), _packed(b, keys)
     if dims.largest(length) <= block:
-        return _order_by_comparison(b, keys, groups, length, target)
+        return _order_by_comparison(b, keys, groups, length)
     blocks = blocks_in(length, block)
     padded = blocks * block
     order = positions = b.expand(b.arange(padded), (groups, padded))
@@ -52,7 +52,7 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, 
             digits = b.op("Div", digits, radix**step) if step else digits
             if step < passes - 1:
                 digits = b.remainder(digits, radix)
-            places = _places(b, b.reshape(digits, (groups, blocks, block)), groups, blocks, radix, target)
+            places = _places(b, b.reshape(digits, (groups, blocks, block)), groups, blocks, radix)
             order = b.op("ScatterElements", order, places, order, axis=1)
     return order if padded == length else b.slice(order, 1, 0, length)
 
@@ -94,23 +94,21 @@ def _passes(largest: int, block: int) -> tuple[int, int]:
     return passes, next(radix for radix in range(1, block + 1) if radix**passes > largest)
 
 
-def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int, target: Target) -> ir.Value:
+def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int) -> ir.Value:
     """Where each of `digits` (groups, blocks, block) goes in its group."""
-    block = _block(target)
+    block = _block(b.target)
     each_digit = b.constant(np.arange(radix).reshape(radix, 1, 1), INT32)
-    counts = _count(b, b.op("Equal", b.unsqueeze(digits, 1), each_digit), 3, target)
+    counts = _count(b, b.op("Equal", b.unsqueeze(digits, 1), each_digit), 3)
     cells = radix * blocks
-    firsts = prefix_sum(b, b.reshape(counts, (groups, cells)), groups, cells, target, exclusive=True)
+    firsts = prefix_sum(b, b.reshape(counts, (groups, cells)), groups, cells, exclusive=True)
     is_same = b.op("Equal", b.unsqueeze(digits, 3), b.unsqueeze(digits, 2))
-    ranks = _count(b, b.op("And", is_same, b.constant(np.tri(block, k=-1), BOOL)), 3, target)
+    ranks = _count(b, b.op("And", is_same, b.constant(np.tri(block, k=-1), BOOL)), 3)
     cell = b.op("Add", b.op("Mul", digits, blocks), b.unsqueeze(b.arange(blocks), 1))
     flat = (groups, blocks * block)
     return b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), b.reshape(ranks, flat))
 
 
-def _order_by_comparison(
-    b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim, target: Target
-) -> ir.Value:
+def _order_by_comparison(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) -> ir.Value:
     """In a short row, a key's place is the number of keys that go before it."""
     positions = b.arange(length)
     is_before = b.op("Less", positions, b.unsqueeze(positions, 1))
@@ -119,10 +117,10 @@ def _order_by_comparison(
         other, own = b.unsqueeze(values, 1), b.unsqueeze(values, 2)
         is_before = b.op("Or", b.op("Less", other, own), b.op("And", b.op("Equal", other, own), is_before))
     order = b.expand(positions, (groups, length))
-    return b.op("ScatterElements", order, _count(b, is_before, 2, target), order, axis=1)
+    return b.op("ScatterElements", order, _count(b, is_before, 2), order, axis=1)
 
 
-def _count(b: Builder, flags: ir.Value, axis: int, target: Target) -> ir.Value:
+def _count(b: Builder, flags: ir.Value, axis: int) -> ir.Value:
     """Of one block, which even a sum in half precision counts exactly."""
-    dtype = INT32 if target.has_integer_reduce else FLOAT
+    dtype = INT32 if b.target.has_integer_reduce else FLOAT
     return b.cast(b.reduce("ReduceSum", b.cast(flags, dtype), axis), INT32)

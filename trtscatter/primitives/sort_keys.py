@@ -12,7 +12,6 @@ from trtscatter.emit.element_types import widen
 from trtscatter.emit.integers import floor_divmod
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.sort import LARGEST_KEY, SortKey, stable_order
-from trtscatter.target import Target
 
 # A whole number of passes at either radix, and exact in float32.
 _PART_BITS = 24
@@ -32,14 +31,13 @@ def argsort(
     values: ir.Value,
     groups: Dim,
     length: Dim,
-    target: Target,
     *,
     descending: bool = False,
     interval: Interval | None = None,
 ) -> ir.Value:
     """(groups, length) int32: PyTorch's stable argsort of each row of `values` (groups, length)."""
     keys = sort_keys(b, values, descending=descending, interval=interval)
-    return stable_order(b, keys, groups, length, target)
+    return stable_order(b, keys, groups, length)
 
 
 def sort_keys(

@@ -16,7 +16,6 @@ from trtscatter.primitives.scan import prefix_sum
 from trtscatter.primitives.search import taken
 from trtscatter.primitives.sort import SortKey, stable_order
 from trtscatter.primitives.sort_keys import sort_keys
-from trtscatter.target import Target
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,6 @@ def distinct_items(
     table: ir.Value,
     width: int,
     length: Dim,
-    target: Target,
     *,
     real: Dim,
     interval: Interval | None = None,
@@ -50,7 +48,7 @@ def distinct_items(
     compared, keys = [widen(b, table)], sort_keys(b, table, interval=interval)
     # All rows are ranked at once, and then pairs of ranks, so the number of sorts grows with log(width).
     while width > 1:
-        ranks, width = _dense_ranks(b, compared, keys, width, length, target), width + width % 2
+        ranks, width = _dense_ranks(b, compared, keys, width, length), width + width % 2
         pairs = b.reshape(ranks, (width // 2, 2, length))
         compared = [b.op("Gather", pairs, b.constant(side), axis=1) for side in (0, 1)]
         keys, width = [SortKey(part, max(dims.largest(length) - 1, 0)) for part in compared], width // 2
@@ -58,9 +56,9 @@ def distinct_items(
     is_real = b.op("Less", positions, real)
     if real != length:
         keys = [SortKey(b.unsqueeze(b.cast(b.op("Not", is_real), INT32), 0), 1), *keys]
-    order = stable_order(b, keys, 1, length, target)
+    order = stable_order(b, keys, 1, length)
     is_start = b.reshape(_starts_a_run(b, compared, order, 1, length), (length,))
-    runs, order = compact(b, b.op("And", is_start, is_real), length, target), b.reshape(order, (length,))
+    runs, order = compact(b, b.op("And", is_start, is_real), length), b.reshape(order, (length,))
     following = b.op("Add", positions, 1)
     next_starts = b.op("Gather", runs.positions, b.op("Min", following, length - 1))
     ends = b.op("Where", b.op("Less", following, runs.count), next_starts, real)
@@ -72,12 +70,10 @@ def distinct_items(
     )
 
 
-def in_order_of_appearance(
-    b: Builder, items: DistinctItems, length: Dim, target: Target, *, real: Dim
-) -> DistinctItems:
+def in_order_of_appearance(b: Builder, items: DistinctItems, length: Dim, *, real: Dim) -> DistinctItems:
     positions, own_first = b.arange(length), b.op("Gather", items.firsts, items.inverse)
     is_first = b.op("And", b.op("Equal", own_first, positions), b.op("Less", positions, real))
-    packed = compact(b, is_first, length, target)
+    packed = compact(b, is_first, length)
     return DistinctItems(
         firsts=packed.positions,
         inverse=b.op("Gather", b.op("Max", packed.slots, 0), own_first),
@@ -87,12 +83,12 @@ def in_order_of_appearance(
 
 
 def _dense_ranks(
-    b: Builder, compared: Sequence[ir.Value], keys: Sequence[SortKey], rows: int, length: Dim, target: Target
+    b: Builder, compared: Sequence[ir.Value], keys: Sequence[SortKey], rows: int, length: Dim
 ) -> ir.Value:
     """How many distinct values of its row are below each one. A row of zeros pairs up an odd one."""
-    order = stable_order(b, keys, rows, length, target)
+    order = stable_order(b, keys, rows, length)
     starts = b.cast(_starts_a_run(b, compared, order, rows, length), INT32)
-    ranks = b.op("Sub", prefix_sum(b, starts, rows, length, target), 1)
+    ranks = b.op("Sub", prefix_sum(b, starts, rows, length), 1)
     ranks = b.op("ScatterElements", order, order, ranks, axis=1)
     return lengthened(b, ranks, (rows, length), 0, rows + rows % 2, 0)
 

@@ -35,7 +35,7 @@ def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
     return {node for bags in _refused(analysis, settings) for node in bags.nodes}
 
 
-def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     loop = node if operator(node) == "Loop" else operand(node, 0).producer()
     bags = None if loop is None else bags_of(loop, b.facts)
     assert bags is not None
@@ -59,7 +59,7 @@ def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     if b.opset >= _SCATTERING_OPSET or bags.padding is not None:
         result, kept = _scattered(b, bags, members, length, width)
     else:
-        result, kept = _in_segments(b, bags, members, length, width, settings), None
+        result, kept = _in_segments(b, bags, members, length, width), None
     if bags.reduction == "mean":
         divisor = sizes(longer) if kept is None else kept
         result = b.op("Div", result, b.cast(b.op("Max", divisor, 1), b.dtype(result)))
@@ -120,15 +120,13 @@ def _scattered(
     return result, reduced(b.full((length, 1), 1, INT32), 1, "add") if needs_counts else None
 
 
-def _in_segments(
-    b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim, settings: Settings
-) -> ir.Value:
-    if settings.report_bad_indices and bags.lookup is not None:  # the segments read some words twice
+def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim) -> ir.Value:
+    if b.settings.report_bad_indices and bags.lookup is not None:  # the segments read some words twice
         bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
     dtype = b.dtype(widen(b, bags.table))
     rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
     segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))
-    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add", settings.target)
+    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add")
 
 
 REDUCE_BAGS = Replacement(

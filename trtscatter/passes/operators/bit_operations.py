@@ -99,7 +99,7 @@ def _uncast(value: ir.Value) -> ir.Value:
     return value if (cast := producer_of(value, "Cast")) is None else operand(cast, 0)
 
 
-def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     fact = b.facts[node.outputs[0]]
     assert fact.dtype is not None
     if node.op_type == "Cast":

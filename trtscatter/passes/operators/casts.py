@@ -51,7 +51,7 @@ def _is_quantising(cast: ir.Node, facts: Facts) -> bool:
     return facts[value].tensor is not None or not _QUANTISERS.isdisjoint(neighbours)
 
 
-def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     value, pair = operand(node, 0), cast_types(node, b.facts)
     assert pair is not None
     source, result = pair

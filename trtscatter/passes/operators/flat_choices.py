@@ -35,7 +35,7 @@ def _match(analysis: Analysis, _: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape or ()
     given = [operand(node, at) for at in range(3)]
     whole = [value if b.facts[value].shape == shape else b.expand(value, shape) for value in given]

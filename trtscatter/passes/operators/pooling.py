@@ -72,7 +72,7 @@ def _match_pools(analysis: Analysis, settings: Settings) -> Matches:
     return {node: _obstacle(node, analysis.facts, target) for node in nodes}
 
 
-def _emit_pool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
+def _emit_pool(b: Builder, node: ir.Node) -> list[ir.Value]:
     data, shape, axes = operand(node, 0), b.facts[node.inputs[0]].shape, _axes(node)
     assert shape is not None and axes is not None
     sizes, planes, area = shape[2:], dims.product(shape[:2]), dims.product(shape[2:])
@@ -80,7 +80,7 @@ def _emit_pool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     pooled = (*shape[:2], *(count for count, _ in layouts))
     count, window = dims.product(pooled[2:]), math.prod(axis.kernel for axis in axes)
     # Without a reduction layer, a window is filled up with repeats of its last place.
-    room = window if has_reducer(b, "max", FLOAT, settings.target) else power_of_two_from(window)
+    room = window if has_reducer(b, "max", FLOAT) else power_of_two_from(window)
     taps = np.unravel_index(np.minimum(np.arange(room), window - 1), [axis.kernel for axis in axes])
     along = [_positions(b, *each) for each in zip(axes, sizes, layouts, taps, strict=True)]
 
@@ -98,7 +98,7 @@ def _emit_pool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     if window == 1:
         chosen = b.expand(b.arange(count), (planes, count))
     else:
-        winners = _winners(b, b.op("Gather", rows, flat(by_rows), axis=1), room, settings.target)
+        winners = _winners(b, b.op("Gather", rows, flat(by_rows), axis=1), room)
         chosen = b.op("Add", winners, b.op("Mul", b.arange(count), room))
     read, told = (
         b.op("Gather", b.reshape(flat(steps), (count * room,)), chosen)
@@ -136,11 +136,11 @@ def _positions(b: Builder, axis: _Axis, size: Dim, layout: tuple[Dim, Dim], taps
     return b.op("Max", b.op("Min", b.op("Add", starts, b.op("Mul", inside, axis.dilation)), size - 1), 0)
 
 
-def _winners(b: Builder, windows: ir.Value, room: int, target: Target) -> ir.Value:
+def _winners(b: Builder, windows: ir.Value, room: int) -> ir.Value:
     """The place in each of `windows` (planes, count, room) of its last NaN, else of its first maximum."""
 
     def greatest(values: ir.Value) -> ir.Value:
-        if has_reducer(b, "max", FLOAT, target):
+        if has_reducer(b, "max", FLOAT):
             return b.reduce("ReduceMax", values, 2)
         return reduce_in_pairs(b, values, 2, room, "max")
 
@@ -168,7 +168,7 @@ def unpooled_shape(node: ir.Node, facts: Facts) -> Shape | None:
     return (*shape[:2], *((size - 1) * axis.stride + axis.kernel - sum(axis.pads) for size, axis in pairs))
 
 
-def _emit_unpool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
+def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
     data, shape, axes = operand(node, 0), unpooled_shape(node, b.facts), _axes(node)
     assert shape is not None and axes is not None
     count, total = dims.product(b.facts[data].shape or ()), dims.product(shape)
@@ -177,7 +177,7 @@ def _emit_unpool(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value
     if any(axis.stride < axis.kernel for axis in axes):
         # Windows that overlap may name one element. The last write wins, and the others go past the end.
         keys = b.unsqueeze(b.op("Max", b.op("Min", b.cast(places, INT32), total - 1), 0), 0)
-        order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count, settings.target)
+        order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count)
         order, room = b.reshape(order, (count,)), total + count
         places, values = b.op("Gather", b.reshape(keys, (count,)), order), b.op("Gather", values, order)
         following = b.slice(b.op("Concat", places, b.constant([-1], INT32), axis=0), 0, 1)

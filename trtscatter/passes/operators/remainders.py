@@ -63,7 +63,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     }
 
 
-def _emit(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     dividend, divisor = operand(node, 0), operand(node, 1)
     rest = b.remainder(dividend, divisor)
     top, bottom = im.of(b.facts[dividend]), b.facts[divisor].interval or im.of(Fact(b.dtype(dividend)))

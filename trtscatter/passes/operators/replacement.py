@@ -1,13 +1,13 @@
 """A pass that replaces single nodes which are no sites."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.emit.builder import Builder
+from trtscatter.emit.builder import Builder, Emitter
 from trtscatter.emit.element_types import narrow_late
 from trtscatter.ir.nodes import OWN_MARK
 from trtscatter.options import Settings
@@ -24,7 +24,7 @@ class Replacement:
     # Only reads. The pass's rule asks it too.
     match: Callable[[Analysis, Settings], Matches]
     # What takes the place of a matched node's outputs.
-    emit: Callable[[Builder, ir.Node, Settings], Sequence[ir.Value]]
+    emit: Emitter
     # Whether both need nothing but element types, so that no edit before them calls for a new analysis.
     reads_only_types: bool = False
     # Whether it computes small integers in int32 and casts them back.
@@ -39,9 +39,7 @@ class Replacement:
         matches = self.match(analysis, copy.settings) if self.reads_only_types else copy.matched(self.match)
         nodes = [node for node, obstacle in matches.items() if obstacle is None]
         if nodes:
-            Builder(analysis.model, analysis.facts).rewrite(
-                nodes, lambda b, n: self.emit(b, n, copy.settings)
-            )
+            Builder(analysis.model, analysis.facts, copy.settings).rewrite(nodes, self.emit)
             if self.widens:
                 narrow_late(analysis.model)
             copy.invalidate()

@@ -97,7 +97,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return type_obstacle(data, target)
 
 
-def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     data, fact = operand(node, 0), b.facts[node.inputs[0]]
     assert fact.shape is not None
     axis = attribute(node, "axis", -1) % len(fact.shape)
@@ -107,15 +107,9 @@ def _emit(b: Builder, node: ir.Node, settings: Settings) -> list[ir.Value]:
     wide = rows = widen(b, data) if fact.is_integer else data
     if inner != 1:
         rows = b.op("Transpose", b.reshape(rows, (outer, length, inner)), perm=[0, 2, 1])
-    order = argsort(
-        b,
-        b.reshape(rows, (outer * inner, length)),
-        outer * inner,
-        length,
-        settings.target,
-        descending=bool(attribute(node, "largest", 1)),
-        interval=im.of(fact) if fact.is_integer else None,
-    )
+    is_descending = bool(attribute(node, "largest", 1))
+    shape, interval = (outer * inner, length), im.of(fact) if fact.is_integer else None
+    order = argsort(b, b.reshape(rows, shape), *shape, descending=is_descending, interval=interval)
     # It changes no value, and lets the range analysis bound the positions.
     order = b.op("Min", order, length - 1)
     k = im.only_value(b.facts[node.inputs[1]])

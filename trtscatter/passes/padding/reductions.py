@@ -76,7 +76,7 @@ def _top_k(s: Step) -> list[Padded]:
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
     is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
-    is_long = any(k > s.state.target.largest_top_k for (k,) in dims.corners(taken).values())
+    is_long = any(k > s.b.target.largest_top_k for (k,) in dims.corners(taken).values())
     if is_keyed and (is_long or is_stable(s.node)):
         # It becomes a stable sort, in which the padding stays behind the real NaNs.
         values, positions = s.copy([s.cleared(source, np.nan, [axis]), s.b.sizes([taken])])

@@ -134,8 +134,8 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     if opset(analysis.model) < OLDEST_OPSET:  # as the pass would find it
         raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
         return match(raised, settings)
-    draft = DraftBuilder(analysis.model, analysis.facts)
-    walk = _Walk(State(draft, settings.target, {site.node: site for site in analysis.sites}), maxima)
+    draft = DraftBuilder(analysis.model, analysis.facts, settings)
+    walk = _Walk(State(draft, analysis.site_at), maxima)
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
     if settings.pad_outputs:

@@ -18,7 +18,7 @@ from trtscatter.primitives.compact import compact, count_true
 def count_of(s: Step, mask: ir.Value) -> Dim:
     """How many elements are true. Each spelling of one mask gets the same size."""
     flat, rows, width = _row_mask(s, mask)
-    return s.counts.new(count_true(s.b, flat, rows, s.state.target), rows) * width
+    return s.counts.new(count_true(s.b, flat, rows), rows) * width
 
 
 def _row_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim, Dim]:
@@ -59,7 +59,7 @@ def _packed(s: Step, mask: ir.Value) -> tuple[Padded, Selection | None]:
     flat, rows, width = _row_mask(s, mask)
     if fact.uniform and mask not in s.state.tensors:
         return Padded(b.arange(rows * width, INT64), (rows * width,)), None
-    packed = compact(b, flat, rows, s.state.target)
+    packed = compact(b, flat, rows)
     count, slots, order = s.counts.new(packed.count, rows), packed.slots, b.cast(packed.positions, INT64)
     if width != 1:
         order = b.op("Add", b.op("Mul", b.unsqueeze(order, 1), width), b.arange(width, INT64))

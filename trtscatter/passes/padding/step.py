@@ -14,7 +14,6 @@ from trtscatter.ir.nodes import attribute, is_from_dynamo, operand, operator, op
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
-from trtscatter.target import Target
 
 _SIZED_BY_NUMBERS = having(Trait.EXPANDS) | {"Constant", "Slice", "TopK"}
 
@@ -24,8 +23,7 @@ class State:
     """What the pass has learned and made so far."""
 
     builder: Builder
-    target: Target
-    sites: Mapping[ir.Node, Site]
+    sites: Mapping[ir.Node | None, Site]
     counts: Counts = field(default_factory=Counts)
     tensors: dict[ir.Value, Padded] = field(default_factory=dict)
     # Each node that does the work of one of the user's, and that one.

@@ -14,7 +14,7 @@ from trtscatter.primitives.unique import distinct_items, in_order_of_appearance
 
 
 def _unique(s: Step) -> list[Padded]:
-    b, source, target = s.b, s.input(0), s.state.target
+    b, source = s.b, s.input(0)
     if s.attribute("axis") is None:
         source = reshape(s, source, (dims.product(source.shape),))
     axis, fact = s.axis(source.rank, 0), s.facts[s.node.inputs[0]]
@@ -28,9 +28,9 @@ def _unique(s: Step) -> list[Padded]:
     value = source.value if fact.interval is None else s.cleared(source, im.static(fact.interval)[0])
     length, interval = s.counts.capacity(size), im.of(fact) if fact.is_integer else None
     table = s.reshaped(_with_axis_last(s, s.widened(value), axis, source.rank), (width, length))
-    items = distinct_items(b, table, width, length, target, real=size, interval=interval)
+    items = distinct_items(b, table, width, length, real=size, interval=interval)
     if not s.attribute("sorted", 1):
-        items = in_order_of_appearance(b, items, length, target, real=size)
+        items = in_order_of_appearance(b, items, length, real=size)
     count = s.counts.new(items.count, length)
     results = [
         Padded(b.op("Gather", source.value, items.firsts, axis=axis), with_size(source.shape, axis, count)),

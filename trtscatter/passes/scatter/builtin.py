@@ -27,7 +27,7 @@ _ATOMIC = 8
 
 
 def _cost(job: Job) -> float | None:
-    scatter, settings = job.scatter, job.settings
+    scatter, settings = job.scatter, job.builder.settings
     if scatter.reduction == "none" or settings.target.elements_reduction != "nvidia_plugin":
         return None
     if settings.deterministic or job.builder.opset < _FIRST_OPSETS[scatter.reduction]:

@@ -30,9 +30,7 @@ def _cost(job: Job) -> float | None:
         return None
     is_integer = not scatter.site.dtype.is_floating_point()
     is_counted = scatter.reduction == "none" or scatter.needs_counts
-    if not has_reducer(
-        job.builder, scatter.combiner, INT32 if is_counted else scatter.site.dtype, job.settings.target
-    ):
+    if not has_reducer(job.builder, scatter.combiner, INT32 if is_counted else scatter.site.dtype):
         return None
     if is_integer and scatter.reduction in ("add", "mean", "mul") and not _sums_exactly(scatter):
         return None

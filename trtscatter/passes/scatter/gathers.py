@@ -8,14 +8,13 @@ from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import widen, work_type
 from trtscatter.ir.nodes import attribute
 from trtscatter.passes.scatter import guard
-from trtscatter.target import Target
 
 
-def emit_gather(b: Builder, site: Site, target: Target) -> ir.Value:
+def emit_gather(b: Builder, site: Site) -> ir.Value:
     """The result, in the work type."""
     assert site.index is not None
     # Widening comes after the gather where it can: the data may be a large embedding table.
-    is_taken = site.dtype.is_floating_point() and type_name(site.dtype) in target.gather_types
+    is_taken = site.dtype.is_floating_point() and type_name(site.dtype) in b.target.gather_types
     data, rank = site.data if is_taken else widen(b, site.data), len(site.data_shape)
     if site.form == "nd":
         columns, valid = guard.checked_columns(b, site.index, site)

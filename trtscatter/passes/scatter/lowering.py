@@ -7,7 +7,7 @@ from typing import get_args
 import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
-from trtscatter.options import Settings, Strategy
+from trtscatter.options import Strategy
 from trtscatter.passes.scatter.normal_form import Scatter
 
 
@@ -17,7 +17,6 @@ class Job:
 
     builder: Builder
     scatter: Scatter
-    settings: Settings
     # An overwrite that has no known duplicates keeps assuming so, as the original did.
     assumes_distinct: bool
     # How many of the scatters to lower have this index. They share the work on it.

@@ -39,7 +39,7 @@ def _match(job: Job) -> _Messages | None:
         # The layer does not round a product, which only the site's own type may hide.
         return _weighted(producer) if producer.dtype == site.dtype else None
     # Stored updates gain only where the other layer would sort them once more.
-    would_sort = job.settings.deterministic and scatter.reduction in ("add", "mean")
+    would_sort = job.builder.settings.deterministic and scatter.reduction in ("add", "mean")
     has_order = job.sharers > 1 or is_sorted(site) or known_index(job) is not None
     [rows] = producer.factors
     return _Messages(rows, None) if _looked_up(rows) or (would_sort and has_order) else None

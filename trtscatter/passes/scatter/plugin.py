@@ -33,7 +33,7 @@ def _emit(job: Job) -> ir.Value:
         axis=scatter.axis,
         reduction=scatter.reduction,
         include_self=scatter.include_self,
-        deterministic=job.settings.deterministic,
+        deterministic=job.builder.settings.deterministic,
         count_bad_indices=False,
     )[0]
 

@@ -65,7 +65,7 @@ def rewrite(
     lowerings: Sequence[Lowering] = LOWERINGS,
 ) -> list[Rewrite]:
     """Edit `analysis.model`. `wanted` maps each site to replace to whether it may have duplicates."""
-    b = Builder(analysis.model, analysis.facts)
+    b = Builder(analysis.model, analysis.facts, settings)
     in_shapes = shape_arithmetic.match(analysis, settings) if wanted else {}
     rewrites = []
     sharers = Counter(index_identity(site) for site in wanted if site.is_scatter)
@@ -76,13 +76,11 @@ def rewrite(
         if site.is_scatter:
             is_unrolled = site.node in in_shapes and in_shapes[site.node] is None
             offered = [shape_arithmetic.UNROLLED] if is_unrolled else lowerings
-            lowering, result = _lower(b, site, wanted[site], sharers[index_identity(site)], settings, offered)
-            rewrites.append(Rewrite(node=site.label, lowering=lowering.name, summary=lowering.summary))
+            lowering, result = _lower(b, site, wanted[site], sharers[index_identity(site)], offered)
+            name, summary = lowering.name, lowering.summary
         else:
-            result = emit_gather(b, site, settings.target)
-            rewrites.append(
-                Rewrite(node=site.label, lowering="gather", summary="a gather with a checked index")
-            )
+            name, summary, result = "gather", "a gather with a checked index", emit_gather(b, site)
+        rewrites.append(Rewrite(node=site.label, lowering=name, summary=summary))
         b.replace(site.node.outputs[0], b.cast(result, site.dtype))
     b.finish()
     if rewrites:
@@ -91,20 +89,15 @@ def rewrite(
 
 
 def _lower(
-    b: Builder,
-    site: Site,
-    resolves_duplicates: bool,
-    sharers: int,
-    settings: Settings,
-    lowerings: Sequence[Lowering],
+    b: Builder, site: Site, resolves_duplicates: bool, sharers: int, lowerings: Sequence[Lowering]
 ) -> tuple[Lowering, ir.Value]:
     assert site.updates is not None
     assumes_distinct = site.reduction == "none" and not resolves_duplicates
-    job = Job(b, normal_form(b, site, site.data, site.updates), settings, assumes_distinct, sharers)
+    job = Job(b, normal_form(b, site, site.data, site.updates), assumes_distinct, sharers)
     offers = [
         (cost, lowering)
         for lowering in lowerings
-        if settings.strategy in lowering.strategies and (cost := lowering.cost(job)) is not None
+        if b.settings.strategy in lowering.strategies and (cost := lowering.cost(job)) is not None
     ]
     _, chosen = min(offers, key=lambda offer: offer[0])
     if chosen.widens(job):

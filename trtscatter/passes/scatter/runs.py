@@ -111,7 +111,7 @@ def _each_run(job: Job, rows: Rows, runs: Runs, reduction: str) -> ir.Value:
             order = b.op("Add", order, b.unsqueeze(b.op("Mul", b.arange(layout.groups), layout.writes), 1))
         flat, read = b.reshape(order, (layout.groups * layout.writes,)), source.read
         source = replace(source, read=lambda at: read(b.op("Gather", flat, at)))
-    values = reduce_segments(b, runs.segments, source, reduction, job.settings.target)
+    values = reduce_segments(b, runs.segments, source, reduction)
     return by_bin(b, values, source, replace(layout, bins=runs.segments.count))
 
 

@@ -59,7 +59,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return None
 
 
-def _emit_one_hot(b: Builder, node: ir.Node, _: Settings) -> list[ir.Value]:
+def _emit_one_hot(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].shape
     assert shape is not None
     axis = attribute(node, "axis", -1) % len(shape)

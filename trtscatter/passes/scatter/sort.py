@@ -19,7 +19,7 @@ from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
 def _cost(job: Job) -> float:
     layout = job.scatter.layout
-    sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.settings.target)
+    sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.target)
     searching = search_cost(layout.writes, layout.groups * layout.bins)
     return (sorting + searching) / job.sharers + runs_cost(job, dims.largest(layout.writes))
 
@@ -27,7 +27,7 @@ def _cost(job: Job) -> float:
 def _runs(job: Job, rows: Rows) -> Runs:
     b, layout = job.builder, rows.layout
     key = SortKey(rows.keys, dims.largest(layout.bins))
-    order = stable_order(b, [key], layout.groups, layout.writes, job.settings.target)
+    order = stable_order(b, [key], layout.groups, layout.writes)
     ascending = taken(b, rows.keys, layout.groups, layout.writes, order)
     if not has_room_for_bins(job):
         return replace(runs_of_written_bins(b, ascending, layout), order=order)
