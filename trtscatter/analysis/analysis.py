@@ -1,16 +1,19 @@
 """The facts and sites of one state of a model. Analysis only reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
 
 from trtscatter.analysis.copied_facts import CopiedFacts
-from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.site_search import find_sites
 from trtscatter.analysis.sites import Site
+from trtscatter.ir import plugin
+from trtscatter.ir.dataflow import shape_tensors
+from trtscatter.ir.nodes import operator, subgraphs
 from trtscatter.profiles.profile import Profile, Shapes
 
 
@@ -32,6 +35,25 @@ class Analysis:
     @cached_property
     def site_at(self) -> dict[ir.Node | None, Site]:
         return {site.node: site for site in self.sites}
+
+    @cached_property
+    def shape_tensors(self) -> dict[ir.Value, ir.Node]:
+        return shape_tensors(self.model)
+
+    @cached_property
+    def imported_nodes(self) -> list[ir.Node]:
+        """Those that TensorRT's parser reads: none in a function that nothing calls, or in a dead branch."""
+        functions, found = plugin.users_functions(self.model), []
+        pending: list[Iterable[ir.Node]] = [self.model.graph]
+        while pending:
+            for node in pending.pop():
+                found.append(node)
+                is_if = operator(node) == "If" and node.inputs
+                taken = taken_branch(node, self.facts[node.inputs[0]]) if is_if else None
+                pending += subgraphs(node) if taken is None else [taken]
+                if node.op_identifier() in functions:
+                    pending.append(functions.pop(node.op_identifier()))
+        return found
 
 
 def analyse(

@@ -1,8 +1,9 @@
 """What a rule is. Rules only read."""
 
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import onnx_ir as ir
 
@@ -63,7 +64,9 @@ class Problem:
     # In place of the rule's own.
     help: str = ""
     node: ir.Node | None = None
-    site: Site | None = None
+
+
+RuleCheck: TypeAlias = Callable[[Context], Iterable[Problem]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +76,7 @@ class Rule:
     explanation: str
     help: str
     # A rule without one names a finding that a later stage makes.
-    check: Callable[[Context], Iterable[Problem]] = lambda _: ()
+    check: RuleCheck = lambda _: ()
 
     def finding(self, problem: Problem) -> Finding:
         node = problem.node
@@ -96,15 +99,21 @@ def replaceable(message: str, obstacle: str | None, severity: Severity = "error"
     return Problem(severity, message, (f"It cannot be rewritten: {obstacle}.",))
 
 
-def each_site(check: Callable[[Site, Context], Problem | None]) -> Callable[[Context], Iterator[Problem]]:
+def each_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
     """Apply a check to each valid site whose ranks are known."""
+    return every_site(lambda site, context: check(site, context) if site.is_sound else None)
 
-    def check_all(context: Context) -> Iterator[Problem]:
-        for site in context.analysis.sites:
-            if site.is_sound and (problem := check(site, context)) is not None:
-                yield replace(problem, node=site.node, site=site)
 
-    return check_all
+def every_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
+    return lambda context: (
+        replace(p, node=s.node) for s in context.analysis.sites if (p := check(s, context))
+    )
+
+
+def each_node(check: Callable[[ir.Node, Context], Problem | None]) -> RuleCheck:
+    return lambda context: (
+        replace(p, node=n) for n in context.analysis.imported_nodes if (p := check(n, context))
+    )
 
 
 def reduction_handling(site: Site, target: Target) -> str | None:

@@ -55,10 +55,10 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
     if earlier is not None and earlier.analysis is copy.analysis:
         return earlier
     inspection = apply_rules(request, copy)
-    asked = [problem for _, problem in inspection.problems if problem.repair is not None]
+    asked, site_at = [problem for _, problem in inspection.problems], copy.analysis.site_at
     copy.repairs = Repairs(
-        {p.site: False for p in asked if p.site}
-        | {p.site: True for p in asked if p.site and p.repair is Repair.DUPLICATES},
+        {site_at[p.node]: False for p in asked if p.repair is Repair.SITE}
+        | {site_at[p.node]: True for p in asked if p.repair is Repair.DUPLICATES},
         has_nodes=any(problem.repair is Repair.NODE for problem in asked),
     )
     return inspection
@@ -66,10 +66,10 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
 
 def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
     for rule, problem in inspection.problems:
-        finding = rule.finding(problem)
+        finding, is_site = rule.finding(problem), problem.repair in (Repair.SITE, Repair.DUPLICATES)
         if rule is failed_run.RULE:  # it skips the comparison, which `require_verify` makes a failure
             yield replace(finding, severity="warning")
-        elif problem.repair and problem.site and (reason := obstacle(problem.site, target)):
+        elif is_site and (reason := obstacle(inspection.analysis.site_at[problem.node], target)):
             yield replace(finding, help=f"it cannot be rewritten: {reason}")
         else:
             yield replace(finding, repaired=problem.repair is not None)

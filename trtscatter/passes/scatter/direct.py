@@ -26,7 +26,7 @@ def _cost(job: Job) -> float | None:
 
 def _widens(job: Job) -> bool:
     dtype = job.scatter.site.dtype
-    is_taken = dtype in _MOVABLE and type_name(dtype) in job.target.scatter_types
+    is_taken = dtype in _MOVABLE and type_name(dtype) in job.builder.target.scatter_types
     return job.scatter.reduction != "none" or not is_taken
 
 

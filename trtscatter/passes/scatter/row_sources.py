@@ -20,7 +20,7 @@ def row_source(job: Job, rows: Rows) -> RowSource:
     b, layout, dtype = job.builder, rows.layout, job.builder.dtype(rows.updates)
     producer = producer_of_updates(job.scatter.site, job.scatter.index_shape)
     types = set() if producer is None else {type_name(b.dtype(factor.table)) for factor in producer.factors}
-    if producer is not None and types <= job.target.gather_types:
+    if producer is not None and types <= job.builder.target.gather_types:
         return RowSource(functools.partial(_product, b, producer), dtype, producer.leading, producer.trailing)
     stored = b.reshape(rows.updates, (layout.groups * layout.writes, layout.width))
     return RowSource(lambda at: b.op("Gather", stored, at), dtype, (), (layout.width,))

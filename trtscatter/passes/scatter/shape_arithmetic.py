@@ -12,8 +12,8 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.ir import dims, plugin
-from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import attribute, operand, operator
+from trtscatter.ir.operators import SCATTERS
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.passes.scatter.lowering import Job, Lowering
@@ -24,21 +24,13 @@ from trtscatter.target import Target
 
 def match(analysis: Analysis, settings: Settings) -> Matches:
     """Both the scatters and the OneHot nodes."""
-    if (target := settings.target).scatters_shape_tensors:
-        return {}
-    scatters = {site.node for site in analysis.sites if site.is_scatter}
-    nodes = [
-        node
-        for node in analysis.model.graph.all_nodes()
-        if node in scatters or operator(node) == "OneHot" or plugin.layer_of(node)
-    ]
-    if not nodes:
-        return {}
-    shapes = shape_tensors(analysis.model)
     return {
-        node: _obstacle(node, analysis.facts, target)
-        for node in nodes
-        if node.outputs and node.outputs[0] in shapes
+        node: _obstacle(node, analysis.facts, settings.target)
+        for node in (() if settings.target.scatters_shape_tensors else analysis.model.graph.all_nodes())
+        if operator(node) == "OneHot"
+        or plugin.layer_of(node)
+        or (node in analysis.site_at and operator(node) in SCATTERS)
+        if node.outputs and node.outputs[0] in analysis.shape_tensors
     }
 
 

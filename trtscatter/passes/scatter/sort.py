@@ -19,7 +19,7 @@ from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
 def _cost(job: Job) -> float:
     layout = job.scatter.layout
-    sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.target)
+    sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.builder.target)
     searching = search_cost(layout.writes, layout.groups * layout.bins)
     return (sorting + searching) / job.sharers + runs_cost(job, dims.largest(layout.writes))
 

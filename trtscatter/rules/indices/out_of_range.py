@@ -22,9 +22,9 @@ def _check(context: Context) -> Iterator[Problem]:
     sources = origins(context.analysis.model)
     for site in context.analysis.sites:
         if seen := [each for each in context.seen(site) if each.first_bad is not None]:
-            yield replace(_observed(site, seen, sources), node=site.node, site=site)
+            yield replace(_observed(site, seen, sources), node=site.node)
         elif site.is_sound and (found := violation(site)) is not None:
-            yield replace(_proved(site, found), node=site.node, site=site)
+            yield replace(_proved(site, found), node=site.node)
 
 
 def _effect(site: Site) -> str:

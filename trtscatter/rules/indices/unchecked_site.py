@@ -1,13 +1,12 @@
-from collections.abc import Iterator
+from trtscatter.analysis.sites import Site
+from trtscatter.rules.rule import Context, Problem, Rule, every_site
 
-from trtscatter.rules.rule import Context, Problem, Rule
 
-
-def _check(context: Context) -> Iterator[Problem]:
-    for site in context.analysis.sites:
-        if site.is_scatter and site.defect is None and not site.is_outlined:
-            message = f"{site.node.op_type} was not checked: the type or rank of an input is unknown"
-            yield Problem("warning", message, node=site.node, site=site)
+@every_site
+def _check(site: Site, context: Context) -> Problem | None:
+    if not site.is_scatter or site.defect or site.is_outlined:
+        return None
+    return Problem("warning", f"{site.node.op_type} was not checked: the type or rank of an input is unknown")
 
 
 RULE = Rule(

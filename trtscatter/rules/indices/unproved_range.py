@@ -58,7 +58,7 @@ def _note(sites: Sequence[Site], names: frozenset[str], *, by_values: bool) -> P
     if len(sites) > _MAX_LISTED:
         details.append(f"and {len(sites) - _MAX_LISTED} more")
     help_text = "" if by_values else _SHAPES_HELP
-    return Problem("note", message, tuple(details), help=help_text, node=sites[0].node, site=sites[0])
+    return Problem("note", message, tuple(details), help=help_text, node=sites[0].node)
 
 
 def _need(site: Site) -> str:

@@ -8,8 +8,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_read, label, operator, shape_operands
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding import removal
-from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import Context, Problem, Rule, each_node
 
 # Where the builder was seen to compute an operator that leads to a size. Of the others nothing is claimed.
 _ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) - {"PRelu"} | {

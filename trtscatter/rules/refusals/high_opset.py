@@ -3,7 +3,6 @@ from collections.abc import Iterator
 import onnx
 
 from trtscatter.ir.nodes import operator, opset
-from trtscatter.rules.refusals.imported_nodes import imported_nodes
 from trtscatter.rules.rule import Context, Problem, Rule
 
 
@@ -12,8 +11,9 @@ def _check(context: Context) -> Iterator[Problem]:
     if version <= (highest := target.highest_opset):
         return
     # Sites have rules of their own.
-    sites = {site.node for site in context.analysis.sites}
-    used = {operator(node) for node in imported_nodes(context.analysis) if node not in sites}
+    used = {
+        operator(node) for node in context.analysis.imported_nodes if node not in context.analysis.site_at
+    }
     newer = sorted(name for name in used if onnx.defs.has(name) and not onnx.defs.has(name, highest))
     yield Problem(
         "warning",

@@ -1,14 +1,10 @@
-from collections.abc import Iterator
+from trtscatter.analysis.sites import Site
+from trtscatter.rules.rule import Context, Problem, Rule, every_site
 
-from trtscatter.rules.rule import Context, Problem, Rule
 
-
-def _check(context: Context) -> Iterator[Problem]:
-    for site in context.analysis.sites:
-        if site.defect is not None:
-            yield Problem(
-                "error", f"{site.node.op_type} is invalid: {site.defect}", node=site.node, site=site
-            )
+@every_site
+def _check(site: Site, context: Context) -> Problem | None:
+    return Problem("error", f"{site.node.op_type} is invalid: {site.defect}") if site.defect else None
 
 
 RULE = Rule(

@@ -1,8 +1,7 @@
 import onnx_ir as ir
 
 from trtscatter.passes.operators.top_k import TOP_K, refusal
-from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule, replaceable
+from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 
 
 @each_node

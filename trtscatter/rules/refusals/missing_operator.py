@@ -5,8 +5,7 @@ from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.operators.bags import loop_nodes
 from trtscatter.passes.operators.bit_operations import BIT_OPERATIONS
 from trtscatter.passes.operators.pooling import UNPOOLS
-from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule, replaceable
+from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 
 # By a part of the operator's name.
 _REMEDIES = {

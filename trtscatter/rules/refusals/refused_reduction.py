@@ -1,14 +1,13 @@
-from collections.abc import Iterator
+from trtscatter.analysis.sites import Site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, every_site, reduction_handling
 
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, reduction_handling
 
-
-def _check(context: Context) -> Iterator[Problem]:
-    for site in context.analysis.sites:
-        if site.defect is None and reduction_handling(site, context.target) == "refused":
-            what = f'{site.node.op_type} with reduction="{site.written_reduction}"'
-            message = f"{context.target.title} refuses {what}"
-            yield Problem("error", message, repair=Repair.SITE, node=site.node, site=site)
+@every_site
+def _check(site: Site, context: Context) -> Problem | None:
+    if site.defect or reduction_handling(site, context.target) != "refused":
+        return None
+    what = f'{site.node.op_type} with reduction="{site.written_reduction}"'
+    return Problem("error", f"{context.target.title} refuses {what}", repair=Repair.SITE)
 
 
 RULE = Rule(

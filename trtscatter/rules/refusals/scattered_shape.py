@@ -1,29 +1,21 @@
-from collections.abc import Iterator
+from dataclasses import replace
 
-from trtscatter.ir.dataflow import shape_tensors
+import onnx_ir as ir
+
 from trtscatter.ir.nodes import label
 from trtscatter.passes.scatter import shape_arithmetic
-from trtscatter.rules.refusals.imported_nodes import imported_nodes
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_node, replaceable
 
 
-def _check(context: Context) -> Iterator[Problem]:
-    analysis = context.analysis
-    if not (matches := shape_arithmetic.match(analysis, context.settings)):
-        return
-    readers, sites = shape_tensors(analysis.model), {site.node: site for site in analysis.sites}
-    imported = set(imported_nodes(analysis))
-    for node, obstacle in matches.items():
-        if node not in imported:
-            continue
-        reader, site = readers[node.outputs[0]], sites.get(node)
-        message = f"{context.target.title} cannot compute a shape with {node.op_type}"
-        use = f"Its result decides the shape of {reader.op_type} {label(reader)}."
-        if obstacle is None:
-            repair = Repair.NODE if site is None else Repair.SITE
-            yield Problem("error", message, (use,), repair, RUN_FIX, node, site)
-        else:
-            yield Problem("error", message, (use, f"It cannot be rewritten: {obstacle}."), node=node)
+@each_node
+def _check(node: ir.Node, context: Context) -> Problem | None:
+    if node not in (matches := context.copy.matched(shape_arithmetic.match)):
+        return None
+    reader = context.analysis.shape_tensors[node.outputs[0]]
+    repair = Repair.SITE if node in context.analysis.site_at else Repair.NODE
+    problem = replaceable(f"{context.target.title} cannot compute a shape with {node.op_type}", matches[node])
+    use = f"Its result decides the shape of {reader.op_type} {label(reader)}."
+    return replace(problem, details=(use, *problem.details), repair=problem.repair and repair)
 
 
 RULE = Rule(

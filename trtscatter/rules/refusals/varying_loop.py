@@ -7,8 +7,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, label, operator
 from trtscatter.passes.operators.bags import loop_nodes
-from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_node
 
 
 @each_node

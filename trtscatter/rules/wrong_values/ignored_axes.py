@@ -2,8 +2,7 @@ import onnx_ir as ir
 
 from trtscatter.ir.nodes import operator, optional_operand
 from trtscatter.ir.operators import Trait, having
-from trtscatter.rules.refusals.imported_nodes import each_node
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import Context, Problem, Rule, each_node
 
 
 @each_node

@@ -1,14 +1,15 @@
-from collections.abc import Iterator
+from trtscatter.analysis.sites import Site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, every_site, reduction_handling
 
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, reduction_handling
 
-
-def _check(context: Context) -> Iterator[Problem]:
-    for site in context.analysis.sites:
-        if site.defect is None and reduction_handling(site, context.target) == "ignored":
-            message = f'{context.target.title} ignores reduction="{site.written_reduction}" and overwrites'
-            details = ("The engine builds without a warning and gives wrong values.",)
-            yield Problem("error", message, details, Repair.SITE, node=site.node, site=site)
+@every_site
+def _check(site: Site, context: Context) -> Problem | None:
+    if site.defect or reduction_handling(site, context.target) != "ignored":
+        return None
+    message = f'{context.target.title} ignores reduction="{site.written_reduction}" and overwrites'
+    return Problem(
+        "error", message, ("The engine builds without a warning and gives wrong values.",), Repair.SITE
+    )
 
 
 RULE = Rule(

@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from trtscatter.analysis.domains import attained_values
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import operand
 from trtscatter.passes.operators.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods, is_small
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
@@ -14,7 +13,7 @@ def _check(context: Context) -> Iterator[Problem]:
     analysis, title = context.analysis, context.target.title
     if not (mods := inexact_mods(analysis, context.settings)):
         return
-    matches, shapes = context.copy.matched(REMAINDERS.match), shape_tensors(analysis.model)
+    matches, shapes = context.copy.matched(REMAINDERS.match), analysis.shape_tensors
     for node in mods:
         # The reports are of kernels, and shapes are computed on the host.
         if node not in matches and node.outputs[0] in shapes:

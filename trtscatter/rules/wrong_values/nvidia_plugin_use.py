@@ -1,9 +1,7 @@
-from collections.abc import Iterator
-
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding
 from trtscatter.ir.nodes import is_own
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, reduction_handling
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, every_site, reduction_handling
 
 _CALLS = "runs in NVIDIA's reduction plugin"
 
@@ -26,21 +24,20 @@ def _reliance(site: Site, is_rewritten: bool) -> Problem:
     if not is_rewritten and site.reduction in ("max", "min") and site.dtype.is_floating_point():
         details.append("It may lose a NaN, which PyTorch keeps.")
     message = f"the {'builtin rewrite' if is_rewritten else 'reduction'} of {site.label} {_CALLS}"
-    return Problem("note", message, tuple(details), node=site.node, site=site)
+    return Problem("note", message, tuple(details), node=site.node)
 
 
-def _check(context: Context) -> Iterator[Problem]:
+@every_site
+def _check(site: Site, context: Context) -> Problem | None:
     settings = context.settings
-    is_unwanted = settings.deterministic or settings.strategy in ("native", "plugin")
+    if site.defect or reduction_handling(site, context.target) != "nvidia_plugin":
+        return None
+    if not settings.deterministic and settings.strategy not in ("native", "plugin"):
+        return _reliance(site, is_own(site.node))
     flag = "--deterministic" if settings.deterministic else f"--strategy {settings.strategy}"
-    for site in context.analysis.sites:
-        if site.defect is not None or reduction_handling(site, context.target) != "nvidia_plugin":
-            continue
-        if is_unwanted:
-            message = f"the reduction of {site.label} {_CALLS}, which {flag} rules out"
-            yield Problem("error", message, repair=Repair.SITE, node=site.node, site=site)
-        else:
-            yield _reliance(site, is_own(site.node))
+    return Problem(
+        "error", f"the reduction of {site.label} {_CALLS}, which {flag} rules out", repair=Repair.SITE
+    )
 
 
 RULE = Rule(
