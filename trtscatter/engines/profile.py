@@ -9,7 +9,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.nodes import fed_inputs, nodes_of, optional_operand
 from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange, SizeRange
-from trtscatter.profiles.signature import size_key, size_ranges, static_size
+from trtscatter.profiles.signature import dynamic_axes, size_key, size_ranges, static_size
 from trtscatter.verify.inputs.constraints import index_inputs, sources
 from trtscatter.verify.request import Request
 
@@ -28,7 +28,7 @@ def candidate_profiles(request: Request) -> list[Mapping[str, ShapeRange]]:
     for guess in _GUESSES:
         profile = {}
         for name, value in fed_inputs(model).items():
-            if value.shape is not None and any(static_size(size) is None for size in value.shape):
+            if value.shape is not None and dynamic_axes(value):
                 axes = [_size_range(request, value, axis, known) or guess for axis in range(len(value.shape))]
                 axes = [_inside(sizes, limits.get(size_key(value, a))) for a, sizes in enumerate(axes)]
                 profile[name] = ShapeRange.of(axes)
@@ -40,14 +40,7 @@ def candidate_profiles(request: Request) -> list[Mapping[str, ShapeRange]]:
 def guessed_inputs(request: Request) -> list[str]:
     model = request.source.model
     known = size_ranges(model, request.profile)
-    return [
-        name
-        for name, value in fed_inputs(model).items()
-        if any(
-            static_size(s) is None and size_key(value, axis) not in known
-            for axis, s in enumerate(value.shape or ())
-        )
-    ]
+    return [name for name, v in fed_inputs(model).items() if set(dynamic_axes(v).values()) - known.keys()]
 
 
 def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:

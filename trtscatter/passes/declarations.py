@@ -6,18 +6,14 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import fed_inputs, operator
 from trtscatter.passes.base import WorkingCopy
-from trtscatter.profiles.signature import size_key, static_size
+from trtscatter.profiles.signature import dynamic_axes
 
 
 def forget_stale(copy: WorkingCopy) -> None:
     """A runtime trusts them, and then refuses the graph or gives a tensor another one's buffer."""
     model, facts = copy.model, copy.analysis.facts
-    named = {
-        size_key(value, axis): size
-        for value in fed_inputs(model).values()
-        for axis, size in enumerate(facts[value].shape or ())
-        if value.shape is not None and static_size(value.shape[axis]) is None
-    }
+    inputs = [value for value in fed_inputs(model).values() if facts[value].shape]
+    named = {key: facts[v].sizes[axis] for v in inputs for axis, key in dynamic_axes(v).items()}
 
     def holds(declared: int | ir.SymbolicDim, size: Dim, is_returned: bool) -> bool:
         claimed = declared if isinstance(declared, int) else named.get(declared.value)

@@ -30,6 +30,11 @@ def size_key(value: ir.Value, axis: int) -> Hashable:
     return size.value if isinstance(size, ir.SymbolicDim) and size.value else (value.name, axis)
 
 
+def dynamic_axes(value: ir.Value) -> dict[int, Hashable]:
+    """Each with its `size_key`."""
+    return {a: size_key(value, a) for a, size in enumerate(value.shape or ()) if static_size(size) is None}
+
+
 def describe(value: ir.Value) -> str:
     return "[" + ", ".join(str(size).replace("None", "?") for size in value.shape or ()) + "]"
 
@@ -84,12 +89,8 @@ def size_ranges(model: ir.Model, profile: Profile) -> dict[Hashable, SizeRange]:
     """The range of each dynamic size that the profile covers, by `size_key`."""
     found: dict[Hashable, SizeRange] = {}
     for name, value in fed_inputs(model).items():
-        given = profile.shapes.get(name)
-        if given is None or value.shape is None:
-            continue
-        for axis, sizes in enumerate(given.axes):
-            key = size_key(value, axis)
-            if static_size(value.shape[axis]) is None and found.setdefault(key, sizes) != sizes:
+        for axis, key in dynamic_axes(value).items() if name in profile.shapes else ():
+            if found.setdefault(key, sizes := profile.shapes[name].axes[axis]) != sizes:
                 raise UsageError(
                     f"axis {axis} of input {name!r} shares the dimension {key!r} with another, so its "
                     f"min, opt and max must be {list(found[key])}, not {list(sizes)}"

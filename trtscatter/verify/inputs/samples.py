@@ -15,7 +15,7 @@ from trtscatter.errors import UsageError
 from trtscatter.files import user_path
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.option_kinds import Data
-from trtscatter.profiles.signature import describe, fits, require_known, size_key, static_size
+from trtscatter.profiles.signature import describe, dynamic_axes, fits, require_known
 from trtscatter.verify.inputs.data_files import Side, read_sets
 
 
@@ -156,11 +156,9 @@ def _plainly(array: np.ndarray, dtype: ir.DataType) -> np.ndarray | None:
 def _require_shared_sizes(arrays: Mapping[str, np.ndarray], inputs: Mapping[str, ir.Value]) -> None:
     first: dict[Hashable, tuple[str, int]] = {}
     for name, value in inputs.items():
-        for axis, declared in enumerate(value.shape or ()):
-            if static_size(declared) is None:
-                key, size = size_key(value, axis), arrays[name].shape[axis]
-                other, wanted = first.setdefault(key, (name, size))
-                if size != wanted:
-                    raise UsageError(
-                        f"the dimension {key!r} is {wanted} in input {other!r} but {size} in input {name!r}"
-                    )
+        for axis, key in dynamic_axes(value).items():
+            other, wanted = first.setdefault(key, (name, size := arrays[name].shape[axis]))
+            if size != wanted:
+                raise UsageError(
+                    f"the dimension {key!r} is {wanted} in input {other!r} but {size} in input {name!r}"
+                )

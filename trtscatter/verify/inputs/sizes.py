@@ -15,7 +15,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles.profile import Profile, Shape, SizeRange
-from trtscatter.profiles.signature import size_key, size_ranges, static_size
+from trtscatter.profiles.signature import dynamic_axes, size_ranges
 
 # The most that one set of generated inputs, or one tensor inside a model on the CPU, may take.
 MAX_BYTES = 4 << 30
@@ -133,7 +133,7 @@ def _one_long(which: int, size: int) -> _Wish:
 
 def _shapes(model: ir.Model, ranges: Mapping[Hashable, SizeRange], wish: _Wish) -> dict[str, Shape]:
     axes = {
-        name: [size_key(value, a) if static_size(s) is None else s for a, s in enumerate(value.shape or ())]
+        name: [dynamic_axes(value).get(axis, size) for axis, size in enumerate(value.shape or ())]
         for name, value in fed_inputs(model).items()
     }
     keys = dict.fromkeys(key for key in itertools.chain(*axes.values()) if not isinstance(key, int))
