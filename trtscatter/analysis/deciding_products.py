@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import every_node, is_used, operator
 from trtscatter.ir.operators import Trait, having
 
-_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 # None stands for an unknown type. TensorRT computes float64 in float32.
 _ROUNDED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, None)
 
@@ -23,7 +23,7 @@ def deciding_products(analysis: Analysis) -> list[ir.Node]:
         value
         for node in nodes
         for value in node.outputs
-        if facts[value].dtype in _INDEX_TYPES and is_used(value)
+        if facts[value].dtype in INDEX_TYPES and is_used(value)
     ]
     pending += [node.inputs[1] for node in nodes if operator(node) == "Compress"]
     # The walk steps over a call, but the product or the integer may be inside the function.

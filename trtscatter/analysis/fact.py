@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,8 @@ from trtscatter.ir.weights import MAX_CONSTANT
 
 # Integer tensors up to this size are followed element by element: they are shapes and axes.
 MAX_ELEMENTS = 64
+INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Fact:
         return [int(element) for element in self.elements.flat]
 
 
+Inputs: TypeAlias = Sequence[Fact]
 Lookup: TypeAlias = Callable[[ir.Value | None], Fact]
 
 

@@ -26,8 +26,7 @@ from trtscatter.analysis.domains import (
     order,
     shapes,
 )
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import MAX_ELEMENTS, Fact, Interval, type_limits
+from trtscatter.analysis.fact import INDEX_TYPES, MAX_ELEMENTS, Fact, Inputs, Interval, type_limits
 from trtscatter.analysis.precision import Precision
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
@@ -255,7 +254,7 @@ class Facts:
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         """TorchScript writes the same few sizes and axes thousands of times."""
         shape = tensor.shape.numpy()
-        if tensor.dtype not in _INDEX_TYPES or math.prod(shape) > _MAX_RANK:
+        if tensor.dtype not in INDEX_TYPES or math.prod(shape) > _MAX_RANK:
             self._learn_constant(value, tensor)
         elif (key := (tensor.dtype, shape, tensor.tobytes())) in self._small_constants:
             self._facts[value] = self._small_constants[key]
@@ -265,7 +264,7 @@ class Facts:
 
     def _learn_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         fact = Fact(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
-        array = fact.constant(MAX_CONSTANT if tensor.dtype in _INDEX_TYPES else MAX_ELEMENTS)
+        array = fact.constant(MAX_CONSTANT if tensor.dtype in INDEX_TYPES else MAX_ELEMENTS)
         if array is not None and array.size:
             fact.uniform = array.flat[0] if (array == array.flat[0]).all() else None
             if fact.is_integer:
@@ -325,9 +324,6 @@ class Facts:
         return self._numbers[key]
 
 
-_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
-
-
 def _is_followed(fact: Fact) -> bool:
     if fact.shape is None or not (fact.is_integer or fact.dtype == ir.DataType.BOOL):
         return False
@@ -374,7 +370,7 @@ def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
 def _folded(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> np.ndarray | None:
     if operator(node) not in folding.FOLDABLE or fact.shape is None:
         return None
-    limit = MAX_CONSTANT if fact.dtype in _INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
+    limit = MAX_CONSTANT if fact.dtype in INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
     given = [found for found, value in zip(inputs, node.inputs, strict=True) if value is not None]
     if _count(fact.shape) > limit or any(
         found.tensor is None or found.tensor.size > limit for found in given

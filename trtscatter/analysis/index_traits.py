@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
@@ -62,11 +63,7 @@ def _source(site: Site) -> tuple[ir.Value, Shape]:
 
 def _only_repeats(facts: Facts, node: ir.Node) -> bool:
     before, after = facts[node.inputs[0] if node.inputs else None], facts[node.outputs[0]]
-    if (
-        before.shape is None
-        or after.shape is None
-        or before.dtype not in (ir.DataType.INT32, ir.DataType.INT64)
-    ):
+    if before.shape is None or after.shape is None or before.dtype not in INDEX_TYPES:
         return False
     match operator(node):
         case "Expand" | "Identity":

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, subgraphs
@@ -84,7 +85,7 @@ class LoopTerms:
         op_type, first = operator(node), next(iter(operands), None)
         is_number = isinstance(first, LoopVariable | Element | int | dims.Expr)
         is_cast = op_type in ("Cast", "CastLike")
-        stays_whole = self._facts[node.outputs[0]].dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        stays_whole = self._facts[node.outputs[0]].dtype in INDEX_TYPES
         if op_type == "Identity" or (is_number and (op_type in RESHAPES or (is_cast and stays_whole))):
             return first
         if op_type == "Add" and isinstance(first, LoopVariable) and isinstance(operands[1], int):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from trtscatter.analysis.fact import HALVES
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import site_of
 from trtscatter.analysis.sites import Site
@@ -15,9 +16,8 @@ from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, RESHAPES
 
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # The types that every layer takes. TensorRT has no inner tensors of most others.
-_TYPES = (*_HALVES, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT32, ir.DataType.INT64)
+_TYPES = (*HALVES, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT32, ir.DataType.INT64)
 # Each factor and each step is one more read for every element.
 _MAX_FACTORS = _MAX_STEPS = 4
 
@@ -158,7 +158,7 @@ def _step_back(facts: Facts, factor: Factor) -> Factor | None:
         return earlier if is_forward and before.shape == after.shape else None
     if operator(node) == "Cast":
         is_exact = before.dtype == after.dtype or (
-            before.dtype in _HALVES and after.dtype == ir.DataType.FLOAT
+            before.dtype in HALVES and after.dtype == ir.DataType.FLOAT
         )
         return earlier if is_exact else None
     if operator(node) in GATHERS:

@@ -181,6 +181,19 @@ class Builder:
         """With the dividend's sign. Not Mod, which standard TensorRT gets wrong above 2^24."""
         return self.op("Sub", dividend, self.op("Mul", self.op("Div", dividend, divisor), divisor))
 
+    def floor_divmod(
+        self, dividend: ir.Value, divisor: Operand, *, may_be_negative: bool = True
+    ) -> tuple[ir.Value, ir.Value]:
+        """Python's `divmod`, for a positive divisor. Div rounds toward zero."""
+        quotient, rest = self.op("Div", dividend, divisor), self.remainder(dividend, divisor)
+        if not may_be_negative:
+            return quotient, rest
+        borrows = self.op("Less", rest, 0)
+        return (
+            self.op("Where", borrows, self.op("Sub", quotient, 1), quotient),
+            self.op("Where", borrows, self.op("Add", rest, divisor), rest),
+        )
+
     def chain(self, op_type: str, operands: Iterable[ir.Value]) -> ir.Value:
         """An operator of two tensors over any number, from left to right."""
         return functools.reduce(functools.partial(self.op, op_type), operands)

@@ -1,9 +1,12 @@
 """The types that a rewrite computes in, and the way back."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import onnx_ir as ir
 
 from trtscatter.analysis.domains.folding import plain_attributes
-from trtscatter.analysis.fact import Fact, type_limits, type_name
+from trtscatter.analysis.fact import HALVES, Fact, type_limits, type_name
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, operand, operator, producer_of
@@ -108,3 +111,21 @@ def _cast_after(node: ir.Node, to: int) -> ir.Node:
     node.outputs[0].type = ir.TensorType(INT32)
     cast.replace_input_with(0, node.outputs[0])
     return cast
+
+
+def widened(b: Builder, value: ir.Value) -> ir.Value:
+    """A half in float32, and any other as it is."""
+    return b.cast(value, FLOAT) if b.dtype(value) in HALVES else value
+
+
+def widened_operands(b: Builder, node: ir.Node) -> list[Any]:
+    return [value and widened(b, value) for value in node.inputs]
+
+
+def recomputed(b: Builder, node: ir.Node, operands: Sequence[Any]) -> Sequence[ir.Value]:
+    """The node again, on operands that are no halves."""
+    dtypes = [FLOAT if b.dtype(value) in HALVES else b.dtype(value) for value in node.outputs]
+    attributes = dict(node.attributes)
+    if "dtype" in attributes and attributes["dtype"].value in HALVES:
+        attributes["dtype"] = ir.AttrInt64("dtype", FLOAT)
+    return b.node(node.op_type, operands, attributes, dtypes, domain=node.domain, salt=node)

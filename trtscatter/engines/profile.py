@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.ir.nodes import fed_inputs, nodes_of, optional_operand
 from trtscatter.profiles import size_limits
 from trtscatter.profiles.profile import ShapeRange, SizeRange
@@ -51,7 +52,7 @@ def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
     found = {}
     for name, value in fed_inputs(request.source.model).items():
         sizes = [static_size(size) for size in value.shape or ()]
-        if value.dtype not in (ir.DataType.INT32, ir.DataType.INT64) or None in sizes:
+        if value.dtype not in INDEX_TYPES or None in sizes:
             continue
         if 0 < (count := int(np.prod([size or 0 for size in sizes]))) <= _MAX_SHAPE_TENSOR:
             found[name] = request.profile.shape_values.get(name) or _values(

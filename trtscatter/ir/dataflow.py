@@ -1,15 +1,17 @@
-"""Walking back from tensors to those that they are computed from, through bodies and local functions."""
+"""What each tensor is computed from, through bodies and local functions."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import onnx_ir as ir
 
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import every_node, operator, shape_operands, subgraphs
+from trtscatter.ir.nodes import every_node, fed_inputs, operator, shape_operands, subgraphs
 from trtscatter.ir.operators import Trait, having, traits_of
 
 _Item = TypeVar("_Item")
+Origins = defaultdict[ir.Value | None, frozenset[str]]
 
 
 def reachable(
@@ -107,3 +109,23 @@ def _passed_out(value: ir.Value, node: ir.Node) -> list[ir.Value | None]:
     # The body may never run, and how often it does is part of the result.
     start = position + 2 * is_loop
     return [*results, *node.inputs[: 2 * is_loop], *node.inputs[start : start + 1]]
+
+
+def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
+    """The inputs whose values reach each tensor; with `through_shapes`, also those whose shapes do."""
+    found: Origins = defaultdict(frozenset, {value: frozenset({n}) for n, value in fed_inputs(model).items()})
+
+    def visit(graph: ir.Graph) -> None:
+        for node in graph:
+            skipped = None if through_shapes else traits_of(operator(node)).unread_input
+            names = frozenset().union(*(found[v] for i, v in enumerate(node.inputs) if i != skipped))
+            for body in subgraphs(node):
+                found.update(dict.fromkeys(body.inputs, names))
+                if operator(node) == "Loop" and body.inputs and node.inputs:
+                    found[body.inputs[0]] = found[node.inputs[0]]
+                visit(body)
+                names = names.union(*(found[value] for value in body.outputs))
+            found.update(dict.fromkeys(node.outputs, names))
+
+    visit(model.graph)
+    return found

@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.emit.builder import INT32, Builder, Operand
-from trtscatter.emit.integers import floor_divmod
 
 Logic = Literal["and", "or", "xor"]
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
@@ -56,7 +55,7 @@ def shift_right(b: Builder, x: Bits, amount: Bits, *, keeps_sign: bool) -> ir.Va
     """An amount that is negative, or no less than the width, shifts every bit out."""
     result, dtype = x.values, b.dtype(x.values)
     for power in _powers(b, amount, dtype):
-        result, _ = floor_divmod(b, result, power, may_be_negative=x.low < 0)
+        result, _ = b.floor_divmod(result, power, may_be_negative=x.low < 0)
     if keeps_sign or x.low >= 0:
         return result
     # The ones that came in at the top overflow to zeros.
@@ -93,7 +92,7 @@ def _field(b: Builder, x: Bits, mask: Bits) -> ir.Value | None:
     def below(bit: int) -> ir.Value:
         # An operand of the mask's shape, so that the result has it too.
         size: Operand = b.op("Add", b.op("Mul", mask.values, 0), 1 << bit)
-        return floor_divmod(b, x.values, size, may_be_negative=x.low < 0)[1]
+        return b.floor_divmod(x.values, size, may_be_negative=x.low < 0)[1]
 
     field = b.op("Sub", below(end), below(start)) if start else below(end)
     return field if mask.low >= 0 else b.op("Sub", x.values, field)
@@ -110,7 +109,7 @@ def _by_digits(b: Builder, logic: Logic, x: Bits, y: Bits) -> ir.Value:
         """The sign, then the digits from the highest down."""
         rest, found = bits.values, []
         for _ in range(count):
-            rest, digit = floor_divmod(b, rest, base, may_be_negative=bits.low < 0)
+            rest, digit = b.floor_divmod(rest, base, may_be_negative=bits.low < 0)
             found.append(b.cast(digit, INT32))
         return [b.cast(b.op("Less", bits.values, 0), INT32), *reversed(found)]
 

@@ -9,7 +9,6 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Interval, type_limits
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import widen
-from trtscatter.emit.integers import floor_divmod
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.sort import LARGEST_KEY, SortKey, stable_order
 
@@ -62,7 +61,7 @@ def _integer_keys(b: Builder, values: ir.Value, low: int, high: int) -> list[Sor
     if high - low <= LARGEST_KEY:
         return [SortKey(b.cast(b.op("Sub", values, low) if low else values, INT32), high - low)]
     base = 1 << _PART_BITS
-    upper, part = floor_divmod(b, values, base, may_be_negative=low < 0)
+    upper, part = b.floor_divmod(values, base, may_be_negative=low < 0)
     return [*_integer_keys(b, upper, low // base, high // base), SortKey(b.cast(part, INT32), base - 1)]
 
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.empty_reductions import result_of_nothing
 from trtscatter.emit.builder import INT64, Builder, rewritten_copy
-from trtscatter.emit.widening import recomputed, widened_operands
+from trtscatter.emit.element_types import recomputed, widened_operands
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import attribute, nodes_of, operand, operator, optional_operand, subgraphs
 from trtscatter.ir.operators import SELECTORS, Trait, having

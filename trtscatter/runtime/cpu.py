@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -34,14 +34,6 @@ class RunError(Exception):
     def is_unsupported(self) -> bool:
         """Whether the judge lacks something, so that the model may well be right."""
         return _UNSUPPORTED.search(str(self)) is not None
-
-
-class Runner(Protocol):
-    """Maps named arrays to named arrays."""
-
-    name: str
-
-    def __call__(self, inputs: Arrays) -> Arrays: ...
 
 
 class OnnxRuntime:
@@ -89,6 +81,10 @@ class ReferenceEvaluator:
         except Exception as error:
             raise RunError(_summary(error)) from error
         return dict(zip(self._evaluator.output_names, outputs, strict=True))
+
+
+# Maps named arrays to named arrays.
+Runner: TypeAlias = OnnxRuntime | ReferenceEvaluator
 
 
 def cpu_runner(model: ir.Model) -> Runner:

@@ -8,10 +8,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.fact import HALVES
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT32, Builder
-from trtscatter.emit.widening import HALVES
 from trtscatter.ir.nodes import operand
 
 

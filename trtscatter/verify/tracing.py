@@ -11,9 +11,9 @@ import onnx_ir as ir
 from trtscatter.analysis.domains.folding import plain_attributes
 from trtscatter.analysis.observation import InputElement
 from trtscatter.emit.builder import INT64, Builder
+from trtscatter.ir.dataflow import origins
 from trtscatter.ir.nodes import OWN_MARK, fed_inputs, operator
 from trtscatter.ir.operators import Trait, having
-from trtscatter.ir.origins import origins
 
 _UNTAGGED = -1
 _ELEMENTWISE = having(Trait.ELEMENTWISE) - having(Trait.PREDICATE) - {"Where"}

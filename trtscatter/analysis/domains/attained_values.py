@@ -8,8 +8,7 @@ import operator as python
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.fact import Fact, Inputs
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operator

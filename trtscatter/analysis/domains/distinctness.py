@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import integer_bounds
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Along, Fact
+from trtscatter.analysis.fact import Along, Fact, Inputs
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.ir.nodes import attribute, operator, permutation

@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import folding
 from trtscatter.analysis.domains.interval_math import is_made_of_sizes
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact, type_limits
+from trtscatter.analysis.fact import Fact, Inputs, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import FX_CALL, attribute, operator

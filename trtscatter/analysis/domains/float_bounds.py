@@ -12,8 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact, FloatInterval
+from trtscatter.analysis.fact import Fact, FloatInterval, Inputs
 from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, Trait, having
 

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import control_flow, float_bounds
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.domains.interval_math import ZERO, hull, of
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import Fact, Interval, Lookup, type_limits
+from trtscatter.analysis.fact import Fact, Inputs, Interval, Lookup, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of

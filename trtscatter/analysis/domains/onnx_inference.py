@@ -6,8 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from trtscatter.analysis.domains.shapes import Inputs
-from trtscatter.analysis.fact import MAX_ELEMENTS
+from trtscatter.analysis.fact import MAX_ELEMENTS, Inputs
 from trtscatter.ir.dims import Dim, PartialShape
 
 

@@ -6,14 +6,13 @@ from itertools import zip_longest
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.fact import Fact, Inputs
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, PartialShape
 from trtscatter.ir.nodes import attribute
 from trtscatter.ir.operators import Trait, having
 
 # None stands for a size that is not known.
-Inputs = Sequence[Fact]
 
 
 def broadcast(*shapes: PartialShape) -> PartialShape:

@@ -7,7 +7,7 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.empty_reductions import result_of_nothing
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT64
-from trtscatter.emit.widening import widened
+from trtscatter.emit.element_types import widened
 from trtscatter.ir import dims
 from trtscatter.ir.dims import with_size
 from trtscatter.passes.operators.top_k import is_stable

@@ -5,7 +5,7 @@ from trtscatter.analysis.observation import BadIndex, Observation
 from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import Violation, violation
 from trtscatter.ir import dims
-from trtscatter.ir.origins import Origins, origins
+from trtscatter.ir.dataflow import Origins, origins
 from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Rule
 

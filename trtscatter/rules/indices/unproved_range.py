@@ -5,8 +5,8 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.sites import Coordinate, Site
 from trtscatter.analysis.violations import violation
 from trtscatter.ir import dims
+from trtscatter.ir.dataflow import Origins, origins
 from trtscatter.ir.nodes import is_own
-from trtscatter.ir.origins import Origins, origins
 from trtscatter.rules.indices.out_of_range import named_inputs
 from trtscatter.rules.rule import Context, Problem, Rule
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.fact import INDEX_TYPES, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_read, label, operator, shape_operands
@@ -49,7 +49,7 @@ def _refused_source(operands: list[ir.Value], context: Context) -> str | None:
             continue
         seen.add(value)
         dtype, node = facts[value].dtype, value.producer()
-        is_size = dtype in (ir.DataType.INT32, ir.DataType.INT64)
+        is_size = dtype in INDEX_TYPES
         if node is None:
             if dtype and not is_size and fed_inputs(context.analysis.model).get(value.name or "") is value:
                 return f"the values of the {type_name(dtype)} input {value.name!r}"

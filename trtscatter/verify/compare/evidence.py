@@ -9,8 +9,8 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
+from trtscatter.ir.dataflow import origins
 from trtscatter.ir.nodes import OWN_MARK, attribute, opset
-from trtscatter.ir.origins import origins
 from trtscatter.ir.upgrade import upgraded
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import rounding_of

@@ -10,8 +10,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trtscatter.analysis.fact import HALVES
 from trtscatter.emit.builder import FLOAT, Builder, Operand
-from trtscatter.emit.widening import HALVES, recomputed, widened, widened_operands
+from trtscatter.emit.element_types import recomputed, widened, widened_operands
 from trtscatter.ir import plugin
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
 from trtscatter.ir.operators import Trait, having
