@@ -66,9 +66,7 @@ def _load_and_compare(verifier: Verifier, path: Path) -> tuple[Status, str]:
     except UnavailableError as error:
         return "skipped", str(error)
     except EngineError as error:
-        verifier.report.findings.append(
-            ENGINE_UNUSABLE.finding(Problem("error", f"the engine cannot be used: {error}"))
-        )
+        verifier.tell(ENGINE_UNUSABLE, Problem("error", f"the engine cannot be used: {error}"))
         return "failed", "the engine cannot be used"
 
 
@@ -106,7 +104,7 @@ class _EngineComparison:
             except RunError as error:
                 message = f"the engine does not run on {sample.name}: {error}"
                 problem = Problem("error", message, tuple(circumstances(verifier, sample)))
-                verifier.report.findings.append(ENGINE_UNUSABLE.finding(problem))
+                verifier.tell(ENGINE_UNUSABLE, problem)
                 return "failed", f"it does not run on {sample.name}"
             verdict = verifier.compare(sample, actual, expected, arithmetic)
             if verdict.differences and self._is_undefined(sample, expected):
@@ -139,7 +137,7 @@ class _EngineComparison:
 
     def _note_uncounted(self, count: int, why: str) -> None:
         message = f"{count} generated set{'s' * (count > 1)} did not count for the engine"
-        self.verifier.report.findings.append(NOT_COMPARED.finding(Problem("note", message, (why,))))
+        self.verifier.tell(NOT_COMPARED, Problem("note", message, (why,)))
 
     def _profile(self) -> Profile:
         """The user's, and the engine's own where the user gave none."""

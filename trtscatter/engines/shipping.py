@@ -60,7 +60,7 @@ def _choose_tf32(verifier: Verifier) -> None:
         return
     verifier.request = request.built_with(tf32=bool(given.tf32))
     if (problem := _rounding(given)) is not None:
-        verifier.report.findings.append(DECIDING_PRODUCT.finding(replace(problem, node=products[0])))
+        verifier.tell(DECIDING_PRODUCT, replace(problem, node=products[0]))
 
 
 def _rounding(given: Settings) -> Problem | None:

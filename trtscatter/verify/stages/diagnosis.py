@@ -1,7 +1,7 @@
 """From a mismatch, a NaN or a refusal to a finding that names the node."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +17,6 @@ from trtscatter.rules.indices import failed_run
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.verify.compare.comparison import Difference, non_finite_kind
-from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import Backend, first_difference, first_non_finite, on_cpu
@@ -26,48 +25,44 @@ from trtscatter.verify.stages.verifier import Mismatch, Verifier
 from trtscatter.verify.trials import Trials, UnjudgedInputs
 
 _MAX_OUTPUTS_LISTED = 5
+_NOT_AGAIN = (
+    "a second run, built anew from the model, does not differ: the engine may be of another model or other "
+    "flags, or the fault may lie in a fusion"
+)
 
 
 def report_mismatch(verifier: Verifier, rule: Rule, mismatch: Mismatch, backend: Backend) -> None:
     """`backend` runs the shipped model the way that gave the mismatch."""
     progress.step("Looking for the first node that differs")
     first, sample, details = mismatch.differences[0], mismatch.sample, []
-    culprit: Difference | None = None
-    if first.output in verifier.reference.values and first.output in verifier.shipped.values:
+    reference, shipped, culprit = verifier.reference, verifier.shipped, None
+    if first.output in reference.values and first.output in shipped.values:
         try:
-            culprit = first_difference(
-                verifier.reference, verifier.shipped, backend, first.output, sample, mismatch.arithmetic
-            )
-            if culprit is None:
-                details.append(
-                    "a second run, built anew from the model, does not differ: the engine may be of "
-                    "another model or other flags, or the fault may lie in a fusion"
-                )
+            culprit = first_difference(reference, shipped, backend, first.output, sample, mismatch.arithmetic)
+            details += [] if culprit else [_NOT_AGAIN]
         except RunError as error:
             details.append(f"the inner tensors could not be compared: {error}")
-    name = first.output if culprit is None else culprit.output
-    if culprit is not None and (node := verifier.reference.node_of(name)) is not None:
-        details.append(f"the first node that differs is {label(node)}: its result {culprit.description}")
-    details += birth_of_non_finite(verifier.shipped, backend, first, sample)
-    node = verifier.reference.node_of(name) if culprit is not None else None
-    verifier.report.findings.append(rule.finding(mismatch_problem(verifier, mismatch, node, details)))
-    keep_repro(verifier, name, sample)
+    _blame(verifier, rule, mismatch, culprit, details + birth_of_non_finite(shipped, backend, first, sample))
 
 
-def report_region(
-    verifier: Verifier, rule: Rule, sample: Sample, found: Sequence[Difference], own_name: str
+def report_region(verifier: Verifier, rule: Rule, mismatch: Mismatch, own_name: str) -> None:
+    """The differences are in results of rewritten regions. The fixed model calls the first `own_name`."""
+    first = mismatch.differences[0]
+    birth = birth_of_non_finite(verifier.shipped, on_cpu, replace(first, output=own_name), mismatch.sample)
+    _blame(verifier, rule, mismatch, first, birth)
+
+
+def _blame(
+    verifier: Verifier, rule: Rule, mismatch: Mismatch, culprit: Difference | None, details: list[str]
 ) -> None:
-    """`found` are results of rewritten regions. The fixed model calls the first `own_name`."""
-    first, node = found[0], verifier.reference.node_of(found[0].output)
-    details = (
-        []
-        if node is None
-        else [f"the first node that differs is {label(node)}: its result {first.description}"]
-    )
-    details += birth_of_non_finite(verifier.shipped, on_cpu, replace(first, output=own_name), sample)
-    problem = mismatch_problem(verifier, Mismatch(sample, found, Arithmetic()), node, details)
-    verifier.report.findings.append(rule.finding(problem))
-    keep_repro(verifier, first.output, sample)
+    node = verifier.reference.node_of(culprit.output) if culprit else None
+    if culprit and node is not None:
+        details = [
+            f"the first node that differs is {label(node)}: its result {culprit.description}",
+            *details,
+        ]
+    verifier.tell(rule, mismatch_problem(verifier, mismatch, node, details))
+    keep_repro(verifier, (culprit or mismatch.differences[0]).output, mismatch.sample)
 
 
 def mismatch_problem(
@@ -142,7 +137,7 @@ def report_non_finite(verifier: Verifier, sample: Sample, outputs: Arrays) -> bo
                     (f"it reaches output {output!r}", *circumstances(verifier, sample)),
                     node=node,
                 )
-                verifier.report.findings.append(NON_FINITE.finding(problem))
+                verifier.tell(NON_FINITE, problem)
                 return True
     return False
 

@@ -67,7 +67,7 @@ class _EagerComparison:
         count = 0
         for sample in self._samples():
             if (problem := self.difference(sample)) is not None:
-                verifier.report.findings.append(DIFFERS_FROM_EAGER.finding(problem))
+                verifier.tell(DIFFERS_FROM_EAGER, problem)
                 return "failed", f"it differs from eager PyTorch with {sample.name}"
             count += 1
         doubts, others = list(self._doubts), _OtherSizes(self)
@@ -121,7 +121,7 @@ class _EagerComparison:
 
 def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: str) -> None:
     problem = Problem(severity, f"the export may hold only where {condition}: {why}", help=_HELP)
-    verifier.report.findings.append(NARROW_TRACE.finding(problem))
+    verifier.tell(NARROW_TRACE, problem)
 
 
 class _OtherSizes:
@@ -141,7 +141,7 @@ class _OtherSizes:
             claim = "the export does not hold for all its sizes"
             claim = claim if condition is None else f"the export holds only where {condition}"
             problem = replace(problem, message=claim, details=(problem.message, *problem.details), help=_HELP)
-            self._verifier.report.findings.append(NARROW_TRACE.finding(problem))
+            self._verifier.tell(NARROW_TRACE, problem)
             return False
         if "unsure" in outcomes:
             where = condition or "no size is at its least"

@@ -46,7 +46,7 @@ def _compare(verifier: Verifier) -> tuple[Status, str]:
             problem = Problem(
                 "error", message, (str(error),), help=remedy or EXPECTED_DIFFERS.help, node=node
             )
-            verifier.report.findings.append(DOES_NOT_RUN.finding(problem))
+            verifier.tell(DOES_NOT_RUN, problem)
             return "failed", message
         if verdict.differences:
             _report(verifier, Mismatch(sample, verdict.differences, FOREIGN))
@@ -76,9 +76,7 @@ def _report(verifier: Verifier, mismatch: Mismatch) -> None:
     if node is not None:
         details.append(f"the likely cause is {label(node)}, which {why}")
     problem = mismatch_problem(verifier, mismatch, node, details)
-    verifier.report.findings.append(
-        EXPECTED_DIFFERS.finding(replace(problem, help=_remedy(verifier, sample)))
-    )
+    verifier.tell(EXPECTED_DIFFERS, replace(problem, help=_remedy(verifier, sample)))
     keep_repro(verifier, first.output if node is None else node.outputs[0].name or "", sample)
 
 

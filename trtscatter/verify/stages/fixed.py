@@ -135,20 +135,17 @@ class _FixedComparison:
             if is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
-            report_region(
-                self._verifier, FIXED_DIFFERS, sample, found, regions.name_in_candidate(found[0].output)
-            )
+            own_name = regions.name_in_candidate(found[0].output)
+            report_region(self._verifier, FIXED_DIFFERS, Mismatch(sample, found), own_name)
         self._evidence.add(sample, outcome.expected)
         return outcome.verdict
 
     def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
-        verifier, arithmetic = self._verifier, Arithmetic()
+        verifier = self._verifier
         actual = verifier.shipped.outputs(sample.arrays)
-        verdict = verifier.compare(sample, actual, expected, arithmetic, shares_noise=True)
+        verdict = verifier.compare(sample, actual, expected, Arithmetic(), shares_noise=True)
         if verdict.differences:
-            report_mismatch(
-                verifier, FIXED_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), on_cpu
-            )
+            report_mismatch(verifier, FIXED_DIFFERS, Mismatch(sample, verdict.differences), on_cpu)
         self._evidence.add(sample, expected)
         return verdict
 
@@ -163,5 +160,5 @@ def _does_not_run(verifier: Verifier, sample: Sample, error: RunError) -> tuple[
         details += (f"the original is invalid too: {reference.refusal}",)
         remedy = "correct the original; from PyTorch, `trtscatter export` writes a valid file"
     problem = Problem("error", message, details, help=remedy, node=node)
-    verifier.report.findings.append(FIXED_DIFFERS.finding(problem))
+    verifier.tell(FIXED_DIFFERS, problem)
     return "failed", f"it does not run with {sample.name}"

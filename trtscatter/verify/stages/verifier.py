@@ -9,6 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
 from trtscatter.profiles.profile import Profile
+from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Difference, Tolerance, Verdict
 from trtscatter.verify.compare.padded_outputs import OutputPadding
@@ -26,7 +27,7 @@ class Mismatch:
     sample: Sample
     # One for each output that differs.
     differences: Sequence[Difference]
-    arithmetic: Arithmetic
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
 
 
 @dataclass
@@ -107,6 +108,9 @@ class Verifier:
 
     def record(self, name: str, outcome: tuple[Status, str], required: bool) -> None:
         self.report.stages.append(Stage(name=name, status=outcome[0], reason=outcome[1], required=required))
+
+    def tell(self, rule: Rule, problem: Problem) -> None:
+        self.report.findings.append(rule.finding(problem))
 
 
 def cannot_judge(sample: Sample, doubt: Difference) -> str:
