@@ -202,7 +202,7 @@ def test_standard_tensorrt_that_does_not_know_the_card_is_no_verdict_on_the_mode
 ):
     on_machine(sm)
     refusal = BuildResult(builder_errors=[Complaint(complaint)])
-    monkeypatch.setattr("trtscatter.api.check.missing_tensorrt", lambda _: None)
+    monkeypatch.setattr("trtscatter.engines.building.missing_tensorrt", lambda _: None)
     monkeypatch.setattr("trtscatter.engines.building.call_in_child", lambda *_: refusal)
     stage = trtscatter.check(PRODUCT, target="10.7").stage("build")
     assert outcome in stage.reason and stage.status == ("failed" if sm == 90 else "skipped")

@@ -5,12 +5,11 @@ from typing import Unpack
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import record_rules, selecting
-from trtscatter.engines.building import build
+from trtscatter.engines.building import build, why_unbuilt
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir.loading import ModelLike
 from trtscatter.options import CheckOptions, settings_from
-from trtscatter.runtime.machine import missing_tensorrt
 
 
 @selecting
@@ -24,10 +23,7 @@ def check(model: ModelLike, **options: Unpack[CheckOptions]) -> Report:
     inspection = inspect(request, request.source.model)
     record_rules(report, inspection.findings(), request.settings)
     report.stages.append(inspection.indices)
-    reason = (
-        missing_tensorrt(request.settings.target) if request.settings.build else "turned off (--no-build)"
-    )
-    if reason is None:
+    if (reason := why_unbuilt(request.settings)) is None:
         try:
             build(request, request.source.model, report)
         except UnavailableError as error:

@@ -13,6 +13,7 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request, within_limits_of
 from trtscatter.api.steps.selection import record_rules, selecting
+from trtscatter.engines.building import why_unbuilt
 from trtscatter.engines.comparison import check_engine
 from trtscatter.engines.shipping import build_shipped
 from trtscatter.errors import UnavailableError, UsageError
@@ -23,7 +24,7 @@ from trtscatter.option_kinds import declared
 from trtscatter.options import Settings, ValidateOptions, settings_from
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
-from trtscatter.runtime.machine import missing_tensorrt, this_machine
+from trtscatter.runtime.machine import this_machine
 from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
 from trtscatter.verify.repro import repro_files
@@ -68,9 +69,8 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     _run_on_cpu(verifier)
     report.stages.append(inspection.indices)
     with files.scratch_folder() as folder:
-        check_engine(
-            verifier, engine if _skips_build(verifier) else _build(verifier, folder / "model.engine")
-        )
+        built = _build(verifier, folder / "model.engine")
+        check_engine(verifier, engine or built)
     report.engine = None
     return report
 
@@ -134,22 +134,15 @@ def _run_on_cpu(verifier: Verifier) -> None:
         verifier.report.written += write_text(files.user_path(settings.save_outputs), text)
 
 
-def _skips_build(verifier: Verifier) -> bool:
+def _build(verifier: Verifier, path: Path) -> Path | None:
     settings = verifier.request.settings
-    if settings.engine is not None:
-        reason: str | None = "an engine was given"
-    else:
-        reason = missing_tensorrt(settings.target) if settings.build else "turned off (--no-build)"
+    if (reason := why_unbuilt(settings)) is None:
+        try:
+            build_shipped(verifier, None if this_machine().obstacle(settings.target) else path)
+        except UnavailableError as error:
+            reason = str(error)
     if reason is not None:
         verifier.record("build", ("skipped", reason), False)
-    return reason is not None
-
-
-def _build(verifier: Verifier, path: Path) -> Path | None:
-    try:
-        build_shipped(verifier, None if this_machine().obstacle(verifier.request.settings.target) else path)
-    except UnavailableError as error:
-        verifier.record("build", ("skipped", str(error)), False)
     return None if verifier.report.engine is None else path
 
 

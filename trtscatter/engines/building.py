@@ -12,11 +12,12 @@ from trtscatter.errors import UnavailableError
 from trtscatter.files import scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.ir import plugin, saving
+from trtscatter.options import Settings
 from trtscatter.rules.engines.builds import BUILD_FAILURE, GUESSED_PROFILE, PARSER_REFUSAL
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildRequest, BuildResult, Complaint, build_engine
 from trtscatter.runtime.child import ChildCrash, call_in_child
-from trtscatter.runtime.machine import this_machine
+from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import Target
 from trtscatter.verify.request import Request
@@ -28,6 +29,13 @@ _UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")
 def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
     """The library that the target needs for this model. Raises `UnavailableError` if it is not built."""
     return built_library() if target.takes_our_plugin and plugin.plugin_nodes(model) else None
+
+
+def why_unbuilt(settings: Settings) -> str | None:
+    """For the commands that can do without TensorRT."""
+    if settings.engine is not None:
+        return "an engine was given"
+    return missing_tensorrt(settings.target) if settings.build else "turned off (--no-build)"
 
 
 def build(request: Request, model: ir.Model, report: Report, engine: Path | None = None) -> None:

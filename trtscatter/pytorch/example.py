@@ -114,9 +114,7 @@ def _holds_keywords(signature: inspect.Signature, positional: tuple[Any, ...]) -
     if not isinstance(last := positional[-1], Mapping):
         return False
     later = list(signature.parameters)[len(positional) - 1 :]
-    try:
-        signature.bind(*positional)
-    except TypeError:
+    if not _binds(signature, positional, {}):
         return True
     return any(key in later for key in last) and _binds(signature, positional[:-1], last)
 

@@ -40,6 +40,7 @@ from trtscatter.rules.refusals import (
     unusable_plugin_node,
     varying_loop,
 )
+from trtscatter.rules.rule import Rule
 from trtscatter.rules.wrong_values import (
     clamped_extreme,
     empty_bag,
@@ -105,6 +106,5 @@ RULES = (
     builds.GUESSED_PROFILE,
     newer_target.RULE,
     builds.DECIDING_PRODUCT,
-    *outputs.RULES,
-    *modules.RULES,
+    *(rule for module in (outputs, modules) for rule in vars(module).values() if isinstance(rule, Rule)),
 )

@@ -15,7 +15,7 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, SCATTERS, Trait, having
 
-Rule = Callable[[ir.Node, Inputs], Interval | None]
+_Transfer = Callable[[ir.Node, Inputs], Interval | None]
 
 
 def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval | None:
@@ -239,15 +239,15 @@ def _given(value: ir.Value | None, condition: ir.Value | None, holds: bool, know
     return Interval(low, high)
 
 
-def _on_values(function: Callable[..., Interval | None]) -> Rule:
+def _on_values(function: Callable[..., Interval | None]) -> _Transfer:
     return lambda _, inputs: function(*map(of, inputs))
 
 
-def _folding(function: Callable[[Interval, Interval], Interval]) -> Rule:
+def _folding(function: Callable[[Interval, Interval], Interval]) -> _Transfer:
     return lambda _, inputs: functools.reduce(function, map(of, inputs))
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, _Transfer] = {
     **dict.fromkeys(having(Trait.MOVES), lambda _, inputs: inputs[0].interval),
     **dict.fromkeys(GATHERS, _gathered),
     **dict.fromkeys(SCATTERS - {"TensorScatter"}, _scattered),

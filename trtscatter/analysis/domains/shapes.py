@@ -104,20 +104,19 @@ def _slice(node: ir.Node, inputs: Inputs) -> PartialShape | None:
 def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: int) -> Dim | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(range(size)[max(start, -size) : end : step])
-    first, last = _slice_position(start, size), _slice_position(end, size)
+    first, last = slice_position(start, size), slice_position(end, size)
     if step <= 0 or first is None or last is None:
         return None
     return dims.quotient(dims.maximum(last - first, 0) + (step - 1), step)
 
 
-def _slice_position(position: Dim | None, size: Dim) -> Dim | None:
-    if position is None:
-        return None
-    if isinstance(position, int) and position >= dims.MAX_SIZE:
-        return size
-    if dims.at_most(0, position):
+def slice_position(position: Dim | None, size: Dim, least: int = 0) -> Dim | None:
+    """A Slice's start or end, counted from the start and clamped. None if its sign is unknown."""
+    if isinstance(position, int) and abs(position) >= dims.MAX_SIZE:
+        return size if position > 0 else least
+    if position is not None and dims.at_most(0, position):
         return dims.minimum(position, size)
-    return dims.maximum(position + size, 0) if dims.at_most(position, -1) else None
+    return dims.maximum(position + size, least) if position and dims.at_most(position, -1) else None
 
 
 def _range(_: ir.Node, inputs: Inputs) -> PartialShape:

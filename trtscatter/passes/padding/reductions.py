@@ -89,12 +89,9 @@ def _top_k(s: Step) -> list[Padded]:
         values = s.b.op("GatherElements", value, positions, axis=axis)
     else:
         values, positions = s.copy([value, s.b.sizes([taken])])
-    return [
-        Padded(
-            s.resized(found, with_size(room, axis, taken), axis, wanted), with_size(source.shape, axis, count)
-        )
-        for found in (values, _real_position(s, positions, source, axis))
-    ]
+    room, shape = with_size(room, axis, taken), with_size(source.shape, axis, count)
+    results = values, _real_position(s, positions, source, axis)
+    return [Padded(s.resized(found, room, axis, wanted), shape) for found in results]
 
 
 def _sorting_last(s: Step) -> float:
@@ -119,22 +116,19 @@ def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
     return s.cleared(Padded(keys, source.shape), np.inf, [axis])
 
 
-def _normalisation(s: Step) -> list[Padded]:
-    source = s.input(0)
-    reduction = "add" if s.node.op_type == "LpNormalization" else "max"
-    return [Padded(s.copy([_neutral(s, source, reduction, [s.axis(source.rank, -1)])])[0], source.shape)]
-
-
-def _cumulative_sum(s: Step) -> list[Padded]:
-    source = s.input(0)
-    axis = range(source.rank)[s.ints(1)[0]]
-    return [Padded(s.copy([_neutral(s, source, "add", [axis])])[0], source.shape)]
+def _along_axis(s: Step) -> list[Padded]:
+    source, op_type = s.input(0), s.node.op_type
+    axis = range(source.rank)[s.ints(1)[0]] if op_type == "CumSum" else s.axis(source.rank, -1)
+    return [
+        Padded(
+            s.copy([_neutral(s, source, "max" if "Softmax" in op_type else "add", [axis])])[0], source.shape
+        )
+    ]
 
 
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
-    **dict.fromkeys(("LogSoftmax", "LpNormalization", "Softmax"), _normalisation),
-    "CumSum": _cumulative_sum,
+    **dict.fromkeys(("CumSum", "LogSoftmax", "LpNormalization", "Softmax"), _along_axis),
     "TopK": _top_k,
 }

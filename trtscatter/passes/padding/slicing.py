@@ -1,10 +1,11 @@
 """Operators that cut, join or repeat along an axis."""
 
+from trtscatter.analysis.domains.shapes import slice_position
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, with_size
 from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
-from trtscatter.passes.padding.counts import Blocked, unknown_size
+from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
@@ -38,13 +39,9 @@ def refuse_traced_head(s: Step, tensor: Padded, axis: int, end: Dim) -> None:
 def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
     refuse_traced_head(s, tensor, axis, end)
     size = tensor.shape[axis]
-    if step > 0:
-        first = _clamped(start, size, 0, size)
-        span = _clamped(end, size, 0, size) - first
-    else:
-        first = dims.minimum(_clamped(start, size, 0, size), size - 1)
-        span = first - _clamped(end, size, -1, size)
-    length = s.steps_in(span, step)
+    first, last = known(slice_position(start, size)), known(slice_position(end, size, -int(step < 0)))
+    first = first if step > 0 else dims.minimum(first, size - 1)
+    length = s.steps_in(last - first if step > 0 else first - last, step)
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
@@ -57,16 +54,6 @@ def _is_a_head(s: Step, tensor: Padded) -> bool:
         return False
     starts, ends, axes = (s.facts[each].ints() for each in node.inputs[1:4])
     return starts == axes == [0] and ends is not None and 0 < ends[0] < dims.MAX_SIZE
-
-
-def _clamped(position: Dim, size: Dim, least: int, most: Dim) -> Dim:
-    if isinstance(position, int) and abs(position) >= dims.MAX_SIZE:
-        return most if position > 0 else least
-    if dims.at_most(0, position):
-        return dims.minimum(position, most)
-    if dims.at_most(position, -1):
-        return dims.maximum(position + size, least)
-    raise unknown_size()
 
 
 def _concat(s: Step) -> list[Padded]:

@@ -78,13 +78,3 @@ NOT_COMPARED = Rule(
     """,
     help="if real indices can repeat or be negative, fix and validate with --harden",
 )
-
-RULES = (
-    FIXED_DIFFERS,
-    EXPECTED_DIFFERS,
-    DOES_NOT_RUN,
-    ENGINE_DIFFERS,
-    ENGINE_UNUSABLE,
-    NON_FINITE,
-    NOT_COMPARED,
-)

@@ -119,17 +119,3 @@ NARROW_TRACE = Rule(
     """,
     help="keep the engine's profile inside that range",
 )
-
-RULES = (
-    BAD_INDEX,
-    MIXED_DEVICES,
-    BAD_SOURCE,
-    INDEX_TYPE,
-    FORWARD_FAILED,
-    EXPORT_REFUSED,
-    DIFFERS_FROM_EAGER,
-    BINCOUNT_LENGTH,
-    LOST_WRITE,
-    TRAINING_MODE,
-    NARROW_TRACE,
-)
