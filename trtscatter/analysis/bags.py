@@ -82,11 +82,8 @@ class _Reader:
         """TorchScript's form."""
         terms, (step, going) = self._terms, self._body.inputs
         count, goes_on, row = terms[self._loop.inputs[0]], *(terms[value] for value in self._body.outputs)
-        if (
-            not _is_size(count)
-            or terms[self._loop.inputs[1]] not in (None, 1)
-            or goes_on not in (1, LoopVariable(going))
-        ):
+        never_stops = terms[self._loop.inputs[1]] in (None, 1) and goes_on in (1, LoopVariable(going))
+        if not (_is_size(count) and never_stops):
             return None
         guard = None
         match row:
@@ -147,16 +144,11 @@ class _Reader:
         """With the lookup and the weights that come before the loop, if they have the usual form."""
         rows, facts = behind(bags.table, "Identity"), self._facts
         bags = replace(bags, copies=tuple(user for user in rows.consumers() if operator(user) == "Identity"))
-        if (product := producer_of(rows, "Mul")) is None or (facts[product.inputs[1]].shape or ())[1:] != (
-            1,
-        ):
+        product = producer_of(rows, "Mul")
+        if product is None or (facts[product.inputs[1]].shape or ())[1:] != (1,):
             return bags
         lookup, weights = producer_of(operand(product, 0), "Gather"), operand(product, 1)
-        if (
-            lookup is None
-            or attribute(lookup, "axis", 0) != 0
-            or [facts[v].rank for v in lookup.inputs] != [2, 1]
-        ):
+        if lookup is None or attribute(lookup, "axis") or [facts[v].rank for v in lookup.inputs] != [2, 1]:
             return bags
         bags = replace(bags, table=operand(lookup, 0), indices=operand(lookup, 1), lookup=lookup)
         return bags if uniform_value(facts[weights]) == 1 else replace(bags, weights=weights)
@@ -183,12 +175,8 @@ class _Reader:
                 ("ReduceMean" as name, ("Slice", table, start, end) as rows, (0,), 1),
             ):
                 total, size = ("ReduceSum", rows, (0,), 1), ("Sub", last_end, start)
-                if test != is_last or last != (
-                    "If",
-                    ("Greater", size, 0),
-                    ("Div", total, ("Cast", size)),
-                    total,
-                ):
+                mean = ("If", ("Greater", size, 0), ("Div", total, ("Cast", size)), total)
+                if test != is_last or last != mean:
                     return None
             case _:
                 return None
@@ -205,11 +193,8 @@ class _Reader:
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
             return None
-        at, following, listed = (
-            LoopVariable(body.inputs[3 - slot]),
-            LoopVariable(body.inputs[3 - slot], 1),
-            LoopVariable(body.inputs[2 + slot]),
-        )
+        position, listed = body.inputs[3 - slot], LoopVariable(body.inputs[2 + slot])
+        at, following = LoopVariable(position), LoopVariable(position, 1)
         match terms[inner.inputs[1]], terms[body.outputs[1 + slot]]:
             case (
                 ("Less", start, end),
@@ -218,11 +203,8 @@ class _Reader:
                 own = Element(words, at)
                 wrapped = ("If", ("Less", own, 0), ("Add", own, vocabulary), own)
                 listing = ("If", ("Not", ("Equal", wrapped, word)), ("Concat", listed, at), listed)
-                is_same = [terms[body.outputs[each]] for each in (0, 2 - slot, 1 + slot)] == [
-                    ("Less", following, end),
-                    following,
-                    listing,
-                ]
+                passed_on = [terms[body.outputs[each]] for each in (0, 2 - slot, 1 + slot)]
+                is_same = passed_on == [("Less", following, end), following, listing]
                 starts_empty = self._facts[inner.inputs[2 + slot]].shape == (0,)
                 if is_same and starts_empty and terms[inner.inputs[3 - slot]] == start:
                     return start, end, PaddingIndex(words, vocabulary, word)
@@ -231,10 +213,8 @@ class _Reader:
     def _bags(
         self, result: ir.Node, step: ir.Value, start: Term, end: Term, count: Dim, name: str, table: Term
     ) -> Bags | None:
-        edges, dtype = (
-            self._edges(step, start, end),
-            self._facts[table].dtype if self._is_given(table, 2) else None,
-        )
+        edges = self._edges(step, start, end)
+        dtype = self._facts[table].dtype if self._is_given(table, 2) else None
         if edges is None or name not in _REDUCTIONS or dtype is None or not dtype.is_floating_point():
             return None
         count, reduction = dims.maximum(count, 0), _REDUCTIONS[name]

@@ -14,9 +14,5 @@ def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
         dtype = facts[node.inputs[0]].dtype
         return float("nan") if dtype is not None and dtype.is_floating_point() else None
     cast = producer_of(node.inputs[0], "Cast")
-    is_any = (
-        cast is not None
-        and facts[cast.inputs[0]].dtype == ir.DataType.BOOL
-        and facts[node.inputs[0]].is_integer
-    )
-    return 0 if is_any else None
+    is_of_flags = cast is not None and facts[cast.inputs[0]].dtype == ir.DataType.BOOL
+    return 0 if is_of_flags and facts[node.inputs[0]].is_integer else None

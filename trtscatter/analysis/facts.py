@@ -291,12 +291,9 @@ class Facts:
         """Give each unknown element a symbol, so that two shapes made from it are known to be equal."""
         assert fact.dtype is not None and fact.shape is not None
         shape = tuple(map(dims.largest, fact.shape))
-        is_known = fact.elements is not None and fact.elements.shape == shape
-        found: list[Any] = (
-            list(fact.elements.flat)
-            if is_known and fact.elements is not None
-            else [None] * int(np.prod(shape))
-        )
+        found: list[Any] = [None] * math.prod(shape)
+        if fact.elements is not None and fact.elements.shape == shape:
+            found = list(fact.elements.flat)
         if fact.is_integer and fact.tensor is None and _bound_best(found, fact.interval):
             fact.interval = interval_math.hull(Interval(element, element) for element in found)
         low, high = type_limits(fact.dtype)
@@ -372,9 +369,7 @@ def _folded(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> np
         return None
     limit = MAX_CONSTANT if fact.dtype in INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
     given = [found for found, value in zip(inputs, node.inputs, strict=True) if value is not None]
-    if _count(fact.shape) > limit or any(
-        found.tensor is None or found.tensor.size > limit for found in given
-    ):
+    if _count(fact.shape) > limit or any(each.tensor is None or each.tensor.size > limit for each in given):
         return None
     result = formats.fold(
         node.op_type, folding.plain_attributes(node), [found.constant() for found in inputs]

@@ -100,11 +100,8 @@ class LoopTerms:
         """Only along the first axis."""
         data = operand(node, 0)
         source, rest = data if self.is_outside(data) else self[data], [self[v] for v in node.inputs[1:]]
-        if (
-            attribute(node, "axis", 0) != 0
-            or rest[2:3] not in ([], [None], [0])
-            or rest[3:] not in ([], [None], [1])
-        ):
+        is_first_axis = not attribute(node, "axis") and rest[2:3] in ([], [None], [0])
+        if not is_first_axis or rest[3:] not in ([], [None], [1]):
             return ("", node)
         is_list = self.is_outside(source) and self._facts[source].is_integer and self._facts[source].rank == 1
         if not is_list or not rest or not isinstance(at := rest[0], LoopVariable):

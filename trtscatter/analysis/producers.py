@@ -97,10 +97,7 @@ def match_producer(facts: Facts, value: ir.Value, first: int, end: int) -> Produ
     def operands_of(factor: Factor) -> list[Factor] | None:
         """A narrower product, such as the weights of the edges, is cheaper stored."""
         found = _split(facts[factor.table].shape or (), factor)
-        is_wide = found is not None and (found[0], found[2]) == (factor.leading, factor.trailing) == (
-            leading,
-            trailing,
-        )
+        is_wide = found is not None and found[::2] == (factor.leading, factor.trailing) == (leading, trailing)
         return _operands(facts, factor, rows) if is_wide and facts[factor.table].dtype == dtype else None
 
     # Only the innermost two may change places, or the rounding would differ.

@@ -265,10 +265,8 @@ class Builder:
         arrays = list(itertools.takewhile(lambda array: array is not None, map(self.constant_of, inputs)))
         if len(arrays) < len(inputs):
             return None
-        broadcasts = (
-            op_type not in folding.MOVES
-            and len({a.shape for a in arrays if a is not None and a.size > 1}) > 1
-        )
+        long = {array.shape for array in arrays if array is not None and array.size > 1}
+        broadcasts = op_type not in folding.MOVES and len(long) > 1
         return None if broadcasts else folding.fold(op_type, attributes, arrays)
 
     def _new_name(self, anchor: ir.Node, op_type: str) -> str:
@@ -282,8 +280,5 @@ class Builder:
 def rewritten_copy(model: ir.Model, emit: Emitter, profile: Profile | None = None) -> ir.Model:
     """For one run or build. The model itself if `emit` replaces no node."""
     copy = model.clone()
-    return (
-        copy
-        if Builder(copy, Facts(copy, profile or Profile())).rewrite(list(copy.graph.all_nodes()), emit)
-        else model
-    )
+    b = Builder(copy, Facts(copy, profile or Profile()))
+    return copy if b.rewrite(list(copy.graph.all_nodes()), emit) else model

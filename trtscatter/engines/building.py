@@ -66,12 +66,11 @@ def record_build(
     rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
     complaints = [*result.parser_errors, *result.builder_errors]
     refusal = read_complaints(rule, f"{settings.target.title}'s {part}", complaints, model, report.findings)
-    report.findings += [
-        replace(finding, help=this_machine().turing_remedy())
-        if _TURING_LIMIT.search(finding.message)
-        else finding
-        for finding in refusal.findings
-    ]
+    for finding in refusal.findings:
+        is_turing = _TURING_LIMIT.search(finding.message)
+        report.findings.append(
+            replace(finding, help=this_machine().turing_remedy()) if is_turing else finding
+        )
     if guesses := _guesses(request, result):
         problem = Problem(
             "warning" if is_used else "note", "the build used shapes that were not given", guesses

@@ -108,9 +108,7 @@ def _peak_bytes(analysis: Analysis, point: Point) -> Counter[str]:
             if value in owners:
                 first[value] = last[value] = position
             reads[value] = {value} if value in owners else read if is_own(node) else set()
-    changes = [(first[value], 1, value) for value in owners] + [
-        (last[value] + 1, -1, value) for value in owners
-    ]
+    changes = [(first[v], 1, v) for v in owners] + [(last[v] + 1, -1, v) for v in owners]
     held, peak = Counter[str](), Counter[str]()
     for _, sign, value in sorted(changes, key=lambda change: change[:2]):
         held[site := owners[value]] += sign * value_bytes(analysis, value, point)

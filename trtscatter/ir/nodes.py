@@ -78,10 +78,8 @@ def nodes_of(model: ir.Model, *operators: str) -> list[ir.Node]:
 
 def every_node(model: ir.Model) -> list[ir.Node]:
     """With those of the local functions."""
-    return [
-        *model.graph.all_nodes(),
-        *(node for body in model.functions.values() for node in body.all_nodes()),
-    ]
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    return [node for body in bodies for node in body.all_nodes()]
 
 
 def made_values(model: ir.Model) -> list[ir.Value]:

@@ -36,12 +36,8 @@ def _needed(model: ir.Model, output: ir.Value) -> set[ir.Value]:
             return [loop_state.get(value)]
         at, bodies = value.index() or 0, list(subgraphs(node))
         if operator(node) == "Loop":
-            return [
-                *node.inputs[:2],
-                *node.inputs[at + 2 : at + 3],
-                bodies[0].outputs[0],
-                bodies[0].outputs[at + 1],
-            ]
+            results = bodies[0].outputs
+            return [*node.inputs[:2], *node.inputs[at + 2 : at + 3], results[0], results[at + 1]]
         chosen = slice(at, at + 1) if operator(node) == "If" else slice(None)
         return [*node.inputs, *(result for body in bodies for result in body.outputs[chosen])]
 

@@ -9,13 +9,9 @@ from trtscatter.profiles import size_limits, sorted_inputs, value_limits
 
 def import_plugin(copy: WorkingCopy) -> PassResult:
     declare_plugin(copy.model, copy.settings.target)
-    return PassResult(
-        [
-            Rewrite(node=layer.name, lowering="plugin", summary="local function removed")
-            for name, layer in plugin.LAYERS.items()
-            if name in copy.original.functions and name not in copy.model.functions
-        ]
-    )
+    gone = copy.original.functions.keys() - copy.model.functions.keys()
+    names = [layer.name for name, layer in plugin.LAYERS.items() if name in gone]
+    return PassResult([Rewrite(node=n, lowering="plugin", summary="local function removed") for n in names])
 
 
 def record_limits(copy: WorkingCopy) -> None:

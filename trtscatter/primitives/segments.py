@@ -85,11 +85,8 @@ def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: 
 
     The reduction "none" takes each segment's last row, and gives anything for an empty one.
     """
-    count, length, axis = (
-        segments.groups * segments.count,
-        segments.groups * segments.length,
-        len(rows.leading),
-    )
+    count, length = segments.groups * segments.count, segments.groups * segments.length
+    axis = len(rows.leading)
     offsets = segments.offsets
     if segments.groups != 1:
         offsets = b.op(

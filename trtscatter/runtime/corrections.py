@@ -27,11 +27,8 @@ def corrected(model: ir.Model) -> ir.Model:
 
 def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
     """Each result is rounded once, as on a GPU."""
-    if (
-        operator(node) in _KEEPS_ITS_TYPES
-        or any(subgraphs(node))
-        or not all(b.facts[v].dtype for v in node.outputs)
-    ):
+    is_typed = all(b.facts[value].dtype for value in node.outputs)
+    if operator(node) in _KEEPS_ITS_TYPES or any(subgraphs(node)) or not is_typed:
         return []
     is_half = any(b.facts[value].dtype == ir.DataType.BFLOAT16 for value in node.inputs)
     results = recomputed(b, node, widened_operands(b, node)) if is_half else ()
@@ -62,10 +59,8 @@ def _unique(b: Builder, node: ir.Node) -> list[ir.Value]:
     dtype = b.facts[optional_operand(node, 0)].dtype
     if operator(node) != "Unique" or dtype in (None, INT64, ir.DataType.UINT64, ir.DataType.STRING):
         return []
-    items, axis = (
-        operand(node, 0) if "axis" in node.attributes else b.flatten(operand(node, 0)),
-        attribute(node, "axis", 0),
-    )
+    items, axis = operand(node, 0), attribute(node, "axis", 0)
+    items = items if "axis" in node.attributes else b.flatten(items)
     keys = _without_nans(b, items, axis) if b.dtype(items).is_floating_point() else b.cast(items, INT64)
     _, *positions = b.node("Unique", [keys], dict(node.attributes), [b.dtype(keys), *[INT64] * 3])
     return [b.op("Identity", new) for new in (b.op("Gather", items, positions[0], axis=axis), *positions)]

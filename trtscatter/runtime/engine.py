@@ -173,13 +173,8 @@ def _infer(inputs: Arrays) -> Arrays:
         raw = runner.infer(feeds, check_inputs=False, return_raw_buffers=True)
     except PolygraphyException as error:
         raise run_failure(" ".join([*log.errors, str(error)])) from None
-    return {
-        name: raw[name]
-        .array.view(numpy_type(engine.get_tensor_dtype(name).name))
-        .reshape(tuple(raw[name].shape))
-        for name in names
-        if name not in feeds
-    }
+    types = {name: numpy_type(engine.get_tensor_dtype(name).name) for name in names if name not in feeds}
+    return {name: raw[name].array.view(to).reshape(tuple(raw[name].shape)) for name, to in types.items()}
 
 
 def _median_seconds(inputs: Arrays) -> float:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.analysis.domains import interval_math
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Fact, FloatInterval, Inputs
 from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, Trait, having
@@ -41,11 +41,7 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Fl
         return of_constant(np.asarray(output.uniform), dtype)
     if op_type in having(Trait.CAST):
         is_whole = inputs[0].is_integer or inputs[0].dtype == ir.DataType.BOOL
-        source = (
-            FloatInterval(*interval_math.static(interval_math.of(inputs[0])), False)
-            if is_whole
-            else of(inputs[0])
-        )
+        source = FloatInterval(*im.static(im.of(inputs[0])), False) if is_whole else of(inputs[0])
         found = _converted(source, dtype)
     elif op_type in _ARITHMETIC:
         found = _widened(_arithmetic(op_type, *map(of, inputs)), dtype)
@@ -57,11 +53,8 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> Fl
         return None
     # Clip's default limits turn an infinity into the largest finite value.
     most = float(np.finfo(dtype.numpy()).max)
-    return (
-        None
-        if found == _ANY
-        else FloatInterval(min(found.low, most), max(found.high, -most), found.may_be_nan)
-    )
+    low, high = min(found.low, most), max(found.high, -most)
+    return None if found == _ANY else FloatInterval(low, high, found.may_be_nan)
 
 
 def _converted(a: FloatInterval, dtype: ir.DataType) -> FloatInterval:

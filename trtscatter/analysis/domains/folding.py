@@ -25,12 +25,8 @@ def _reshape(attributes: Attributes, x: np.ndarray, shape: np.ndarray) -> np.nda
 
 
 def _slice(attributes: Attributes, x: np.ndarray, *operands: np.ndarray | None) -> np.ndarray:
-    given = (
-        [*operands, None, None]
-        if operands
-        else [attributes.get(key) for key in ("starts", "ends", "axes", "")]
-    )
-    starts, ends, axes, steps = given[:4]
+    written = [attributes.get(key) for key in ("starts", "ends", "axes")]
+    starts, ends, axes, steps = [*(operands or written), None, None][:4]
     assert starts is not None and ends is not None
     index = [slice(None)] * x.ndim
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):

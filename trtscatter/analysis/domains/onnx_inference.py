@@ -57,6 +57,5 @@ def _read(
     shape = [
         dim.dim_value if dim.HasField("dim_value") else sizes.get(dim.dim_param) for dim in tensor.shape.dim
     ]
-    return ir.DataType(tensor.elem_type) if tensor.elem_type else None, shape if tensor.HasField(
-        "shape"
-    ) else None
+    dtype = ir.DataType(tensor.elem_type) if tensor.elem_type else None
+    return dtype, shape if tensor.HasField("shape") else None

@@ -16,10 +16,8 @@ def zero_empty_bags(copy: WorkingCopy) -> PassResult:
     for bags in spoilt:
         assert bags.unguarded is not None
         body = attribute(bags.loop, "body")
-        row, end = (
-            body.outputs[1],
-            ir.node("Identity", [body.outputs[1]], name=f"{label(bags.loop)}{OWN_MARK}row"),
-        )
+        row = body.outputs[1]
+        end = ir.node("Identity", [row], name=f"{label(bags.loop)}{OWN_MARK}row")
         body.append(end)
         body.outputs[1] = end.outputs[0]
         end.outputs[0].name, end.outputs[0].type, end.outputs[0].shape = end.name, row.type, row.shape

@@ -18,11 +18,8 @@ _PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", 
 
 def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
     """Each NonZero whose several rows of coordinates all serve as the index of one axis."""
-    return [
-        node
-        for node in nodes_of(model, "NonZero")
-        if _is_an_index(node) and (facts[node.inputs[0]].rank or 0) > 1
-    ]
+    indices = filter(_is_an_index, nodes_of(model, "NonZero"))
+    return [node for node in indices if (facts[node.inputs[0]].rank or 0) > 1]
 
 
 def restore_masks(copy: WorkingCopy) -> PassResult:

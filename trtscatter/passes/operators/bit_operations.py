@@ -40,11 +40,8 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     types = {facts[value].dtype for value in node.inputs}
     if None in types:
         return "the type of an input is unknown; declare it in the model's value_info"
-    if (
-        len(node.inputs) != (1 if node.op_type == "BitwiseNot" else 2)
-        or len(types) != 1
-        or not facts[node.inputs[0]].is_integer
-    ):
+    count = 1 if node.op_type == "BitwiseNot" else 2
+    if len(node.inputs) != count or len(types) != 1 or not facts[node.inputs[0]].is_integer:
         return "the node is invalid: it needs integers of one type"
     if node.op_type == "BitShift" and attribute(node, "direction") not in ("LEFT", "RIGHT"):
         return "the node is invalid: its direction is neither LEFT nor RIGHT"
@@ -69,13 +66,9 @@ def _signed_shift(node: ir.Node, facts: Facts) -> ir.Node | None:
         return None
     signed, dtype = operand(test, 0), facts[shift.outputs[0]].dtype
     types = {facts[value].dtype for value in (signed, node.outputs[0])}
-    if (
-        dtype is None
-        or types != {ir.DataType[dtype.name.removeprefix("U")]}
-        or facts[test.inputs[1]].uniform != 0
-    ):
+    if dtype is None or types != {ir.DataType[dtype.name.removeprefix("U")]}:
         return None
-    if facts[test.inputs[1]].shape != () or _uncast(operand(shift, 0)) is not signed:
+    if _scalar(facts[test.inputs[1]]) != 0 or _uncast(operand(shift, 0)) is not signed:
         return None
     everything, amount, mask = type_limits(dtype)[1], facts[shift.inputs[1]], facts[filled.inputs[1]]
     if (flip := producer_of(operand(filled, 1), "BitwiseNot")) is not None:

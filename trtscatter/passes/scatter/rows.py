@@ -42,10 +42,8 @@ def uniform_update(scatter: Scatter) -> float | None:
     """The value of all updates, if the counts then give the result: a degree, or the divisor of a mean."""
     site = scatter.site
     # A gather reads zero at a bad index, whatever its data holds.
-    source, value = (
-        behind(site.updates or site.data, "Cast", "Expand", *RESHAPES),
-        site.facts[site.updates].uniform,
-    )
+    source = behind(site.updates or site.data, "Cast", "Expand", *RESHAPES)
+    value = site.facts[site.updates].uniform
     is_fill = site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
     return value.item() if is_fill and isinstance(value, np.generic) and scatter.reduction != "mul" else None
 

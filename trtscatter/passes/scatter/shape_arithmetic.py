@@ -13,7 +13,6 @@ from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.nodes import attribute, operand, operator
-from trtscatter.ir.operators import SCATTERS
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.passes.scatter.lowering import Job, Lowering
@@ -24,14 +23,16 @@ from trtscatter.target import Target
 
 def match(analysis: Analysis, settings: Settings) -> Matches:
     """Both the scatters and the OneHot nodes."""
-    return {
-        node: _obstacle(node, analysis.facts, settings.target)
-        for node in (() if settings.target.scatters_shape_tensors else analysis.model.graph.all_nodes())
-        if operator(node) == "OneHot"
-        or plugin.layer_of(node)
-        or (node in analysis.site_at and operator(node) in SCATTERS)
-        if node.outputs and node.outputs[0] in analysis.shape_tensors
-    }
+    if (target := settings.target).scatters_shape_tensors:
+        return {}
+    writers = (n for n in analysis.model.graph.all_nodes() if _writes(n, analysis))
+    sizing = [node for node in writers if node.outputs and node.outputs[0] in analysis.shape_tensors]
+    return {node: _obstacle(node, analysis.facts, target) for node in sizing}
+
+
+def _writes(node: ir.Node, analysis: Analysis) -> bool:
+    is_scatter = node in analysis.site_at and analysis.site_at[node].is_scatter
+    return is_scatter or operator(node) == "OneHot" or plugin.layer_of(node) is not None
 
 
 def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:

@@ -16,10 +16,7 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     if operator(node) not in ("Loop", "Scan") or target.takes_varying_loop_shapes:
         return None
     body = attribute(node, "body")
-    if (
-        body is None
-        or (cause := _varying_shape(body, context.analysis) or _growing_value(node, context)) is None
-    ):
+    if body is None or not (cause := _varying_shape(body, context.analysis) or _growing_value(node, context)):
         return None
     what = f"a {node.op_type} whose shapes may change with each iteration"
     is_known = target.takes_varying_loop_shapes is not None

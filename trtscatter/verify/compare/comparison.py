@@ -170,11 +170,9 @@ class _ElementGap(_Gap):
         self._moves = np.zeros(self.places.size)
 
     def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
-        if (
-            usual is not None
-            and perturbed is not None
-            and usual.shape == perturbed.shape == self._actual.shape
-        ):
+        if usual is None or perturbed is None:
+            return
+        if usual.shape == perturbed.shape == self._actual.shape:
             self._move(usual.ravel()[self.places], perturbed.ravel()[self.places])
 
     def _move(self, usual: np.ndarray, perturbed: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
 from trtscatter.ir.dataflow import origins
-from trtscatter.ir.nodes import OWN_MARK, attribute, opset
+from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, opset
 from trtscatter.ir.upgrade import upgraded
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import rounding_of
@@ -97,13 +97,11 @@ def worth_covering(
 def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
     """A copy with the output `COVERAGE`. The sites are those of another copy."""
     model = upgraded(model) if sites and opset(model) < _EQUAL_OF_FLOATS else model.clone()
-    made = {value.name: value for node in model.graph.all_nodes() for value in node.outputs}
-    known = {
-        v.name: v for graph in model.graphs() for v in (*graph.inputs, *graph.initializers.values())
-    } | made
+    given = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
+    known = {value.name: value for value in (*given, *made_values(model))}
     counts = []
     for position, site in enumerate(sites):
-        result = made[site.node.outputs[0].name]
+        result = known[site.node.outputs[0].name]
         add = node_maker(result.graph, f"{COVERAGE}_{position}")
         if site.updates is not None and site.facts[site.updates].uniform is not None:
             # No input changes what it writes, and that may be what is there already.

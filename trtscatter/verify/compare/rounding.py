@@ -110,9 +110,8 @@ class _PerturbedNode:
             changed = dict(zip(positions, values, strict=True))
             operands = [changed.get(position, value) for position, value in enumerate(self._operands)]
             dtypes = [b.dtype(values[0]), *map(b.dtype, node.outputs[1:])]
-            return b.node(node.op_type, operands, {**node.attributes, **changes}, dtypes, domain=node.domain)[
-                0
-            ]
+            attributes = {**node.attributes, **changes}
+            return b.node(node.op_type, operands, attributes, dtypes, domain=node.domain)[0]
 
         def like(value: ir.Value, number: int) -> ir.Value:
             return b.op("Expand", b.constant(number, b.dtype(value)), b.op("Shape", value))

@@ -191,11 +191,8 @@ class _Propagator:
 
     def _concat(self, node: ir.Node, constraint: Constraint) -> _Steps:
         rank = self.facts[node.outputs[0]].rank
-        if (
-            constraint.column is None
-            or not rank
-            or attribute(node, "axis", 0) % rank - rank != constraint.column[0]
-        ):
+        joined = attribute(node, "axis", 0) % rank - rank if rank else None
+        if constraint.column is None or constraint.column[0] != joined:
             yield from ((value, constraint) for value in node.inputs)
             return
         axis, position = constraint.column

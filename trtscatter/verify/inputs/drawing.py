@@ -66,11 +66,7 @@ class Role:
         """Whether the twist changes its values."""
         if twist == "negative":
             is_allowed = self.dtype.is_signed() and (self.allowed is None or self.allowed[0] < 0)
-            return (
-                is_allowed
-                and bool(self.constraints)
-                and all(constraint.is_direct for constraint in self.constraints)
-            )
+            return is_allowed and bool(self.constraints) and all(c.is_direct for c in self.constraints)
         if twist == "outside":
             return bool(self.constraints) and (
                 self.is_float or all(each.is_guarded for each in self.constraints)
@@ -183,12 +179,8 @@ def _indices(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
         return _columns(role, [role.constraints], role.shape, pattern, random)[0]
     width = role.shape[axis]
     columns = [
-        [
-            d
-            for d in role.constraints
-            if d.column is None or d.column[0] != axis or d.column[1] % width == position
-        ]
-        for position in range(width)
+        [c for c in role.constraints if not c.column or c.column[0] != axis or c.column[1] % width == at]
+        for at in range(width)
     ]
     rest = tuple(np.delete(role.shape, axis).tolist())
     return np.stack(
@@ -210,10 +202,7 @@ def _columns(
 
 def _span(role: Role, constraints: Sequence[Constraint], pattern: Pattern) -> tuple[float, float, int]:
     """The least and greatest value, and how many different indices lie between them."""
-    low, high = (
-        max(constraint.low for constraint in constraints),
-        min(constraint.high for constraint in constraints),
-    )
+    low, high = max(each.low for each in constraints), min(each.high for each in constraints)
     if low > high:
         low, high = constraints[0].low, constraints[0].high
     cells = min(constraint.cells for constraint in constraints)

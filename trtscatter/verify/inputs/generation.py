@@ -158,12 +158,7 @@ class Generator:
     @cached_property
     def _size_inputs(self) -> list[str]:
         facts, model = self.analysis.facts, self.analysis.model
-        sizes = [
-            size
-            for value in made_values(model)
-            for size in facts[value].shape or ()
-            if isinstance(size, Expr)
-        ]
+        sizes = [s for value in made_values(model) for s in facts[value].shape or () if isinstance(s, Expr)]
         used = {
             symbol.recipe[1] for size in sizes for symbol in size.symbols if symbol.recipe[0] == "element"
         }

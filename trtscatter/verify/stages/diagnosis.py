@@ -57,10 +57,7 @@ def _blame(
 ) -> None:
     node = verifier.reference.node_of(culprit.output) if culprit else None
     if culprit and node is not None:
-        details = [
-            f"the first node that differs is {label(node)}: its result {culprit.description}",
-            *details,
-        ]
+        details.insert(0, f"the first node that differs is {label(node)}: its result {culprit.description}")
     verifier.tell(rule, mismatch_problem(verifier, mismatch, node, details))
     keep_repro(verifier, (culprit or mismatch.differences[0]).output, mismatch.sample)
 

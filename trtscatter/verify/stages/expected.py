@@ -98,10 +98,8 @@ def _suspect(judge: Judge, output: str, sample: Sample) -> tuple[ir.Node | None,
         seen = probe(judge, [site.index.name or "" for site in overwrites if site.index], sample)
         for site in overwrites:
             index = seen.get(site.index.name or "") if site.index else None
-            if (
-                index is not None
-                and (count := fullest_bin(index, None if site.form == "nd" else site.axis)) > 1
-            ):
+            count = 1 if index is None else fullest_bin(index, None if site.form == "nd" else site.axis)
+            if count > 1:
                 return site.node, f"keeps only the last of up to {count} writes to an element"
     return None, ""
 
