@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -87,6 +87,13 @@ def publish(draft: Path, output: Path) -> list[Path]:
             for path in side_files:
                 _put(Path(shutil.copy(path, folder)), behind / path.name)
     return [_put(path, output.parent / path.name) for path in [*side_files, draft]]
+
+
+def write(output: Path, save: Callable[[Path], object]) -> list[Path]:
+    """`save` writes the file, and any side files, under the name that it is given."""
+    with staged(output) as draft:
+        save(draft)
+        return publish(draft, output)
 
 
 def _put(draft: Path, output: Path) -> Path:

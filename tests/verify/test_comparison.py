@@ -4,10 +4,14 @@ import pytest
 
 import trtscatter
 from tests.support.faults import ADD, LINE, model
-from trtscatter.verify.compare.comparison import Tolerance, differences
+from trtscatter.verify.compare.comparison import Tolerance, compare
 from trtscatter.verify.stages.expected import fullest_bin
 
 NAN, INF = np.nan, np.inf
+
+
+def differences(actual, expected, tolerance=None):
+    return compare(actual, expected, tolerance or Tolerance()).differences
 
 
 def described(actual, expected, dtype="f", **tolerance):

@@ -6,8 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
-import onnx_ir as ir
-
 from trtscatter import files, progress
 from trtscatter.api.fix import is_cleared, write_model
 from trtscatter.api.steps.opening import open_request, with_sorted_inputs
@@ -15,7 +13,6 @@ from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
 from trtscatter.errors import ExportError, UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
-from trtscatter.ir import saving
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
 from trtscatter.rules.export.modules import TRAINING_MODE
@@ -83,7 +80,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     fixed = repair(request, report)
     check_against_eager(Verifier(request, fixed, report), eager)
     if is_cleared(report):
-        _write(fixed, path, is_external, report)
+        write_model(fixed, path, report, is_external=is_external)
     return report
 
 
@@ -133,15 +130,6 @@ def _translate(
         progress.step(f"Running the module on {sample.name}")
         samples.append(run(sample))
     return with_sorted_inputs(replace(request, samples=samples), model), Eager(attempt, doubts)
-
-
-def _write(model: ir.Model, path: Path, is_external: bool, report: Report) -> None:
-    if not is_external:
-        write_model(model, path, report)
-        return
-    with files.staged(path) as draft:
-        ir.save(model, draft, "protobuf", saving.weights_path(path).name, size_threshold_bytes=1024)
-        report.written += files.publish(draft, path)
 
 
 def _without_settled(options: Mapping[str, Any]) -> dict[str, Any]:

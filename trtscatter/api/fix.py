@@ -1,5 +1,6 @@
 """`trtscatter.fix`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -60,8 +61,6 @@ def model_files(request: Request, path: Path | None) -> list[Path]:
     return [path, saving.weights_path(path)] if has_weights_file else [path]
 
 
-def write_model(model: ir.Model, path: Path, report: Report) -> None:
+def write_model(model: ir.Model, path: Path, report: Report, *, is_external: bool = False) -> None:
     progress.step(f"Writing {path}")
-    with files.staged(path) as draft:
-        saving.save(model, draft)
-        report.written += files.publish(draft, path)
+    report.written += files.write(path, partial(saving.save, model, is_external=is_external))

@@ -26,9 +26,9 @@ def needs_weights_file(model: ir.Model) -> bool:
     return sum(tensor.nbytes for tensor in tensors if tensor is not None) > _MAX_INLINE_BYTES
 
 
-def save(model: ir.Model, path: Path) -> None:
-    """Write `path` and, if the weights were external or are too large for it, `path.data`."""
-    if needs_weights_file(model):
+def save(model: ir.Model, path: Path, *, is_external: bool = False) -> None:
+    """Write `path` and, if the weights are to be external, were so, or are too large for it, `path.data`."""
+    if is_external or needs_weights_file(model):
         external = weights_path(path).name
         ir.save(model, path, "protobuf", external, size_threshold_bytes=1024, convert_attributes=True)
     else:

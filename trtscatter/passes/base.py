@@ -33,16 +33,6 @@ class PassResult:
 Pass: TypeAlias = Callable[["WorkingCopy"], PassResult | None]
 
 
-@dataclass(frozen=True)
-class Repairs:
-    """What the rules ask of the passes."""
-
-    # Each site to replace, with whether the last of its duplicate writes must win.
-    sites: Mapping[Site, bool] = field(default_factory=dict)
-    # Whether any other node is to be replaced.
-    has_nodes: bool = False
-
-
 @dataclass(eq=False)
 class WorkingCopy:
     """A model on its way through the passes."""
@@ -54,7 +44,10 @@ class WorkingCopy:
     profile: Profile
     # The shapes of the user's sets of inputs.
     samples: Mapping[str, Shapes] = field(default_factory=dict)
-    repairs: Repairs = field(default_factory=Repairs)
+    # From the rules: each site to replace, with whether the last of its duplicate writes must win.
+    asked_sites: Mapping[Site, bool] = field(default_factory=dict)
+    # From the rules: whether any other node is to be replaced.
+    has_asked_nodes: bool = False
     results: dict[Pass, PassResult] = field(default_factory=dict)
     # By label, the plain scatters in which a pass has made duplicate writes.
     overwrites: frozenset[str] = frozenset()

@@ -17,7 +17,7 @@ def raise_opset(copy: WorkingCopy, version: int) -> None:
 def raise_for_rewrites(copy: WorkingCopy) -> None:
     sites = sites_to_lower(copy)
     # Replacing another node may make a site that fits the plugin.
-    if copy.settings.strategy == "plugin" and (copy.repairs.has_nodes or any(map(fits_plugin, sites))):
+    if copy.settings.strategy == "plugin" and (copy.has_asked_nodes or any(map(fits_plugin, sites))):
         raise_opset(copy, LOWEST_OPSET)
-    elif sites or copy.repairs.has_nodes:
+    elif sites or copy.has_asked_nodes:
         raise_opset(copy, OLDEST_OPSET)

@@ -13,7 +13,7 @@ from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
-from trtscatter.verify.reference import make_reference, make_runnable_as_written, needs_repair
+from trtscatter.verify.reference import make_reference, needs_repair
 from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
 
@@ -35,7 +35,7 @@ class Judge:
     def model(self) -> ir.Model:
         if not any(needs_repair(site) for site in self.analysis.sites if site.is_sound):
             return self.analysis.model
-        return (make_runnable_as_written if self.as_written else make_reference)(self.analysis.copy())
+        return make_reference(self.analysis.copy(), as_written=self.as_written)
 
     @cached_property
     def run(self) -> Runner:

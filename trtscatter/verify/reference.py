@@ -15,20 +15,13 @@ from trtscatter.emit.builder import FLOAT, INT32, Builder
 from trtscatter.ir.nodes import operand
 
 
-def make_reference(analysis: Analysis) -> ir.Model:
-    """Edits `analysis.model`."""
+def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
+    """Edits `analysis.model`. With `as_written`, only onnxruntime's own gaps are mended."""
     b = Builder(analysis.model, analysis.facts)
     for site in analysis.sites:
-        repair_site(b, site, site.index)
-    b.finish()
-    return analysis.model
-
-
-def make_runnable_as_written(analysis: Analysis) -> ir.Model:
-    """What the file says, with only onnxruntime's own gaps mended. Edits `analysis.model`."""
-    b = Builder(analysis.model, analysis.facts)
-    for site in analysis.sites:
-        if site.is_sound and site.is_scatter and site.written_reduction != "none":
+        if not as_written:
+            repair_site(b, site, site.index)
+        elif site.is_sound and site.is_scatter and site.written_reduction != "none":
             data, reduction = operand(site.node, 0), site.written_reduction
             literal = replace(site, data=data, reduction=reduction, include_self=True, fill=None)
             if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):

@@ -1,6 +1,7 @@
 """Cutting the node that differs out of a model, with its inputs, for a bug report."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,9 @@ def save_repro(folder: Path, reference: Judge, candidate: Judge, name: str, samp
     outputs = {name: np.asarray(available[name])}
     written = []
     for file_name, judge in judges.items():
-        with files.staged(folder / file_name) as draft:
-            onnx.save(_cut(judge.analysis.model, inputs, outputs), draft)
-            written += files.publish(draft, folder / file_name)
+        written += files.write(
+            folder / file_name, partial(onnx.save, _cut(judge.analysis.model, inputs, outputs))
+        )
     written += write_text(folder / "inputs.json", inputs_json([inputs]))
     return written + write_text(folder / "outputs.json", outputs_json([outputs], "reference"))
 

@@ -15,7 +15,7 @@ from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, operand, operator, opset, permutation
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
-from trtscatter.verify.inputs.sizes import Point, load_at, value_bytes
+from trtscatter.verify.inputs.sizes import Point, largest_bytes, value_bytes
 
 # A tensor above the first is not stored, and slices of the second size stay in the cache.
 LARGE_BYTES, _SLICE_BYTES = 128 << 20, 8 << 20
@@ -62,7 +62,7 @@ def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
 def largest_stored(analysis: Analysis, point: Point) -> int:
     """The bytes of the largest tensor that a run in slices still has."""
     if not (planned := fusions(analysis, point)):
-        return load_at(analysis, point).largest_bytes
+        return largest_bytes(analysis, point)
     sliced = {name for fusion in planned for (name, _), _ in fusion.steps}
     readers = sliced | {fusion.result for fusion in planned}
     return max(

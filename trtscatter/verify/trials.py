@@ -11,7 +11,7 @@ from trtscatter.verify.inputs.drawing import Role
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.patterns import FAR_PATTERNS, PLAINEST, Pattern
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, last_resorts, load_at, points
+from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, last_resorts, points, work_at
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.slicing import largest_stored
 
@@ -112,7 +112,7 @@ class Trials:
             refusals.append(too_large)
             return
         roles = generator.roles(point)
-        work = sum(load_at(analysis, point).elements for analysis in self._analyses)
+        work = sum(work_at(analysis, point) for analysis in self._analyses)
         budget = _THOROUGH_BUDGET if self.thorough else _QUICK_BUDGET
         if self.covered and not point.corner and point.name != "odd" and work > budget // 10:
             return  # Nobody asked for these shapes, and they are costly.

@@ -9,7 +9,7 @@ from trtscatter import bad_indices, progress
 from trtscatter.api.steps.inspection import Inspection, apply_rules
 from trtscatter.api.steps.selection import record_rules
 from trtscatter.findings import Finding, Report
-from trtscatter.passes.base import Repairs, WorkingCopy
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.operators.casts import CASTS
 from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.passes.scatter.builtin import BUILTIN
@@ -56,11 +56,9 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
         return earlier
     inspection = apply_rules(request, copy)
     asked, site_at = [problem for _, problem in inspection.problems], copy.analysis.site_at
-    copy.repairs = Repairs(
-        {site_at[p.node]: False for p in asked if p.repair is Repair.SITE}
-        | {site_at[p.node]: True for p in asked if p.repair is Repair.DUPLICATES},
-        has_nodes=any(problem.repair is Repair.NODE for problem in asked),
-    )
+    sites = {site_at[p.node]: False for p in asked if p.repair is Repair.SITE}
+    copy.asked_sites = sites | {site_at[p.node]: True for p in asked if p.repair is Repair.DUPLICATES}
+    copy.has_asked_nodes = any(problem.repair is Repair.NODE for problem in asked)
     return inspection
 
 

@@ -33,7 +33,7 @@ class Replacement:
     waits_for_rules: bool = False
 
     def __call__(self, copy: WorkingCopy) -> PassResult:
-        if self.waits_for_rules and not copy.repairs.has_nodes:
+        if self.waits_for_rules and not copy.has_asked_nodes:
             return PassResult()
         analysis = copy.last_analysis if self.reads_only_types else copy.analysis
         matches = self.match(analysis, copy.settings) if self.reads_only_types else copy.matched(self.match)

@@ -99,9 +99,8 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     data, fact = operand(node, 0), b.facts[node.inputs[0]]
-    assert fact.shape is not None
-    axis = attribute(node, "axis", -1) % len(fact.shape)
-    before, length, after = fact.shape[:axis], fact.shape[axis], fact.shape[axis + 1 :]
+    axis = attribute(node, "axis", -1) % len(fact.sizes)
+    before, length, after = fact.sizes[:axis], fact.sizes[axis], fact.sizes[axis + 1 :]
     outer, inner = dims.product(before), dims.product(after)
     # Halves stay as they are: they take fewer passes.
     wide = rows = widen(b, data) if fact.is_integer else data

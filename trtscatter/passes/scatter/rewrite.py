@@ -43,7 +43,7 @@ def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
     # Under that strategy no reduction is left to NVIDIA's plugin, even where that is right.
     reducing = [s for s in sites if s.reduction != "none"] if copy.settings.strategy == "plugin" else []
     # A counted site's guard lets the model run on to its outputs.
-    wanted = dict.fromkeys([*reducing, *sites_to_count(copy)], False) | dict(copy.repairs.sites)
+    wanted = dict.fromkeys([*reducing, *sites_to_count(copy)], False) | dict(copy.asked_sites)
     return wanted | {site: True for site in sites if site.label in copy.overwrites}
 
 

@@ -53,8 +53,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 
 def _emit_one_hot(b: Builder, node: ir.Node) -> list[ir.Value]:
-    shape = b.facts[node.outputs[0]].shape
-    assert shape is not None
+    shape = b.facts[node.outputs[0]].sizes
     axis = attribute(node, "axis", -1) % len(shape)
     depth = dims.largest(shape[axis])
     index = b.unsqueeze(b.cast(operand(node, 0), INT64), axis)

@@ -79,11 +79,6 @@ def non_finite_kind(array: object) -> str | None:
     return "NaN" if np.isnan(array).any() else "infinity"
 
 
-def differences(actual: Arrays, expected: Arrays, tolerance: Tolerance | None = None) -> list[Difference]:
-    """With no model to ask, each element has only the rounding of its own type."""
-    return compare(actual, expected, tolerance or Tolerance()).differences
-
-
 def compare(
     actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
 ) -> Verdict:

@@ -4,7 +4,6 @@ Only the graphs are read, so it holds for any rewrite and for a file from anothe
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -16,25 +15,12 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.cutting import named_values, operands, upstream
 
 
-@dataclass(frozen=True)
-class Match:
-    """Both map the original's names to the fixed model's. If all exits are right, so are the outputs."""
-
-    # Made by the same node in both, from tensors that are matched.
-    kept: dict[str, str]
-    # Made in another way, and read by a kept node or returned.
-    exits: dict[str, str]
-
-
-def match(original: ir.Model, fixed: ir.Model, usable: Collection[str], sites: Collection[str]) -> Match:
+class Matcher:
     """Only `usable` inner tensors are matched. `sites` are looked for even under another name."""
-    matcher = _Matcher(original, fixed, usable)
-    matcher.follow_renamed(sites)
-    return matcher.match()
 
-
-class _Matcher:
-    def __init__(self, original: ir.Model, fixed: ir.Model, usable: Collection[str]) -> None:
+    def __init__(
+        self, original: ir.Model, fixed: ir.Model, usable: Collection[str], sites: Collection[str]
+    ) -> None:
         self._original, self._fixed, self._usable = original, fixed, usable
         self._opsets = opset(original), opset(fixed)
         self._has_same_functions = all(
@@ -50,9 +36,17 @@ class _Matcher:
             for name, value in own.items()
             if name in theirs and (theirs[name].is_graph_output() or self._may_pair(theirs[name], value))
         }
-        self._outputs = [own[value.name or ""] for value in original.graph.outputs]
+        self._follow_renamed(sites)
+        kept = {own for own, theirs in self._pairs.items() if self._has_same_maker(theirs, own)}
+        # Both map the original's names to the fixed model's. If all exits are right, so are the outputs.
+        # Made by the same node in both, from tensors that are matched.
+        self.kept = self._names(kept)
+        # Made in another way, and read by a kept node or returned.
+        self.exits = self._names(
+            self._needed([own[v.name or ""] for v in original.graph.outputs], kept) - kept
+        )
 
-    def follow_renamed(self, sites: Collection[str]) -> None:
+    def _follow_renamed(self, sites: Collection[str]) -> None:
         """Forward through equal nodes, and back from a matched tensor as far as the result of a site."""
         taken = set(self._pairs.values())
         for node in self._fixed.graph:
@@ -75,20 +69,16 @@ class _Matcher:
                     taken.update(chain.values())
                     break
 
-    def match(self) -> Match:
-        kept = {own for own, theirs in self._pairs.items() if self._has_same_maker(theirs, own)}
-
+    def _needed(self, outputs: list[ir.Value], kept: set[ir.Value]) -> set[ir.Value]:
         def sources(value: ir.Value) -> set[ir.Value]:
             if value in kept:
                 return self._pairs.keys() & operands(value.producer())
             return upstream([value], lambda source: source not in kept) & kept
 
-        needed = set(reachable(self._outputs, sources))
+        return set(reachable(outputs, sources))
 
-        def names(values: Collection[ir.Value]) -> dict[str, str]:
-            return {theirs.name or "": own.name or "" for own, theirs in self._pairs.items() if own in values}
-
-        return Match(names(kept), names(needed - kept))
+    def _names(self, values: Collection[ir.Value]) -> dict[str, str]:
+        return {theirs.name or "": own.name or "" for own, theirs in self._pairs.items() if own in values}
 
     def _may_pair(self, theirs: ir.Value, own: ir.Value) -> bool:
         if _constant(theirs) is not None or _constant(own) is not None:

@@ -21,7 +21,7 @@ from trtscatter.passes.padding.bin_counts import returned_maxima
 from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 from trtscatter.verify.compare.comparison import Tolerance, Verdict
 from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_covering
-from trtscatter.verify.compare.matching import match
+from trtscatter.verify.compare.matching import Matcher
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Twin
 from trtscatter.verify.cutting import cut, downstream, entry_name, named_values, upstream
@@ -47,18 +47,13 @@ class Regions:
         analysis = reference.analysis
         self._facts = {name: analysis.facts[value] for name, value in reference.values.items()}
         counts = candidate.padding.count_names & {value.name or "" for value in candidate.model.graph.outputs}
-        self._match = match(
-            reference.model,
-            candidate.model,
-            {name for name, fact in self._facts.items() if fact.dtype is not None}
-            - self._unmatched
-            - counts
-            - _padded(reference, candidate, bool(counts)),
-            {site.node.outputs[0].name or "" for site in analysis.sites},
-        )
+        typed = {name for name, fact in self._facts.items() if fact.dtype is not None}
+        usable = typed - self._unmatched - counts - _padded(reference, candidate, bool(counts))
+        sites = {site.node.outputs[0].name or "" for site in analysis.sites}
+        self._match = Matcher(reference.model, candidate.model, usable, sites)
         self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
         borders = self._match.kept | self._match.exits
-        self._borders = {name: own for name, own in borders.items() if self._fact(name).dtype is not None}
+        self._borders = {name: own for name, own in borders.items() if name in typed}
         self._results = self._match.exits | {name: name for name in counts}
         self._runner = functools.lru_cache(1)(lambda model: _Piece(self._cut_candidate(model)))
 

@@ -58,9 +58,7 @@ def outputs_json(sets: Iterable[Arrays], runner: str) -> str:
 
 
 def write_text(path: Path, text: str) -> list[Path]:
-    with files.staged(path) as draft:
-        draft.write_text(text, encoding="utf-8")
-        return files.publish(draft, path)
+    return files.write(path, lambda draft: draft.write_text(text, encoding="utf-8"))
 
 
 def _plain(arrays: Arrays) -> dict[str, np.ndarray]:

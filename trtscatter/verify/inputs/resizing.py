@@ -9,7 +9,7 @@ from trtscatter.profiles.profile import InputSizes, Shape
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.patterns import PLAINEST, Pattern
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import Point, input_bytes, load_at
+from trtscatter.verify.inputs.sizes import Point, input_bytes, largest_bytes
 
 # Offsets and batch vectors must be sorted, and no other index minds.
 _PATTERNS = (Pattern("sorted", "sorted"), PLAINEST)
@@ -65,7 +65,7 @@ class Resizer:
 
     def _bytes(self, sizes: InputSizes) -> int:
         analysis, point = self.generator.analysis, self._point(sizes)
-        return max(input_bytes(analysis.model, point), load_at(analysis, point).largest_bytes)
+        return max(input_bytes(analysis.model, point), largest_bytes(analysis, point))
 
 
 def _resized(own: np.ndarray, drawn: np.ndarray) -> np.ndarray:

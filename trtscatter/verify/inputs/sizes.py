@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
-from trtscatter.ir.nodes import fed_inputs
+from trtscatter.ir.nodes import fed_inputs, made_values
 from trtscatter.profiles.profile import Profile, Shape, SizeRange
 from trtscatter.profiles.signature import dynamic_axes, size_ranges
 
@@ -52,15 +52,6 @@ class Point:
         return (
             int(self.values[value.name].flat[at]) if kind == "element" and value.name in self.values else None
         )
-
-
-@dataclass(frozen=True)
-class Load:
-    """What one run takes, as far as the shapes are known."""
-
-    # Of all tensors, and a share of the weights: a measure of the time.
-    elements: int
-    largest_bytes: int
 
 
 def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
@@ -110,16 +101,17 @@ def value_bytes(analysis: Analysis, value: ir.Value, point: Point) -> int:
     return _elements(analysis, value, point) * (math.ceil(dtype.itemsize) if dtype and is_sized else 4)
 
 
-def load_at(analysis: Analysis, point: Point) -> Load:
-    graph = analysis.model.graph
-    made = [value for node in graph.all_nodes() for value in node.outputs]
+def largest_bytes(analysis: Analysis, point: Point) -> int:
+    return max((value_bytes(analysis, value, point) for value in made_values(analysis.model)), default=0)
+
+
+def work_at(analysis: Analysis, point: Point) -> int:
+    """The elements of all tensors, and a share of the weights: a measure of a run's time."""
     # Of an embedding table only a few rows are read.
-    read = [w for w in graph.initializers.values() if any(user.op_type != "Gather" for user in w.consumers())]
-    return Load(
-        sum(_elements(analysis, value, point) for value in made)
-        + sum(_elements(analysis, weight, point) for weight in read) // 8,
-        max((value_bytes(analysis, value, point) for value in made), default=0),
-    )
+    weights = analysis.model.graph.initializers.values()
+    read = [weight for weight in weights if any(user.op_type != "Gather" for user in weight.consumers())]
+    made = sum(_elements(analysis, value, point) for value in made_values(analysis.model))
+    return made + sum(_elements(analysis, weight, point) for weight in read) // 8
 
 
 def _elements(analysis: Analysis, value: ir.Value, point: Point) -> int:

@@ -14,7 +14,7 @@ from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import Point, load_at
+from trtscatter.verify.inputs.sizes import Point, work_at
 from trtscatter.verify.probing import on_cpu
 from trtscatter.verify.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
 from trtscatter.verify.stages.expected import check_expected
@@ -115,7 +115,7 @@ class _FixedComparison:
         for name, value in fed_inputs(shipped.model).items():
             if not fits(value, shape := sample.shapes[name]):
                 raise RunError(f"its input {name!r} takes {describe(value)}, not {list(shape)}")
-        if not self.compared and load_at(shipped.analysis, Point("", sample.shapes)).elements < _CHEAP_RUN:
+        if not self.compared and work_at(shipped.analysis, Point("", sample.shapes)) < _CHEAP_RUN:
             shipped.outputs(sample.arrays)
 
     def _in_regions(self, sample: Sample) -> Verdict | None:
