@@ -33,13 +33,7 @@ class DistinctItems:
 
 
 def distinct_items(
-    b: Builder,
-    table: ir.Value,
-    width: int,
-    length: Dim,
-    *,
-    real: Dim,
-    interval: Interval | None = None,
+    b: Builder, table: ir.Value, width: int, length: Dim, *, real: Dim, interval: Interval | None = None
 ) -> DistinctItems:
     """Of the first `real` columns of `table` (width, length), in ascending order. The first row decides.
 

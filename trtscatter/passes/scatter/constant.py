@@ -8,17 +8,10 @@ from trtscatter.analysis.index_traits import constant_index
 from trtscatter.emit.builder import INT32
 from trtscatter.ir import dims
 from trtscatter.passes.scatter import guard
-from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.lowering import Job
 from trtscatter.passes.scatter.normal_form import Layout
-from trtscatter.passes.scatter.rows import index_of
-from trtscatter.passes.scatter.runs import (
-    Runs,
-    ascending_cost,
-    has_room_for_bins,
-    reduce_runs,
-    runs_cost,
-    runs_of_ascending,
-)
+from trtscatter.passes.scatter.rows import Rows, index_of
+from trtscatter.passes.scatter.runs import Runs, ascending_cost, by_runs, has_room_for_bins, runs_of_ascending
 from trtscatter.primitives.search import taken
 from trtscatter.primitives.segments import Segments
 
@@ -26,7 +19,7 @@ from trtscatter.primitives.segments import Segments
 _MAX_TABLE = 1 << 22
 
 
-def _cost(job: Job) -> float | None:
+def _cost(job: Job) -> tuple[float, int] | None:
     if not has_room_for_bins(job) or (index := known_index(job)) is None:
         return None
     layout = job.scatter.layout
@@ -34,11 +27,11 @@ def _cost(job: Job) -> float | None:
     if index.min() < 0 and job.scatter.reduction == "none":
         return None
     searching = 0 if _has_table(layout) else ascending_cost(layout, bool(index.min() < 0))
-    return searching / job.sharers + runs_cost(job, _longest_run(np.sort(index), layout))
+    return searching, _longest_run(np.sort(index), layout)
 
 
-def _runs(job: Job) -> Runs:
-    b, layout, index = job.builder, job.scatter.layout, known_index(job)
+def _runs(job: Job, rows: Rows) -> Runs:
+    b, layout, index = job.builder, rows.layout, known_index(job)
     assert index is not None
     order, ascending = np.argsort(index, kind="stable"), np.sort(index)
     if _has_table(layout):
@@ -85,9 +78,4 @@ def _longest_run(ascending: np.ndarray, layout: Layout) -> int:
     return 2 * longest if ascending.min() < 0 else longest
 
 
-CONSTANT = Lowering(
-    name="constant",
-    summary="gather in a precomputed order and combine",
-    cost=_cost,
-    emit=lambda job: reduce_runs(job, lambda _: _runs(job)),
-)
+CONSTANT = by_runs("constant", "gather in a precomputed order and combine", _cost, _runs)

@@ -51,10 +51,4 @@ def _emit(job: Job) -> ir.Value:
     return result if scatter.coordinate.is_in_range else b.slice(result, axis, 0, scatter.bins)
 
 
-DIRECT = Lowering(
-    name="direct",
-    summary="one plain scatter",
-    cost=_cost,
-    emit=_emit,
-    widens=_widens,
-)
+DIRECT = Lowering(name="direct", summary="one plain scatter", cost=_cost, emit=_emit, widens=_widens)

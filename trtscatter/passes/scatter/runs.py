@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.analysis.extremes import largest_attained
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
-from trtscatter.passes.scatter.lowering import Job
+from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.normal_form import Layout
 from trtscatter.passes.scatter.row_sources import by_bin, row_source
 from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows, uniform_update
@@ -60,12 +60,24 @@ def runs_of_written_bins(b: Builder, keys: ir.Value, layout: Layout) -> Runs:
     return Runs(segments, slots=b.op("Where", b.op("Less", start, end), start, layout.writes))
 
 
-def reduce_runs(job: Job, find: Callable[[Rows], Runs]) -> ir.Value:
-    """The scatter's result."""
-    return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(rows)))
+def by_runs(
+    name: str,
+    summary: str,
+    cost: Callable[[Job], tuple[float, int] | None],
+    find: Callable[[Job, Rows], Runs],
+) -> Lowering:
+    """A lowering that only has to find the runs. `cost` is that of finding them, with the longest run."""
+
+    def total(job: Job) -> float | None:
+        return None if (found := cost(job)) is None else found[0] / job.sharers + _cost(job, found[1])
+
+    def emit(job: Job) -> ir.Value:
+        return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(job, rows)))
+
+    return Lowering(name=name, summary=summary, cost=total, emit=emit)
 
 
-def runs_cost(job: Job, longest: int) -> float:
+def _cost(job: Job, longest: int) -> float:
     layout = job.scatter.layout
     count, length = layout.groups * layout.bins, layout.groups * layout.writes
     if uniform_update(job.scatter) is not None:

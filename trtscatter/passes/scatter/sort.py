@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from trtscatter.ir import dims
-from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.lowering import Job
 from trtscatter.passes.scatter.rows import Rows
 from trtscatter.passes.scatter.runs import (
     Runs,
+    by_runs,
     has_room_for_bins,
-    reduce_runs,
-    runs_cost,
     runs_of_ascending,
     runs_of_written_bins,
 )
@@ -17,11 +16,10 @@ from trtscatter.primitives.search import search_cost, taken
 from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
 
-def _cost(job: Job) -> float:
+def _cost(job: Job) -> tuple[float, int]:
     layout = job.scatter.layout
     sorting = sort_cost(dims.largest(layout.bins), layout.groups, layout.writes, job.builder.target)
-    searching = search_cost(layout.writes, layout.groups * layout.bins)
-    return (sorting + searching) / job.sharers + runs_cost(job, dims.largest(layout.writes))
+    return sorting + search_cost(layout.writes, layout.groups * layout.bins), dims.largest(layout.writes)
 
 
 def _runs(job: Job, rows: Rows) -> Runs:
@@ -34,9 +32,4 @@ def _runs(job: Job, rows: Rows) -> Runs:
     return replace(runs_of_ascending(b, ascending, layout, may_be_negative=False), order=order)
 
 
-SORT = Lowering(
-    name="sort",
-    summary="sort the indices and reduce each bin",
-    cost=_cost,
-    emit=lambda job: reduce_runs(job, lambda rows: _runs(job, rows)),
-)
+SORT = by_runs("sort", "sort the indices and reduce each bin", _cost, _runs)
