@@ -90,5 +90,5 @@ def test_only_a_whole_name_counts(message, node):
     model = unary("p = Neg(x)  q = Neg(p)  out = Neg(q)")
     for each, name in zip(model.graph.node, ["a", "/m/Add", "/m/Add_1"], strict=True):
         each.name = name
-    refusal = read_complaints(BUILD_FAILURE, "it", [Complaint(message)], ir.from_proto(model), [])
-    assert [finding.node for finding in refusal.findings] == [node]
+    findings, _ = read_complaints(BUILD_FAILURE, "it", [Complaint(message)], ir.from_proto(model), [])
+    assert [finding.node for finding in findings] == [node]

@@ -65,8 +65,9 @@ def record_build(
     report.engine = result.engine
     rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
     complaints = [*result.parser_errors, *result.builder_errors]
-    refusal = read_complaints(rule, f"{settings.target.title}'s {part}", complaints, model, report.findings)
-    for finding in refusal.findings:
+    speaker = f"{settings.target.title}'s {part}"
+    findings, foreseen = read_complaints(rule, speaker, complaints, model, report.findings)
+    for finding in findings:
         is_turing = _TURING_LIMIT.search(finding.message)
         report.findings.append(
             replace(finding, help=this_machine().turing_remedy()) if is_turing else finding
@@ -77,13 +78,11 @@ def record_build(
         )
         report.findings.append(GUESSED_PROFILE.finding(problem))
     if result.engine is None:
-        why = f" ({', '.join(sorted(refusal.foreseen))})" if refusal.foreseen else ""
-        stage = Stage(name="build", status="failed", reason=f"{settings.target.title} refused the model{why}")
+        why = f" ({', '.join(sorted(foreseen))})" if foreseen else ""
+        reason = f"{settings.target.title} refused the model{why}"
     else:
-        stage = Stage(
-            name="build", status="passed", reason=f"{result.engine.runtime} {result.engine.version}"
-        )
-    report.stages.append(stage)
+        reason = f"{result.engine.runtime} {result.engine.version}"
+    report.stages.append(Stage(name="build", status="passed" if result.engine else "failed", reason=reason))
 
 
 def _blame_machine(target: Target, complaint: str) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -47,16 +46,10 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class Complaints:
-    findings: list[Finding]
-    # The codes of earlier findings that said the rest.
-    foreseen: set[str]
-
-
 def read_complaints(
     rule: Rule, speaker: str, complaints: Sequence[Complaint], model: ir.Model, earlier: Sequence[Finding]
-) -> Complaints:
+) -> tuple[list[Finding], set[str]]:
+    """The new findings, and the codes of the earlier ones that said the rest."""
     errors = [finding for finding in earlier if finding.severity == "error" and not finding.repaired]
     # The parser names a node that has no name after its output.
     names = {
@@ -71,7 +64,7 @@ def read_complaints(
             foreseen |= codes
         elif message:
             findings.append(rule.finding(_problem(speaker, message, node)))
-    return Complaints(list(dict.fromkeys(findings)), foreseen)
+    return list(dict.fromkeys(findings)), foreseen
 
 
 def _cleaned(message: str) -> str:
