@@ -1,12 +1,13 @@
 """Weights that are stored in files beside the model."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
 from trtscatter.errors import UsageError
-from trtscatter.files import first_bytes, reading, real_path
+from trtscatter.files import first_bytes, real_path
 from trtscatter.ir.nodes import subgraphs
 
 # Larger constants are neither folded nor read just to learn their range.
@@ -70,10 +71,10 @@ def _locations(model: ir.Model) -> set[Path]:
 def _check_file(folder: Path, path: Path, size: int) -> None:
     if not real_path(path).is_relative_to(real_path(folder)):
         raise UsageError(f"{path} is a link to a file outside the model's folder; put a copy in its place")
-    with reading(path):
-        if not path.exists():
-            raise UsageError(f"the model's external weights are missing: expected {path}")
-        status, _ = path.stat(), first_bytes(path)
+    if not os.path.lexists(path):
+        raise UsageError(f"the model's external weights are missing: expected {path}")
+    first_bytes(path)  # refuses a Git LFS pointer
+    status = path.stat()
     if status.st_size < size:
         raise UsageError(f"the weights file {path} is cut short: it has {status.st_size} of {size} bytes")
     if status.st_nlink > 1:
