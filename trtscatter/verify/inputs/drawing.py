@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,9 @@ from trtscatter.verify.inputs.constraints import Constraint
 from trtscatter.verify.inputs.patterns import Pattern, draw_bins, draw_mask
 
 _MAX_COLUMNS = 16
+# A scatter takes it as data or updates, so that any value is valid; a scatter multiplies by it; a sort must
+# tell its equal values apart by their places; a bit operation reads it, so that its high bits matter.
+Use = Literal["payload", "factor", "ranked", "bits"]
 
 
 @dataclass(frozen=True)
@@ -32,18 +36,11 @@ class Role:
     constraints: Sequence[Constraint]
     # From --val-range.
     allowed: tuple[float, float] | None
-    # Whether a scatter takes it as data or updates, so that any value is valid.
-    is_payload: bool
-    # Whether a scatter multiplies by it.
-    is_factor: bool
+    uses: Collection[Use]
     # The most that an integer may be in the target.
     largest: int
     # The numbers that the model tests it for.
     markers: Collection[int] = ()
-    # Whether a sort, a Unique or a pooling must tell equal values apart by their places.
-    needs_ties: bool = False
-    # Whether a bit operation reads it, so that its high bits matter.
-    is_bits: bool = False
     offsets: Offsets | None = None
 
     @property
@@ -52,7 +49,7 @@ class Role:
 
     @property
     def is_mask(self) -> bool:
-        return self.dtype == ir.DataType.BOOL or ("mask" in self.name.lower() and not self.is_payload)
+        return self.dtype == ir.DataType.BOOL or ("mask" in self.name.lower() and "payload" not in self.uses)
 
     @property
     def valid_markers(self) -> list[int]:
@@ -71,7 +68,9 @@ class Role:
             return bool(self.constraints) and (
                 self.is_float or all(each.is_guarded for each in self.constraints)
             )
-        is_free = (self.is_payload or self.is_bits) and not self.constraints and self.allowed is None
+        is_free = (
+            ("payload" in self.uses or "bits" in self.uses) and not self.constraints and self.allowed is None
+        )
         return is_free and (
             self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
         )
@@ -86,13 +85,13 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
     elif role.is_mask:
         sparse = replace(pattern, density=min(pattern.density, 2 / (math.prod(role.shape) + 2)))
         values = _mask(role, sparse if is_cautious else pattern, random)
-    elif role.is_factor and role.allowed is None:
+    elif "factor" in role.uses and role.allowed is None:
         values = _factors(role, random)
     elif role.is_float:
         values = _floats(role, pattern, random)
     else:
         values = _integers(role, pattern, is_cautious, random)
-    if role.needs_ties and math.prod(role.shape) > 1 and pattern.spread != "distinct":
+    if "ranked" in role.uses and math.prod(role.shape) > 1 and pattern.spread != "distinct":
         values = _with_repeats(values, pattern, random)
     return np.asarray(values).astype(role.dtype.numpy(), order="C", copy=False)
 
@@ -154,11 +153,11 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
     least, most = type_limits(role.dtype)
     if role.allowed is not None:
         low, high = math.ceil(role.allowed[0]), math.floor(role.allowed[1])
-        if not role.is_payload and max(-low, high) < 2**61:  # It may be an index that was not traced.
+        if "payload" not in role.uses and max(-low, high) < 2**61:  # It may be an index that was not traced.
             return _indices(
                 replace(role, constraints=[Constraint(low, high, 1, is_direct=False)]), pattern, random
             )
-    elif pattern.twist == "wide" and role.is_bits and not is_cautious:
+    elif pattern.twist == "wide" and "bits" in role.uses and not is_cautious:
         low, high = -role.largest - 1, role.largest
     elif pattern.twist == "wide" and role.takes("wide"):
         # As large as can be while no sum overflows.
@@ -167,7 +166,7 @@ def _integers(role: Role, pattern: Pattern, is_cautious: bool, random: Generator
     elif is_cautious:
         low, high = 0, int(pattern.spread != "first")
     else:
-        low, high = (int(9 * end) for end in pattern.floats) if role.is_payload else (0, 7)
+        low, high = (int(9 * end) for end in pattern.floats) if "payload" in role.uses else (0, 7)
         low, high = map(int, pattern.floats) if pattern.twist == "far" else (low, high)
     low = min(max(low, least), most)
     return random.integers(low, min(max(low, high), most), role.shape, role.dtype.numpy(), endpoint=True)

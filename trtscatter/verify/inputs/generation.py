@@ -1,5 +1,6 @@
 """Seeded sets of inputs that are valid for a model's sites, and hard on them."""
 
+import functools
 import itertools
 import math
 import zlib
@@ -19,7 +20,7 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
 from trtscatter.verify.inputs.constraints import constraints, index_inputs, markers, sources
-from trtscatter.verify.inputs.drawing import Offsets, Role, draw, marked
+from trtscatter.verify.inputs.drawing import Offsets, Role, Use, draw, marked
 from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import CORNERS, Point
@@ -71,12 +72,9 @@ class Generator:
                 shape=point.shapes[name],
                 constraints=found.get(name, ()),
                 allowed=self._allowed(name),
-                is_payload=name in self._payloads,
-                is_factor=name in self._factors,
+                uses={use for use, names in self._uses.items() if name in names},
                 largest=self.largest_integer,
                 markers=self._markers.get(name, ()),
-                needs_ties=name in self._ranked,
-                is_bits=name in self._bits,
                 offsets=offsets.get(name),
             )
             for name, value in fed_inputs(self.analysis.model).items()
@@ -124,36 +122,30 @@ class Generator:
         return find_bags(self.analysis.model, self.analysis.facts)
 
     @cached_property
-    def _bits(self) -> set[str]:
-        """Not the amount of a shift, which must stay below the width."""
-        nodes = nodes_of(self.analysis.model, *having(Trait.BITWISE))
-        shifts = [optional_operand(node, 1) for node in nodes if node.op_type == "BitShift"]
-        read = sources(self.analysis, [value for node in nodes for value in node.inputs])
-        return read - sources(self.analysis, shifts)
-
-    @cached_property
     def _markers(self) -> dict[str, set[int]]:
         return markers(self.analysis)
 
     @cached_property
-    def _payloads(self) -> set[str]:
-        sites, model = self.analysis.sites, self.analysis.model
-        written = [value for site in sites if site.is_scatter for value in site.node.inputs[::2]]
-        for node in plugin.plugin_nodes(model):
-            written += [optional_operand(node, position) for position in plugin.term_positions(node)]
-        gathered = [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
-        masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
-        return sources(self.analysis, [*written, *gathered]) - self._factors - masks
-
-    @cached_property
-    def _ranked(self) -> set[str]:
-        nodes = [node for node in self.analysis.model.graph.all_nodes() if tells_places(node)]
-        return sources(self.analysis, [optional_operand(node, 0) for node in nodes])
-
-    @cached_property
-    def _factors(self) -> set[str]:
-        products = [site.node for site in self.analysis.sites if site.reduction == "mul"]
-        return sources(self.analysis, [value for node in products for value in node.inputs[::2]])
+    def _uses(self) -> dict[Use, set[str]]:
+        """The inputs whose elements reach each kind of place."""
+        model, sites = self.analysis.model, self.analysis.sites
+        reaching = functools.partial(sources, self.analysis)
+        terms = [value for site in sites if site.is_scatter for value in site.node.inputs[::2]]
+        terms += [
+            optional_operand(n, at) for n in plugin.plugin_nodes(model) for at in plugin.term_positions(n)
+        ]
+        terms += [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
+        factors = reaching([v for site in sites if site.reduction == "mul" for v in site.node.inputs[::2]])
+        bits = [value for node in nodes_of(model, *having(Trait.BITWISE)) for value in node.inputs]
+        return {
+            "payload": reaching(terms)
+            - factors
+            - {name for name in fed_inputs(model) if "mask" in name.lower()},
+            "factor": factors,
+            "ranked": reaching([optional_operand(n, 0) for n in model.graph.all_nodes() if tells_places(n)]),
+            # The amount of a shift must stay below the width.
+            "bits": reaching(bits) - reaching([optional_operand(n, 1) for n in nodes_of(model, "BitShift")]),
+        }
 
     @cached_property
     def _size_inputs(self) -> list[str]:
