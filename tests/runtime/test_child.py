@@ -1,6 +1,8 @@
 import ctypes
 import logging
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -32,3 +34,8 @@ def test_our_errors_and_progress_arrive(caplog):
     with caplog.at_level(logging.INFO):
         call_in_child(progress.step, "Building")
     assert caplog.messages == ["Building"]
+
+
+def test_the_builders_process_starts_without_onnx():
+    code = "import sys, trtscatter.runtime.build; print('onnx' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
