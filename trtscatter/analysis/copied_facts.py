@@ -10,7 +10,7 @@ from trtscatter.analysis.domains.elements import as_objects
 from trtscatter.analysis.fact import Fact, Interval
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Expr, Symbol
+from trtscatter.ir.dims import Dim, Expr, Symbol
 
 
 class CopiedFacts(Facts):
@@ -21,6 +21,7 @@ class CopiedFacts(Facts):
         self._source, self._copies = source, copies
         self._originals = {copy: value for value, copy in copies.items()}
         self._facts = {}
+        self._sizes: dict[int, Dim | None] = {}
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
         if value is None or value not in self._originals:
@@ -42,9 +43,12 @@ class CopiedFacts(Facts):
         )
 
     def _moved(self, part: Any) -> Any:
-        if isinstance(part, Expr):
-            return dims.substituted(part, self._symbol)
-        return self._copies[part] if isinstance(part, ir.Value) else part
+        if not isinstance(part, Expr):
+            return self._copies[part] if isinstance(part, ir.Value) else part
+        # By identity, since equal sizes may differ in their bounds. The source keeps each alive.
+        if id(part) not in self._sizes:
+            self._sizes[id(part)] = dims.substituted(part, self._symbol)
+        return self._sizes[id(part)]
 
     def _symbol(self, symbol: Symbol) -> Expr:
         kind, first, second = symbol.recipe

@@ -68,12 +68,9 @@ class Role:
             return bool(self.constraints) and (
                 self.is_float or all(each.is_guarded for each in self.constraints)
             )
-        is_free = (
-            ("payload" in self.uses or "bits" in self.uses) and not self.constraints and self.allowed is None
-        )
-        return is_free and (
-            self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
-        )
+        if self.constraints or self.allowed is not None or {"payload", "bits"}.isdisjoint(self.uses):
+            return False
+        return self.dtype.is_integer() if twist == "wide" else twist == "infinite" and self.is_float
 
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
