@@ -49,7 +49,7 @@ class Option:
         if self.is_switch:
             return [flag for flag in flags if turns_off(flag) != bool(value)][:1]
         if isinstance(value, Mapping):
-            value = [f"{name}:{_typed(item)}" for name, item in value.items()]
+            value = [f"{name}:{_typed(item)}" if name else _typed(item) for name, item in value.items()]
         items = value if isinstance(value, list | tuple | set | frozenset) else [value]
         return [flags[0], *map(str, items)] if items else []
 

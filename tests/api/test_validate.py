@@ -261,3 +261,24 @@ def test_a_right_model_raises_no_alarm(case):
     report = validated(case, fixed=fixed)
     assert report.ok and not [finding for finding in report.findings if finding.code.startswith("TS5")]
     assert report.stage("expected").status == report.stage("fixed").status == "passed"
+
+
+def test_the_command_in_the_report_has_each_option_that_was_given_and_saves_nothing(folder):
+    np.savez("in.npz", data=np.zeros(12, "f"), index=np.array([3, 3]), updates=np.ones(2, "f"))
+    report = trtscatter.validate(
+        "my model.onnx",
+        fixed="wrong.onnx",
+        target="rtx",
+        unsafe_fixes=True,
+        harden=False,
+        max_shapes={"index": (50,)},
+        inputs=iter(["in.npz"]),
+        build=False,
+        atol=1e-6,
+        tf32=False,
+        save_inputs="tried.json",
+    )
+    assert finding_of(report, "TS501").details[-1] == (
+        "to repeat: trtscatter validate 'my model.onnx' --target rtx --unsafe-fixes --trt-max-shapes "
+        "'index:[50]' --load-inputs in.npz --no-build --atol 1e-06 --no-tf32 --fixed wrong.onnx"
+    )
