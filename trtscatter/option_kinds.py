@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike
-from trtscatter.profiles.profile import checked_value_range
+from trtscatter.profiles.profile import Shape, checked_shape, checked_value_range
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -99,6 +99,11 @@ def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:
 def check_value_ranges(name: str, given: Any) -> dict[str, tuple[float, float]]:
     ranges = of_kind(Mapping, "a dict such as {'x': [0, 9]}")(name, given)
     return {input_name: checked_value_range(input_name, ends) for input_name, ends in ranges.items()}
+
+
+def check_shapes(name: str, given: Any) -> dict[str, Shape]:
+    shapes = of_kind(Mapping, "a dict such as {'x': [1, 3]}")(name, given)
+    return {input_name: checked_shape(input_name, shape) for input_name, shape in shapes.items()}
 
 
 def check_input_names(name: str, given: Any) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def _shapes(corner: str, meaning: str) -> Option:
         f"the {meaning} shapes, as a:[1,3] b:[4] or a:1x3,b:4",
         metavar="NAME:SHAPE",
         read_words=parse_shapes,
-        check=of_kind(Mapping, "a dict such as {'x': [1, 3]}"),
+        check=kinds.check_shapes,
     )
 
 

@@ -271,7 +271,7 @@ def test_the_command_in_the_report_has_each_option_that_was_given_and_saves_noth
         target="rtx",
         unsafe_fixes=True,
         harden=False,
-        max_shapes={"index": (50,)},
+        max_shapes={"index": [5e1]},
         inputs=iter(["in.npz"]),
         build=False,
         atol=1e-6,
@@ -282,3 +282,10 @@ def test_the_command_in_the_report_has_each_option_that_was_given_and_saves_noth
         "to repeat: trtscatter validate 'my model.onnx' --target rtx --unsafe-fixes --trt-max-shapes "
         "'index:[50]' --load-inputs in.npz --no-build --atol 1e-06 --no-tf32 --fixed wrong.onnx"
     )
+
+
+def test_a_fixed_model_whose_input_has_another_rank_is_refused():
+    other = network()
+    other.graph.input[1].type.tensor_type.shape.dim.add(dim_param="k")
+    with pytest.raises(trtscatter.UsageError, match=r"input 'index' is \[\w+, k\]"):
+        trtscatter.validate(network(), fixed=other, max_shapes={"index": [20]}, build=False)

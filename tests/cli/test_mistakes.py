@@ -213,6 +213,12 @@ def test_weights_behind_a_link_to_itself(refused):
     assert "symbolic links" in refused()
 
 
+def test_weights_behind_a_link_to_nothing(refused):
+    with_weights("model.onnx", "link")
+    Path("link").symlink_to("gone")
+    assert "weights are missing" in refused()
+
+
 def test_a_weights_offset_that_is_no_number(refused):
     with_weights("model.onnx")
     model = onnx.load("model.onnx", load_external_data=False)

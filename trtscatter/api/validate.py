@@ -21,7 +21,8 @@ from trtscatter.findings import Report, Status
 from trtscatter.ir.loading import ModelLike, Source, load
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.option_kinds import declared
-from trtscatter.options import Settings, ValidateOptions, settings_from
+from trtscatter.options import Settings, ValidateOptions, checked, settings_from
+from trtscatter.profiles.signature import describe
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
 from trtscatter.runtime.machine import this_machine
@@ -86,6 +87,10 @@ def _load_fixed(given: ModelLike, request: Request) -> Source:
             f"{fixed.name} is not a form of {request.source.name}: "
             f"it takes {signature(fixed.model)}, not {signature(request.source.model)}"
         )
+    for name, value in fed_inputs(request.source.model).items():
+        own = fed_inputs(fixed.model)[name]
+        if own.shape is not None and value.shape is not None and len(own.shape) != len(value.shape):
+            raise UsageError(f"input {name!r} is {describe(own)} in {fixed.name}, not {describe(value)}")
     return fixed
 
 
@@ -154,5 +159,6 @@ def _command(model: ModelLike, options: Mapping[str, Any], settings: Settings) -
     words = ["trtscatter", "validate", str(model), "--target", settings.target.name]
     for name, option in declared(ValidateOptions).items():
         if options.get(name) is not None and name != "target" and not name.startswith("save_"):
-            words += option.words(getattr(settings, name, options[name]))
+            # An iterator of inputs is spent by now.
+            words += option.words(getattr(settings, name, None) or checked(name, option, options[name]))
     return shlex.join(words)

@@ -105,6 +105,7 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
+# None stands for a size that is not known.
 PartialShape: TypeAlias = Sequence[Dim | None]
 
 
@@ -187,30 +188,6 @@ def at_corner(dim: Dim, corner: str) -> int | None:
     return evaluated(dim, lambda symbol: symbol.corners.get(corner, symbol.corners.get("")))
 
 
-def evaluated(dim: Dim, value_of: Callable[[Symbol], int | None]) -> int | None:
-    found = substituted(dim, value_of)
-    return found if isinstance(found, int) else None
-
-
-def substituted(dim: Dim, value_of: Callable[[Symbol], Dim | None]) -> Dim | None:
-    """With each symbol replaced. Given None for a derived one, its operands are. None if one stays open."""
-    if isinstance(dim, int):
-        return dim
-    total: Dim = 0
-    for symbols, factor in dim.ordered_terms():
-        term: Dim = factor
-        for symbol in symbols:
-            kind, *operands = symbol.recipe
-            if (value := value_of(symbol)) is None and kind in DERIVED:
-                a, b = (substituted(each, value_of) for each in operands)
-                value = None if a is None or b is None else DERIVED[kind](a, b)
-            if value is None:
-                return None
-            term *= value
-        total += term
-    return total
-
-
 def minimum(a: Dim, b: Dim) -> Dim:
     return a if at_most(a, b) else b if at_most(b, a) else _derived("Min", min, a, b)
 
@@ -232,11 +209,36 @@ def quotient(a: Dim, b: Dim) -> Dim | None:
     return _derived("Div", lambda x, y: x // max(y, 1), a, b)
 
 
-DERIVED: Mapping[str, Callable[[Dim, Dim], Dim | None]] = {
-    "Min": minimum,
-    "Max": maximum,
-    "Div": lambda a, b: quotient(a, b or 1),
-}
+_Derivations: TypeAlias = Mapping[str, Callable[[Dim, Dim], Dim | None]]
+DERIVED: _Derivations = {"Min": minimum, "Max": maximum, "Div": quotient}
+# For evidence, never for a node that is emitted: an empty axis divides as 1 does.
+_AT_ANY_SIZE: _Derivations = {**DERIVED, "Div": lambda a, b: quotient(a, b or 1)}
+
+
+def evaluated(dim: Dim, value_of: Callable[[Symbol], int | None]) -> int | None:
+    found = substituted(dim, lambda s: None if (value := value_of(s)) is None else int(value), _AT_ANY_SIZE)
+    return found if isinstance(found, int) else None
+
+
+def substituted(
+    dim: Dim, value_of: Callable[[Symbol], Dim | None], derived: _Derivations = DERIVED
+) -> Dim | None:
+    """With each symbol replaced. Given None for a derived one, its operands are. None if one stays open."""
+    if isinstance(dim, int):
+        return dim
+    total: Dim = 0
+    for symbols, factor in dim.ordered_terms():
+        term: Dim = factor
+        for symbol in symbols:
+            kind, *operands = symbol.recipe
+            if (value := value_of(symbol)) is None and kind in derived:
+                a, b = (substituted(each, value_of, derived) for each in operands)
+                value = None if a is None or b is None else derived[kind](a, b)
+            if value is None:
+                return None
+            term *= value
+        total += term
+    return total
 
 
 def _exact_quotient(a: Dim, b: Dim) -> Dim | None:

@@ -28,9 +28,9 @@ def needs_weights_file(model: ir.Model) -> bool:
 
 def save(model: ir.Model, path: Path, *, is_external: bool = False) -> None:
     """Write `path` and, if the weights are to be external, were so, or are too large for it, `path.data`."""
-    if is_external or needs_weights_file(model):
+    if (is_needed := needs_weights_file(model)) or is_external:
         external = weights_path(path).name
-        ir.save(model, path, "protobuf", external, size_threshold_bytes=1024, convert_attributes=True)
+        ir.save(model, path, "protobuf", external, size_threshold_bytes=1024, convert_attributes=is_needed)
     else:
         ir.save(model, path, "protobuf")
 

@@ -71,7 +71,7 @@ def _locations(model: ir.Model) -> set[Path]:
 def _check_file(folder: Path, path: Path, size: int) -> None:
     if not real_path(path).is_relative_to(real_path(folder)):
         raise UsageError(f"{path} is a link to a file outside the model's folder; put a copy in its place")
-    if not os.path.lexists(path):
+    if not os.path.lexists(real_path(path)):
         raise UsageError(f"the model's external weights are missing: expected {path}")
     first_bytes(path)  # refuses a Git LFS pointer
     status = path.stat()

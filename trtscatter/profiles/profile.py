@@ -103,7 +103,9 @@ def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRan
     """Join the three settings. As in Polygraphy, one that is missing takes its neighbour's value."""
     ranges = {}
     for name in {**low, **usual, **high}:
-        given = [_checked(name, shapes[name]) if name in shapes else None for shapes in (low, usual, high)]
+        given = [
+            checked_shape(name, shapes[name]) if name in shapes else None for shapes in (low, usual, high)
+        ]
         middle = next(shape for shape in (given[1], given[2], given[0]) if shape is not None)
         least, most = (middle if shape is None else shape for shape in (given[0], given[2]))
         if not len(least) == len(middle) == len(most):
@@ -130,7 +132,7 @@ def checked_value_range(name: str, bounds: Sequence[float]) -> tuple[float, floa
     return low, high
 
 
-def _checked(name: str, shape: Sequence[int]) -> Shape:
+def checked_shape(name: str, shape: Sequence[int]) -> Shape:
     try:
         if all(size == int(size) for size in shape):
             return tuple(int(size) for size in shape)

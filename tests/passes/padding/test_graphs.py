@@ -176,3 +176,12 @@ def test_an_index_out_of_range_is_reported_as_the_user_wrote_it():
     inputs["index"][1] = 4
     (bad,) = [f for f in trtscatter.fix(model, target="rtx", inputs=inputs).findings if f.code == "TS201"]
     assert "index 4 is outside [-4, 4)" in bad.message
+
+
+def test_a_division_by_a_count_that_is_always_zero_gets_no_answer():
+    model = parse("""g (float[N] x, bool[N] mask) => (float out) <int64[1] zero = {0}> {
+        rows = Compress(x, mask)  at = NonZero(mask)  one = Shape(rows)  other = Shape<start = 1>(at)
+        gap = Sub(one, other)  none = Max(gap, zero)  end = Div(one, none)
+        head = Slice(rows, zero, end)  out = ReduceSum<keepdims = 0>(head) }""")
+    report = trtscatter.fix(model, target="rtx", max_shapes={"x": [9]})
+    assert {finding.repaired for finding in mask_findings(report)} == {False}

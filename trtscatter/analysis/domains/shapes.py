@@ -12,8 +12,6 @@ from trtscatter.ir.dims import Dim, PartialShape
 from trtscatter.ir.nodes import attribute
 from trtscatter.ir.operators import Trait, having
 
-# None stands for a size that is not known.
-
 
 def broadcast(*shapes: PartialShape) -> PartialShape:
     result: list[Dim | None] = []

@@ -1,21 +1,23 @@
-from dataclasses import replace
-
-import onnx_ir as ir
+from collections.abc import Iterator
 
 from trtscatter.ir.nodes import label
 from trtscatter.passes.scatter import shape_arithmetic
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_node, replaceable
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 
-@each_node
-def _check(node: ir.Node, context: Context) -> Problem | None:
-    if node not in (matches := context.copy.matched(shape_arithmetic.match)):
-        return None
-    reader = context.analysis.shape_tensors[node.outputs[0]]
-    repair = Repair.SITE if node in context.analysis.site_at else Repair.NODE
-    problem = replaceable(f"{context.target.title} cannot compute a shape with {node.op_type}", matches[node])
-    use = f"Its result decides the shape of {reader.op_type} {label(reader)}."
-    return replace(problem, details=(use, *problem.details), repair=problem.repair and repair)
+def _check(context: Context) -> Iterator[Problem]:
+    analysis, imported = context.analysis, set(context.analysis.imported_nodes)
+    for node, obstacle in context.copy.matched(shape_arithmetic.match).items():
+        if node not in imported:
+            continue
+        reader = analysis.shape_tensors[node.outputs[0]]
+        message = f"{context.target.title} cannot compute a shape with {node.op_type}"
+        use = f"Its result decides the shape of {reader.op_type} {label(reader)}."
+        if obstacle is None:
+            repair = Repair.SITE if node in analysis.site_at else Repair.NODE
+            yield Problem("error", message, (use,), repair, RUN_FIX, node)
+        else:
+            yield Problem("error", message, (use, f"It cannot be rewritten: {obstacle}."), node=node)
 
 
 RULE = Rule(
