@@ -87,12 +87,7 @@ def file_option(flag: str, purpose: str, metavar: str = "FILE") -> Option:
 
 
 def check_data(name: str, given: Any) -> Sequence[Data]:
-    return data_list(
-        of_kind(os.PathLike | Iterable, "a path, a dict of arrays, or a list of those")(name, given)
-    )
-
-
-def data_list(given: Data | Sequence[Data]) -> Sequence[Data]:
+    of_kind(os.PathLike | Iterable, "a path, a dict of arrays, or a list of those")(name, given)
     return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
 
 

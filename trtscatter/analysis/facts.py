@@ -316,9 +316,7 @@ class Facts:
             fact.uniform = fact.tensor.numpy().flat[0]
 
     def _number(self, key: Hashable) -> int:
-        if key not in self._numbers:
-            self._numbers[key] = next(self._counter)
-        return self._numbers[key]
+        return self._numbers.setdefault(key, next(self._counter))
 
 
 def _is_followed(fact: Fact) -> bool:

@@ -1,8 +1,6 @@
 """What makes an indexing node invalid, whatever runs it."""
 
-import onnx_ir as ir
-
-from trtscatter.analysis.fact import type_name
+from trtscatter.analysis.fact import INDEX_TYPES, type_name
 from trtscatter.analysis.sites import REDUCTIONS, Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
@@ -19,7 +17,7 @@ def find_defect(site: Site) -> str | None:
     if site.updates is None and site.is_scatter:
         return "it has no updates"
     data, index, updates = (site.facts[value].dtype for value in (site.data, site.index, site.updates))
-    if index not in (None, ir.DataType.INT32, ir.DataType.INT64):
+    if index not in (None, *INDEX_TYPES):
         return f"its index is {type_name(index)}, not int32 or int64"
     if data and updates and data != updates:
         return f"its data is {type_name(data)} but its updates are {type_name(updates)}"

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -207,7 +207,7 @@ class _EngineComparison:
 
     @cached_property
     def _contraries(self) -> dict[bool, Judge]:
-        analyse = self.verifier.analyse_as_written
+        analyse = partial(self.verifier.request.analyse, as_written=True)
 
         def twin(loses_negatives: bool) -> Judge:
             return Judge(

@@ -1,9 +1,12 @@
-"""Replacing a tensor, and clearing away what that leaves unused."""
+"""Edits that need no analysis: replacing a tensor, clearing away what is unused, and inlining."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
+from trtscatter.errors import UsageError
+from trtscatter.ir import plugin
 from trtscatter.ir.nodes import is_read, is_used, operator, subgraphs
 
 
@@ -34,3 +37,15 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
             elif value.is_initializer() and not value.is_graph_input() and not is_used(value):
                 assert value.graph is not None and value.name is not None
                 del value.graph.initializers[value.name]
+
+
+def inline_functions(model: ir.Model, names: Collection[ir.OperatorIdentifier] | None = None) -> bool:
+    """Whether there were any. A plugin node's function only stands in for the plugin, so it stays."""
+    wanted = {name for name in (model.functions if names is None else names) if name[0] != plugin.DOMAIN}
+    if not wanted:
+        return False
+    try:
+        InlinePass(lambda function: function.identifier() in wanted)(model)
+    except (ir.passes.PassError, ir.passes.InvariantError, ValueError) as error:
+        raise UsageError(f"the model's local functions are not valid: {error.__cause__ or error}") from error
+    return True

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
-from trtscatter.ir.inlining import inline_functions
+from trtscatter.ir.dataflow import reachable
+from trtscatter.ir.editing import inline_functions
 from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.base import PassResult, WorkingCopy
@@ -60,16 +61,11 @@ def inline_unreadable(copy: WorkingCopy) -> PassResult:
 
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
-    found: set[ir.OperatorIdentifier] = set()
-    while True:
-        more = {
-            name
-            for name, body in plugin.users_functions(model).items()
-            if any(operator(node) in _REPLACED or node.op_identifier() in found for node in body.all_nodes())
-        }
-        if more == found:
-            return found
-        found = more
+    """With those that call them."""
+    bodies = {name: list(body.all_nodes()) for name, body in plugin.users_functions(model).items()}
+    calls = {name: {node.op_identifier() for node in nodes} for name, nodes in bodies.items()}
+    indexing = [name for name, nodes in bodies.items() if not _REPLACED.isdisjoint(map(operator, nodes))]
+    return set(reachable(indexing, lambda called: [name for name in calls if called in calls[name]]))
 
 
 def _inline(copy: WorkingCopy, names: Collection[ir.OperatorIdentifier]) -> None:

@@ -99,12 +99,12 @@ def replaceable(message: str, obstacle: str | None, severity: Severity = "error"
     return Problem(severity, message, (f"It cannot be rewritten: {obstacle}.",))
 
 
-def each_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
+def each_sound_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
     """Apply a check to each valid site whose ranks are known."""
-    return every_site(lambda site, context: check(site, context) if site.is_sound else None)
+    return each_site(lambda site, context: check(site, context) if site.is_sound else None)
 
 
-def every_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
+def each_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
     return lambda context: (
         replace(p, node=s.node) for s in context.analysis.sites if (p := check(s, context))
     )

@@ -86,14 +86,14 @@ def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample
 def _worth_probing(judge: Judge, output: str, sample: Sample, shared: Collection[str]) -> list[str]:
     """As many of the output's sources as fit in memory: the sites' results, then the latest."""
     analysis, point = judge.analysis, Point(sample.name, sample.shapes)
-    sources, sites = upstream([judge.values[output]]), {site.node for site in analysis.sites}
+    sources = upstream([judge.values[output]])
     values = [
         value
         for name, value in reversed(judge.values.items())
         if value in sources and name in shared and analysis.facts[value].tensor is None
     ]
     names, room = [], _MAX_PROBED_BYTES
-    for value in sorted(values, key=lambda value: value.producer() not in sites):
+    for value in sorted(values, key=lambda value: value.producer() not in analysis.site_at):
         if (size := value_bytes(analysis, value, point)) <= room:
             names.append(value.name or "")
             room -= size

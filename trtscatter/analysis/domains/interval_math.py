@@ -3,6 +3,7 @@
 An interval says nothing of an empty tensor, so its ends may cross: no function relies on low <= high.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
@@ -65,12 +66,8 @@ def fits(a: Interval, dtype: ir.DataType) -> bool:
 
 
 def hull(intervals: Iterable[Interval | None]) -> Interval | None:
-    result = None
-    for other in intervals:
-        if other is None:
-            return None
-        result = other if result is None else join(result, other)
-    return result
+    given = list(intervals)
+    return functools.reduce(join, filter(None, given)) if given and None not in given else None
 
 
 def join(a: Interval, b: Interval) -> Interval:

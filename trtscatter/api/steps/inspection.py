@@ -1,6 +1,5 @@
 """The `rules` and `indices` stages."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -47,14 +46,6 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
     context = Context(copy, observations, watched.failures)
     problems = [(rule, problem) for rule in RULES for problem in rule.check(context)]
     return Inspection(analysis, problems, _indices_stage(request, context, watched))
-
-
-def rules_stage(findings: Sequence[Finding]) -> Stage:
-    errors = sum(finding.severity == "error" and not finding.repaired for finding in findings)
-    if errors:
-        return Stage(name="rules", status="failed", reason=f"{errors} error{'s' * (errors > 1)}")
-    repaired = sum(finding.repaired for finding in findings)
-    return Stage(name="rules", status="passed", reason=f"{repaired} repaired" if repaired else "")
 
 
 def _indices_stage(request: Request, context: Context, watched: Watched) -> Stage:

@@ -13,7 +13,7 @@ from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.operators.casts import CASTS
 from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.passes.scatter.builtin import BUILTIN
-from trtscatter.passes.scatter.obstacles import obstacle
+from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 from trtscatter.rules.indices import assumed_distinct, failed_run, uncounted_site
 from trtscatter.rules.refusals import refused_cast

@@ -2,11 +2,9 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, ParamSpec
 
-from trtscatter.api.steps.inspection import rules_stage
-from trtscatter.findings import Finding, Report
+from trtscatter.findings import Finding, Report, Stage
 from trtscatter.options import Settings
 from trtscatter.rules import RULES
 from trtscatter.rules.catalogue import rules_named
@@ -18,11 +16,14 @@ def record_rules(report: Report, findings: Sequence[Finding], settings: Settings
     """Add the rules' findings and their stage. An error that is left out does not fail the stage."""
     hidden = _hidden_codes(settings.select, settings.ignore)
     shown = [finding for finding in findings if finding.code not in hidden]
-    stage = rules_stage(shown)
-    if count := len(findings) - len(shown):
-        stage = replace(stage, reason=", ".join(filter(None, [stage.reason, f"{count} ignored"])))
+    errors = sum(finding.severity == "error" and not finding.repaired for finding in shown)
+    counts = (
+        {f"error{'s' * (errors > 1)}": errors} if errors else {"repaired": sum(f.repaired for f in shown)}
+    )
+    counts["ignored"] = len(findings) - len(shown)
+    reason = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     report.findings += shown
-    report.stages.append(stage)
+    report.stages.append(Stage(name="rules", status="failed" if errors else "passed", reason=reason))
 
 
 def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report]:

@@ -24,6 +24,7 @@ _REDUCTIONS = {
     "ReduceMin": "min",
     "ReduceProd": "mul",
 }
+_ALONG_AXIS = {"CumSum": "add", "LpNormalization": "add", "LogSoftmax": "max", "Softmax": "max"}
 
 
 def _neutral(s: Step, source: Padded, reduction: str, axes: list[int]) -> ir.Value:
@@ -119,16 +120,12 @@ def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
 def _along_axis(s: Step) -> list[Padded]:
     source, op_type = s.input(0), s.node.op_type
     axis = range(source.rank)[s.ints(1)[0]] if op_type == "CumSum" else s.axis(source.rank, -1)
-    return [
-        Padded(
-            s.copy([_neutral(s, source, "max" if "Softmax" in op_type else "add", [axis])])[0], source.shape
-        )
-    ]
+    return [Padded(s.copy([_neutral(s, source, _ALONG_AXIS[op_type], [axis])])[0], source.shape)]
 
 
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
-    **dict.fromkeys(("CumSum", "LogSoftmax", "LpNormalization", "Softmax"), _along_axis),
+    **dict.fromkeys(_ALONG_AXIS, _along_axis),
     "TopK": _top_k,
 }

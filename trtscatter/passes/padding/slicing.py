@@ -39,9 +39,13 @@ def refuse_traced_head(s: Step, tensor: Padded, axis: int, end: Dim) -> None:
 def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
     refuse_traced_head(s, tensor, axis, end)
     size = tensor.shape[axis]
-    first, last = known(slice_position(start, size)), known(slice_position(end, size, -int(step < 0)))
-    first = first if step > 0 else dims.minimum(first, size - 1)
-    length = s.steps_in(last - first if step > 0 else first - last, step)
+    first = known(slice_position(start, size))
+    if step > 0:
+        span = known(slice_position(end, size)) - first
+    else:
+        first = dims.minimum(first, size - 1)
+        span = first - known(slice_position(end, size, least=-1))
+    length = s.steps_in(span, step)
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)

@@ -13,7 +13,7 @@ from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, made_values
 from trtscatter.ir.source_lines import source_line
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy
-from trtscatter.passes.scatter.obstacles import obstacle
+from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.profiles.profile import SortedInput
 
 Counted = Site | SortedInput

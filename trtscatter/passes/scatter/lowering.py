@@ -1,4 +1,4 @@
-"""What a lowering is."""
+"""What a lowering is, and the sites that none can replace."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,12 @@ from typing import get_args
 
 import onnx_ir as ir
 
-from trtscatter.emit.builder import Builder
+from trtscatter.analysis.sites import Site
+from trtscatter.emit import element_types
+from trtscatter.emit.builder import BOOL, Builder
 from trtscatter.options import Strategy
 from trtscatter.passes.scatter.normal_form import Scatter
+from trtscatter.target import Target
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,14 @@ class Lowering:
     emit: Callable[[Job], ir.Value]
     # Whether the data and updates arrive in their work type. Otherwise they are as the site has them.
     widens: Callable[[Job], bool] = lambda _: True
+
+
+def obstacle(site: Site, target: Target) -> str | None:
+    """Why no lowering can replace the site."""
+    if site.defect is not None:
+        return "the node is invalid"
+    if not site.is_outlined:
+        return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
+    if not element_types.is_supported(site.dtype) or (site.reduction, site.dtype) == ("mean", BOOL):
+        return "no TensorRT layer computes this in its element type"
+    return element_types.missing_cast(site.dtype, target)

@@ -16,13 +16,9 @@ def finished(b: Builder, scatter: Scatter, data: ir.Value, reduced: ir.Value, co
     if scatter.reduction != "mean":
         return total
     divisor = b.op("Add", count, 1) if scatter.include_self else b.op("Max", count, 1)
-    return divide(b, total, b.cast(divisor, b.dtype(total)))
-
-
-def divide(b: Builder, total: ir.Value, count: ir.Value) -> ir.Value:
-    """Integers round down in PyTorch and toward zero in Div."""
-    quotient = b.op("Div", total, count)
-    if b.dtype(total).is_floating_point():
+    divisor = b.cast(divisor, dtype := b.dtype(total))
+    quotient = b.op("Div", total, divisor)
+    if dtype.is_floating_point():
         return quotient
-    rounded_up = b.op("Greater", b.op("Mul", quotient, count), total)
-    return b.op("Sub", quotient, b.cast(rounded_up, b.dtype(total)))
+    # Integers round down in PyTorch and toward zero in Div.
+    return b.op("Sub", quotient, b.cast(b.op("Greater", b.op("Mul", quotient, divisor), total), dtype))

@@ -22,10 +22,9 @@ from trtscatter.passes.scatter.constant import CONSTANT
 from trtscatter.passes.scatter.counting import sites_to_count
 from trtscatter.passes.scatter.direct import DIRECT
 from trtscatter.passes.scatter.gathers import emit_gather
-from trtscatter.passes.scatter.lowering import Job, Lowering
+from trtscatter.passes.scatter.lowering import Job, Lowering, obstacle
 from trtscatter.passes.scatter.message_pass import MESSAGE_PASS
 from trtscatter.passes.scatter.normal_form import normal_form
-from trtscatter.passes.scatter.obstacles import obstacle
 from trtscatter.passes.scatter.plugin import PLUGIN
 from trtscatter.passes.scatter.presorted import PRESORTED
 from trtscatter.passes.scatter.sort import SORT

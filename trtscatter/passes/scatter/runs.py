@@ -69,7 +69,10 @@ def by_runs(
     """A lowering that only has to find the runs. `cost` is that of finding them, with the longest run."""
 
     def total(job: Job) -> float | None:
-        return None if (found := cost(job)) is None else found[0] / job.sharers + _cost(job, found[1])
+        if (found := cost(job)) is None:
+            return None
+        finding, longest = found
+        return finding / job.sharers + _cost(job, longest)
 
     def emit(job: Job) -> ir.Value:
         return reduce_rows(job.builder, job.scatter, lambda rows: _reduced(job, rows, find(job, rows)))

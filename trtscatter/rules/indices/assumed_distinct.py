@@ -1,9 +1,9 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.rules.indices.duplicate_writes import duplicate_problem, is_open_overwrite
-from trtscatter.rules.rule import Context, Problem, Rule, each_site
+from trtscatter.rules.rule import Context, Problem, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if not is_open_overwrite(site) or duplicate_problem(site, context) is not None:
         return None

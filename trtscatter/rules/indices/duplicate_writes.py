@@ -1,7 +1,7 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import ASSUMES_DISTINCT, is_own
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site
 
 _UNDEFINED = "TensorRT does not define which write wins. PyTorch on the CPU and onnxruntime keep the last."
 
@@ -42,5 +42,5 @@ RULE = Rule(
     constant index or with --load-inputs, and a warning where there are more writes than places.
     """,
     help="`trtscatter fix` makes the last write win",
-    check=each_site(duplicate_problem),
+    check=each_sound_site(duplicate_problem),
 )

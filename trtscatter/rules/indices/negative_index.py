@@ -1,9 +1,9 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import is_own
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if is_own(site.node) or site.form == "cache" or not site.may_be_negative:
         return None

@@ -1,8 +1,8 @@
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import Context, Problem, Rule, every_site
+from trtscatter.rules.rule import Context, Problem, Rule, each_site
 
 
-@every_site
+@each_site
 def _check(site: Site, context: Context) -> Problem | None:
     if not site.is_scatter or site.defect or site.is_outlined:
         return None

@@ -1,8 +1,8 @@
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if not site.has_larger_updates:
         return None

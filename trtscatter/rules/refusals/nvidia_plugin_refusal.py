@@ -2,10 +2,10 @@ import onnx_ir as ir
 
 from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site, reduction_handling
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     target, name = context.target, type_name(site.dtype)
     if reduction_handling(site, target) != "nvidia_plugin":

@@ -2,12 +2,12 @@ import onnx_ir as ir
 
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import attribute
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site
 
 _TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if site.form != "cache":
         return None

@@ -1,9 +1,9 @@
 from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     target, name = context.target, type_name(site.dtype)
     if name in (target.scatter_types if site.is_scatter else target.gather_types):

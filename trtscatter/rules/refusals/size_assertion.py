@@ -1,9 +1,9 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import attribute
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site, reduction_handling
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if not site.is_scatter or site.form != "elements" or not context.target.asserts_index_size:
         return None

@@ -1,8 +1,8 @@
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     is_spelled = "reduction" in site.node.attributes and site.written_reduction == "none"
     if site.form != "nd" or not is_spelled or context.target.takes_spelled_none:

@@ -1,9 +1,9 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import attribute
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if site.fill is None or attribute(site.fill, "reduction") != site.reduction:
         return None

@@ -2,13 +2,13 @@ import onnx_ir as ir
 
 from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site, reduction_handling
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site, reduction_handling
 
 # Where adding one no longer changes a sum.
 _STALLS_AT = {ir.DataType.FLOAT16: 2048, ir.DataType.BFLOAT16: 256}
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if reduction_handling(site, context.target) != "nvidia_plugin" or site.dtype not in _STALLS_AT:
         return None

@@ -1,8 +1,8 @@
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, every_site, reduction_handling
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_site, reduction_handling
 
 
-@every_site
+@each_site
 def _check(site: Site, context: Context) -> Problem | None:
     if site.defect or reduction_handling(site, context.target) != "ignored":
         return None

@@ -1,8 +1,8 @@
 from trtscatter.analysis.sites import Site
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site
 
 
-@each_site
+@each_sound_site
 def _check(site: Site, context: Context) -> Problem | None:
     if site.reduction == site.written_reduction:
         return None

@@ -6,7 +6,7 @@ from trtscatter.analysis.fact import Fact, type_limits
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_own
-from trtscatter.rules.rule import Context, Problem, Rule, each_site, reduction_handling
+from trtscatter.rules.rule import Context, Problem, Rule, each_sound_site, reduction_handling
 
 _LEAST, _MOST = type_limits(ir.DataType.INT32)
 
@@ -24,7 +24,7 @@ def _check(context: Context) -> Iterator[Problem]:
         )
 
 
-@each_site
+@each_sound_site
 def _check_sites(site: Site, context: Context) -> Problem | None:
     target = context.target
     if is_own(site.node):

@@ -1,7 +1,7 @@
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding
 from trtscatter.ir.nodes import is_own
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, every_site, reduction_handling
+from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_site, reduction_handling
 
 _CALLS = "runs in NVIDIA's reduction plugin"
 
@@ -27,7 +27,7 @@ def _reliance(site: Site, is_rewritten: bool) -> Problem:
     return Problem("note", message, tuple(details), node=site.node)
 
 
-@every_site
+@each_site
 def _check(site: Site, context: Context) -> Problem | None:
     settings = context.settings
     if site.defect or reduction_handling(site, context.target) != "nvidia_plugin":

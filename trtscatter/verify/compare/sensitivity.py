@@ -11,7 +11,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.inlining import inline_functions
+from trtscatter.ir.editing import inline_functions
 from trtscatter.ir.nodes import is_own, operator, opset, tells_places
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.randomness import draws_noise, set_seeds

@@ -15,9 +15,12 @@ from trtscatter.verify.inputs.constraints import Constraint
 from trtscatter.verify.inputs.patterns import Pattern, draw_bins, draw_mask
 
 _MAX_COLUMNS = 16
-# A scatter takes it as data or updates, so that any value is valid; a scatter multiplies by it; a sort must
-# tell its equal values apart by their places; a bit operation reads it, so that its high bits matter.
-Use = Literal["payload", "factor", "ranked", "bits"]
+Use = Literal[
+    "payload",  # a scatter's data or updates, so that any value is valid
+    "factor",  # a scatter multiplies by it
+    "ranked",  # a sort, a Unique or a pooling must tell its equal values apart by their places
+    "bits",  # a bit operation reads it, so that its high bits matter
+]
 
 
 @dataclass(frozen=True)

@@ -137,10 +137,9 @@ class Generator:
         terms += [site.data for site in sites if not site.is_scatter and site.data.producer() is None]
         factors = reaching([v for site in sites if site.reduction == "mul" for v in site.node.inputs[::2]])
         bits = [value for node in nodes_of(model, *having(Trait.BITWISE)) for value in node.inputs]
+        masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
         return {
-            "payload": reaching(terms)
-            - factors
-            - {name for name in fed_inputs(model) if "mask" in name.lower()},
+            "payload": reaching(terms) - factors - masks,
             "factor": factors,
             "ranked": reaching([optional_operand(n, 0) for n in model.graph.all_nodes() if tells_places(n)]),
             # The amount of a shift must stay below the width.

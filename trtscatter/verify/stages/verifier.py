@@ -55,14 +55,11 @@ class Verifier:
 
     @cached_property
     def shipped(self) -> Judge:
-        return Judge(lambda: self.analyse_as_written(self.model), as_written=True, padding=self.padding)
+        return Judge(lambda: self.request.analyse(self.model, as_written=True), True, self.padding)
 
     @cached_property
     def padding(self) -> OutputPadding:
         return OutputPadding.of(self.reference.analysis, self.request.settings)
-
-    def analyse_as_written(self, model: ir.Model) -> Analysis:
-        return self.request.analyse(model, as_written=True)
 
     def generator(self, profile: Profile | None = None, *, in_reserve: bool = False) -> Generator | None:
         """A quick run trusts the user's inputs, if there are any and they show something."""
