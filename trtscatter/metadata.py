@@ -14,7 +14,7 @@ def dumps(version: int, **content: Any) -> str:
 
 
 def loads(key: str, text: str, version: int | None, decode: Callable[[Any], _Read]) -> _Read:
-    """Content on which `decode` fails is called damaged. A `version` of None is for a format that has none."""
+    """What `decode` fails on is called damaged. A `version` of None is for a format that has none."""
     try:
         stored = json.loads(text)
         if version is None or stored["version"] == version:

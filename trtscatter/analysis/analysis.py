@@ -1,6 +1,6 @@
 """The facts and sites of one state of a model. Analysis only reads."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from trtscatter.analysis.site_search import find_sites
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import plugin
 from trtscatter.ir.dataflow import shape_tensors
-from trtscatter.ir.nodes import operator, subgraphs
+from trtscatter.ir.nodes import all_values, operator, subgraphs
 from trtscatter.profiles.profile import Profile, Shapes
 
 
@@ -29,7 +29,7 @@ class Analysis:
     def copy(self) -> "Analysis":
         """Of a copy of the model, which the caller may edit. Nothing is inferred again."""
         model = self.model.clone()
-        facts = CopiedFacts(self.facts, dict(zip(_values(self.model), _values(model), strict=True)))
+        facts = CopiedFacts(self.facts, dict(zip(all_values(self.model), all_values(model), strict=True)))
         return Analysis(model, self.profile, facts, find_sites(model, facts))
 
     @cached_property
@@ -64,10 +64,3 @@ def analyse(
 ) -> Analysis:
     facts = Facts(model, profile, samples, precision)
     return Analysis(model, profile, facts, find_sites(model, facts))
-
-
-def _values(model: ir.Model) -> Iterator[ir.Value]:
-    for graph in model.graphs():
-        yield from graph.inputs
-        yield from graph.initializers.values()
-        yield from (value for node in graph for value in node.outputs)

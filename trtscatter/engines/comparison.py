@@ -29,14 +29,14 @@ from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.verify.compare.comparison import non_finite_kind
-from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.evidence import Evidence, cannot_judge, nothing_shown
 from trtscatter.verify.compare.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
 from trtscatter.verify.compare.undefined import make_contrary
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.stages.diagnosis import circumstances, report_mismatch, report_refusals
 from trtscatter.verify.stages.fixed import shortfall
-from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
 from trtscatter.verify.trials import Trial
 
 
@@ -118,7 +118,7 @@ class _EngineComparison:
                 doubts.append((sample.is_generated, cannot_judge(sample, verdict.unjudged[0])))
             else:
                 compared.append(sample.is_generated)
-                evidence.add(sample, expected)
+                evidence.add(sample, expected, verdict)
         if verifier.thorough:
             report_refusals(verifier, trials)
         if undefined:

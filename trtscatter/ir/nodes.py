@@ -87,6 +87,11 @@ def made_values(model: ir.Model) -> list[ir.Value]:
     return [value for node in model.graph.all_nodes() for value in node.outputs]
 
 
+def all_values(model: ir.Model) -> list[ir.Value]:
+    given = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
+    return given + made_values(model)
+
+
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 

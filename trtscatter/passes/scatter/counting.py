@@ -9,7 +9,7 @@ from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.errors import UsageError
 from trtscatter.findings import Rewrite
 from trtscatter.ir import hoisting
-from trtscatter.ir.nodes import OWN_MARK, fed_inputs, is_own, made_values
+from trtscatter.ir.nodes import OWN_MARK, all_values, fed_inputs, is_own
 from trtscatter.ir.source_lines import source_line
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy
@@ -24,9 +24,7 @@ def has_counts(model: ir.Model) -> bool:
     if any(value.name == bad_indices.OUTPUT for value in model.graph.outputs):
         bad_indices.decoded(model.metadata_props)
         return True
-    made = made_values(model)
-    given = [*model.graph.inputs, *model.graph.initializers.values()]
-    if any(value.name == bad_indices.OUTPUT for value in [*given, *made]):
+    if any(value.name == bad_indices.OUTPUT for value in all_values(model)):
         raise UsageError(f"the model has a tensor named {bad_indices.OUTPUT!r} that is not an output")
     return False
 

@@ -10,10 +10,10 @@ from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
 from trtscatter.ir.dataflow import origins
-from trtscatter.ir.nodes import OWN_MARK, attribute, made_values, opset
+from trtscatter.ir.nodes import OWN_MARK, all_values, attribute, opset
 from trtscatter.ir.upgrade import upgraded
 from trtscatter.runtime.cpu import Arrays
-from trtscatter.verify.compare.comparison import rounding_of
+from trtscatter.verify.compare.comparison import Difference, Verdict, rounding_of
 from trtscatter.verify.cutting import node_maker
 from trtscatter.verify.inputs.samples import Sample
 
@@ -35,8 +35,10 @@ class Evidence:
         # Of each tensor that has not varied: its one number, if it had any.
         self._only: dict[str, object] = {}
         self._varied: set[str] = set()
+        self.doubts: list[str] = []
 
-    def add(self, sample: Sample, results: Arrays) -> None:
+    def add(self, sample: Sample, results: Arrays, verdict: Verdict) -> None:
+        self.doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
         for name in [name for name in results if name not in self._varied and name not in self._fixed]:
             if self._varies(name, results[name], sample):
                 self._varied.add(name)
@@ -63,6 +65,15 @@ class Evidence:
         # One set cannot make a single number vary.
         is_single = array.size == 1 and not sample.is_generated
         return bool(numbers.size) and (is_single or bool((numbers != self._only[name]).any()))
+
+
+def cannot_judge(sample: Sample, doubt: Difference) -> str:
+    return f"cannot judge {sample.name}: {doubt.output!r} {doubt.description}"
+
+
+def nothing_shown(gaps: Sequence[str]) -> str:
+    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    return f"the comparison could not have failed: {gaps[0]}{more}; give other inputs with --load-inputs"
 
 
 def worth_covering(
@@ -97,8 +108,7 @@ def worth_covering(
 def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
     """A copy with the output `COVERAGE`. The sites are those of another copy."""
     model = upgraded(model) if sites and opset(model) < _EQUAL_OF_FLOATS else model.clone()
-    given = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
-    known = {value.name: value for value in (*given, *made_values(model))}
+    known = {value.name: value for value in all_values(model)}
     counts = []
     for position, site in enumerate(sites):
         result = known[site.node.outputs[0].name]

@@ -5,6 +5,7 @@ magnify rounding. All regions of a model run side by side, as one model.
 """
 
 import functools
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,13 +46,16 @@ class Regions:
     def __init__(self, reference: Judge, candidate: Judge, unmatched: Collection[str] = ()) -> None:
         self._reference, self._candidate, self._unmatched = reference, candidate, set(unmatched)
         analysis = reference.analysis
-        self._facts = {name: analysis.facts[value] for name, value in reference.values.items()}
+        self._facts = defaultdict(Fact, {name: analysis.facts[v] for name, v in reference.values.items()})
         counts = candidate.padding.count_names & {value.name or "" for value in candidate.model.graph.outputs}
         typed = {name for name, fact in self._facts.items() if fact.dtype is not None}
         usable = typed - self._unmatched - counts - _padded(reference, candidate, bool(counts))
         sites = {site.node.outputs[0].name or "" for site in analysis.sites}
         self._match = Matcher(reference.model, candidate.model, usable, sites)
-        self.exits = [name for name in named_values(reference.model.graph) if name in self._match.exits]
+        # In the reference's order, each with its name in the candidate.
+        self.exits = {
+            n: own for n in named_values(reference.model.graph) if (own := self._match.exits.get(n))
+        }
         borders = self._match.kept | self._match.exits
         self._borders = {name: own for name, own in borders.items() if name in typed}
         self._results = self._match.exits | {name: name for name in counts}
@@ -63,9 +67,6 @@ class Regions:
         theirs, own = ({v.name for v in judge.model.graph.outputs} for judge in (reference, candidate))
         regions = cls(reference, candidate) if theirs <= own else None
         return regions if regions and regions.exits else None
-
-    def name_in_candidate(self, name: str) -> str:
-        return self._match.exits[name]
 
     def fits(self, sample: Sample) -> bool:
         """Whether the tensors at the borders can be held at once."""
@@ -115,17 +116,16 @@ class Regions:
         inside = upstream(exits, lambda value: value.name not in self._match.kept)
         return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
 
-    def _fact(self, name: str) -> Fact:
-        return self._facts.get(name) or Fact()
-
     def _cut_candidate(self, model: ir.Model) -> ir.Model:
-        entries = {own: self._fact(name) for name, own in self._borders.items()}
+        entries = {own: self._facts[name] for name, own in self._borders.items()}
         values, facts = self._candidate.values, self._candidate.analysis.facts
         return cut(model, entries, {own: facts[values.get(own)] for own in self._results.values()})
 
     @cached_property
     def _original(self) -> "_Piece":
-        entries, exits = ({name: self._fact(name) for name in names} for names in (self._borders, self.exits))
+        entries, exits = (
+            {name: self._facts[name] for name in names} for names in (self._borders, self.exits)
+        )
         return _Piece(cut(self._reference.model, entries, exits))
 
     @cached_property
@@ -142,7 +142,7 @@ class Regions:
     @cached_property
     def _front(self) -> "_Piece":
         """The reference, as far as the regions need it."""
-        wanted = {name: self._fact(name) for name in self._entries} | {COVERAGE: Fact()}
+        wanted = {name: self._facts[name] for name in self._entries} | {COVERAGE: Fact()}
         return _Piece(cut(with_coverage(self._reference.model, self.sites), {}, wanted))
 
 

@@ -14,13 +14,13 @@ from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.compare.comparison import Tolerance
-from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.evidence import Evidence, nothing_shown
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.inputs.generation import Generator
 from trtscatter.verify.inputs.resizing import Resizer, title
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.stages.diagnosis import blamed_node, mismatch_problem
-from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
+from trtscatter.verify.stages.verifier import Mismatch, Verifier
 
 # As a share of the example's usual output.
 _NOISE = 1e-4
@@ -55,7 +55,7 @@ def check_against_eager(verifier: Verifier, eager: Eager) -> None:
 class _EagerComparison:
     def __init__(self, verifier: Verifier, eager: Eager) -> None:
         self.verifier, self.eager = verifier, eager
-        self._doubts: list[str] = []
+        self._evidence = Evidence(verifier.reference.analysis)
 
     def outcome(self) -> tuple[Status, str]:
         verifier, eager = self.verifier, self.eager
@@ -70,7 +70,7 @@ class _EagerComparison:
                 verifier.tell(DIFFERS_FROM_EAGER, problem)
                 return "failed", f"it differs from eager PyTorch with {sample.name}"
             count += 1
-        doubts, others = list(self._doubts), _OtherSizes(self)
+        doubts, others = list(self._evidence.doubts), _OtherSizes(self)
         if not all(others.settles(condition, shapes) for condition, shapes in eager.doubts.items()):
             return "failed", "it differs from eager PyTorch at other sizes than the example's"
         if doubts or self._evidence.is_empty:
@@ -92,8 +92,7 @@ class _EagerComparison:
         verdict = verifier.compare(sample, actual, sample.expected, FOREIGN)
         is_noise = noise and not verifier.padding.compare(actual, sample.expected, noise).differences
         if not verdict.differences or is_noise:
-            self._doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
-            self._evidence.add(sample, sample.expected)
+            self._evidence.add(sample, sample.expected, verdict)
             return None
         makers = {value.name: value.producer() for value in verifier.request.source.model.graph.outputs}
         mismatch = Mismatch(sample, verdict.differences, FOREIGN)
@@ -113,10 +112,6 @@ class _EagerComparison:
                 named = replace(sample, name="generated values in the example's shapes")
                 if self._evidence.is_empty and (ran := self.eager.run(named)) is not None:
                     yield ran
-
-    @cached_property
-    def _evidence(self) -> Evidence:
-        return Evidence(self.verifier.reference.analysis)
 
 
 def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: str) -> None:

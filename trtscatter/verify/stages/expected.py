@@ -13,14 +13,14 @@ from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.compare.comparison import Verdict
-from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.evidence import Evidence, nothing_shown
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.cutting import upstream
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import on_cpu, probe
 from trtscatter.verify.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
-from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, nothing_shown
+from trtscatter.verify.stages.verifier import Mismatch, Verifier
 
 
 def check_expected(verifier: Verifier) -> None:
@@ -34,7 +34,7 @@ def check_expected(verifier: Verifier) -> None:
 def _compare(verifier: Verifier) -> tuple[Status, str]:
     progress.step("Comparing with the saved outputs")
     title, samples = "the fixed model" if verifier.is_rewritten else "the model", verifier.request.samples
-    evidence, doubts = Evidence(verifier.reference.analysis), []
+    evidence = Evidence(verifier.reference.analysis)
     for sample in samples:
         try:
             verdict = _verdict(verifier, verifier.shipped, sample)
@@ -51,10 +51,9 @@ def _compare(verifier: Verifier) -> tuple[Status, str]:
         if verdict.differences:
             _report(verifier, Mismatch(sample, verdict.differences, FOREIGN))
             return "failed", f"{title} differs from the saved outputs with {sample.name}"
-        doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
-        evidence.add(sample, sample.expected or {})
-    if doubts or evidence.is_empty:
-        return "skipped", doubts[0] if doubts else nothing_shown(evidence.gaps())
+        evidence.add(sample, sample.expected or {}, verdict)
+    if evidence.doubts or evidence.is_empty:
+        return "skipped", evidence.doubts[0] if evidence.doubts else nothing_shown(evidence.gaps())
     saved = {name for sample in samples for name in sample.expected or ()}
     unsaved = [repr(v.name) for v in verifier.request.source.model.graph.outputs if v.name not in saved]
     sets = f"{len(samples)} saved set{'s' * (len(samples) > 1)}"

@@ -10,7 +10,7 @@ from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
 from trtscatter.verify.compare.comparison import Verdict
-from trtscatter.verify.compare.evidence import Evidence
+from trtscatter.verify.compare.evidence import Evidence, nothing_shown
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
@@ -18,7 +18,7 @@ from trtscatter.verify.inputs.sizes import Point, work_at
 from trtscatter.verify.probing import on_cpu
 from trtscatter.verify.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
 from trtscatter.verify.stages.expected import check_expected
-from trtscatter.verify.stages.verifier import Mismatch, Verifier, cannot_judge, coverage, nothing_shown
+from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
 from trtscatter.verify.trials import Trial, Trials, require_room
 
 # Up to this many tensor elements, the fixed model is also run as a whole once.
@@ -59,8 +59,8 @@ def compare_fixed(
     while comparison.gaps() and (trial := next(further, None)) is not None:
         if (failure := comparison.failure(*trial)) is not None:
             return failure
-    if comparison.doubts or comparison.gaps():
-        return "skipped", next(iter(comparison.doubts), None) or nothing_shown(comparison.gaps())
+    if comparison.evidence.doubts or comparison.gaps():
+        return "skipped", next(iter(comparison.evidence.doubts), None) or nothing_shown(comparison.gaps())
     return "passed", f"equal on {coverage(comparison.compared, trials)} in {judge}"
 
 
@@ -80,17 +80,16 @@ class _FixedComparison:
     """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
 
     def __init__(self, verifier: Verifier) -> None:
-        self._verifier, self._evidence = verifier, Evidence(verifier.reference.analysis)
+        self._verifier, self.evidence = verifier, Evidence(verifier.reference.analysis)
         settings, regions = verifier.request.settings, Regions.between(verifier.reference, verifier.shipped)
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
         self._uncovered = list(regions.sites) if regions else []
         # For each set that was compared, whether it was generated.
         self.compared: list[bool] = []
-        self.doubts: list[str] = []
 
     def gaps(self) -> list[str]:
         """Why no fault could have shown so far."""
-        return [f"no set of inputs reached {site.label}" for site in self._uncovered] + self._evidence.gaps()
+        return [f"no set of inputs reached {site.label}" for site in self._uncovered] + self.evidence.gaps()
 
     def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
         verifier = self._verifier
@@ -102,7 +101,6 @@ class _FixedComparison:
         if verdict.differences:
             return "failed", f"it differs from the original with {sample.name}"
         self.compared.append(sample.is_generated)
-        self.doubts += [cannot_judge(sample, doubt) for doubt in verdict.unjudged]
         return None
 
     def _require_valid(self, sample: Sample) -> None:
@@ -135,9 +133,10 @@ class _FixedComparison:
             if is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
-            own_name = regions.name_in_candidate(found[0].output)
-            report_region(self._verifier, FIXED_DIFFERS, Mismatch(sample, found), own_name)
-        self._evidence.add(sample, outcome.expected)
+            report_region(
+                self._verifier, FIXED_DIFFERS, Mismatch(sample, found), regions.exits[found[0].output]
+            )
+        self.evidence.add(sample, outcome.expected, outcome.verdict)
         return outcome.verdict
 
     def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
@@ -146,7 +145,7 @@ class _FixedComparison:
         verdict = verifier.compare(sample, actual, expected, Arithmetic(), shares_noise=True)
         if verdict.differences:
             report_mismatch(verifier, FIXED_DIFFERS, Mismatch(sample, verdict.differences), on_cpu)
-        self._evidence.add(sample, expected)
+        self.evidence.add(sample, expected, verdict)
         return verdict
 
 

@@ -110,15 +110,6 @@ class Verifier:
         self.report.findings.append(rule.finding(problem))
 
 
-def cannot_judge(sample: Sample, doubt: Difference) -> str:
-    return f"cannot judge {sample.name}: {doubt.output!r} {doubt.description}"
-
-
-def nothing_shown(gaps: Sequence[str]) -> str:
-    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
-    return f"the comparison could not have failed: {gaps[0]}{more}; give other inputs with --load-inputs"
-
-
 def coverage(samples: Sequence[bool], trials: Trials) -> str:
     """`samples` says for each set that was compared whether it was generated."""
     counts = {"given": samples.count(False), "generated": samples.count(True)}
