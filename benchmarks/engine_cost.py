@@ -28,6 +28,7 @@ from trtscatter.primitives.cost import KERNEL_LAUNCH
 from trtscatter.profiles.profile import Profile, SortedInput, shape_ranges
 from trtscatter.target import RTX
 
+COSTED = (COMPARE, PRESORTED, SORT)
 # The reduction, rows, width and bins.
 Problem = tuple[str, int, int, int]
 PROBLEMS: list[Problem] = [
@@ -112,7 +113,7 @@ if __name__ == "__main__":
     elif args.costs:
         print_head("Reduction, rows, width, bins", "Lowering", "Kernels", "By the log, millions", "`cost`")
         for problem in PROBLEMS:
-            for lowering in (COMPARE, PRESORTED, SORT):
+            for lowering in COSTED:
                 print_cost(problem, lowering)
     else:
         counts()

@@ -99,7 +99,9 @@ def check_graph(seed):
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_no_run_contradicts_a_fact(part):
+def test_no_run_contradicts_a_fact(part, monkeypatch):
+    # These graphs are valid, so an exception is a fault in a transfer function.
+    monkeypatch.setattr("trtscatter.analysis.facts._MALFORMED", ())
     tested = sum(map(check_graph, range(part, GRAPHS, 4)), Counter())
     kinds = ("shape", "elements", "interval", "reals", "reached", "distinct", "order")
     assert min(tested[kind] for kind in kinds) > 50

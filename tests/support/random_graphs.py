@@ -37,6 +37,7 @@ def _session(model):
 def _run_operator(node, operands):
     if node.op_type == "Constant":
         return [numpy_helper.to_array(node.attribute[0].t)]
+    assert onnx.defs.has(node.op_type, OPSETS[0].version), f"{node.op_type} would never be drawn"
     if _would_crash(node.op_type, operands) or _departs_from_onnx(node.op_type, operands):
         raise Refused
     feeds = {f"in{i}": x for i, x in enumerate(operands) if x is not None}
