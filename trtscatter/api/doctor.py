@@ -15,11 +15,7 @@ from trtscatter.runtime.plugin_library import built_library
 from trtscatter.target import Target
 
 _PACKAGES = {
-    "numpy": ["numpy"],
-    "onnx": ["onnx"],
-    "onnx-ir": ["onnx-ir"],
-    "onnx-graphsurgeon": ["onnx-graphsurgeon"],
-    "polygraphy": ["polygraphy"],
+    **{name: [name] for name in ("numpy", "onnx", "onnx-ir", "onnx-graphsurgeon", "polygraphy")},
     "onnxruntime": ["onnxruntime", "onnxruntime-gpu"],
     "tensorrt": ["tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-cu11"],
     "tensorrt-rtx": ["tensorrt-rtx", "tensorrt-rtx-cu13", "tensorrt-rtx-cu12"],
@@ -30,10 +26,7 @@ doctor (float[8] data, int32[4] index) => (float[4] out) { out = Gather(data, in
 
 
 def environment(version: str) -> dict[str, str]:
-    found = {
-        "trtscatter": version,
-        "python": f"{platform.python_version()} on {platform.platform()}",
-    }
+    found = {"trtscatter": version, "python": f"{platform.python_version()} on {platform.platform()}"}
     for title, names in _PACKAGES.items():
         installed = {name: each.version for name in names for each in metadata.distributions(name=name)}
         versions = [version + f" ({name})" * (name != title) for name, version in installed.items()]

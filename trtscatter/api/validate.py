@@ -54,9 +54,8 @@ def validate(model: ModelLike, **options: Unpack[ValidateOptions]) -> Report:
     engine = None if settings.engine is None else read_engine_file(files.user_path(settings.engine)).path
     _check_outputs(settings, [*request.files, *shipped.files, *filter(None, [engine])])
     report = request.new_report()
-    verifier = Verifier(
-        request, shipped.model, report, thorough=True, command=_command(model, options, settings)
-    )
+    command = _command(model, options, settings)
+    verifier = Verifier(request, shipped.model, report, thorough=True, command=command)
     if (generator := verifier.generator()) is not None:
         require_room(generator, thorough=True)
 

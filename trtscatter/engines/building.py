@@ -68,10 +68,8 @@ def record_build(
     speaker = f"{settings.target.title}'s {part}"
     findings, foreseen = read_complaints(rule, speaker, complaints, model, report.findings)
     for finding in findings:
-        is_turing = _TURING_LIMIT.search(finding.message)
-        report.findings.append(
-            replace(finding, help=this_machine().turing_remedy()) if is_turing else finding
-        )
+        remedy = this_machine().turing_remedy() if _TURING_LIMIT.search(finding.message) else finding.help
+        report.findings.append(replace(finding, help=remedy))
     if guesses := _guesses(request, result):
         problem = Problem(
             "warning" if is_used else "note", "the build used shapes that were not given", guesses

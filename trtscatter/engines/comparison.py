@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -37,7 +37,6 @@ from trtscatter.verify.judge import Judge
 from trtscatter.verify.stages.diagnosis import circumstances, report_mismatch, report_refusals
 from trtscatter.verify.stages.fixed import shortfall
 from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
-from trtscatter.verify.trials import Trial
 
 
 def check_engine(verifier: Verifier, engine: Path | None) -> None:
@@ -90,8 +89,8 @@ class _EngineComparison:
         products = HALF_PRODUCTS if settings.fp16 else in_float32
         arithmetic, evidence = Arithmetic(products, has_float64=False), Evidence(verifier.reference.analysis)
         trials = verifier.trials(profile := self._profile())
-        further = trials.further(verifier.generator(profile, in_reserve=True))
-        for sample, expected in itertools.chain(trials, _while(lambda: evidence.is_empty, further)):
+        further = trials.further(verifier.generator(profile, in_reserve=True), lambda: evidence.is_empty)
+        for sample, expected in itertools.chain(trials, further):
             # TensorRT may fuse and reorder on the assumption that values are finite.
             if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
                 continue
@@ -147,7 +146,7 @@ class _EngineComparison:
             if name not in inputs or not fits(inputs[name], taken.opt):
                 raise EngineError(f"it is of another model: its input {name!r} is {list(taken.opt)}")
             for what, shape in self._wanted_shapes(name):
-                if not _covers(taken, shape):
+                if not taken.takes(shape):
                     raise EngineError(
                         f"input {name!r} is {list(shape)} in {what}, and the engine takes only "
                         f"{list(taken.min)} to {list(taken.max)}"
@@ -231,14 +230,3 @@ class _EngineComparison:
                     return self._widened(engine(inputs), model)
             except TrtscatterError as error:
                 raise RunError(str(error)) from None
-
-
-def _while(is_wanted: Callable[[], bool], trials: Iterator[Trial]) -> Iterator[Trial]:
-    while is_wanted() and (trial := next(trials, None)) is not None:
-        yield trial
-
-
-def _covers(taken: ShapeRange, shape: tuple[int, ...]) -> bool:
-    if len(shape) != len(taken.min):
-        return False
-    return all(low <= size <= high for low, size, high in zip(taken.min, shape, taken.max, strict=True))

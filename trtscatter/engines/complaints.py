@@ -52,9 +52,7 @@ def read_complaints(
     """The new findings, and the codes of the earlier ones that said the rest."""
     errors = [finding for finding in earlier if finding.severity == "error" and not finding.repaired]
     # The parser names a node that has no name after its output.
-    names = {
-        node.name or f"node_of_{node.outputs[0].name}": node for node in every_node(model) if node.outputs
-    }
+    names = {n.name or f"node_of_{n.outputs[0].name}": n for n in every_node(model) if n.outputs}
     findings: list[Finding] = []
     foreseen: set[str] = set()
     for complaint in complaints:

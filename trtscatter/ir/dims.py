@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -110,14 +112,17 @@ PartialShape: TypeAlias = Sequence[Dim | None]
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return functools.reduce(operator.mul, dims, 1)
 
 
 def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def unsqueezed(shape: Shape, axes: Sequence[int]) -> Shape:
+    rank, rest = len(shape) + len(axes), list(shape)
+    added = {range(rank)[axis] for axis in axes}
+    return tuple(1 if axis in added else rest.pop(0) for axis in range(rank))
 
 
 def is_static(shape: Iterable[Dim]) -> bool:

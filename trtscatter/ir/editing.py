@@ -7,7 +7,7 @@ from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import UsageError
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import is_read, is_used, operator, subgraphs
+from trtscatter.ir.nodes import is_read, is_used, operands, operator, subgraphs
 
 
 def take_over(old: ir.Value, new: ir.Value) -> None:
@@ -25,9 +25,8 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
         node = pending.pop()
         if node.graph is None or not operator(node) or is_read(node):
             continue
-        inner = [inner for body in subgraphs(node) for inner in body.all_nodes()]
-        inputs = [value for user in [node, *inner] for value in user.inputs if value is not None]
-        for user in inner:
+        inputs = operands(node)
+        for user in (inner for body in subgraphs(node) for inner in body.all_nodes()):
             for position in range(len(user.inputs)):
                 user.replace_input_with(position, None)
         node.graph.remove(node, safe=True)

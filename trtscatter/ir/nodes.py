@@ -120,6 +120,12 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield from [found.as_graph()] if kind == ir.AttributeType.GRAPH else found.as_graphs()
 
 
+def operands(node: ir.Node | None) -> list[ir.Value]:
+    """With those that its subgraphs read from outside."""
+    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())] if node else []
+    return [value for user in users for value in user.inputs if value is not None]
+
+
 def opset(model: ir.Model) -> int:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
 

@@ -42,9 +42,8 @@ def inline_indexing(copy: WorkingCopy) -> None:
 def inline_opaque(copy: WorkingCopy) -> None:
     """Another function may hide the type or rank of a site's operand."""
     if plugin.users_functions(copy.model):
-        operands = [
-            copy.analysis.facts[v] for node in nodes_of(copy.model, *_REPLACED) for v in node.inputs if v
-        ]
+        facts = copy.analysis.facts
+        operands = [facts[v] for node in nodes_of(copy.model, *_REPLACED) for v in node.inputs if v]
         is_known = all(fact.dtype is not None and fact.shape is not None for fact in operands)
         if not (is_known and all(site.is_outlined for site in copy.analysis.sites)):
             _inline(copy, copy.model.functions)

@@ -62,6 +62,9 @@ class ShapeRange:
     def axes(self) -> list[SizeRange]:
         return list(map(SizeRange, self.min, self.opt, self.max))
 
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == len(self.min) and tuple(map(SizeRange.nearest, self.axes, shape)) == tuple(shape)
+
 
 @dataclass(frozen=True)
 class SortedInput:
@@ -103,9 +106,7 @@ def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRan
     """Join the three settings. As in Polygraphy, one that is missing takes its neighbour's value."""
     ranges = {}
     for name in {**low, **usual, **high}:
-        given = [
-            checked_shape(name, shapes[name]) if name in shapes else None for shapes in (low, usual, high)
-        ]
+        given = [checked_shape(name, each[name]) if name in each else None for each in (low, usual, high)]
         middle = next(shape for shape in (given[1], given[2], given[0]) if shape is not None)
         least, most = (middle if shape is None else shape for shape in (given[0], given[2]))
         if not len(least) == len(middle) == len(most):

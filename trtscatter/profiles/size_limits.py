@@ -90,9 +90,7 @@ def _axes(value: ir.Value, shapes: ShapeRange) -> list[tuple[Hashable, SizeRange
 
 def _recorded(model: ir.Model) -> dict[str, ShapeRange]:
     text, inputs = model.graph.metadata_props.get(METADATA_KEY, "{}"), fed_inputs(model)
-    limits = loads(
-        METADATA_KEY, text, None, lambda stored: {n: _limit(*shapes) for n, shapes in stored.items()}
-    )
+    limits = loads(METADATA_KEY, text, None, lambda stored: {n: _limit(*s) for n, s in stored.items()})
     return {
         name: limit
         for name, limit in limits.items()

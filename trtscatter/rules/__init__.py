@@ -1,4 +1,4 @@
-"""One finding to a file.
+"""One check to a file. The findings that later stages make are listed by stage.
 
 Codes are stable: 1xx refused, 2xx index values, 3xx silently wrong, 4xx the build, 5xx comparisons,
 6xx the export.

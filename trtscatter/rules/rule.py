@@ -105,15 +105,11 @@ def each_sound_site(check: Callable[[Site, Context], Problem | None]) -> RuleChe
 
 
 def each_site(check: Callable[[Site, Context], Problem | None]) -> RuleCheck:
-    return lambda context: (
-        replace(p, node=s.node) for s in context.analysis.sites if (p := check(s, context))
-    )
+    return lambda c: (replace(found, node=s.node) for s in c.analysis.sites if (found := check(s, c)))
 
 
 def each_node(check: Callable[[ir.Node, Context], Problem | None]) -> RuleCheck:
-    return lambda context: (
-        replace(p, node=n) for n in context.analysis.imported_nodes if (p := check(n, context))
-    )
+    return lambda c: (replace(found, node=n) for n in c.analysis.imported_nodes if (found := check(n, c)))
 
 
 def reduction_handling(site: Site, target: Target) -> str | None:

@@ -48,9 +48,8 @@ def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
     origins = [symbol.recipe[1] for size in sizes for symbol in size.symbols]
     if all(isinstance(origin, ir.Value) and origin.producer() is None for origin in origins):
         return []
-    (usual,) = b.node(
-        node.op_type, list(filter(None, node.inputs)), dict(node.attributes), [b.dtype(node.outputs[0])]
-    )
+    inputs, dtype = list(filter(None, node.inputs)), b.dtype(node.outputs[0])
+    (usual,) = b.node(node.op_type, inputs, dict(node.attributes), [dtype])
     return [b.op("Where", b.op("Equal", b.op("Size", operand(node, 0)), 0), result, usual)]
 
 

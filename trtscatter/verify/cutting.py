@@ -9,13 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.hoisting import owners
-from trtscatter.ir.nodes import OWN_MARK, subgraphs
-
-
-def operands(node: ir.Node | None) -> list[ir.Value]:
-    """With those that its subgraphs read from outside."""
-    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())] if node else []
-    return [value for user in users for value in user.inputs if value is not None]
+from trtscatter.ir.nodes import OWN_MARK, operands
 
 
 def upstream(

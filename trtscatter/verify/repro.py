@@ -38,9 +38,8 @@ def save_repro(folder: Path, reference: Judge, candidate: Judge, name: str, samp
     outputs = {name: np.asarray(available[name])}
     written = []
     for file_name, judge in judges.items():
-        written += files.write(
-            folder / file_name, partial(onnx.save, _cut(judge.analysis.model, inputs, outputs))
-        )
+        piece = _cut(judge.analysis.model, inputs, outputs)
+        written += files.write(folder / file_name, partial(onnx.save, piece))
     written += write_text(folder / "inputs.json", inputs_json([inputs]))
     return written + write_text(folder / "outputs.json", outputs_json([outputs], "reference"))
 

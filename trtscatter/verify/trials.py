@@ -1,6 +1,6 @@
 """The sets of inputs that a stage tries, each with the reference's outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trtscatter import progress
@@ -65,8 +65,13 @@ class Trials:
         if self.generator is not None:
             yield from self._generated(self.generator)
 
-    def further(self, generator: Generator | None) -> Iterator[Trial]:
-        """More sets, for a comparison that could not have failed so far. A refusal of these is no news."""
+    def further(self, generator: Generator | None, is_wanted: Callable[[], object]) -> Iterator[Trial]:
+        """More sets, for as long as a comparison could not have failed. A refusal of these is no news."""
+        more = self._further(generator)
+        while is_wanted() and (trial := next(more, None)) is not None:
+            yield trial
+
+    def _further(self, generator: Generator | None) -> Iterator[Trial]:
         if generator is None:
             return
         more = Trials(self.reference, (), generator, False, self.also_run, _tried=self._tried)

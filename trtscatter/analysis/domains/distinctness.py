@@ -83,10 +83,8 @@ def _gather(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
         return Along()
     if node.op_type == "GatherElements":
         return _subset(data, index.distinct.axes & {axis}) if axis in index.distinct.axes else Along()
-    return Along(
-        data.distinct.everywhere and index.distinct.everywhere,
-        frozenset(axis + a for a in index.distinct.axes),
-    )
+    axes = frozenset(axis + own for own in index.distinct.axes)
+    return Along(data.distinct.everywhere and index.distinct.everywhere, axes)
 
 
 def _concat(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
@@ -114,9 +112,7 @@ def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {
-    **dict.fromkeys(
-        RESHAPES, lambda _, inputs, output: inputs[0].distinct.reshaped(inputs[0].sizes, output.sizes)
-    ),
+    **dict.fromkeys(RESHAPES, lambda _, x, output: x[0].distinct.reshaped(x[0].sizes, output.sizes)),
     **dict.fromkeys(("Neg", "Slice", "Split"), lambda _, inputs, __: inputs[0].distinct),
     **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul"), _one_to_one),

@@ -189,9 +189,7 @@ def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {
-    **dict.fromkeys(
-        RESHAPES, lambda _, inputs, output: inputs[0].order.reshaped(inputs[0].sizes, output.sizes)
-    ),
+    **dict.fromkeys(RESHAPES, lambda _, x, output: x[0].order.reshaped(x[0].sizes, output.sizes)),
     **dict.fromkeys(having(Trait.CAST), _cast),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),

@@ -142,11 +142,7 @@ def _gather(node: ir.Node, inputs: Inputs) -> PartialShape | None:
 
 def _unsqueeze(node: ir.Node, inputs: Inputs) -> PartialShape | None:
     shape, axes = inputs[0].shape, inputs[1].ints() if len(inputs) > 1 else attribute(node, "axes")
-    if shape is None or axes is None:
-        return None
-    rank, rest = len(shape) + len(axes), list(shape)
-    added = {range(rank)[axis] for axis in axes}
-    return [1 if axis in added else rest.pop(0) for axis in range(rank)]
+    return None if shape is None or axes is None else dims.unsqueezed(shape, axes)
 
 
 def _shape(node: ir.Node, inputs: Inputs) -> PartialShape:

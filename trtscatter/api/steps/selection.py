@@ -17,10 +17,8 @@ def record_rules(report: Report, findings: Sequence[Finding], settings: Settings
     hidden = _hidden_codes(settings.select, settings.ignore)
     shown = [finding for finding in findings if finding.code not in hidden]
     errors = sum(finding.severity == "error" and not finding.repaired for finding in shown)
-    counts = (
-        {f"error{'s' * (errors > 1)}": errors} if errors else {"repaired": sum(f.repaired for f in shown)}
-    )
-    counts["ignored"] = len(findings) - len(shown)
+    repaired, ignored = 0 if errors else sum(f.repaired for f in shown), len(findings) - len(shown)
+    counts = {"error" + "s" * (errors > 1): errors, "repaired": repaired, "ignored": ignored}
     reason = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     report.findings += shown
     report.stages.append(Stage(name="rules", status="failed" if errors else "passed", reason=reason))

@@ -66,9 +66,7 @@ def _reshape_after(node: ir.Node, reshape: ir.Node) -> None:
 
 def _forget_shapes_after(node: ir.Node) -> None:
     """A tool may have declared the sizes of the faulty index on the way to the scatter."""
-    seen = reachable(
-        [node], lambda each: (user for user in each.successors() if operator(user) != "ScatterND")
-    )
+    seen = reachable([node], lambda n: (user for user in n.successors() if operator(user) != "ScatterND"))
     for value in (value for each in seen for value in each.outputs):
         if value.shape is not None and not value.is_graph_output():
             value.shape = ir.Shape([None] * len(value.shape))

@@ -51,9 +51,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
         return {}
     indices = [site.index for site in analysis.sites]
     indices += [optional_operand(node, 0) for node in nodes_of(analysis.model, "OneHot")]
-    indices += [
-        index for node in plugin.plugin_nodes(analysis.model) for index, _, _ in plugin.index_uses(node)
-    ]
+    indices += [index for n in plugin.plugin_nodes(analysis.model) for index, _, _ in plugin.index_uses(n)]
     deciding = Dataflow(analysis.model).upstream(indices)
     unknown = "the type of its first input is unknown; declare it in the model's value_info"
     return {

@@ -112,11 +112,6 @@ def _one_hot(s: Step) -> list[Padded]:
     return s.results(s.copy([s.cleared(source, 0)]), (*source.shape[:axis], 1, *source.shape[axis:]))
 
 
-def _triangle(s: Step) -> list[Padded]:
-    source = s.input(0)
-    return [Padded(s.copy([source.value])[0], source.shape)]
-
-
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(having(Trait.PER_SAMPLE), _per_sample),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
@@ -125,5 +120,5 @@ HANDLERS: dict[str, Handler] = {
     "GridSample": _grid_sample,
     "MatMul": _matmul,
     "OneHot": _one_hot,
-    "Trilu": _triangle,
+    "Trilu": lambda s: [Padded(s.copy([s.input(0).value])[0], s.input(0).shape)],
 }

@@ -84,10 +84,8 @@ def _squeeze(s: Step) -> list[Padded]:
 
 
 def _unsqueeze(s: Step) -> list[Padded]:
-    source, axes = s.input(0), s.ints(1)
-    rank, rest = source.rank + len(axes), list(source.shape)
-    added = {range(rank)[axis] for axis in axes}
-    return [reshape(s, source, tuple(1 if axis in added else rest.pop(0) for axis in range(rank)))]
+    source = s.input(0)
+    return [reshape(s, source, dims.unsqueezed(source.shape, s.ints(1)))]
 
 
 def _transpose(s: Step) -> list[Padded]:

@@ -65,7 +65,7 @@ def rewrite(
 ) -> list[Rewrite]:
     """Edit `analysis.model`. `wanted` maps each site to replace to whether it may have duplicates."""
     b = Builder(analysis.model, analysis.facts, settings)
-    in_shapes = shape_arithmetic.match(analysis, settings) if wanted else {}
+    in_shapes = shape_arithmetic.match(analysis, settings)
     rewrites = []
     sharers = Counter(index_identity(site) for site in wanted if site.is_scatter)
     for site in analysis.sites:
@@ -82,8 +82,7 @@ def rewrite(
         rewrites.append(Rewrite(node=site.label, lowering=name, summary=summary))
         b.replace(site.node.outputs[0], b.cast(result, site.dtype))
     b.finish()
-    if rewrites:
-        element_types.narrow_late(analysis.model)
+    element_types.narrow_late(analysis.model)
     return rewrites
 
 

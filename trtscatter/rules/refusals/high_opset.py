@@ -11,9 +11,7 @@ def _check(context: Context) -> Iterator[Problem]:
     if version <= (highest := target.highest_opset):
         return
     # Sites have rules of their own.
-    used = {
-        operator(node) for node in context.analysis.imported_nodes if node not in context.analysis.site_at
-    }
+    used = set(map(operator, context.analysis.imported_nodes - context.analysis.site_at.keys()))
     newer = sorted(name for name in used if onnx.defs.has(name) and not onnx.defs.has(name, highest))
     yield Problem(
         "warning",

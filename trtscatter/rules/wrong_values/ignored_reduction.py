@@ -7,9 +7,8 @@ def _check(site: Site, context: Context) -> Problem | None:
     if site.defect or reduction_handling(site, context.target) != "ignored":
         return None
     message = f'{context.target.title} ignores reduction="{site.written_reduction}" and overwrites'
-    return Problem(
-        "error", message, ("The engine builds without a warning and gives wrong values.",), Repair.SITE
-    )
+    details = ("The engine builds without a warning and gives wrong values.",)
+    return Problem("error", message, details, Repair.SITE)
 
 
 RULE = Rule(

@@ -2,13 +2,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import Fact, type_limits
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_own
 from trtscatter.rules.rule import Context, Problem, Rule, each_sound_site, reduction_handling
-
-_LEAST, _MOST = type_limits(ir.DataType.INT32)
 
 
 def _check(context: Context) -> Iterator[Problem]:
@@ -31,7 +29,7 @@ def _check_sites(site: Site, context: Context) -> Problem | None:
         return None
     if reduction_handling(site, target) != "nvidia_plugin":
         for coordinate in site.coordinates:
-            if any(size > _MOST for (size,) in dims.corners(coordinate.size).values()):
+            if any(size > dims.MAX_SIZE for (size,) in dims.corners(coordinate.size).values()):
                 message = f"{target.title} narrows the index to int32, and axis {coordinate.axis} is longer"
                 return Problem("warning", message, help="split that axis in two")
     if not site.is_scatter:
@@ -40,14 +38,10 @@ def _check_sites(site: Site, context: Context) -> Problem | None:
         return Problem("warning", f"{target.title} computes this float64 {site.node.op_type} in float32")
     if site.dtype == ir.DataType.INT64 and not target.has_int64:
         may_grow = site.reduction in ("add", "mean", "mul")
-        if may_grow or not (_fits(site.facts[site.data]) and _fits(site.facts[site.updates])):
+        bounds = [site.facts[value].interval for value in (site.data, site.updates)]
+        if may_grow or not all(each and im.fits(each, ir.DataType.INT32) for each in bounds):
             return Problem("warning", f"{target.title} computes this int64 {site.node.op_type} in int32")
     return None
-
-
-def _fits(fact: Fact) -> bool:
-    ends = fact.interval
-    return ends is not None and dims.at_most(_LEAST, ends.low) and dims.at_most(ends.high, _MOST)
 
 
 RULE = Rule(

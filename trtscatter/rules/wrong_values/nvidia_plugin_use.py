@@ -35,9 +35,8 @@ def _check(site: Site, context: Context) -> Problem | None:
     if not settings.deterministic and settings.strategy not in ("native", "plugin"):
         return _reliance(site, is_own(site.node))
     flag = "--deterministic" if settings.deterministic else f"--strategy {settings.strategy}"
-    return Problem(
-        "error", f"the reduction of {site.label} {_CALLS}, which {flag} rules out", repair=Repair.SITE
-    )
+    message = f"the reduction of {site.label} {_CALLS}, which {flag} rules out"
+    return Problem("error", message, repair=Repair.SITE)
 
 
 RULE = Rule(

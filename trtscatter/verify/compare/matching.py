@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains.onnx_inference import schema_of
 from trtscatter.ir.dataflow import reachable
-from trtscatter.ir.nodes import operator, opset
+from trtscatter.ir.nodes import operands, operator, opset
 from trtscatter.ir.operators import Trait, having
-from trtscatter.verify.cutting import named_values, operands, upstream
+from trtscatter.verify.cutting import named_values, upstream
 
 
 class Matcher:

@@ -51,14 +51,12 @@ class Regions:
         typed = {name for name, fact in self._facts.items() if fact.dtype is not None}
         usable = typed - self._unmatched - counts - _padded(reference, candidate, bool(counts))
         sites = {site.node.outputs[0].name or "" for site in analysis.sites}
-        self._match = Matcher(reference.model, candidate.model, usable, sites)
+        match = Matcher(reference.model, candidate.model, usable, sites)
+        self._kept, exits = match.kept, match.exits
         # In the reference's order, each with its name in the candidate.
-        self.exits = {
-            n: own for n in named_values(reference.model.graph) if (own := self._match.exits.get(n))
-        }
-        borders = self._match.kept | self._match.exits
-        self._borders = {name: own for name, own in borders.items() if name in typed}
-        self._results = self._match.exits | {name: name for name in counts}
+        self.exits = {n: exits[n] for n in named_values(reference.model.graph) if n in exits}
+        self._borders = {name: own for name, own in (self._kept | exits).items() if name in typed}
+        self._results = exits | {name: name for name in counts}
         self._runner = functools.lru_cache(1)(lambda model: _Piece(self._cut_candidate(model)))
 
     @classmethod
@@ -113,8 +111,8 @@ class Regions:
         """Those of the reference that the candidate computes in another way."""
         values = self._reference.values
         exits = [values[name] for name in self.exits if name in values]
-        inside = upstream(exits, lambda value: value.name not in self._match.kept)
-        return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._match.kept)
+        inside = upstream(exits, lambda value: value.name not in self._kept)
+        return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._kept)
 
     def _cut_candidate(self, model: ir.Model) -> ir.Model:
         entries = {own: self._facts[name] for name, own in self._borders.items()}
@@ -123,9 +121,7 @@ class Regions:
 
     @cached_property
     def _original(self) -> "_Piece":
-        entries, exits = (
-            {name: self._facts[name] for name in names} for names in (self._borders, self.exits)
-        )
+        entries, exits = ({n: self._facts[n] for n in names} for names in (self._borders, self.exits))
         return _Piece(cut(self._reference.model, entries, exits))
 
     @cached_property

@@ -49,9 +49,8 @@ class Point:
         kind, value, at = symbol.recipe
         if kind == "dim" and value.name in self.shapes:
             return self.shapes[value.name][at]
-        return (
-            int(self.values[value.name].flat[at]) if kind == "element" and value.name in self.values else None
-        )
+        is_given = kind == "element" and value.name in self.values
+        return int(self.values[value.name].flat[at]) if is_given else None
 
 
 def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:

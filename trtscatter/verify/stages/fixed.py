@@ -55,8 +55,7 @@ def compare_fixed(
             return failure
     if (unfinished := shortfall(trials, comparison.compared)) is not None:
         return unfinished
-    further = trials.further(verifier.generator(in_reserve=True))
-    while comparison.gaps() and (trial := next(further, None)) is not None:
+    for trial in trials.further(verifier.generator(in_reserve=True), comparison.gaps):
         if (failure := comparison.failure(*trial)) is not None:
             return failure
     if comparison.evidence.doubts or comparison.gaps():
@@ -133,9 +132,8 @@ class _FixedComparison:
             if is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
-            report_region(
-                self._verifier, FIXED_DIFFERS, Mismatch(sample, found), regions.exits[found[0].output]
-            )
+            own_name = regions.exits[found[0].output]
+            report_region(self._verifier, FIXED_DIFFERS, Mismatch(sample, found), own_name)
         self.evidence.add(sample, outcome.expected, outcome.verdict)
         return outcome.verdict
 
