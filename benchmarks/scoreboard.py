@@ -26,7 +26,7 @@ PAGE = ROOT / "docs" / "evidence.md"
 
 
 @dataclass
-class Entry:
+class ScoredModel:
     group: str
     name: str
     model: onnx.ModelProto
@@ -35,23 +35,23 @@ class Entry:
     profile: dict | None = None
 
 
-def entries() -> Iterator[Entry]:
+def entries() -> Iterator[ScoredModel]:
     for name in EXAMPLES:
         torch.manual_seed(0)
         module, tensors = importlib.import_module(f"models.{name}").example()
         model = onnx.load(ROOT / "models" / f"{name}.onnx")
         inputs = {value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)}
-        yield Entry("Example models", name, model, [(inputs, [module(*tensors).detach().numpy()])])
+        yield ScoredModel("Example models", name, model, [(inputs, [module(*tensors).detach().numpy()])])
     for test in onnx_node_tests():
         names = [value.name for value in test.model.graph.input]
         runs = [(dict(zip(names, arrays, strict=True)), outputs) for arrays, outputs in test.data_sets]
-        yield Entry("ONNX's node tests", test.name, test.model, runs)
+        yield ScoredModel("ONNX's node tests", test.name, test.model, runs)
     for case in (Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))):
         runs = [(inputs, list(outputs.values())) for inputs, outputs in case.runs()]
-        yield Entry("PyTorch exports", case.folder.name, onnx.load(case.model), runs, case.profile)
+        yield ScoredModel("PyTorch exports", case.folder.name, onnx.load(case.model), runs, case.profile)
 
 
-def sanitized(entry: Entry) -> onnx.ModelProto:
+def sanitized(entry: ScoredModel) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(entry.model, path := Path(folder, "model.onnx"))
         command = [Path(sys.executable).with_name("polygraphy"), "surgeon", "sanitize", "--fold-constants"]
@@ -59,7 +59,7 @@ def sanitized(entry: Entry) -> onnx.ModelProto:
         return onnx.load(path)
 
 
-def fixed(entry: Entry) -> onnx.ModelProto:
+def fixed(entry: ScoredModel) -> onnx.ModelProto:
     return trtscatter.fix(entry.model, target="rtx", inputs=[inputs for inputs, _ in entry.runs]).fixed_model
 
 
@@ -77,7 +77,7 @@ def run_reference(model: onnx.ModelProto, inputs: dict) -> list:
     return ReferenceEvaluator(model).run(None, inputs) if is_newest else run_onnxruntime(model, inputs)
 
 
-def equals(run, model: onnx.ModelProto, entry: Entry) -> bool:
+def equals(run, model: onnx.ModelProto, entry: ScoredModel) -> bool:
     try:
         for inputs, expected in entry.runs:
             for actual, wanted in zip(run(model, inputs), expected, strict=True):
@@ -87,7 +87,7 @@ def equals(run, model: onnx.ModelProto, entry: Entry) -> bool:
     return True
 
 
-def score(entry: Entry, tool: str) -> Counter:
+def score(entry: ScoredModel, tool: str) -> Counter:
     model = None
     # Where a tool fails, its user still has the original.
     with suppress(Exception):

@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from .parts import PARTS
-from .report import Report
+from .report import ResultFile
 from .supervisor import supervise
 
 
@@ -84,7 +84,7 @@ def main() -> int:
         )
         return 3
 
-    report = Report(
+    report = ResultFile(
         arguments.output, None if arguments.dry else torch.cuda.get_device_name(), arguments.parts
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64
 _Shape = ctypes.c_int64 * 8
 
 
-class Problem(ctypes.Structure):
+class ProblemStruct(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int32) for name in ("rank", "axis")),
         *((name, _Shape) for name in ("data_shape", "index_shape", "updates_shape")),
@@ -59,10 +59,10 @@ def make_problem(
     index_dtype: torch.dtype = torch.int64,
     include_self: bool = True,
     deterministic: bool = False,
-) -> Problem:
+) -> ProblemStruct:
     shapes = (_Shape(*shape) for shape in (data, index, updates))
     codes = DTYPES.index(dtype), DTYPES.index(index_dtype), REDUCTIONS.index(reduction)
-    return Problem(len(data), axis, *shapes, *codes, include_self, deterministic)
+    return ProblemStruct(len(data), axis, *shapes, *codes, include_self, deterministic)
 
 
 def make_message_problem(
@@ -110,12 +110,12 @@ class Kernels:
             setattr(tuning, name, value)
         return tuning
 
-    def workspace_size(self, problem: Problem, tuning: Tuning | None = None) -> int:
+    def workspace_size(self, problem: ProblemStruct, tuning: Tuning | None = None) -> int:
         return self._library.probe_workspace_size(ctypes.byref(problem), tuning and ctypes.byref(tuning))
 
     def launch(
         self,
-        problem: Problem,
+        problem: ProblemStruct,
         tensors: Sequence[torch.Tensor | None],
         workspace: torch.Tensor,
         tuning: Tuning | None = None,

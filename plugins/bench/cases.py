@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .binding import DTYPES, REDUCTIONS, Problem, Tuning, make_problem
+from .binding import DTYPES, REDUCTIONS, ProblemStruct, Tuning, make_problem
 
 KERNELS = frozenset({"copy", "atomic", "rows", "bins", "sorted", "sparse", "in-order", "last"})
 
@@ -70,7 +70,7 @@ class Case:
     unaligned: bool = False
     seed: int = 0
 
-    def problem(self) -> Problem:
+    def problem(self) -> ProblemStruct:
         g = self.geometry
         options = self.reduction, self.dtype, self.index_dtype, self.include_self, self.deterministic
         return make_problem(g.data, g.index, g.updates, g.axis, *options)

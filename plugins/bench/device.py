@@ -8,7 +8,7 @@ import torch
 Work = Callable[[], object]
 
 
-class Gpu:
+class Cuda:
     name = "cuda"
 
     def size(self, count: int) -> int:
@@ -54,4 +54,4 @@ class Host:
         return (time.perf_counter() - started) * 1e6
 
 
-Device = Gpu | Host
+Device = Cuda | Host

@@ -10,7 +10,7 @@ import torch
 
 from . import benchmark, check, message_benchmark, sweep
 from .binding import Kernels
-from .device import Device, Gpu, Host
+from .device import Cuda, Device, Host
 from .results import Result
 
 
@@ -45,5 +45,5 @@ PARTS = {
 if __name__ == "__main__":
     name, library, device = sys.argv[1:]
     torch.manual_seed(0)
-    for result in PARTS[name].run(Kernels(Path(library)), Host() if device == Host.name else Gpu()):
+    for result in PARTS[name].run(Kernels(Path(library)), Host() if device == Host.name else Cuda()):
         print(json.dumps(result), flush=True)

@@ -13,7 +13,7 @@ from .parts import Part
 from .results import Result
 
 
-class Report:
+class ResultFile:
     def __init__(self, path: Path, gpu: str | None, parts: Sequence[Part]) -> None:
         self._path, self._gpu = path, gpu
         self._started = time.monotonic()

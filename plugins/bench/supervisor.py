@@ -8,14 +8,14 @@ import sys
 import time
 from pathlib import Path
 
-from .device import Gpu, Host
+from .device import Cuda, Host
 from .parts import Part
-from .report import Report
+from .report import ResultFile
 
 
-def supervise(part: Part, library: Path, report: Report, dry: bool, seconds: float | None) -> None:
+def supervise(part: Part, library: Path, report: ResultFile, dry: bool, seconds: float | None) -> None:
     command = [sys.executable, "-m", f"{__package__}.parts", part.name, str(library)]
-    command.append(Host.name if dry else Gpu.name)
+    command.append(Host.name if dry else Cuda.name)
     # Parts run side by side.
     environment = os.environ | {"OMP_NUM_THREADS": "1" if dry else "2"}
     if part.sanitizer and not dry:

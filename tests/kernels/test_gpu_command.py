@@ -12,7 +12,7 @@ import torch
 from plugins.bench import supervisor
 from plugins.bench.binding import Tuning
 from plugins.bench.parts import PARTS
-from plugins.bench.report import Report
+from plugins.bench.report import ResultFile
 
 ROOT = Path(__file__).parents[2]
 
@@ -53,7 +53,7 @@ def test_an_unknown_part_is_named(tmp_path):
 
 def test_a_part_that_fails_or_runs_out_of_time_costs_no_other(tmp_path):
     parts = PARTS["small_cases"], PARTS["equal_bits"], PARTS["sweep"]
-    report = Report(tmp_path / "kernels.json", None, parts)
+    report = ResultFile(tmp_path / "kernels.json", None, parts)
     supervisor.supervise(parts[0], tmp_path / "missing.so", report, dry=True, seconds=None)
     supervisor.supervise(parts[1], tmp_path / "missing.so", report, dry=True, seconds=0.01)
     saved = stages(tmp_path / "kernels.json")
