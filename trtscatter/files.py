@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""The user's files: clear errors for those that are read, and outputs that appear whole or not at all."""
 
 import os
 import shutil

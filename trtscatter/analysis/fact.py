@@ -51,15 +51,18 @@ class Along:
         is_whole = self.everywhere or (len(long) <= 1 and self.axes.issuperset(long))
         return Along(True, frozenset(range(len(shape)))) if is_whole else self
 
-    def moved(self, to: Mapping[int, int], *, keeps_all: bool) -> Along:
-        """With the axes renumbered. `keeps_all` says whether what held everywhere still does."""
-        parts = frozenset((to[a], at, to[b]) for a, at, b in self.parts if a in to and b in to)
-        return Along(self.everywhere and keeps_all, frozenset(to[a] for a in self.axes if a in to), parts)
+    def transposed(self, permutation: Sequence[int], *, keeps_all: bool) -> Along:
+        """`keeps_all` says whether what held everywhere still does."""
+        return self._renumbered({old: new for new, old in enumerate(permutation)}, keeps_all=keeps_all)
 
     def reshaped(self, before: Shape, after: Shape) -> Along:
         old, new = _long_axes(before), _long_axes(after)
         is_same = [before[axis] for axis in old] == [after[axis] for axis in new]
-        return self.moved(dict(zip(old, new, strict=True)) if is_same else {}, keeps_all=True)
+        return self._renumbered(dict(zip(old, new, strict=True)) if is_same else {}, keeps_all=True)
+
+    def _renumbered(self, to: Mapping[int, int], *, keeps_all: bool) -> Along:
+        parts = frozenset((to[a], at, to[b]) for a, at, b in self.parts if a in to and b in to)
+        return Along(self.everywhere and keeps_all, frozenset(to[a] for a in self.axes if a in to), parts)
 
 
 def _long_axes(shape: Shape) -> list[int]:

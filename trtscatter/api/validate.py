@@ -86,8 +86,9 @@ def _load_fixed(given: ModelLike, request: Request) -> Source:
             f"{fixed.name} is not a form of {request.source.name}: "
             f"it takes {signature(fixed.model)}, not {signature(request.source.model)}"
         )
+    own_inputs = fed_inputs(fixed.model)
     for name, value in fed_inputs(request.source.model).items():
-        own = fed_inputs(fixed.model)[name]
+        own = own_inputs[name]
         if own.shape is not None and value.shape is not None and len(own.shape) != len(value.shape):
             raise UsageError(f"input {name!r} is {describe(own)} in {fixed.name}, not {describe(value)}")
     return fixed

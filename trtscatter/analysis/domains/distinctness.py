@@ -107,8 +107,7 @@ def _cumulative(_: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
-    to = {old: new for new, old in enumerate(permutation(node, len(output.sizes)))}
-    return inputs[0].distinct.moved(to, keeps_all=True)
+    return inputs[0].distinct.transposed(permutation(node, len(output.sizes)), keeps_all=True)
 
 
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {

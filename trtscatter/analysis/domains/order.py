@@ -184,8 +184,7 @@ def _cumulative(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
-    to = {old: new for new, old in enumerate(permutation(node, len(output.sizes)))}
-    return inputs[0].order.moved(to, keeps_all=False)
+    return inputs[0].order.transposed(permutation(node, len(output.sizes)), keeps_all=False)
 
 
 _RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {

@@ -124,7 +124,7 @@ def _one_long(which: int, size: int) -> _Wish:
 
 def _shapes(model: ir.Model, ranges: Mapping[Hashable, SizeRange], wish: _Wish) -> dict[str, Shape]:
     axes = {
-        name: [dynamic_axes(value).get(axis, size) for axis, size in enumerate(value.shape or ())]
+        name: list((dict(enumerate(value.shape or ())) | dynamic_axes(value)).values())
         for name, value in fed_inputs(model).items()
     }
     keys = dict.fromkeys(key for key in itertools.chain(*axes.values()) if not isinstance(key, int))
