@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 Work = Callable[[], object]
+Function = Callable[..., torch.Tensor]
 
 
 class Cuda:
@@ -23,6 +24,11 @@ class Cuda:
         with torch.cuda.graph(graph):
             work()
         return graph.replay
+
+    def compile(self, function: Function) -> Function:
+        # After a few shapes of one function, PyTorch would stop compiling it.
+        torch.compiler.reset()
+        return torch.compile(function, fullgraph=True, dynamic=False)
 
     def elapsed_us(self, work: Work) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -47,6 +53,9 @@ class Host:
 
     def capture(self, work: Work) -> Work:
         return work
+
+    def compile(self, function: Function) -> Function:
+        return function
 
     def elapsed_us(self, work: Work) -> float:
         started = time.perf_counter()

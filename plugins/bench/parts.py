@@ -37,7 +37,7 @@ PARTS = {
         ),
         Part("huge_tensors", check.huge_tensors, 120, alone=True),
         Part("benchmark", benchmark.against_pytorch, 180, alone=True, times=True),
-        Part("message_benchmark", message_benchmark.against_pytorch, 120, alone=True, times=True),
+        Part("message_benchmark", message_benchmark.against_pytorch, 240, alone=True, times=True),
         Part("sweep", sweep.thresholds, 180, alone=True, times=True),
     )
 }

@@ -26,12 +26,9 @@ class ResultFile:
         print(f"{where}; PyTorch {torch.__version__}", flush=True)
 
     def add(self, part: Part, result: Result) -> None:
-        if self._gpu is None and part.times and result["status"] == "passed":
-            result = {
-                "name": result["name"],
-                "status": "passed",
-                "detail": "",
-            }  # the host's times mean nothing
+        if self._gpu is None and part.times and result["status"] != "failed":
+            # The host's times mean nothing.
+            result = {"name": result["name"], "status": result["status"], "detail": ""}
         result["status"] = self._worded(result["status"])
         with self._lock:
             self._stages[part.name]["results"].append(result)

@@ -7,7 +7,7 @@ from functools import partial
 
 from .binding import Kernels, Tuning
 from .device import Device, Host
-from .message_benchmark import GRAPH, Graph
+from .message_workloads import GRAPH, Graph
 from .results import Result, attempt, result
 from .timing import input_sets, time_us
 from .workloads import ROWS, M, Workload
