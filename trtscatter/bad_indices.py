@@ -59,6 +59,8 @@ def raise_for_bad_indices(
     numbers = _numbers(counts)
     if not any(numbers):
         return
+    if min(numbers) < 0:
+        raise BadIndexError("a check other than on an index failed, so no output of this run is valid", {})
     names = places = [f"site {position}" for position in range(len(numbers))]
     found = ", ".join(f"{count} at {name}" for name, count in zip(names, numbers, strict=True) if count)
     sites: list[CountedSite] = []

@@ -117,6 +117,9 @@ class RewriteOptions(TypedDict, total=False):
     deterministic: Annotated[
         bool, Option("--deterministic", "emit only what gives the same bits in each run")
     ]
+    unchecked: Annotated[
+        bool, Option("--unchecked", "leave out the engine's checks: a bad index is dropped without a sign")
+    ]
     report_bad_indices: Annotated[
         bool,
         Option(
@@ -262,6 +265,7 @@ class Settings:
     build: bool = True
     strategy: Strategy = "auto"
     deterministic: bool = False
+    unchecked: bool = False
     report_bad_indices: bool = False
     verify: bool = True
     require_verify: bool = False

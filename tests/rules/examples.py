@@ -52,6 +52,10 @@ def reshaped(length):
     return run
 
 
+def fixed(model, **options):
+    return lambda: trtscatter.fix(model, target="rtx", verify=False, **options)
+
+
 def counted(model, report=True):
     return lambda: trtscatter.fix(model, target="rtx", verify=False, report_bad_indices=report)
 
@@ -189,6 +193,8 @@ EXAMPLES = {
     "TS207": Example(reshaped(6), reshaped(4)),
     "TS208": Example(counted(after_custom_operators("")), counted(scatter())),
     "TS209": Example(counted(scatter()), counted(scatter(), False)),
+    "TS210": Example(fixed(scatter()), fixed(scatter(), unchecked=True)),
+    "TS211": Example(fixed(scatter(dtype="bool")), fixed(scatter(dtype="bool"), report_bad_indices=True)),
     "TS301": Example(checked(ADD, "8.6"), checked(ADD, "10.0")),
     "TS302": Example(
         checked(scatter("3,3", "1,2", reduction="add"), "10.7"),

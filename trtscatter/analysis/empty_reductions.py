@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir.nodes import operator, producer_of
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import operator, optional_operand, producer_of
 
 
 def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
@@ -13,6 +14,23 @@ def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
     if node.op_type == "ReduceMean":
         dtype = facts[node.inputs[0]].dtype
         return float("nan") if dtype is not None and dtype.is_floating_point() else None
-    cast = producer_of(node.inputs[0], "Cast")
-    is_of_flags = cast is not None and facts[cast.inputs[0]].dtype == ir.DataType.BOOL
-    return 0 if is_of_flags and facts[node.inputs[0]].is_integer else None
+    return 0 if _are_flags(node.inputs[0], facts) and facts[node.inputs[0]].is_integer else None
+
+
+def raises_on_nothing(node: ir.Node, facts: Facts) -> bool:
+    """PyTorch has no maximum or minimum of no rows. It does have `any` and `all`, exported as those."""
+    is_extreme = operator(node) in ("ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
+    data = optional_operand(node, 0)
+    return is_extreme and data is not None and (node.op_type.startswith("Arg") or not _are_flags(data, facts))
+
+
+def has_computed_size(value: ir.Value | None, facts: Facts) -> bool:
+    """Whether one of its sizes is not simply an input's, and so may be that of a selection."""
+    sizes = [size for size in facts[value].shape or () if isinstance(size, dims.Expr)]
+    origins = [symbol.recipe[1] for size in sizes for symbol in size.symbols]
+    return not all(isinstance(origin, ir.Value) and origin.producer() is None for origin in origins)
+
+
+def _are_flags(value: ir.Value, facts: Facts) -> bool:
+    cast = producer_of(value, "Cast")
+    return ir.DataType.BOOL in (facts[value].dtype, cast and facts[cast.inputs[0]].dtype)

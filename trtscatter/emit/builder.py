@@ -17,7 +17,8 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import folding, shapes
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir import dims
+from trtscatter.ir import checks, dims
+from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
@@ -221,6 +222,21 @@ class Builder:
         if (node := checked.producer()) is not None:
             node.meta["is_check"] = True
         return checked
+
+    def check(self, condition: ir.Value, assumption: Assumption | str, elements: Dim | None = None) -> None:
+        """Have the engine show it if any element of `condition` is false. A string says what must hold.
+
+        `elements` is the size of a condition that the analysis will not see. It saves steps of the reduction.
+        """
+        assert self._anchor is not None
+        if isinstance(assumption, str):
+            assumption = Assumption.about(self._anchor, assumption)
+        if assumption.kind == "value" and self._settings is not None and self._settings.unchecked:
+            return
+        (result,) = self.node(checks.OP_TYPE, [condition], vars(assumption), [BOOL], domain=checks.DOMAIN)
+        result.shape = ir.Shape([])
+        if elements is not None and (node := result.producer()) is not None:
+            node.meta[checks.MOST_ELEMENTS] = dims.largest(elements)
 
     def unsqueeze(self, value: ir.Value, *axes: int) -> ir.Value:
         return self.op("Unsqueeze", value, self.constant(axes)) if axes else value

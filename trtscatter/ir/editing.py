@@ -1,6 +1,7 @@
 """Edits that need no analysis: replacing a tensor, clearing away what is unused, and inlining."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -36,6 +37,18 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
             elif value.is_initializer() and not value.is_graph_input() and not is_used(value):
                 assert value.graph is not None and value.name is not None
                 del value.graph.initializers[value.name]
+
+
+@contextmanager
+def placeholder(graph: ir.Graph, name: str, *, at_start: bool = False) -> Iterator[ir.Node]:
+    """A temporary node at the end or the start of the graph, for a `Builder` to put new nodes before."""
+    node = ir.node("Identity", [], num_outputs=0, name=name)
+    if at_start and len(graph):
+        graph.insert_before(graph[0], node)
+    else:
+        graph.append(node)
+    yield node
+    graph.remove(node)
 
 
 def inline_functions(model: ir.Model, names: Collection[ir.OperatorIdentifier] | None = None) -> bool:

@@ -2,14 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from trtscatter.ir.editing import take_over
-from trtscatter.ir.nodes import OWN_MARK, subgraphs
+from trtscatter.ir.nodes import OWN_MARK, all_values, subgraphs
 
 
 class _Part(NamedTuple):
@@ -41,12 +41,21 @@ def held(value: ir.Value, name: str) -> ir.Value:
 def hoist(
     model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool
 ) -> None:
-    """Add the 1-D output `name`, made of 1-D values of any of the model's graphs, given in node order.
+    """Add the output `name`, which is what `hoisted` makes of the values."""
+    whole = hoisted(model, values, name, dtype, summed=summed)
+    whole.name = name
+    model.graph.outputs.append(whole)
 
-    With `summed` each value has one element, and the output holds its sum over all runs of its graph.
-    Otherwise the output is the values of all runs, one after another. Facts of Loop outputs go stale.
+
+def hoisted(
+    model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool
+) -> ir.Value:
+    """One 1-D tensor of the main graph, made of 1-D values of any of the model's graphs, given in node order.
+
+    With `summed` each value has one element, and the result holds its sum over all runs of its graph.
+    Otherwise the result is the values of all runs, one after another. Facts of Loop outputs go stale.
     """
-    hoister = _Hoister(name, dtype, summed)
+    hoister = _Hoister(name, dtype, summed, taken={value.name for value in all_values(model)})
     parts: dict[ir.Graph | None, list[_Part]] = defaultdict(list)
     for position, value in enumerate(values):
         parts[value.graph].append(_Part(position, 1, value))
@@ -55,14 +64,13 @@ def hoist(
             inner = hoister.joined(body, parts[body])
             leave = hoister.out_of_branch if owner.op_type == "If" else hoister.out_of_loop
             parts[owner.graph].append(inner._replace(value=leave(owner, body, inner)))
-    whole = hoister.joined(model.graph, parts[model.graph])
-    whole.value.name = name
-    model.graph.outputs.append(whole.value)
+    return hoister.joined(model.graph, parts[model.graph]).value
 
 
 class _Hoister:
-    def __init__(self, stem: str, dtype: ir.DataType, summed: bool) -> None:
-        self._names = (f"{stem}{OWN_MARK}{serial}" for serial in itertools.count())
+    def __init__(self, stem: str, dtype: ir.DataType, summed: bool, taken: Container[str | None]) -> None:
+        names = (f"{stem}{OWN_MARK}{serial}" for serial in itertools.count())
+        self._names = (name for name in names if name not in taken)
         self._dtype, self._summed = dtype, summed
 
     def joined(self, graph: ir.Graph, parts: list[_Part]) -> _Part:

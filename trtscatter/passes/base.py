@@ -12,6 +12,7 @@ from trtscatter.analysis.analysis import Analysis, analyse
 from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Rewrite
+from trtscatter.ir.checks import Assumption
 from trtscatter.ir.nodes import label
 from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile, Shapes
@@ -51,8 +52,9 @@ class WorkingCopy:
     results: dict[Pass, PassResult] = field(default_factory=dict)
     # By label, the plain scatters in which a pass has made duplicate writes.
     overwrites: frozenset[str] = frozenset()
-    # The count of bad indices beside each site, until it becomes an output.
-    counters: Mapping[Any, ir.Value] | None = None
+    # Whether the model gets checks, and what its flag then stands for.
+    is_checked: bool = False
+    assumptions: Sequence[Assumption] = ()
     _analysis: Analysis | None = None
     _is_stale: bool = True
     _matches: dict[Hashable, Any] = field(default_factory=dict)

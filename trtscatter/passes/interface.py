@@ -1,10 +1,13 @@
 """What the fixed model says of itself: its inputs, its limits, and the plugin that it needs."""
 
+import onnx_ir as ir
+
 from trtscatter.emit.plugin_function import declare_plugin
 from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
 from trtscatter.passes.base import PassResult, WorkingCopy
 from trtscatter.profiles import size_limits, sorted_inputs, value_limits
+from trtscatter.profiles.profile import Profile
 
 
 def import_plugin(copy: WorkingCopy) -> PassResult:
@@ -14,10 +17,11 @@ def import_plugin(copy: WorkingCopy) -> PassResult:
     return PassResult([Rewrite(node=n, lowering="plugin", summary="local function removed") for n in names])
 
 
-def record_limits(copy: WorkingCopy) -> None:
-    sorted_inputs.record(copy.model, copy.profile.sorted_inputs)
-    size_limits.record(copy.model, copy.profile.shapes)
-    value_limits.record(copy.model, copy.profile.value_ranges)
+def record_limits(model: ir.Model, profile: Profile) -> None:
+    """Also in a model that is left alone: that it needs no repair may hold only within these limits."""
+    sorted_inputs.record(model, profile.sorted_inputs)
+    size_limits.record(model, profile.shapes)
+    value_limits.record(model, profile.value_ranges)
 
 
 def settle_defaults(copy: WorkingCopy) -> PassResult:

@@ -4,6 +4,7 @@ from trtscatter.emit.plugin_function import LOWEST_OPSET
 from trtscatter.ir.nodes import opset
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.checks.adding import is_being_repaired
 from trtscatter.passes.scatter.plugin import fits_plugin
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 
@@ -19,5 +20,5 @@ def raise_for_rewrites(copy: WorkingCopy) -> None:
     # Replacing another node may make a site that fits the plugin.
     if copy.settings.strategy == "plugin" and (copy.has_asked_nodes or any(map(fits_plugin, sites))):
         raise_opset(copy, LOWEST_OPSET)
-    elif sites or copy.has_asked_nodes:
+    elif is_being_repaired(copy):
         raise_opset(copy, OLDEST_OPSET)

@@ -4,10 +4,11 @@ import enum
 
 from trtscatter.passes import declarations, functions, interface, opset
 from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.checks import adding, exported, lowering, proofs
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
 from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
-from trtscatter.passes.scatter import counting, rewrite, shape_arithmetic
+from trtscatter.passes.scatter import rewrite, shape_arithmetic
 
 
 class Phase(enum.Enum):
@@ -24,11 +25,13 @@ class Phase(enum.Enum):
 PIPELINE: dict[Phase, tuple[Pass, ...]] = {
     Phase.NORMALISE: (
         functions.inline_indexing,
+        exported.split_checks,
         wrappers.unwrap,
         mask_indices.restore_masks,
         functions.inline_opaque,
         accumulation.restore_sums,
         empty_bags.zero_empty_bags,
+        proofs.drop_proved,
         declarations.forget_stale,
     ),
     Phase.UPGRADE: (
@@ -42,20 +45,21 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         pooling.UNPOOLS,
         shape_arithmetic.ONE_HOTS,
         remainders.REMAINDERS,
+        proofs.drop_proved,
         declarations.forget_stale,
     ),
     Phase.LOWER: (
-        counting.add_counters,
+        adding.check_indices,
         rewrite.lower_sites,
-        counting.output_counts,
         # After the sites, whose lowerings know that a TopK sorts and repeats no position.
         top_k.TOP_K,
         pooling.POOL_INDICES,
+        adding.check_inputs,
+        lowering.lower_checks,
         functions.inline_unreadable,
         flat_choices.flatten_choices,
         casts.CASTS,  # after every pass that may emit a cast
         interface.import_plugin,
-        interface.record_limits,
         interface.settle_defaults,
     ),
 }

@@ -10,6 +10,7 @@ from trtscatter.rules.export import modules
 from trtscatter.rules.indices import (
     assumed_distinct,
     duplicate_writes,
+    engine_checks,
     failed_run,
     negative_index,
     out_of_range,
@@ -88,6 +89,8 @@ RULES = (
     failed_run.RULE,
     uncounted_site.RULE,
     uncounted_site.LEGEND,
+    engine_checks.MARKED,
+    engine_checks.UNMARKED,
     ignored_reduction.RULE,
     nvidia_plugin_fault.RULE,
     lost_mean.RULE,

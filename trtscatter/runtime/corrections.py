@@ -1,28 +1,56 @@
 """The nodes that onnxruntime lacks or computes otherwise than PyTorch, in forms that it takes."""
 
+import re
+
 import onnx_ir as ir
 
-from trtscatter.analysis.empty_reductions import result_of_nothing
+from trtscatter.analysis.empty_reductions import has_computed_size, result_of_nothing
 from trtscatter.emit.builder import INT64, Builder, rewritten_copy
 from trtscatter.emit.element_types import recomputed, widened_operands
-from trtscatter.ir import dims
-from trtscatter.ir.nodes import attribute, nodes_of, operand, operator, optional_operand, subgraphs
+from trtscatter.ir.checks import Assumption, check_nodes
+from trtscatter.ir.nodes import OWN_MARK, attribute, nodes_of, operand, operator, optional_operand, subgraphs
 from trtscatter.ir.operators import SELECTORS, Trait, having
 
 _DOUBLE = ir.DataType.DOUBLE
 # Above every float32 there is room for infinity, and then for a number of its own for each NaN.
 _INFINITY, _FIRST_NAN = 1e289, 1e290
 _KEEPS_ITS_TYPES = having(Trait.CAST | Trait.MEASURES) | {"", "Identity"}
+_FAILED_CHECK = re.compile(rf"Name:'check{OWN_MARK}\d+ assumes that (?P<message>.*)' Status Message")
 
 
 def corrected(model: ir.Model) -> ir.Model:
     """A copy, or the model itself if it needs none."""
+    if check_nodes(model):
+        for position, node in enumerate(check_nodes(model := model.clone())):
+            _fail_unless_it_holds(node, position)
     if _unsorted(model):
         for node in _unsorted(model := model.clone()):
             del node.attributes["sorted"]
     if nodes_of(model, *SELECTORS) and nodes_of(model, "ReduceMean", "ReduceMax"):
         model = rewritten_copy(model, _empty_reduction)
     return rewritten_copy(model, _unique) if nodes_of(model, "Unique") else model
+
+
+def broken_assumption(error: str) -> str | None:
+    """What must hold, if a run ended with this error because a check failed."""
+    found = _FAILED_CHECK.search(error)
+    return found and found["message"]
+
+
+def _fail_unless_it_holds(check: ir.Node, position: int) -> None:
+    """A run on the CPU can raise, as PyTorch does: each false element moves a gather's index out of range."""
+    assert check.graph is not None
+    stem = f"check{OWN_MARK}{position}"
+    fails = ir.node("Not", check.inputs[:1])
+    ones = ir.node("Cast", fails.outputs, {"to": int(INT64)})
+    count = ir.node("ReduceSum", ones.outputs, {"keepdims": 0})
+    only = ir.node("Constant", [], {"value": ir.tensor([0], INT64)})
+    nodes = [fails, ones, count, only, ir.node("Gather", [*only.outputs, *count.outputs])]
+    for node in nodes:
+        node.name = node.outputs[0].name = f"{stem}_{node.op_type}"
+    nodes[-1].name = f"{stem} assumes that {Assumption.of(check).message}"
+    check.graph.insert_before(check, nodes)
+    check.graph.remove(check, safe=True)
 
 
 def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -42,11 +70,7 @@ def _unsorted(model: ir.Model) -> list[ir.Node]:
 
 def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
     """So that a mask that selects nothing gives the same with NonZero and without."""
-    if (result := result_of_nothing(node, b.facts)) is None:
-        return []
-    sizes = [size for size in b.facts[node.inputs[0]].shape or () if isinstance(size, dims.Expr)]
-    origins = [symbol.recipe[1] for size in sizes for symbol in size.symbols]
-    if all(isinstance(origin, ir.Value) and origin.producer() is None for origin in origins):
+    if (result := result_of_nothing(node, b.facts)) is None or not has_computed_size(node.inputs[0], b.facts):
         return []
     inputs, dtype = list(filter(None, node.inputs)), b.dtype(node.outputs[0])
     (usual,) = b.node(node.op_type, inputs, dict(node.attributes), [dtype])

@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.ir.randomness import random_nodes
-from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.runtime.corrections import broken_assumption
+from trtscatter.runtime.cpu import Arrays, RunError, Runner, cpu_runner
 from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
-from trtscatter.verify.reference import make_reference, needs_repair
+from trtscatter.verify.reference import differs_from_reference, make_reference
 from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
 
@@ -33,7 +34,7 @@ class Judge:
 
     @cached_property
     def model(self) -> ir.Model:
-        if not any(needs_repair(site) for site in self.analysis.sites if site.is_sound):
+        if not differs_from_reference(self.analysis, as_written=self.as_written):
             return self.analysis.model
         return make_reference(self.analysis.copy(), as_written=self.as_written)
 
@@ -53,7 +54,12 @@ class Judge:
     def outputs(self, inputs: Arrays) -> Arrays:
         """Raises `RunError`."""
         model = self.model_for(inputs)
-        return (self.run if model is self.model else cpu_runner(model))(inputs)
+        try:
+            return (self.run if model is self.model else cpu_runner(model))(inputs)
+        except RunError as error:
+            if (assumption := broken_assumption(str(error))) is None:
+                raise
+            raise RunError(f"it is right only where {assumption}") from error
 
     @cached_property
     def noisy(self) -> set[str]:

@@ -9,13 +9,16 @@ from trtscatter import bad_indices, progress
 from trtscatter.api.steps.inspection import Inspection, apply_rules
 from trtscatter.api.steps.selection import record_rules
 from trtscatter.findings import Finding, Report
+from trtscatter.ir.checks import check_nodes
 from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.checks.indices import is_counting
+from trtscatter.passes.interface import record_limits
 from trtscatter.passes.operators.casts import CASTS
 from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.passes.scatter.rewrite import sites_to_lower
-from trtscatter.rules.indices import assumed_distinct, failed_run, uncounted_site
+from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run, uncounted_site
 from trtscatter.rules.refusals import refused_cast
 from trtscatter.rules.rule import Repair
 from trtscatter.rules.wrong_values import nvidia_plugin_use
@@ -24,7 +27,7 @@ from trtscatter.verify.request import Request
 
 
 def repair(request: Request, report: Report) -> ir.Model:
-    """The fixed model; the original itself if nothing needed a rewrite."""
+    """The fixed model; if nothing needed a rewrite, the original with the user's limits in its metadata."""
     target = request.settings.target
     progress.step("Analysing the graph")
     copy = request.normalised(request.source.model).fork()
@@ -47,7 +50,9 @@ def repair(request: Request, report: Report) -> ir.Model:
     record_rules(report, findings, request.settings)
     report.stages.append(first.indices)
     report.rewrites += copy.rewrites
-    return copy.model if copy.rewrites else copy.original
+    fixed = copy.model if copy.rewrites or check_nodes(copy.original) else copy.original
+    record_limits(fixed, request.profile)
+    return fixed
 
 
 def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = None) -> Inspection:
@@ -84,8 +89,10 @@ def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: froze
 
 
 def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
-    """The meaning of the counts, and the casts that a rewrite needed and the target lacks."""
-    if copy.counters is not None:
+    """The meaning of the counts and of the flag, and the casts that a rewrite needed and the target lacks."""
+    if is_counting(copy.original, copy.settings):
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
+    if copy.assumptions:
+        yield engine_checks.finding(copy.model, copy.assumptions)
     for node, reason in copy.result(CASTS).refused.items():
         yield refused_cast.RULE.finding(refused_cast.problem(node, reason, copy))

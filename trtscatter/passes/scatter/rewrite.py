@@ -15,11 +15,11 @@ from trtscatter.emit.builder import Builder
 from trtscatter.findings import Rewrite
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.checks.indices import sites_to_count
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.compare import COMPARE
 from trtscatter.passes.scatter.constant import CONSTANT
-from trtscatter.passes.scatter.counting import sites_to_count
 from trtscatter.passes.scatter.direct import DIRECT
 from trtscatter.passes.scatter.gathers import emit_gather
 from trtscatter.passes.scatter.lowering import Job, Lowering, obstacle
@@ -42,7 +42,8 @@ def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
     # Under that strategy no reduction is left to NVIDIA's plugin, even where that is right.
     reducing = [s for s in sites if s.reduction != "none"] if copy.settings.strategy == "plugin" else []
     # A counted site's guard lets the model run on to its outputs.
-    wanted = dict.fromkeys([*reducing, *sites_to_count(copy)], False) | dict(copy.asked_sites)
+    counted = [site for site, reason in copy.matched(sites_to_count).items() if reason is None]
+    wanted = dict.fromkeys([*reducing, *counted], False) | dict(copy.asked_sites)
     return wanted | {site: True for site in sites if site.label in copy.overwrites}
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator, Sequence
 from trtscatter.bad_indices import OUTPUT, UNSORTED, CountedSite
 from trtscatter.findings import Finding
 from trtscatter.ir.nodes import is_own
-from trtscatter.passes.scatter import counting
+from trtscatter.passes.checks import indices
 from trtscatter.profiles import sorted_inputs
 from trtscatter.rules.rule import Context, Problem, Rule
 
@@ -12,7 +12,7 @@ def _check(context: Context) -> Iterator[Problem]:
     model = context.copy.original
     if not context.settings.report_bad_indices:
         return
-    if counting.has_counts(model):
+    if indices.has_counts(model):
         earlier = sorted_inputs.stated(model, ())
         for statement in (each for each in context.analysis.profile.sorted_inputs if each not in earlier):
             message = f"the model has its counts already, and none for the order of input {str(statement)!r}"
@@ -21,7 +21,7 @@ def _check(context: Context) -> Iterator[Problem]:
     if any(map(is_own, model.graph.all_nodes())):
         message = "what an earlier fix rewrote is guarded, but its bad indices are not counted"
         yield Problem("warning", message, help="give --report-bad-indices the original model")
-    for site, reason in context.copy.matched(counting.candidates).items():
+    for site, reason in context.copy.matched(indices.sites_to_count).items():
         if reason is not None:
             yield Problem("warning", f"bad indices of {site.label} are not counted: {reason}", node=site.node)
 

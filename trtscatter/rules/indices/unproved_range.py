@@ -7,6 +7,8 @@ from trtscatter.analysis.violations import violation
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Origins, origins
 from trtscatter.ir.nodes import is_own
+from trtscatter.passes.checks import records
+from trtscatter.passes.checks.indices import assumption_of
 from trtscatter.rules.indices.out_of_range import named_inputs
 from trtscatter.rules.rule import Context, Problem, Rule
 
@@ -29,6 +31,8 @@ def _check(context: Context) -> Iterator[Problem]:
 
 def _is_open(site: Site, context: Context) -> bool:
     if not site.is_sound or is_own(site.node) or site.is_in_range_unless_empty or site.never_runs:
+        return False
+    if records.holds(context.analysis.model, assumption_of(site)):
         return False
     return not any(seen.bad for seen in context.seen(site)) and violation(site) is None
 
@@ -82,8 +86,8 @@ RULE = Rule(
     Nothing proves or disproves that these indices are in range, and TensorRT does not check. A Clip
     of floats is no proof: a NaN passes through it and is cast to any integer. --val-range on the
     float input rules NaNs out. A node that only needs its axis not to be empty, such as x[0], is
-    not mentioned.
+    not mentioned. A model that needs no repair is left alone; --report-bad-indices guards it anyway.
     """,
-    help="--val-range may prove it, --load-inputs tests it, and `fix --report-bad-indices` guards it",
+    help="--val-range may prove it and --load-inputs tests it; a repaired model checks it in each run",
     check=_check,
 )

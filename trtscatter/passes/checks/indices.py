@@ -1,0 +1,82 @@
+"""A check beside each scatter and gather whose index is not proved in range, whichever lowering guards it."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from trtscatter import bad_indices
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.index_traits import unrepeated
+from trtscatter.analysis.sites import Site
+from trtscatter.emit.builder import INT64, Builder
+from trtscatter.errors import UsageError
+from trtscatter.ir import dims
+from trtscatter.ir.checks import Assumption
+from trtscatter.ir.nodes import all_values, is_own
+from trtscatter.options import Settings
+from trtscatter.passes.scatter.lowering import obstacle
+
+
+def has_counts(model: ir.Model) -> bool:
+    """Whether an earlier fix added the output of --report-bad-indices."""
+    if any(value.name == bad_indices.OUTPUT for value in model.graph.outputs):
+        bad_indices.decoded(model.metadata_props)
+        return True
+    if any(value.name == bad_indices.OUTPUT for value in all_values(model)):
+        raise UsageError(f"the model has a tensor named {bad_indices.OUTPUT!r} that is not an output")
+    return False
+
+
+def is_counting(model: ir.Model, settings: Settings) -> bool:
+    return settings.report_bad_indices and not has_counts(model)
+
+
+def sites_to_count(analysis: Analysis, settings: Settings) -> dict[Site, str | None]:
+    """Each site that --report-bad-indices should guard and count, with why it cannot."""
+    if not is_counting(analysis.model, settings):
+        return {}
+    hidden = "it is in a body other than If, Loop or Scan"
+    return {
+        site: obstacle(site, settings.target) or (None if site.can_hoist(summed=True) else hidden)
+        for site in analysis.sites
+        if not (is_own(site.node) or site.never_runs or (site.is_sound and site.is_in_range_unless_empty))
+    }
+
+
+def sites_to_check(analysis: Analysis, guarded: Collection[Site]) -> list[Site]:
+    """`guarded` are those that get a guard, which would hide even an index into an empty axis.
+
+    A gather that stays as it is gets a check too: at a bad index TensorRT reads a zero, which is plausible.
+    """
+    return [
+        site
+        for site in analysis.sites
+        if site.is_sound and not is_own(site.node) and not site.never_runs and site.can_hoist(summed=True)
+        if not (site.is_in_range if site in guarded else site.is_in_range_unless_empty)
+    ]
+
+
+def assumption_of(site: Site) -> Assumption:
+    return Assumption.about(site.node, f"the index of {site.label} is in range", "index")
+
+
+def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
+    """One element of the condition for each value of the index; in a TensorScatter, for each position.
+
+    Without `counts_repeats` it reads the index before an Expand has made it as large as the updates.
+    """
+    index, shape = site.index or b.constant([0]), site.index_shape
+    if site.index is not None and site.form != "cache" and not counts_repeats:
+        index, shape = unrepeated(b.facts, index)
+    index = b.cast(index, INT64)
+    if site.form == "cache":
+        index, shape = b.op("Add", b.unsqueeze(index, 1), b.arange(site.writes, INT64)), site.updates_shape
+
+    ends = [[c.lowest - 1 for c in site.coordinates], [c.size for c in site.coordinates]]
+    below, above = (b.sizes(each) if len(each) > 1 else b.scalar(each[0]) for each in ends)
+    is_valid = b.op("And", b.op("Greater", index, below), b.op("Less", index, above))
+    if site.form != "cache":
+        repeats = dims.product(full for full, own in zip(site.index_shape, shape, strict=True) if own != full)
+        if not dims.at_most(1, repeats):  # an index that is repeated no times names nothing
+            is_valid = b.op("Or", is_valid, b.op("Equal", b.scalar(repeats), 0))
+    b.check(is_valid, assumption_of(site), dims.product(shape) * len(site.coordinates))

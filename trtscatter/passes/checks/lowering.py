@@ -1,0 +1,113 @@
+"""Turning the checks into standard layers: one flag that marks the outputs, or counts of bad indices."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtscatter import bad_indices
+from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
+from trtscatter.findings import Rewrite
+from trtscatter.ir import checks, dims, hoisting, marks
+from trtscatter.ir.checks import Assumption
+from trtscatter.ir.dims import Symbol
+from trtscatter.ir.editing import placeholder, remove_unused
+from trtscatter.ir.nodes import operand
+from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.checks import records
+from trtscatter.passes.checks.indices import is_counting
+from trtscatter.primitives.reduce import reduce_in_blocks
+
+_FLAG = "checks"
+
+
+def lower_checks(copy: WorkingCopy) -> PassResult:
+    model, settings = copy.model, copy.settings
+    nodes, earlier = checks.check_nodes(model), records.recorded(model)
+    model.opset_imports.pop(checks.DOMAIN, None)
+    is_counted, is_stripped = is_counting(model, settings), bool(settings.unchecked and earlier)
+    if not (nodes or is_counted or is_stripped):
+        return PassResult()
+
+    b = Builder(model, copy.last_analysis.facts, settings)
+    counted = [node for node in nodes if is_counted and Assumption.of(node).kind != "value"]
+    flagged = [node for node in nodes if node not in counted]
+    earlier_flag = marks.unmark(model)
+    if is_stripped and earlier_flag is not None:
+        remove_unused(filter(None, [earlier_flag.producer()]))
+        earlier, earlier_flag = [], None
+    copy.assumptions = [*earlier, *map(Assumption.of, flagged)]
+
+    rewrites = []
+    if is_counted:
+        needs_carrier = bool(flagged) and not any(map(marks.can_carry_mark, model.graph.outputs))
+        _output_counts(b, counted, has_spare_count=needs_carrier)
+        summary = "an output that counts bad indices"
+        rewrites.append(Rewrite(node=bad_indices.OUTPUT, lowering="count", summary=summary))
+    if (flagged or earlier_flag) and any(map(marks.can_carry_mark, model.graph.outputs)):
+        marks.mark(model, _flag(b, flagged, earlier_flag))
+        records.record(model, copy.assumptions)
+    else:
+        records.record(model, [])
+    for node in nodes:
+        checks.discard(node)
+    b.finish()
+    copy.invalidate()
+    if not (rewrites or copy.rewrites) and (flagged or is_stripped):
+        summary = "removed (--unchecked)" if is_stripped else "a flag that marks the outputs"
+        rewrites.append(Rewrite(node=_FLAG, lowering="check", summary=summary))
+    return PassResult(rewrites)
+
+
+def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.Value:
+    """A boolean scalar. The conditions of one graph share one reduction, however many they are."""
+    by_graph = defaultdict[ir.Graph | None, dict[ir.Value, int]](dict)
+    for node in nodes:
+        by_graph[node.graph][operand(node, 0)] = _most_elements(b, node)
+    totals = []
+    for graph, conditions in by_graph.items():
+        assert graph is not None
+        with placeholder(graph, _FLAG) as end:
+            b.before(end)
+            failures = [b.cast(b.flatten(b.op("Not", condition)), FLOAT) for condition in conditions]
+            joined = b.op("Concat", *failures, axis=0) if len(failures) > 1 else failures[0]
+            most = min(sum(conditions.values()), dims.MAX_SIZE)
+            length = Symbol(("dim", joined, 0), "", 0, most).dim
+            totals.append(b.unsqueeze(reduce_in_blocks(b, joined, (length,), 0, "add"), 0))
+    if any(total.graph is not b.model.graph for total in totals):
+        totals = [hoisting.hoisted(b.model, totals, _FLAG, FLOAT, summed=True)]
+    with placeholder(b.model.graph, _FLAG) as end:
+        b.before(end)
+        raised = [b.op("Greater", b.reduce("ReduceSum", total, 0), 0) for total in totals]
+        if earlier is not None and raised:
+            # Not `op`, which would fold a flag that the analysis proves on the word of a stated range.
+            return b.node("Or", [earlier, *raised], {}, [BOOL])[0]
+        return earlier or raised[0]
+
+
+def _most_elements(b: Builder, check: ir.Node) -> int:
+    shape = b.facts[check.inputs[0]].shape
+    inferred = dims.MAX_SIZE if shape is None else dims.largest(dims.product(shape))
+    return min(inferred, check.meta.get(checks.MOST_ELEMENTS, inferred))
+
+
+def _output_counts(b: Builder, nodes: Sequence[ir.Node], *, has_spare_count: bool) -> None:
+    """A spare count is always zero. It is there to carry the mark of the other checks."""
+    counts, sites = [], [_described(Assumption.of(node)) for node in nodes]
+    for node in nodes:
+        b.before(node)
+        # A float sum is exact up to 2^24, and beyond that still not zero.
+        failures = b.cast(b.op("Not", operand(node, 0)), INT32 if b.target.has_integer_reduce else FLOAT)
+        counts.append(b.cast(b.op("ReduceSum", b.flatten(failures), b.constant([0])), INT32))
+    if has_spare_count:
+        with placeholder(b.model.graph, _FLAG) as end:
+            b.before(end)
+            counts.append(b.constant([0], INT32))
+        sites.append(bad_indices.CountedSite("the other checks", "", ""))
+    hoisting.hoist(b.model, counts, bad_indices.OUTPUT, INT32, summed=True)
+    b.model.metadata_props[bad_indices.METADATA_KEY] = bad_indices.encoded(sites)
+
+
+def _described(assumption: Assumption) -> bad_indices.CountedSite:
+    operator = bad_indices.UNSORTED if assumption.kind == "order" else assumption.operator
+    return bad_indices.CountedSite(assumption.subject, operator, assumption.source)

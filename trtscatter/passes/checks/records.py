@@ -1,0 +1,36 @@
+"""The list of a fixed model's checks, kept in its metadata."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtscatter.ir import marks
+from trtscatter.ir.checks import Assumption
+from trtscatter.metadata import dumps, loads
+
+# In the model's metadata: {"version": 1, "checks": [{"message", "source"}]}.
+METADATA_KEY = "trtscatter.checks"
+_VERSION = 1
+
+
+def recorded(model: ir.Model) -> list[Assumption]:
+    """None are in force once another tool has taken the marks off the outputs."""
+    if METADATA_KEY not in model.metadata_props or marks.flag_of(model) is None:
+        return []
+    return loads(
+        METADATA_KEY,
+        model.metadata_props[METADATA_KEY],
+        _VERSION,
+        lambda stored: [Assumption(str(c["message"]), source=str(c["source"])) for c in stored["checks"]],
+    )
+
+
+def holds(model: ir.Model, assumption: Assumption) -> bool:
+    return any(each.message == assumption.message for each in recorded(model))
+
+
+def record(model: ir.Model, assumptions: Sequence[Assumption]) -> None:
+    model.metadata_props.pop(METADATA_KEY, None)
+    if distinct := dict.fromkeys((each.message, each.source) for each in assumptions):
+        checks = [{"message": message, "source": source} for message, source in distinct]
+        model.metadata_props[METADATA_KEY] = dumps(_VERSION, checks=checks)

@@ -1,0 +1,49 @@
+"""What the engine checks, and how it shows that a check failed."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtscatter.bad_indices import OUTPUT
+from trtscatter.findings import Finding
+from trtscatter.ir import marks
+from trtscatter.ir.checks import Assumption
+from trtscatter.rules.rule import Problem, Rule
+
+_MAX_LISTED = 5
+
+MARKED = Rule(
+    code="TS210",
+    title="assumptions that the engine checks",
+    explanation="""
+    The fixed model is right only while these hold, and the analysis could not prove them. An engine cannot
+    raise, so it tests them in each run. If one fails, every float output is NaN and every integer output
+    has the least value of its type. The fixed ONNX model lists them all in its metadata.
+    """,
+    help="--report-bad-indices drops bad indices and counts them; --unchecked leaves the checks out",
+)
+
+UNMARKED = Rule(
+    code="TS211",
+    title="no output can show a failed check",
+    explanation="""
+    A failed check shows as NaN or as the least integer. Every value of a boolean or an 8-bit output is
+    plausible, so a model with only such outputs has no way to show it unless it gets one more.
+    """,
+    help=f"give --report-bad-indices: the new int32 output `{OUTPUT}` is then all zeros unless a check "
+    "failed, and `trtscatter.raise_for_bad_indices` tests it",
+)
+
+
+def finding(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
+    listed = list(dict.fromkeys(f"{each.message}  {each.source}".strip() for each in assumptions))
+    count = f"{len(listed)} assumption{'s' * (len(listed) != 1)}"
+    details = listed if len(listed) <= _MAX_LISTED else [*listed[:_MAX_LISTED], "and more"]
+    if marks.flag_of(fixed) is None:
+        return UNMARKED.finding(
+            Problem("warning", f"no output can show a failed check of {count}", (*details,))
+        )
+    if plain := [repr(value.name) for value in fixed.graph.outputs if marks.unmarked(value) is value]:
+        details.append(f"{', '.join(plain)} cannot show it: test another output first")
+    message = f"the engine checks {count}; if one fails, its outputs are NaN or the least integer"
+    return MARKED.finding(Problem("note", message, (*details,)))
