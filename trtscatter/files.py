@@ -1,15 +1,23 @@
 """The user's files: clear errors for those that are read, and outputs that appear whole or not at all."""
 
+import functools
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from trtscatter.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+
+# The files that were opened for reading since `protecting_reads` began.
+_read_files: ContextVar[set[str] | None] = ContextVar("read_files", default=None)
 
 
 def user_path(path: PathLike) -> Path:
@@ -54,9 +62,53 @@ def first_bytes(path: Path) -> bytes:
     return head
 
 
+@contextmanager
+def protecting_reads() -> Iterator[None]:
+    """Let no output replace a file that Python has read meanwhile or has imported.
+
+    This covers what no argument names: the settings file, and the modules and checkpoints that the user's
+    code loads for `export`. It adds an audit hook that stays, so it is for the command line only.
+    """
+    _watch_opens()
+    token = _read_files.set(set())
+    try:
+        yield
+    finally:
+        _read_files.reset(token)
+
+
+def note_read(path: PathLike) -> None:
+    """Record a file that this run reads. Needed only where native code or a child process opens it."""
+    if (read := _read_files.get()) is not None:
+        read.add(os.path.abspath(path))  # noqa: PTH100  runs for each file that Python opens
+
+
+@functools.cache
+def _watch_opens() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & os.O_WRONLY:
+            with suppress(OSError):  # The working folder may be gone.
+                note_read(os.fsdecode(arguments[0]))
+
+    sys.addaudithook(hook)
+
+
+def _refuse_input(output: Path, inputs: Iterable[PathLike] = ()) -> None:
+    if not os.path.exists(output):  # noqa: PTH110  never raises
+        return
+    if (read := _read_files.get()) is not None:
+        # An import may read only the compiled copy of a module.
+        modules = [
+            vars(each).get("__file__") for each in [*sys.modules.values()] if isinstance(each, ModuleType)
+        ]
+        inputs = [*inputs, *read, *(file for file in modules if isinstance(file, str))]
+    if any(os.path.exists(source) and output.samefile(source) for source in inputs):  # noqa: PTH110
+        raise UsageError(f"{output} is an input, and inputs are never changed; choose another name")
+
+
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuse, before any long step, an output that cannot be written or would replace an input."""
-    sources = [path for path in inputs if path.exists()]
+    sources = list(inputs)
     seen: set[Path] = set()
     for output in outputs:
         if real_path(output) in seen:
@@ -67,8 +119,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         with _scratch_beside(output), _scratch_beside(real_path(output)):
             if output.exists() and not output.is_file():
                 raise UsageError(f"{output} is not a regular file; name a file to write")
-            if output.exists() and any(output.samefile(source) for source in sources):
-                raise UsageError(f"{output} is an input, and inputs are never changed; choose another name")
+            _refuse_input(output, sources)
 
 
 @contextmanager
@@ -81,6 +132,10 @@ def staged(output: Path) -> Iterator[Path]:
 def publish(draft: Path, output: Path) -> list[Path]:
     """Move a staged file and its side files into place, the file itself last."""
     side_files = sorted(path for path in draft.parent.iterdir() if path != draft)
+    for folder in {output.parent, real_path(output).parent}:
+        for path in side_files:
+            _refuse_input(folder / path.name)
+    _refuse_input(output)
     # A reader looks for them beside the path that it opened, which may be the link or the file behind it.
     if side_files and (behind := real_path(output).parent) != real_path(output.parent):
         with _scratch_beside(behind / output.name) as folder:

@@ -13,6 +13,7 @@ from trtscatter.cli.arguments import OPTIONS
 from trtscatter.cli.output import print_error
 from trtscatter.cli.project_settings import with_settings
 from trtscatter.errors import TrtscatterError, UsageError
+from trtscatter.files import protecting_reads
 
 COMMANDS = (model_commands, export, plugin, explain, doctor)
 
@@ -49,8 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     }
     try:
         words = _with_model_first(list(sys.argv[1:] if argv is None else argv))
-        args = with_settings(make_parser().parse_args(words))
-        return int(args.run(args))
+        with protecting_reads():
+            args = with_settings(make_parser().parse_args(words))
+            return int(args.run(args))
     except TrtscatterError as error:
         print_error(str(error))
         return error.exit_code

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from trtscatter.errors import UnavailableError, UsageError
-from trtscatter.files import PathLike, user_path
+from trtscatter.files import PathLike, note_read, user_path
 from trtscatter.ir.plugin import SCATTER
 
 LIBRARY = "libtrtscatter.so"
@@ -47,6 +47,7 @@ def built_library(name: str = LIBRARY) -> Path:
             f"the plugin is not built: there is no {path}. Run `trtscatter plugin build`, "
             f"or set {_FOLDER_VARIABLE} to the folder of a build"
         )
+    note_read(path)
     return path
 
 
