@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import pytest
 
 import trtscatter
@@ -22,6 +21,7 @@ from tests.support.judges import run_onnxruntime
 from trtscatter.cli.main import main
 from trtscatter.errors import UsageError
 from trtscatter.files import output_path
+from trtscatter.ir.inline_weights import Skeleton
 
 DYNAMIC = """g (float[B] data, int64[N] index, float[N] updates) => (float[B] out) {
     out = ScatterElements<reduction="add">(data, index, updates) }"""
@@ -314,11 +314,11 @@ def test_one_name_for_two_outputs(refused):
 
 @pytest.mark.parametrize("words", [["--no-verify"], []])
 def test_a_full_disk(refused, monkeypatch, words):
-    def save_half(_model, path, *_args, **_options):
-        Path(path).write_text("half")
+    def half_of_the_chunks(_skeleton):
+        yield b"half"
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(ir, "save", save_half)
+    monkeypatch.setattr(Skeleton, "chunks", half_of_the_chunks)
     assert "No space left" in refused(*words)
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 import trtscatter
-from trtscatter.ir.source_lines import source_line
+from trtscatter.ir.source_lines import recorded_source_line, source_line
 from trtscatter.report.text import render_text
 
 torch = pytest.importorskip("torch")
@@ -68,5 +68,7 @@ def test_torchscript(tmp_path):
 def test_the_users_frame_wins_over_one_inside_pytorch(file):
     trace = f'File "{file}", line 5, in forward\n    y = self.embed(x)\n'
     trace += '  File "/env/site-packages/torch/nn/modules/sparse.py", line 190, in forward\n    F.embedding('
-    found = source_line(ir.node("Gather", [], metadata_props={"pkg.torch.onnx.stack_trace": trace}))
+    node = ir.node("Gather", [], metadata_props={"pkg.torch.onnx.stack_trace": trace})
+    assert source_line(node).file == "net.py"
+    found = recorded_source_line(node)
     assert (found.file, found.line, found.code) == (file, 5, "y = self.embed(x)")

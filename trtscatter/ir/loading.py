@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike, first_bytes, reading, user_path
+from trtscatter.ir.inline_weights import detach_weights
 from trtscatter.ir.validity import find_flaw
 from trtscatter.ir.weights import external_tensors, locate_weights, weight_files
 
@@ -104,4 +105,8 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
 def _valid(model: ir.Model, name: str) -> ir.Model:
     if (flaw := find_flaw(model)) is not None:
         raise UsageError(f"{name} is not a valid ONNX model: {flaw}")
+    try:
+        detach_weights(model)
+    except ValueError as error:
+        raise UsageError(f"{name} is not a valid ONNX model: {error}") from None
     return model

@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.files import is_utf8
+from trtscatter.ir.inline_weights import Skeleton, stored_tensors
+from trtscatter.ir.redaction import redact
 from trtscatter.ir.weights import external_tensors
 
 # Protobuf cannot hold 2 GiB.
@@ -22,22 +24,32 @@ def weights_path(path: Path) -> Path:
 def needs_weights_file(model: ir.Model) -> bool:
     if next(external_tensors(model), None) is not None:
         return True
-    tensors = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None) > _MAX_INLINE_BYTES
+    return sum(tensor.nbytes for tensor, _ in stored_tensors(model)) > _MAX_INLINE_BYTES
 
 
 def save(model: ir.Model, path: Path, *, is_external: bool = False) -> None:
-    """Write `path` and, if the weights are to be external, were so, or are too large for it, `path.data`."""
+    """Write `path` and, if the weights are to be external, were so, or are too large for it, `path.data`.
+
+    The file holds no absolute path and no source text.
+    """
     if (is_needed := needs_weights_file(model)) or is_external:
-        external = weights_path(path).name
-        ir.save(model, path, "protobuf", external, size_threshold_bytes=1024, convert_attributes=is_needed)
-    else:
-        ir.save(model, path, "protobuf")
+        model = ir.external_data.unload_from_model(
+            model.clone(),
+            path.parent,
+            weights_path(path).name,
+            size_threshold_bytes=1024,
+            convert_attributes=is_needed,
+        )
+    skeleton = Skeleton.of(model)
+    redact(skeleton.proto)
+    with path.open("wb") as file:
+        file.writelines(skeleton.chunks())
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
-    """The whole model in memory, weights included."""
+    """Return the whole model in memory, weights included, with no absolute path and no source text."""
     proto = ir.to_proto(model)
+    redact(proto)
     if (tensor := next(external_tensors(model), None)) is not None:
         onnx.load_external_data_for_model(proto, str(tensor.base_dir))
     return proto

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import TrtscatterError
+from trtscatter.ir.inline_weights import Skeleton
 from trtscatter.ir.nodes import opset
 from trtscatter.ir.weights import external_tensors
 
@@ -17,13 +18,15 @@ def upgraded(model: ir.Model, version: int = OLDEST_OPSET) -> ir.Model:
     """A copy in that opset. ONNX's converter forgets names and metadata, so they are put back."""
     old = model.clone()
     InlinePass()(old)
+    skeleton = Skeleton.of(old)
     try:
-        new = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(old), version))
+        new = ir.from_proto(onnx.version_converter.convert_version(skeleton.proto, version))
     except (RuntimeError, onnx.shape_inference.InferenceError, onnx.version_converter.ConvertError) as error:
         raise TrtscatterError(
             f"the rewrites need opset {version}, and ONNX cannot convert this model from opset "
             f"{opset(model)}; export it again with a later one ({str(error).strip()})"
         ) from error
+    skeleton.restore_weights(new)
     if (tensor := next(external_tensors(old), None)) is not None:
         ir.external_data.set_base_dir(new.graph, tensor.base_dir)
     new.ir_version = max(new.ir_version, 7)

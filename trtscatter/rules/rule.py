@@ -12,7 +12,7 @@ from trtscatter.analysis.observation import Observation, RunFailure
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Severity
 from trtscatter.ir.nodes import label
-from trtscatter.ir.source_lines import scope, source_line
+from trtscatter.ir.source_lines import recorded_source_line, scope
 from trtscatter.options import Settings
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.target import Target
@@ -87,7 +87,7 @@ class Rule:
             node=None if node is None else label(node),
             details=problem.details,
             help=problem.help or self.help,
-            source=None if node is None else source_line(node),
+            source=None if node is None else recorded_source_line(node),
             scope="" if node is None else scope(node),
         )
 

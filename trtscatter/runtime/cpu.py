@@ -17,6 +17,7 @@ from trtscatter.ir.nodes import fed_inputs
 from trtscatter.ir.randomness import random_nodes, set_seeds
 from trtscatter.ir.weights import external_tensors
 from trtscatter.runtime.corrections import corrected, emulated_bfloat16
+from trtscatter.runtime.fed_weights import with_weights_as_inputs
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 
@@ -40,10 +41,11 @@ class OnnxRuntime:
     def __init__(self, model: ir.Model) -> None:
         import onnxruntime
 
-        self._model, self._types = model, [(value.name or "", value.dtype) for value in model.graph.outputs]
+        self._types = [(value.name or "", value.dtype) for value in model.graph.outputs]
+        self._model, self._weights = with_weights_as_inputs(_with_numpy_types(model))
         # A session's generators go on where they stopped, so each run of such a model gets a new one.
         self.repeats_its_noise = bool(random_nodes(model))
-        self._session = _session(model)
+        self._session = _session(self._model)
         self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -52,7 +54,7 @@ class OnnxRuntime:
         }
         session = _session(self._model) if self.repeats_its_noise else self._session
         try:
-            outputs = session.run(None, feeds)
+            outputs = session.run(None, self._weights | feeds)
         except Exception as error:
             raise RunError(_summary(error)) from error
         return {
@@ -118,7 +120,7 @@ def _session(model: ir.Model) -> Any:
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     with scratch_folder() as folder:
         path = folder / "model.onnx"
-        source = _source(_with_numpy_types(model), path, options)
+        source = _source(model, path, options)
         try:
             return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # Its errors share no base class.

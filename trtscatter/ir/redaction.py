@@ -1,0 +1,89 @@
+"""Removing absolute paths and source text from a model before it is written."""
+
+import functools
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import onnx
+
+from trtscatter.ir.source_lines import STACK_TRACE, relative_name, users_frame
+
+_ROOT = r"(?:/(?!/)|[A-Za-z]:[\\/]+|\\\\+(?=\w+\\+\w+\\))"
+# Between quotes a path may hold spaces. What follows "name:" or "//" is part of a URL.
+_PATH = re.compile(
+    rf"""(?<=["']){_ROOT}[^"'\n,;]*[^"'\n,;\\](?=\\?["'])"""
+    rf"""|(?:file://|(?<![^\s"'`=(\[,;:])){_ROOT}[^\s"'`()\[\],;]*[^\s"'`()\[\],;\\]"""
+)
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,10}(:\d+)?$")
+_USUAL_ROOTS = {
+    "Users",
+    "Volumes",
+    "content",
+    "data",
+    "home",
+    "mnt",
+    "opt",
+    "root",
+    "tmp",
+    "usr",
+    "workspace",
+}
+# The fields that lead to a doc string or to metadata.
+_HOLDERS = {
+    onnx.ModelProto: ("graph", "functions"),
+    onnx.GraphProto: ("node", "initializer", "input", "output", "value_info"),
+    onnx.FunctionProto: ("node", "attribute_proto", "value_info"),
+    onnx.NodeProto: ("attribute",),
+    onnx.AttributeProto: ("t", "g", "tensors", "graphs"),
+}
+
+
+def redact(model: onnx.ModelProto) -> None:
+    """Cut each stack trace down to one relative file name and a line, and make other paths relative.
+
+    This covers the doc strings and the metadata of every part of the model.
+    """
+    parts = list(_parts(model))
+    nodes = [part for part in parts if isinstance(part, onnx.NodeProto)]
+    names = {name for node in nodes for name in (node.name, *node.input, *node.output)}
+    redacted = functools.cache(lambda text: _redacted(text, names))
+    if model.graph.name:  # Some converters name the graph after the file that they read.
+        model.graph.name = redacted(model.graph.name)
+    for part in parts:
+        if part.doc_string:
+            part.doc_string = redacted(part.doc_string)
+        for entry in getattr(part, "metadata_props", ()):
+            text = redacted(entry.value)
+            entry.value = "" if entry.key == STACK_TRACE and not text.startswith('File "') else text
+
+
+def _parts(part: Any) -> Iterator[Any]:
+    yield part
+    for field in _HOLDERS.get(type(part), ()):
+        held = getattr(part, field)
+        for inner in held if hasattr(held, "extend") else [held] * part.HasField(field):
+            yield from _parts(inner)
+
+
+def _redacted(text: str | bytes, names: Collection[str]) -> str:
+    if isinstance(text, bytes):  # Protobuf's form of a string that is not UTF-8.
+        text = text.decode(errors="replace")
+    if (frame := users_frame(text)) is not None:
+        return f'File "{relative_name(frame.file)}", line {frame.line}'
+
+    def shortened(found: re.Match[str]) -> str:
+        path = found[0].removeprefix("file://")
+        return relative_name(path) if path not in names and _is_path(path) else found[0]
+
+    return _PATH.sub(shortened, text)
+
+
+def _is_path(text: str) -> bool:
+    """Tell a path from other text that starts with a slash, such as the node name /encoder/Gather."""
+    if not text.startswith("/"):
+        return True
+    root, _, rest = text[1:].partition("/")
+    is_folder = root in _USUAL_ROOTS or os.path.isdir(f"/{root}")  # noqa: PTH112  never raises
+    return bool(rest) and (is_folder or _FILE_NAME.search(rest) is not None)
