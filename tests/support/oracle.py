@@ -41,6 +41,14 @@ def _apply(data, updates, writes, reduction, include_self):
         return result.astype(data.dtype)
 
 
+def assert_marked(outputs, message=""):
+    """Each output shows a failed check: it is all NaN, or all the least integer of its type."""
+    for output in outputs:
+        assert output.size, message
+        is_mark = output == np.iinfo(output.dtype).min if output.dtype.kind == "i" else output != output
+        assert is_mark.all(), f"{message} {output}"
+
+
 def assert_close(actual, expected, message=""):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), message
     if expected.dtype.kind in "biu":

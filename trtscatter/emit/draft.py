@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import Builder
+from trtscatter.ir.checks import is_check
 from trtscatter.options import Settings
 
 
@@ -14,6 +15,10 @@ class DraftBuilder(Builder):
         super().__init__(model, facts, settings)
         self._drafted: list[tuple[ir.Node, ir.Node]] | None = []
         self._inputs: dict[ir.Node, list[ir.Value | None]] = {}
+
+    def checks(self) -> list[tuple[ir.Node, ir.Node]]:
+        """Each drafted check with its anchor. Unlike other nodes, one that is not wanted must be removed."""
+        return [(node, anchor) for node, anchor in self._drafted or () if is_check(node)]
 
     def set_aside(self) -> None:
         """End the draft. The graph's tensors no longer count its nodes among their readers."""

@@ -8,19 +8,18 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
 from trtscatter.analysis.fact import HALVES
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT32, Builder
-from trtscatter.ir.editing import placeholder
-from trtscatter.ir.marks import flag_of
-from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
-from trtscatter.ir.operators import SELECTORS
+from trtscatter.ir.nodes import operand
+from trtscatter.verify.invalid_inputs import refuse_invalid_inputs, takes_invalid_inputs
 
 
 def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
     """Edits `analysis.model`. With `as_written`, only onnxruntime's own gaps are mended."""
+    if not as_written:
+        refuse_invalid_inputs(analysis)
     b = Builder(analysis.model, analysis.facts)
     for site in analysis.sites:
         if not as_written:
@@ -31,13 +30,6 @@ def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
             if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):
                 b.before(site.node)
                 b.replace(site.node.outputs[0], _scatter(b, literal, operand(site.node, 1), as_written=True))
-    for node in () if as_written else _extremes_of_selections(analysis):
-        b.before(node)
-        b.check(b.op("Greater", _reduced_count(b, node), 0), f"{label(node)} has at least one selected row")
-    if not as_written and (flag := flag_of(analysis.model)) is not None:
-        with placeholder(analysis.model.graph, "checks") as end:
-            b.before(end)
-            b.check(b.op("Not", flag), "the inputs pass the checks that the model holds")
     b.finish()
     return analysis.model
 
@@ -46,23 +38,7 @@ def differs_from_reference(analysis: Analysis, *, as_written: bool) -> bool:
     """Whether `make_reference` has anything to do."""
     if any(needs_repair(site) for site in analysis.sites if site.is_sound):
         return True
-    return not as_written and bool(flag_of(analysis.model) or _extremes_of_selections(analysis))
-
-
-def _extremes_of_selections(analysis: Analysis) -> list[ir.Node]:
-    """onnxruntime gives a number for the maximum of no rows. The reference refuses them, as PyTorch does."""
-    model, facts = analysis.model, analysis.facts
-    nodes = nodes_of(model, "ReduceMax", "ReduceMin") if nodes_of(model, *SELECTORS) else []
-    return [n for n in nodes if raises_on_nothing(n, facts) and has_computed_size(n.inputs[0], facts)]
-
-
-def _reduced_count(b: Builder, node: ir.Node) -> ir.Value:
-    """The product of the sizes of the axes that a reduction takes away."""
-    sizes = b.op("Shape", operand(node, 0))
-    given = optional_operand(node, 1)
-    if axes := attribute(node, "axes") if given is None else b.facts[given].ints():
-        sizes = b.op("Gather", sizes, b.constant(axes))
-    return b.op("ReduceProd", sizes, keepdims=0)
+    return not as_written and takes_invalid_inputs(analysis)
 
 
 def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:

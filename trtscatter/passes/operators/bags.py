@@ -9,6 +9,7 @@ from trtscatter.analysis.bags import Bags, bags_of, find_bags
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
+from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import ASCENDING, label, operand, operator
@@ -47,6 +48,9 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
         weights = b.expand(b.slice(b.flatten(weights), 0, 0, length), (length,))
         bags = replace(bags, weights=b.reshape(weights, (length,)))
     given = b.reshape(b.slice(bags.edges, 0, 0, count + 1), (1, count + 1))
+    falls = b.op("Less", b.slice(given, 1, 1), b.slice(given, 1, 0, count))
+    is_negative = b.op("Less", b.slice(given, 1, 0, count), 0)
+    b.check(b.op("Not", b.op("Or", falls, is_negative)), f"the offsets of {label(node)} ascend from zero on")
     edges = longer = b.cast(b.op("Min", b.op("Max", given, 0), length), INT32)
     if bags.last_end is not None:
         end = b.full((1, 1), dims.minimum(bags.last_end, length), INT32)
@@ -123,6 +127,10 @@ def _scattered(
 def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim) -> ir.Value:
     if b.settings.report_bad_indices and bags.lookup is not None:  # the segments read some words twice
         bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
+    elif bags.indices is not None and bags.lookup is not None:
+        words, size = bags.indices, b.facts[bags.table].sizes[0]
+        is_valid = b.op("And", b.op("Greater", words, -size - 1), b.op("Less", words, size))
+        b.check(is_valid, Assumption.about(bags.lookup, f"the index of {label(bags.lookup)} is in range"))
     dtype = b.dtype(widen(b, bags.table))
     rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
     segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))

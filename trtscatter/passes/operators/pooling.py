@@ -12,7 +12,15 @@ from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import type_obstacle, widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import ASSUMES_DISTINCT, attribute, nodes_of, operand, operator, optional_operand
+from trtscatter.ir.nodes import (
+    ASSUMES_DISTINCT,
+    attribute,
+    label,
+    nodes_of,
+    operand,
+    operator,
+    optional_operand,
+)
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.blocks import blocks_in, power_of_two_from
@@ -173,10 +181,12 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
     assert shape is not None and axes is not None
     count, total = dims.product(b.facts[data].shape or ()), dims.product(shape)
     values, places = b.reshape(widen(b, data), (count,)), b.reshape(operand(node, 1), (count,))
-    room = total
+    is_valid = b.op("And", b.op("Greater", places, -1), b.op("Less", places, total))
+    b.check(is_valid, f"the indices of {label(node)} are in range")
+    places, room = b.op("Where", is_valid, places, 0), total
     if any(axis.stride < axis.kernel for axis in axes):
         # Windows that overlap may name one element. The last write wins, and the others go past the end.
-        keys = b.unsqueeze(b.op("Max", b.op("Min", b.cast(places, INT32), total - 1), 0), 0)
+        keys = b.unsqueeze(b.cast(places, INT32), 0)
         order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count)
         order, room = b.reshape(order, (count,)), total + count
         places, values = b.op("Gather", b.reshape(keys, (count,)), order), b.op("Gather", values, order)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtscatter.ir import dims
+from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import operand
 from trtscatter.ir.operators import Trait, having
@@ -47,6 +48,7 @@ def stretched(s: Step, tensor: Padded, sizes: dict[int, Dim]) -> Padded:
             s.refuse_traced_count()
         s.refuse_traced_length(tensor.value, tensor.shape[axis])
         if tensor.shape[axis] != size:
+            s.require_equal(tensor.shape[axis], size, may_broadcast=True)
             is_single = s.b.op("Equal", s.b.scalar(tensor.shape[axis]), 1)
             positions = s.b.op("Where", is_single, 0, s.positions(size))
             tensor = s.taken(tensor, tensor.rank + axis, positions, size)
@@ -73,6 +75,13 @@ def _safe_divisor(s: Step, divisor: Padded, sizes: dict[int, Dim]) -> ir.Value:
         return divisor.value
     real = s.is_real(tuple(sizes.get(axis, 1) for axis in range(min(sizes, default=0), 0)))
     return divisor.value if real is None else s.choose(real, divisor.value, 1)
+
+
+def checked_rows(s: Step) -> None:
+    """A check on selected rows, in which the padding does not count."""
+    condition = s.input(0)
+    if (real := s.is_real(condition.shape)) is not None:
+        s.b.check(s.b.op("Or", condition.value, s.b.op("Not", real)), Assumption.of(s.node))
 
 
 def _cast_like(s: Step) -> list[Padded]:

@@ -9,18 +9,29 @@ from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import Handler, Step
 
 
-def wrapped(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
-    """A negative index counts from the last real row. There is one size for each coordinate."""
+def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
+    """A negative index counts from the last real row. There is one size for each coordinate.
+
+    An index past the real rows would name the padding, where no guard stops it, so it is checked here.
+    """
+    b, site = s.b, s.state.sites.get(s.node)
     if not any(map(s.counts.varies, sizes)):
-        return index
-    ends = s.b.cast(s.b.sizes(sizes) if len(sizes) > 1 else s.b.scalar(sizes[0]), s.b.dtype(index))
-    return s.b.from_end(index, ends)
+        return index.value
+    ends = b.cast(b.sizes(sizes) if len(sizes) > 1 else b.scalar(sizes[0]), b.dtype(index.value))
+    places = b.from_end(index.value, ends)
+    if site is not None and site.is_sound and site.is_in_range:
+        return places
+    is_valid = b.op("And", b.op("Greater", places, -1), b.op("Less", places, ends))
+    real = s.is_real(index.shape)
+    s.check(is_valid if real is None else b.op("Or", is_valid, b.op("Not", real)), "names only selected rows")
+    return places
 
 
 def covering(s: Step, data: Padded, index: Padded, axis: int) -> tuple[ir.Value, Shape]:
     """The data and its room, no smaller than an index of one element each is off its axis."""
     value, room = data.value, s.room(data.shape)
     for other in sorted({*s.padded_axes(data), *s.padded_axes(index)} - {axis}):
+        s.require_at_most(index.shape[other], data.shape[other], "has no more indices than selected rows")
         wanted = dims.maximum(room[other], s.counts.capacity(index.shape[other]))
         value, room = s.resized(value, room, other, wanted), with_size(room, other, wanted)
     return value, room
@@ -33,7 +44,7 @@ def coordinate_count(index: Padded) -> int:
 
 
 def _safe_index(s: Step, index: Padded, sizes: Shape) -> ir.Value:
-    value = wrapped(s, index.value, sizes)
+    value = wrapped(s, index, sizes)
     return value if index.selection is not None else s.cleared(Padded(value, index.shape), 0)
 
 
@@ -56,6 +67,7 @@ def _gather_nd(s: Step) -> list[Padded]:
     end = batch + coordinate_count(index)
     for axis in range(batch):
         if s.counts.varies(data.shape[axis]) or s.counts.varies(index.shape[axis]):
+            s.require_equal(data.shape[axis], index.shape[axis])
             data = s.fitted(data, axis, index.shape[axis])
     value = s.copy([data.value, _safe_index(s, index, data.shape[batch:end])])[0]
     return [Padded(value, (*index.shape[:-1], *data.shape[end:]))]

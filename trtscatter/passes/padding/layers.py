@@ -26,6 +26,8 @@ def _contract(
         for size in common_sizes(s, [(tensors[i].shape[axis],) for i, axis in places]).values():
             sizes[label] = size
             for i, axis in places:
+                if label not in output and s.node.op_type != "Einsum":  # only that broadcasts what it sums
+                    s.require_equal(tensors[i].shape[axis], size)
                 tensors[i] = stretched(s, tensors[i], {axis - tensors[i].rank: size})
     values = []
     for tensor, found in zip(tensors, labels, strict=True):
@@ -100,6 +102,7 @@ def _grid_sample(s: Step) -> list[Padded]:
     if any(map(s.counts.varies, images.shape[2:])):
         raise Blocked("samples an image that is made of them", "scatter them into an image of a fixed size")
     if s.counts.varies(images.shape[0]) or s.counts.varies(grid.shape[0]):
+        s.require_equal(images.shape[0], grid.shape[0])
         images = s.fitted(images, 0, grid.shape[0])
     return [Padded(s.copy([images.value, s.cleared(grid, 0)])[0], (*images.shape[:2], *grid.shape[1:-1]))]
 

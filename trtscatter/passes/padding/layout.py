@@ -65,6 +65,7 @@ def new_shape(s: Step) -> list[Dim]:
 def _reshape(s: Step) -> list[Padded]:
     source, sizes = s.input(0), new_shape(s)
     s.counts.require_fit(dims.product(source.shape), dims.product(sizes))
+    s.require_equal(dims.product(source.shape), dims.product(sizes))
     return [reshape(s, source, tuple(sizes))]
 
 

@@ -62,12 +62,33 @@ def _cut(s: Step, scatters: list[ir.Node]) -> Padded | None:
         return None
     positions = s.positions(count)
     is_short = s.b.op("Less", s.b.scalar(length), s.b.scalar(count))
+    is_valid = s.b.op("Or", s.b.op("Not", is_short), _can_broadcast(s, sizes, selection.shape, count))
+    s.check(is_valid, "has a value for each selected place")
     positions = s.b.op("Where", is_short, _broadcast(s, positions, sizes, selection.shape), positions)
     return Padded(s.take(source.value, s.room(source.shape), 0, positions), (count,))
 
 
 def _is_cut_to(s: Step, count: dims.Dim) -> bool:
     return s.sizes(1) == [0] and s.sizes(2) == [count] and (not s.has(4) or s.ints(4) == [1])
+
+
+def _can_broadcast(s: Step, sizes: Shape, wanted: Shape, count: dims.Dim) -> ir.Value:
+    """Whether a tensor of `sizes` broadcasts to `count` selected elements of one of shape `wanted`."""
+
+    def are_equal(first: dims.Dim, second: dims.Dim) -> ir.Value:
+        return s.b.op("Equal", s.b.scalar(first), s.b.scalar(second))
+
+    fits = []
+    for axis in range(-len(sizes), 0):
+        size, inner = sizes[axis], dims.product(wanted[len(wanted) + axis + 1 :])
+        choices = [are_equal(size, 1)]
+        if axis == -len(sizes):  # it may have one row for each that is selected
+            choices.append(are_equal(size * inner, count))
+        if axis > -len(wanted):
+            rest = s.b.remainder(s.b.scalar(count), dims.maximum(wanted[axis] * inner, 1))
+            choices.append(s.b.op("And", are_equal(size, wanted[axis]), s.b.op("Equal", rest, 0)))
+        fits.append(s.b.chain("Or", choices))
+    return s.b.chain("And", fits)
 
 
 def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.Value:

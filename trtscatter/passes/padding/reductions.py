@@ -4,12 +4,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.empty_reductions import result_of_nothing
+from trtscatter.analysis.empty_reductions import raises_on_nothing, result_of_nothing
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import INT64
-from trtscatter.emit.element_types import widened
+from trtscatter.emit.element_types import widened, work_type
 from trtscatter.ir import dims
 from trtscatter.ir.dims import with_size
+from trtscatter.ir.nodes import is_used
 from trtscatter.passes.operators.top_k import is_stable
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
@@ -32,6 +33,9 @@ def _neutral(s: Step, source: Padded, reduction: str, axes: list[int]) -> ir.Val
 
 
 def _reduced(s: Step, source: Padded, value: ir.Value, axes: list[int]) -> list[Padded]:
+    if raises_on_nothing(s.node, s.facts):
+        count = dims.product(source.shape[axis] for axis in axes)
+        s.require_at_most(1, count, "has at least one selected row")
     kept = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
     dropped = [] if s.attribute("keepdims", 1) else axes
     return [Padded(value, tuple(size for axis, size in enumerate(kept) if axis not in dropped))]
@@ -76,13 +80,15 @@ def _top_k(s: Step) -> list[Padded]:
     value = s.cleared(source, _sorting_last(s), [axis])
     if not s.attribute("sorted", 1) and s.counts.varies(count):
         raise Blocked("returns them in no set order", "use topk with sorted=True")
-    is_keyed = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
+    s.require_at_most(count, source.shape[axis], "has at least K selected rows")
     is_long = any(k > s.b.target.largest_top_k for (k,) in dims.corners(taken).values())
-    if is_keyed and (is_long or is_stable(s.node)):
-        # It becomes a stable sort, in which the padding stays behind the real NaNs.
-        values, positions = s.copy([s.cleared(source, np.nan, [axis]), s.b.sizes([taken])])
-    elif is_keyed and s.counts.varies(source.shape[axis]):
-        keys, named = _ascending_keys(s, source, axis), dict(s.node.attributes)
+    if is_long or is_stable(s.node):
+        # It becomes a stable sort, in which the padding stays behind equal values, and behind real NaNs.
+        ends_in_nan = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
+        value = s.cleared(source, np.nan, [axis]) if ends_in_nan else value
+        values, positions = s.copy([value, s.b.sizes([taken])])
+    elif s.counts.varies(source.shape[axis]) and (keys := _keys(s, source, axis)) is not None:
+        named = dict(s.node.attributes)
         _, positions = s.b.node(
             "TopK", [keys, s.b.sizes([taken])], named, [s.b.dtype(keys), INT64], salt=s.node
         )
@@ -103,6 +109,35 @@ def _sorting_last(s: Step) -> float:
         return end
     low, high = im.static(fact.interval)
     return max(low - 1, end) if is_descending else min(high + 1, end)
+
+
+def _keys(s: Step, source: Padded, axis: int) -> ir.Value | None:
+    """What TopK should compare, where a real value could tie with the padding and lose its place to it."""
+    b, fact, is_descending = s.b, s.facts[s.node.inputs[0]], s.attribute("largest", 1)
+    dtype, last = b.dtype(source.value), _sorting_last(s)
+    if dtype.is_floating_point() and not is_descending:
+        return _ascending_keys(s, source, axis)
+    if not any(map(is_used, s.node.outputs[1:])):
+        return None
+    if dtype.is_floating_point():
+        return _descending_keys(s, source, axis)
+    if last not in im.static(im.of(fact)):
+        return None
+    if dtype != work_type(dtype):
+        beyond = last - 1 if is_descending else last + 1
+        return s.cleared(Padded(s.widened(source.value), source.shape), beyond, [axis])
+    is_other = b.op("Not", b.op("Equal", s.cleared(source, 0), last))
+    s.check(is_other, f"sorts no selected value of {last}, which stands for the padding")
+    return None
+
+
+def _descending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
+    """Only the padding is minus infinity. A real one becomes the least number, and that the next."""
+    b, value, least = s.b, widened(s.b, source.value), np.finfo(np.float32).min
+    following = np.nextafter(least, 0, dtype=np.float32)
+    keys = b.op("Where", b.op("LessOrEqual", value, float(least)), float(following), value)
+    keys = b.op("Where", b.op("Equal", value, -np.inf), float(least), keys)
+    return s.cleared(Padded(keys, source.shape), -np.inf, [axis])
 
 
 def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:

@@ -12,6 +12,7 @@ from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.emit.builder import BOOL
 from trtscatter.emit.draft import DraftBuilder
 from trtscatter.ir import dims
+from trtscatter.ir.checks import discard, is_check
 from trtscatter.ir.dataflow import Dataflow, reachable
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
@@ -142,7 +143,9 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
         unwanted |= maxima | {node for node in nodes if walk.regions[node].is_returned}
     regions = {node: walk.regions[node] for node in nodes if node in unwanted}
     for region in dict.fromkeys(regions.values()):
-        region.obstacle = region.obstacle or _leftover(region, walk.state) or _unasked(region, settings)
+        region.obstacle = (
+            region.obstacle or _leftover(region, draft, walk.state) or _unasked(region, settings)
+        )
     draft.set_aside()
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
     selectors = {node: region.obstacle for node, region in regions.items()}
@@ -176,7 +179,12 @@ def pad_selections(copy: WorkingCopy) -> PassResult:
         progress.step("Keeping selected rows at full length")
         assert plan.analysis is copy.analysis
         b = plan.draft
+        replaced = {node for region in plan.regions for node in region.nodes}
+        stale = [n for n in replaced if is_check(n) and n.inputs[0] in plan.state.tensors]
+        stale += [check for check, anchor in b.checks() if anchor not in replaced]
         b.attach()
+        for check in stale:
+            discard(check)
         for output in outputs:
             declare(copy.model.graph, output)
         for old, new in (pair for region in plan.regions for pair in region.exits):
@@ -199,13 +207,15 @@ def _producer(value: ir.Value) -> ir.Node:
     return node
 
 
-def _leftover(region: _Region, state: State) -> Obstacle | None:
+def _leftover(region: _Region, draft: DraftBuilder, state: State) -> Obstacle | None:
     """A drafted node that would keep the selection in the graph."""
 
     def drafted_from(value: ir.Value) -> Sequence[ir.Value | None]:
         return node.inputs if (node := value.producer()) is not None and node.graph is None else ()
 
-    for value in reachable((new for _, new in region.exits), drafted_from):
+    members = set(region.nodes)
+    conditions = [check.inputs[0] for check, anchor in draft.checks() if anchor in members]
+    for value in reachable([*(new for _, new in region.exits), *conditions], drafted_from):
         if value in state.tensors:
             return Obstacle(_producer(value), "gives a result that is still needed at its own size", "")
     return None
@@ -294,7 +304,10 @@ class _Walk:
         node, op_type = s.node, operator(s.node)
         sized = shape_operands(node)
         is_padded = any(value in self.state.tensors for value in node.inputs)
-        if summed is not None:
+        if is_check(node):
+            if is_padded:
+                elementwise.checked_rows(s)
+        elif summed is not None:
             self._count(s, region, summed, is_padded)
         elif node in self._maxima:
             self._count_bins(s, region)
@@ -326,6 +339,8 @@ class _Walk:
         self.counts.derived.add(result)
 
     def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:
+        for size in new.shape:
+            s.require_at_most(0, size, "has no size below zero")
         # In a deep graph the expressions would grow without end.
         new = replace(new, shape=tuple(size if dims.is_simple(size) else s.named(size) for size in new.shape))
         for axis, size in enumerate(new.shape):

@@ -22,7 +22,7 @@ def _scatter_elements(s: Step) -> list[Padded]:
     data, index = s.input(0) if site is None else s.tensor(site.data), s.input(1)
     axis = s.axis(data.rank, 0)
     value, room = covering(s, data, index, axis)
-    targets = wrapped(s, index.core or index.value, data.shape[axis : axis + 1])
+    targets = wrapped(s, Padded(index.core or index.value, index.shape), data.shape[axis : axis + 1])
     if (real := s.is_real(index.shape)) is not None:
         targets = s.b.op("Where", real, _shifted(s, targets, room[axis : axis + 1]), 0)
         value = _with_spare_bin(s, value, room, axis)
@@ -47,7 +47,7 @@ def _scatter_nd(s: Step) -> list[Padded]:
     updates = _updates(s, operand(s.node, 2), shape)
     if selection is not None and selection.shape == data.shape[:count]:
         return [Padded(_unpacked(s, data, selection, updates), data.shape)]
-    targets = wrapped(s, index.value, data.shape[:count])
+    targets = wrapped(s, index, data.shape[:count])
     if (real := s.is_real(index.shape)) is None:
         return [Padded(s.copy([data.value, targets, updates])[0], data.shape)]
     targets = s.b.op("Where", real, _shifted(s, targets, room[:count]), 0)
@@ -71,6 +71,11 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
     ]
     if fact.tensor is not None and axes:
         s.refuse_traced_count()
+    for axis in axes:
+        if s.node.op_type == "ScatterND":
+            s.require_equal(updates.shape[axis], shape[axis], may_broadcast=fact.uniform is not None)
+        else:  # PyTorch reads only as much of `src` as the index covers
+            s.require_at_most(shape[axis], updates.shape[axis], "has a value for each selected place")
     if fact.uniform is not None:
         return s.filled(s.room(shape), fact.uniform, s.b.dtype(value))
     for axis in axes:

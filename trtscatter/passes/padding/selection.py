@@ -86,7 +86,10 @@ def _compress(s: Step) -> list[Padded]:
     if s.attribute("axis") is None:
         data = reshape(s, data, (dims.product(data.shape),))
     packed, _ = _packed(s, operand(s.node, 1))
-    return [s.taken(data, s.axis(data.rank, 0), packed.value, packed.shape[0])]
+    axis = s.axis(data.rank, 0)
+    if not dims.at_most(dims.product(s.input(1).shape), data.shape[axis]):
+        s.check(s.b.op("Less", s.cleared(packed, -1), data.shape[axis]), "selects no row past the last")
+    return [s.taken(data, axis, packed.value, packed.shape[0])]
 
 
 HANDLERS: dict[str, Handler] = {"NonZero": _nonzero, "Compress": _compress}

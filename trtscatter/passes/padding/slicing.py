@@ -69,6 +69,7 @@ def _concat(s: Step) -> list[Padded]:
             s.refuse_traced_count()
         for part in parts:
             s.refuse_traced_length(part.value, part.shape[other])
+            s.require_equal(part.shape[other], size)
         parts = [s.fitted(part, other, size) for part in parts]
     value = s.copy([part.value for part in parts])[0]
     sizes = [part.shape[axis] for part in parts]
@@ -92,6 +93,7 @@ def _split(s: Step) -> list[Padded]:
     sizes = s.sizes(1) if s.has(1) else []
     if any(map(s.counts.varies, sizes)):
         ends = [sum(sizes[:count]) for count in range(len(sizes) + 1)]
+        s.require_equal(ends[-1], source.shape[axis])
         return [_slice_axis(s, source, axis, ends[i], ends[i + 1], 1) for i in range(len(sizes))]
     if s.counts.varies(source.shape[axis]):
         s.refuse_traced_count()

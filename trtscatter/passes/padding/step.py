@@ -8,9 +8,10 @@ import onnx_ir as ir
 
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
+from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
-from trtscatter.ir.nodes import attribute, is_from_dynamo, operand, operator, optional_operand
+from trtscatter.ir.nodes import attribute, is_from_dynamo, label, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
@@ -71,6 +72,24 @@ class Step(Padding):
     def require_whole(self, tensor: Padded, axes: Sequence[int]) -> None:
         if any(self.counts.varies(tensor.shape[axis]) for axis in axes):
             raise Blocked("works across the selected rows, in a way that padding would change")
+
+    def require_at_most(self, lesser: Dim, greater: Dim, message: str) -> None:
+        """Have the engine check it. The original fails otherwise, where padded tensors would still fit."""
+        if self.counts.varies(lesser - greater) and not dims.at_most(lesser, greater):
+            self.check(self.b.op("LessOrEqual", self.b.scalar(lesser), self.b.scalar(greater)), message)
+
+    def require_equal(self, size: Dim, wanted: Dim, *, may_broadcast: bool = False) -> None:
+        """Likewise, for two sizes that meet in this node."""
+        if size == wanted or not any(map(self.counts.varies, (size, wanted))):
+            return
+        fits = self.b.op("Equal", self.b.scalar(size), self.b.scalar(wanted))
+        if may_broadcast:
+            fits = self.b.op("Or", fits, self.b.op("Equal", self.b.scalar(size), 1))
+        self.check(fits, "gets a number of selected rows that fits its other sizes")
+
+    def check(self, condition: ir.Value, message: str) -> None:
+        """`message` says what must hold, and follows the node's name."""
+        self.b.check(condition, f"{label(self.node)} {message}")
 
     def refuse_traced_count(self) -> None:
         """The original fails at any other count, where the padded graph would go on with wrong values."""

@@ -1,0 +1,61 @@
+"""Checks that make the reference raise where PyTorch does and onnxruntime goes on.
+
+A fixed model marks its outputs on such inputs, so they are not compared.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
+from trtscatter.emit.builder import Builder
+from trtscatter.ir.editing import placeholder
+from trtscatter.ir.marks import flag_of
+from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
+from trtscatter.ir.operators import SELECTORS
+
+
+def takes_invalid_inputs(analysis: Analysis) -> bool:
+    """Whether `refuse_invalid_inputs` has anything to add."""
+    return flag_of(analysis.model) is not None or bool(_forgiving_nodes(analysis))
+
+
+def refuse_invalid_inputs(analysis: Analysis) -> None:
+    """Edits `analysis.model`, but only adds nodes."""
+    b = Builder(analysis.model, analysis.facts)
+    for node, require in _forgiving_nodes(analysis).items():
+        b.before(node)
+        require(b, node)
+    if (flag := flag_of(analysis.model)) is not None:
+        with placeholder(analysis.model.graph, "checks") as end:
+            b.before(end)
+            b.check(b.op("Not", flag), "the inputs pass the checks that it holds")
+
+
+def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, Callable[[Builder, ir.Node], None]]:
+    """onnxruntime has a maximum of no rows, and joins an empty selection to a tensor of any shape."""
+    model, facts, found = analysis.model, analysis.facts, {}
+    for node in nodes_of(model, "Concat", "ReduceMax", "ReduceMin") if nodes_of(model, *SELECTORS) else ():
+        if not any(has_computed_size(value, facts) for value in node.inputs):
+            continue
+        if raises_on_nothing(node, facts):
+            found[node] = _require_rows
+        elif node.op_type == "Concat" and (facts[node.outputs[0]].rank or 0) > 1:
+            found[node] = _require_equal_sizes
+    return found
+
+
+def _require_rows(b: Builder, node: ir.Node) -> None:
+    sizes, given = b.op("Shape", operand(node, 0)), optional_operand(node, 1)
+    if axes := attribute(node, "axes") if given is None else b.facts[given].ints():
+        sizes = b.op("Gather", sizes, b.constant(axes))
+    b.check(b.op("Greater", sizes, 0), f"{label(node)} has at least one selected row")
+
+
+def _require_equal_sizes(b: Builder, node: ir.Node) -> None:
+    rank = len(b.facts[node.outputs[0]].sizes)
+    others = b.constant([axis for axis in range(rank) if axis != attribute(node, "axis", 0) % rank])
+    first, *rest = (b.op("Gather", b.op("Shape", part), others) for part in filter(None, node.inputs))
+    for sizes in rest:
+        b.check(b.op("Equal", sizes, first), f"the sizes of the inputs of {label(node)} fit")
