@@ -92,21 +92,15 @@ def test_a_default_that_a_rewrite_relies_on_is_no_input_any_more():
 
 
 @pytest.mark.parametrize(
-    ("options", "severity"),
-    [
-        ({}, "warning"),
-        ({"inputs": inputs_with([1, 2])}, "warning"),
-        ({"inputs": inputs_with([1, 1])}, "error"),
-        ({"max_shapes": {"index": [12]}}, "warning"),
-        ({"max_shapes": {"index": [13]}}, "error"),
-    ],
+    "options",
+    [{}, {"inputs": inputs_with([1, 2])}, {"inputs": inputs_with([1, 1])}, {"max_shapes": {"index": [13]}}],
 )
-def test_a_lost_sum_is_an_error_where_an_index_repeats(options, severity):
+def test_what_may_be_a_lost_sum_is_an_error(options):
     zeros = "shape = Shape(data) zeros = ConstantOfShape(shape) "
     proto = model(LINE, zeros + "written = ScatterElements(zeros, index, updates) out = Add(data, written)")
     report = trtscatter.fix(proto, target="rtx", **options)
-    assert [(f.severity, f.repaired) for f in report.findings if f.code == "TS310"] == [(severity, False)]
-    assert report.ok == (severity == "warning")
+    assert [(f.severity, f.repaired) for f in report.findings if f.code == "TS310"] == [("error", False)]
+    assert not report.ok
     assert trtscatter.fix(proto, target="rtx", unsafe_fixes=True, **options).ok
 
 

@@ -95,6 +95,18 @@ def pyg_maximum(reducer):
         out = ScatterElements<reduction="max">(cleared, index, updates) }}""")
 
 
+def best_of(length):
+    return unary("k = Constant<value_ints=[3]>()  out, order = TopK(x, k)", f"float[{length}]", "float[3]")
+
+
+def with_offsets(second):
+    model = parse(f"""g (int64[4] rows, int64[4] batch) => (int64[4] out) {{
+        offsets = Constant<value=int64[2]{{0, {second}}}>()
+        starts = Gather(offsets, batch)  out = Sub(rows, starts) }}""")
+    model.producer_name = "pytorch"
+    return model
+
+
 def fixed_wrongly():
     """With a planted fault: the rewrite leaves the data as it was."""
     with mock.patch("trtscatter.passes.scatter.rows.finished", lambda b, scatter, data, *_: data):
@@ -181,6 +193,7 @@ EXAMPLES = {
     "TS119": Example(checked(WIDENED, "8.6"), checked(WIDENED, "10.7")),
     "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
     "TS121": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
+    "TS122": Example(checked(best_of(2), "10.7"), checked(best_of(3), "10.7")),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
     "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
@@ -214,6 +227,7 @@ EXAMPLES = {
     "TS312": Example(checked(masked_column([-1, 1])), checked(masked_column([-1]))),
     "TS314": Example(checked(bags("ReduceMax"), "10.7"), checked(bags("ReduceSum"), "10.7")),
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
+    "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
     "TS401": Example(
         checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
     ),

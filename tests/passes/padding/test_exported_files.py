@@ -1,6 +1,7 @@
 """Files that PyTorch's exporters got wrong: the mean, the If wrappers, and the lost sum."""
 
 import numpy as np
+import onnx
 import pytest
 
 import trtscatter
@@ -99,29 +100,110 @@ SUMS = {
     "into_zeros": lambda x, mask, index: torch.zeros(40, 4).index_add(0, index, x),
     "twice": lambda x, mask, index: x.index_add(0, index, x).index_add(0, index + 1, x),
     "index_put": lambda x, mask, index: x.index_put((index - 2,), x.flip(0), accumulate=True),
+    "count": lambda x, mask, index: torch.zeros(40).index_put((index,), torch.tensor(1.0), accumulate=True),
     "two_indices": lambda x, mask, index: x.index_put((index, index % 4), x[:, 0], accumulate=True),
     "masked": lambda x, mask, index: x.index_put((index[mask],), x[mask], accumulate=True),
 }
 
 
+def lost_sums(report):
+    return {(f.severity, f.repaired) for f in report.findings if f.code == "TS310"}
+
+
 @pytest.mark.parametrize(("dynamic", "opset"), [(False, 20), (True, 20), (True, 13)])
 @pytest.mark.parametrize("name", SUMS)
 @pytest.mark.in_turn("dynamic", "opset")
-def test_a_lost_sum_is_a_warning_and_an_unsafe_fix(name, dynamic, opset):
+def test_a_sum_that_the_exporters_nodes_prove_is_restored(name, dynamic, opset):
     model = export(SUMS[name], "torchscript", dynamic, opset=opset)
-    safe = trtscatter.fix(model, target="rtx")
-    assert safe.ok
-    assert {(f.severity, f.repaired) for f in safe.findings if f.code == "TS310"} == {("warning", False)}
-    unsafe = fixed_rightly(model, SUMS[name], samples(dynamic), unsafe_fixes=True)
-    assert {f.repaired for f in unsafe.findings if f.code == "TS310"} == {True}
+    assert lost_sums(trtscatter.check(model, target="10.7", build=False)) == {("error", False)}
+    assert lost_sums(fixed_rightly(model, SUMS[name], samples(dynamic))) == {("error", True)}
 
 
-def test_without_the_flag_the_overwrite_stays():
-    def function(x, mask, index):
-        return x + torch.zeros_like(x).scatter(0, index[:, None].expand(-1, 4), x)
+MISSHAPEN = {
+    "constant_updates": lambda x, mask, index: x.index_add(0, index, torch.ones(ROWS, 4)),
+    "negative_dim": lambda x, mask, index: x.t().index_add(-1, index[:7], x[:7].t()),
+}
 
-    fixed, inputs = trtscatter.fix(export(function, "torchscript", False), harden=True).fixed_model, sample()
-    assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], np.asarray(Function(function)(*inputs)))
+
+@pytest.mark.parametrize(("name", "dynamic"), [("constant_updates", False), ("negative_dim", True)])
+def test_an_index_add_that_the_exporter_also_misshaped_is_restored(name, dynamic):
+    model = export(MISSHAPEN[name], "torchscript", dynamic)
+    assert lost_sums(fixed_rightly(model, MISSHAPEN[name], samples(dynamic))) == {("error", True)}
+
+
+def spread(index):
+    return index[:, None].expand(-1, 4)
+
+
+OVERWRITES = {
+    "mask": lambda x, mask, index: x + torch.zeros_like(x).scatter(0, spread(index), 1.0),
+    "rows": lambda x, mask, index: x + torch.zeros_like(x).scatter(0, index[:, None].expand_as(x), x),
+    "expanded": lambda x, mask, index: (
+        x + torch.zeros_like(x).scatter(0, index[:, None].expand_as(rows := x.expand(-1, 4)), rows)
+    ),
+    "ones": lambda x, mask, index: (
+        x[:, 0] + x.new_zeros(len(x)).scatter(0, index, torch.ones(1).expand_as(index))
+    ),
+    "put": lambda x, mask, index: x + torch.zeros_like(x).index_put((index,), torch.tensor(1.0)),
+    "put_beside_constant": lambda x, mask, index: (
+        torch.ones(40, 4) + torch.zeros(40, 4).index_put((index,), x)
+    ),
+    "copy": lambda x, mask, index: x + torch.zeros_like(x).index_copy(0, index, x),
+    "fill": lambda x, mask, index: x + torch.zeros_like(x).index_fill(0, index, 1.0),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", OVERWRITES)
+def test_an_overwrite_never_becomes_a_sum(name, dynamic):
+    model, options = export(OVERWRITES[name], "torchscript", dynamic), {"target": "rtx", "verify": False}
+    assert lost_sums(trtscatter.fix(model, **options)) == {("error", False)}
+    report, inputs = trtscatter.fix(model, ignore="TS310", harden=True, **options), sample()
+    assert report.ok
+    found = run_strictly(report.fixed_model, feeds(report.fixed_model, inputs))[0]
+    assert_close(found, np.asarray(Function(OVERWRITES[name])(*inputs)))
+
+
+def test_both_ways_past_a_count_that_looks_like_a_mask_lead_to_an_engine(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+
+    def count(x, mask, index):
+        return x.scatter_add(0, spread(index), torch.ones_like(x))
+
+    model, engine, saved = (
+        export(count, "torchscript", False, opset=13),
+        tmp_path / "a.engine",
+        tmp_path / "a.onnx",
+    )
+    refused = trtscatter.convert(model, engine, target="rtx")
+    (finding,) = [f for f in refused.findings if f.code == "TS310"]
+    assert refused.exit_code == 1 and not engine.exists()
+    assert "--unsafe-fixes" in finding.help and "--ignore TS310" in finding.help
+    for way, meant in (({"unsafe_fixes": True}, count), ({"ignore": "TS310"}, OVERWRITES["mask"])):
+        report = trtscatter.convert(model, engine, target="rtx", save_onnx=saved, **way)
+        assert report.ok and engine in report.written
+        fixed = onnx.load(saved)
+        assert_close(run_strictly(fixed, feeds(fixed, sample()))[0], np.asarray(meant(*sample())))
+
+
+def test_an_overwrite_stays_one_after_its_constants_are_folded():
+    from polygraphy.backend.onnx import fold_constants
+
+    model = fold_constants(export(OVERWRITES["expanded"], "torchscript", True))
+    assert lost_sums(trtscatter.fix(model, target="rtx", verify=False)) == {("error", False)}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_offsets_that_tracing_lost_are_refused(dynamic):
+    def place_in_bin(x, mask, index):
+        offsets = index.new_zeros(6)
+        torch.cumsum(index.new_zeros(5).scatter_add(0, index, torch.ones_like(index)), 0, out=offsets[1:])
+        return torch.arange(index.size(0)) - offsets[index]
+
+    model = export(place_in_bin, "torchscript", dynamic)
+    assert not np.array_equal(run_strictly(model, feeds(model, sample()))[0], place_in_bin(*sample()))
+    report = trtscatter.fix(model, target="10.7", verify=False)
+    assert report.exit_code == 1 and "TS315" in codes(report)
 
 
 def test_distinct_indices_lose_nothing_and_get_no_warning():

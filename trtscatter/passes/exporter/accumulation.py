@@ -1,52 +1,57 @@
-"""`Add(data, Scatter(zeros, ...))`: what TorchScript's exporter makes of an accumulating write.
-
-It is right for distinct indices and loses all but one of the others. An author can write the same
-graph and mean the overwrite, so nothing in the file proves the intent.
-"""
-
-from collections.abc import Iterable
+"""Making a sum again of each sum that an exporter wrote as an overwrite."""
 
 import onnx_ir as ir
 
-from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
-from trtscatter.ir.nodes import is_from_dynamo, is_own, operator
-from trtscatter.ir.operators import Trait, having
+from trtscatter.emit.builder import Builder
+from trtscatter.errors import TrtscatterError
+from trtscatter.ir.editing import remove_unused
+from trtscatter.ir.nodes import behind, operand
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
+from trtscatter.passes.exporter.sum_traces import LostSum, lost_sums
 from trtscatter.passes.opset import raise_opset
 
 # The first opset whose scatters have a reduction.
 _ACCUMULATING_OPSET = 16
-
-
-def lost_accumulations(sites: Iterable[Site]) -> list[Site]:
-    return [site for site in sites if site.is_sound and _may_have_lost_its_sum(site)]
+# In a repaired node's `meta`: the `LostSum` that it was.
+REPAIRED = "lost_sum"
 
 
 def restore_sums(copy: WorkingCopy) -> PassResult:
-    if not (copy.settings.unsafe_fixes and lost_accumulations(copy.analysis.sites)):
+    """Repair the sums that the exporter's nodes prove, and with --unsafe-fixes all that may be sums."""
+    if not (wanted := _to_restore(copy)):
         return PassResult()
-    raise_opset(copy, _ACCUMULATING_OPSET)
-    nodes = [site.node for site in lost_accumulations(copy.analysis.sites)]
-    for node in nodes:
-        node.attributes["reduction"] = ir.AttrString("reduction", "add")
+    try:
+        raise_opset(copy, _ACCUMULATING_OPSET)
+    except TrtscatterError as error:
+        return PassResult(refused={lost.site.node: str(error) for lost in wanted})
+    wanted = _to_restore(copy)
+    for lost in wanted:
+        node = lost.site.node
+        node.attributes["reduction"], node.meta[REPAIRED] = ir.AttrString("reduction", "add"), lost
+    _align([lost.site for lost in wanted if lost.is_misshapen], copy)
     copy.invalidate()
-    return rewritten(nodes, "accumulate", "the overwrite made a sum")
+    return rewritten([lost.site.node for lost in wanted], "accumulate", "the overwrite made a sum")
 
 
-def _may_have_lost_its_sum(site: Site) -> bool:
-    if not site.is_scatter or site.form == "cache" or site.reduction != "none" or is_own(site.node):
-        return False
-    # The dynamo exporter keeps the sum, so there the author wrote this.
-    if is_from_dynamo(site.node):
-        return False
-    result = site.node.outputs[0]
-    readers = [operator(user) for user, _ in result.uses() if operator(user) not in having(Trait.MEASURES)]
-    if readers != ["Add"] or result.is_graph_output():
-        return False
-    return _is_zero(site.facts[site.data]) and not site.is_distinct
+def _to_restore(copy: WorkingCopy) -> list[LostSum]:
+    return [lost for lost in lost_sums(copy.analysis) if lost.is_proved or copy.settings.unsafe_fixes]
 
 
-def _is_zero(fact: Fact) -> bool:
-    """A static export holds the zeros as a constant, which may be too large for the facts to have read."""
-    return bool(fact.uniform == 0) or (fact.tensor is not None and not fact.tensor.numpy().any())
+def _align(sites: list[Site], copy: WorkingCopy) -> None:
+    """Give the index and the updates of each `index_add` one shape, starting from the call's own operands."""
+    b, replaced = Builder(copy.model, copy.analysis.facts), list[ir.Node]()
+    for site in sites:
+        b.before(site.node)
+        spread, expand = (operand(site.node, position).producer() for position in (1, 2))
+        assert spread is not None and expand is not None
+        positions, source = behind(operand(spread, 0), "Unsqueeze"), operand(expand, 0)
+        along_axis = [-1 if axis == site.axis else 1 for axis in range(len(site.data_shape))]
+        one_row = [1 if axis == site.axis else size for axis, size in enumerate(site.data_shape)]
+        index = b.expand(b.op("Reshape", positions, b.constant(along_axis)), tuple(one_row))
+        updates = b.op("Expand", source, b.op("Shape", index))
+        site.node.replace_input_with(1, b.op("Expand", index, b.op("Shape", updates)))
+        site.node.replace_input_with(2, updates)
+        replaced += [spread, expand]
+    remove_unused(replaced)
+    b.finish()

@@ -1,23 +1,57 @@
-from trtscatter.analysis.sites import Site
+from collections.abc import Iterator
+
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.sites import Coordinate
+from trtscatter.ir import dims
+from trtscatter.ir.dataflow import origins
 from trtscatter.ir.nodes import is_own
-from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_site
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
+
+# A bound below this comes from the index's type, and says nothing about its values.
+_LEAST_TELLING = -(dims.MAX_SIZE // 2)
+_LARGE_SIZE = 1 << 16
 
 
-@each_sound_site
-def _check(site: Site, context: Context) -> Problem | None:
-    if is_own(site.node) or site.form == "cache" or not site.may_be_negative:
-        return None
-    is_seen = any(seen.negatives for seen in context.seen(site))
-    if site.is_scatter:
+def _check(context: Context) -> Iterator[Problem]:
+    stated = {name for name, (low, _) in context.analysis.profile.value_ranges.items() if low < 0}
+    sources = origins(context.analysis.model) if stated else None
+    for site in context.analysis.sites:
+        if not site.is_sound or is_own(site.node) or site.form == "cache" or not site.may_be_negative:
+            continue
+        is_seen = any(seen.negatives for seen in context.seen(site))
         message = f"the index of {site.label} {'has' if is_seen else 'may have'} negative values"
-        return Problem("warning", message, ("TensorRT promises nothing for them in a scatter.",), Repair.SITE)
-    is_dynamic = any(not isinstance(coordinate.size, int) for coordinate in site.coordinates)
-    if is_dynamic and (is_seen or context.settings.harden):
-        message = (
-            f"the index of {site.label} {'has' if is_seen else 'may have'} negative values on a dynamic axis"
-        )
-        return Problem("warning", message, ("TensorRT defines them only on a static axis.",), Repair.SITE)
-    return None
+        if site.is_scatter:
+            detail = "TensorRT promises nothing for them in a scatter."
+            yield Problem("warning", message, (detail,), Repair.SITE, node=site.node)
+            continue
+        dynamic = [c for c in site.coordinates if not isinstance(c.size, int) and c.may_be_negative]
+        is_stated = sources is not None and not stated.isdisjoint(sources[site.index])
+        if dynamic and (
+            is_seen or is_stated or context.settings.harden or any(map(_reaches_below_zero, dynamic))
+        ):
+            detail = "TensorRT defines them only on a static axis."
+            yield Problem("warning", f"{message} on a dynamic axis", (detail,), Repair.SITE, node=site.node)
+
+
+def _reaches_below_zero(coordinate: Coordinate) -> bool:
+    """Whether the model's own arithmetic lets the index be negative, as in `x[lengths - 1]`.
+
+    Empty axes are left out: `x[len(x) - 1]` has no valid index there.
+    """
+    if coordinate.interval is None:
+        return False
+    low = coordinate.interval.low
+    if not im.is_made_of_sizes(low):
+        return _LEAST_TELLING < dims.bounds(low)[0] < 0
+    # With every size at its least, then with each in turn large.
+    ends = (_with_one_large(low, large) for large in (None, *im.roots(low)))
+    return any(end is not None and _LEAST_TELLING < end < 0 for end in ends)
+
+
+def _with_one_large(bound: dims.Dim, large: dims.Symbol | None) -> int | None:
+    return dims.evaluated(
+        bound, lambda size: min(size.high, _LARGE_SIZE) if size == large else max(size.low, 1)
+    )
 
 
 RULE = Rule(
@@ -25,7 +59,9 @@ RULE = Rule(
     title="negative index",
     explanation="""
     In ONNX a negative index counts from the end. TensorRT leaves it undefined in a scatter, and in
-    a gather along a dynamic axis.
+    a gather along a dynamic axis. A scatter's index is wrapped unless it is proved not to be negative.
+    A gather's is wrapped where --val-range, the model's own arithmetic or --load-inputs shows that it
+    can be negative, and with --harden always.
     """,
     help="`trtscatter fix` wraps them; --val-range tells that an input is never negative",
     check=_check,

@@ -7,7 +7,7 @@ from trtscatter.analysis.violations import Violation, violation
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Origins, origins
 from trtscatter.profiles.signature import PROFILE_CORNERS
-from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _MAX_NAMED = 3
 
@@ -86,6 +86,7 @@ def _proved(site: Site, found: Violation) -> Problem:
         "error" if is_certain else "warning",
         f"{index_name} is outside [{lowest}, {size}) on axis {coordinate.axis} of {site.label}{when}",
         (why, _effect(site)),
+        None if is_certain else Repair.SITE,
         help="give a profile with only the shapes that the model was written for" if found.corners else "",
     )
 
@@ -100,7 +101,7 @@ RULE = Rule(
     [0, size). TensorRT does not check that: a gather returns zeros, and a scatter's result is
     undefined. It is an error where the graph proves a bad index, at all shapes or at the profile's
     opt or max shapes, and where one is seen with --load-inputs. It is a warning where only the
-    profile's min shapes give one.
+    profile's min shapes give one; `trtscatter fix` then has the engine check the index.
     """,
     help="build the index for the size of the tensor that it addresses",
     check=_check,

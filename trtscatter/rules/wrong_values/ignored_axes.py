@@ -13,7 +13,7 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     facts = context.analysis.facts
     if axes is None or facts[axes].shape in ((0,), (facts[node.inputs[0]].rank,)):
         return None
-    return Problem("warning", f"{context.target.title} ignores the axes of {name} and reduces over all")
+    return Problem("error", f"{context.target.title} ignores the axes of {name} and reduces over all")
 
 
 RULE = Rule(

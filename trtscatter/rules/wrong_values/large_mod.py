@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from trtscatter.analysis.domains import attained_values
+from trtscatter.findings import Severity
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import operand
 from trtscatter.passes.operators.remainders import EXACT_UP_TO, REMAINDERS, inexact_mods, is_small
@@ -24,14 +25,13 @@ def _check(context: Context) -> Iterator[Problem]:
         worst = max(values, key=abs, default=0)
         extent = f"reaches {worst}" if abs(worst) > EXACT_UP_TO else "may be larger"
         message = f"{title} computes Mod rightly only up to 2^24, and {large.name!r} {extent}"
+        severity: Severity = "error" if abs(worst) > EXACT_UP_TO else "warning"
         if node not in matches:
-            yield Problem("warning", message, help=_ELSEWHERE, node=node)
+            yield Problem(severity, message, help=_ELSEWHERE, node=node)
         elif (obstacle := matches[node]) is not None:
-            yield Problem("warning", message, help=f"it cannot be rewritten: {obstacle}", node=node)
+            yield Problem("error", message, help=f"it cannot be rewritten: {obstacle}", node=node)
         else:
-            yield Problem(
-                "error" if abs(worst) > EXACT_UP_TO else "warning", message, (), Repair.NODE, node=node
-            )
+            yield Problem(severity, message, (), Repair.NODE, node=node)
 
 
 RULE = Rule(

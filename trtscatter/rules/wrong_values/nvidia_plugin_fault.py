@@ -21,7 +21,17 @@ def _check(site: Site, context: Context) -> Problem | None:
     problems = (
         [] if is_own(site.node) else [_narrow_index(site, axis) for axis in range(len(site.data_shape))]
     )
+    if not is_own(site.node) and _may_meet_nan(site):
+        message = f"NVIDIA's plugin may lose a NaN in a {site.reduction}, where PyTorch keeps it"
+        problems.append(Problem("warning", message, repair=Repair.SITE))
     return min(filter(None, problems), key=lambda problem: problem.severity != "error", default=None)
+
+
+def _may_meet_nan(site: Site) -> bool:
+    if site.reduction not in ("max", "min") or not site.dtype.is_floating_point():
+        return False
+    bounds = (site.facts[value].float_interval for value in (site.data, site.updates))
+    return any(each is None or each.may_be_nan for each in bounds)
 
 
 def _narrow_index(site: Site, axis: int) -> Problem | None:
@@ -44,7 +54,8 @@ RULE = Rule(
     explanation="""
     From 10.0, TensorRT hands ScatterElements with a reduction to a plugin of NVIDIA's. It takes the
     output's strides from the updates, so values land in the wrong place when the index is smaller
-    than the data. It also computes a sum for "mean", and its offsets have 32 bits.
+    than the data. It also computes a sum for "mean", can lose a NaN in a maximum or minimum, and its
+    offsets have 32 bits.
     """,
     help=RUN_FIX,
     check=_check,

@@ -21,8 +21,6 @@ def _reliance(site: Site, is_rewritten: bool) -> Problem:
     ]
     if not is_rewritten and site.is_sound and not site.is_in_range:
         details.append("It checks no bounds: a bad index writes to another element or outside the buffer.")
-    if not is_rewritten and site.reduction in ("max", "min") and site.dtype.is_floating_point():
-        details.append("It may lose a NaN, which PyTorch keeps.")
     message = f"the {'builtin rewrite' if is_rewritten else 'reduction'} of {site.label} {_CALLS}"
     return Problem("note", message, tuple(details), node=site.node)
 

@@ -1,0 +1,128 @@
+"""Models that would give wrong values unless they are repaired or refused with no flag given."""
+
+import numpy as np
+import pytest
+
+import trtscatter
+from tests.rules.example import scatter
+from tests.support.graphs import parse
+from tests.support.judges import run_onnxruntime, run_strictly
+
+
+def findings(report, code):
+    return [(finding.severity, finding.repaired) for finding in report.findings if finding.code == code]
+
+
+ZEROS = {
+    "ConstantOfShape": "zeros = ConstantOfShape(size)",
+    "Expand": "zero = Constant<value=float{0}>()  zeros = Expand(zero, size)",
+    "Constant": "zeros = Constant<value=float[4]{0, 0, 0, 0}>()",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "maker", "makers_name", "meaning"),
+    [
+        ("model/bins/ScatterNd", "ConstantOfShape", "ConstantOfShape__7", "sum"),
+        ("ScatterNd_2", "Constant", "folded", "sum"),
+        ("model/bins", "ConstantOfShape", "ConstantOfShape__7", "sum"),
+        ("model/TensorScatterUpdate", "ConstantOfShape", "model/blank", "overwrite"),
+        ("ScatterNd/TensorScatterUpdate_1", "Constant", "model/zeros", "overwrite"),
+        ("ScatterND__9", "ConstantOfShape", "ConstantOfShape__7", "overwrite"),
+        ("model/bins", "ConstantOfShape", "model/zeros_like", "overwrite"),
+        ("model/bins", "Expand", "model/zeros", "overwrite"),
+        ("model/bins", "Constant", "folded", "unknown"),
+    ],
+)
+def test_only_tensorflows_scatter_nd_becomes_a_sum(name, maker, makers_name, meaning):
+    model = parse(
+        f"""g (int64[3,1] at, float[3] updates) => (float[4] out) {{
+        size = Constant<value=int64[1]{{4}}>()  {ZEROS[maker]}  out = ScatterND(zeros, at, updates) }}""",
+        13,
+    )
+    model.producer_name, model.graph.node[-1].name, model.graph.node[-2].name = "tf2onnx", name, makers_name
+    report = trtscatter.fix(model, target="rtx", verify=False)
+    expected = {"sum": [("error", True)], "overwrite": [], "unknown": [("error", False)]}
+    assert findings(report, "TS310") == expected[meaning]
+    feeds, values = {"at": np.array([[2], [0], [2]]), "updates": np.float32([1, 2, 4])}, np.zeros(4, "f")
+    if meaning == "sum":
+        np.add.at(values, feeds["at"][:, 0], feeds["updates"])
+    else:
+        values[feeds["at"][:, 0]] = feeds["updates"]
+    np.testing.assert_array_equal(run_onnxruntime(report.fixed_model, feeds)[0], values)
+
+
+def gather(index, operator="Gather"):
+    return parse(f"""g (float[n] x, int64[m] i, bool[m] mask) => (float[k] out) {{
+        one = Constant<value=int64[1]{{1}}>()  {index}  out = {operator}(x, at) }}""")
+
+
+@pytest.mark.parametrize("operator", ["Gather", "GatherElements"])
+@pytest.mark.parametrize(
+    ("index", "options", "expected"),
+    [
+        ("at = Identity(i)", {"val_range": {"i": [-2, 3]}}, [-2, 1]),
+        ("at = Identity(i)", {"val_range": {"i": [-(2**40), 3]}}, [-2, 1]),
+        ("bits = Cast<to=7>(mask)  at = Sub(bits, one)", {}, [-1, 0]),
+        ("size = Shape(mask)  at = Neg(size)", {}, [-2]),
+    ],
+)
+def test_a_gather_index_that_can_be_negative_is_wrapped(index, options, expected, operator):
+    report = trtscatter.fix(gather(index, operator), target="rtx", verify=False, **options)
+    assert findings(report, "TS203") == [("warning", True)]
+    feeds = {"x": np.float32([5, 6, 7, 8]), "i": np.array([-2, 1]), "mask": np.array([False, True])}
+    np.testing.assert_array_equal(run_strictly(report.fixed_model, feeds)[0], feeds["x"][expected])
+    again = trtscatter.check(report.fixed_model, target="rtx", build=False, inputs=feeds)
+    assert not findings(again, "TS203")
+
+
+@pytest.mark.parametrize(
+    "index", ["at = Identity(i)", "at = Cast<to=6>(i)", "size = Shape(x)  at = Sub(size, one)"]
+)
+def test_a_gather_with_no_sign_of_a_negative_index_is_left_alone(index):
+    assert not trtscatter.fix(gather(index), target="rtx", verify=False).rewrites
+
+
+def test_an_index_that_is_bad_at_the_min_shapes_is_checked():
+    model = gather("at = Constant<value=int64[1]{3}>()")
+    report = trtscatter.fix(model, target="rtx", min_shapes={"x": [2]}, max_shapes={"x": [9]}, verify=False)
+    feeds = {"i": np.array([0]), "mask": np.array([True])}
+    assert run_onnxruntime(report.fixed_model, feeds | {"x": np.float32([5, 6, 7, 8])})[0] == 8
+    assert np.isnan(run_onnxruntime(report.fixed_model, feeds | {"x": np.float32([5, 6])})[0])
+
+
+@pytest.mark.parametrize("target", ["rtx", "8.6", "10.7"])
+@pytest.mark.parametrize(
+    ("k", "least", "is_reported"),
+    [
+        ("k = Constant<value=int64[1]{5}>()", 4, True),
+        ("k = Constant<value=int64[1]{5}>()", 5, False),
+        # Only the shortest x with the longest y is too short.
+        ("k = Shape(y)", 5, True),
+        ("k = Shape(y)", 6, False),
+        ("own = Shape(x)  other = Shape(y)  k = Min(own, other)", 1, False),
+    ],
+)
+def test_a_k_larger_than_its_axis_anywhere_in_the_profile_is_an_error(k, least, is_reported, target):
+    model = parse(f"g (float[n] x, float[m] y) => (float[c] out) {{ {k}  out, order = TopK(x, k) }}", 17)
+    shapes = {"min_shapes": {"x": [least], "y": [1]}, "max_shapes": {"x": [50], "y": [6]}}
+    report = trtscatter.check(model, target=target, build=False, **shapes)
+    assert findings(report, "TS122") == [("error", False)] * is_reported
+
+
+def test_a_maximum_that_may_meet_a_nan_is_not_left_to_nvidias_plugin():
+    model, options = scatter(reduction="max"), {"target": "10.7", "verify": False}
+    fixed = trtscatter.fix(model, val_range={"index": [0, 3]}, **options)
+    assert findings(fixed, "TS302") == [("warning", True)]
+    feeds = {"data": np.zeros(4, "f"), "index": np.array([1, 1, 2]), "updates": np.float32([np.nan, 3, 4])}
+    np.testing.assert_array_equal(run_onnxruntime(fixed.fixed_model, feeds)[0], [0, np.nan, 4, 0])
+    assert not trtscatter.fix(model, val_range={"": [0, 3]}, **options).rewrites
+
+
+@pytest.mark.parametrize(("target", "is_ok"), [("8.6", False), ("9.0", True)])
+def test_a_stated_range_beyond_32_bits_is_an_error_without_int64(target, is_ok):
+    ranges = {"index": [0, 3], "updates": [0, 2**40]}
+    assert (
+        trtscatter.check(scatter(dtype="int64", opset=17), target=target, build=False, val_range=ranges).ok
+        == is_ok
+    )
