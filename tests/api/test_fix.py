@@ -349,9 +349,10 @@ def test_with_no_reference_the_stage_is_skipped(tmp_path):
     text = f"g ({SIGNATURE}) => (float[100] out) {{ x = custom.Op(updates) out = {ADD}(data, index, x) }}"
     model = parse(text, imports=', "custom": 1')
     report = trtscatter.fix(model, tmp_path / "a.onnx", target="rtx")
-    assert (report.exit_code, report.stage("fixed").status, len(report.rewrites)) == (0, "skipped", 1)
-    assert trtscatter.fix(model, tmp_path / "b.onnx", target="rtx", require_verify=True).exit_code == 3
-    assert (tmp_path / "a.onnx").exists()
+    assert (report.exit_code, report.stage("fixed").status, len(report.rewrites)) == (3, "skipped", 1)
+    assert "--no-verify" in report.stage("fixed").reason
+    assert trtscatter.fix(model, tmp_path / "b.onnx", target="rtx", verify=False).ok
+    assert [path.name for path in tmp_path.iterdir()] == ["b.onnx"]
 
 
 @pytest.mark.parametrize("convert", [lambda model: model, ir.from_proto, gs.import_onnx])

@@ -148,8 +148,8 @@ def test_a_model_that_onnxruntime_lacks_is_skipped_loudly():
     data = {"inputs": {"x": [1, 2]}, "outputs": {"out": [1.0, 2.0]}, "build": False}
     report = trtscatter.validate(proto, fixed=proto, **data)
     assert report.stage("expected").status == report.stage("fixed").status == "skipped"
-    assert (report.exit_code, finding_of(report, "TS503").severity) == (0, "warning")
-    assert trtscatter.validate(proto, fixed=proto, require_verify=True, **data).exit_code == 3
+    assert (report.exit_code, finding_of(report, "TS503").severity) == (3, "warning")
+    assert trtscatter.validate(proto, build=False).exit_code == 0
 
 
 def test_external_weights_are_read_where_they_lie(folder, monkeypatch):

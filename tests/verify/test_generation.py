@@ -194,3 +194,4 @@ def test_a_tensor_too_large_for_the_cpu_is_named_and_not_run():
     (finding,) = report.findings
     assert (finding.code, finding.severity) == ("TS507", "warning") and "max shapes" in finding.message
     assert "min, opt shapes" in report.stage("fixed").reason
+    assert (report.stage("fixed").status, report.exit_code) == ("skipped", 3)

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -22,7 +22,8 @@ from trtscatter.ir.loading import ModelLike, Source, load
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.option_kinds import declared
 from trtscatter.options import Settings, ValidateOptions, checked, settings_from
-from trtscatter.profiles.signature import describe
+from trtscatter.profiles import size_limits
+from trtscatter.profiles.signature import describe, dynamic_axes, size_ranges
 from trtscatter.runtime.cpu import RunError
 from trtscatter.runtime.engine_file import read_engine_file
 from trtscatter.runtime.machine import this_machine
@@ -106,6 +107,7 @@ def _run_on_cpu(verifier: Verifier) -> None:
     """The `fixed` stage. With no fixed model the original still runs, to show its NaNs and refusals."""
     settings, kept = verifier.request.settings, list[Trial]()
     trials = verifier.trials(also_run=verifier.shipped.analysis if verifier.is_rewritten else None)
+    trials.floors = _floors(verifier.request, verifier.model)
 
     def watched(trials: Trials) -> Iterator[Trial]:
         searches = _MAX_SEARCHES
@@ -128,15 +130,32 @@ def _run_on_cpu(verifier: Verifier) -> None:
     except RunError as error:
         trials.refused_shapes.append(UnjudgedInputs("any inputs", str(error), error))
     report_refusals(verifier, trials)
-    verifier.record(
-        "fixed", outcome, settings.require_verify and (verifier.is_rewritten or not settings.outputs)
-    )
+    is_required = verifier.is_rewritten or (settings.require_verify and not settings.outputs)
+    verifier.record("fixed", outcome, is_required)
     if kept and settings.save_inputs:
         text = inputs_json(sample.arrays for sample, _ in kept)
         verifier.report.written += write_text(files.user_path(settings.save_inputs), text)
     if kept and settings.save_outputs:
         text = outputs_json((outputs for _, outputs in kept), judge)
         verifier.report.written += write_text(files.user_path(settings.save_outputs), text)
+
+
+def _floors(request: Request, shipped: ir.Model) -> dict[Hashable, int]:
+    """For each dynamic size that was given no min shape, the least size that the shipped model must take.
+
+    That is what the file is marked good for, which may be 0. It is 1 for a file without marks.
+    """
+    inputs, own_inputs, profile = fed_inputs(request.source.model), fed_inputs(shipped), request.profile
+    limits, own_limits = size_limits.by_size(request.source.model), size_limits.by_size(shipped)
+    floors: dict[Hashable, int] = {}
+    for name, shapes in profile.shapes.items():
+        own_axes = dynamic_axes(own_inputs[name])
+        for axis, key in dynamic_axes(inputs[name]).items():
+            marks = [limit.min for limit in (limits.get(key), own_limits.get(own_axes.get(axis))) if limit]
+            floor = shapes.min[axis] if shapes.is_min_given or axis not in own_axes else max(marks, default=1)
+            floors[key] = max(floor, floors.get(key, 0))
+    ranges = size_ranges(request.source.model, profile)
+    return {key: floor for key, floor in floors.items() if floor < ranges[key].min}
 
 
 def _build(verifier: Verifier, path: Path) -> Path | None:

@@ -35,7 +35,7 @@ from trtscatter.verify.compare.undefined import make_contrary
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.stages.diagnosis import circumstances, report_mismatch, report_refusals
-from trtscatter.verify.stages.fixed import shortfall
+from trtscatter.verify.stages.outcome import shortfall
 from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
 
 

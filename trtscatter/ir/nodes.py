@@ -120,9 +120,14 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield from [found.as_graph()] if kind == ir.AttributeType.GRAPH else found.as_graphs()
 
 
+def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
+    """The node, and those of its subgraphs."""
+    return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+
+
 def operands(node: ir.Node | None) -> list[ir.Value]:
     """With those that its subgraphs read from outside."""
-    users = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())] if node else []
+    users = with_inner_nodes(node) if node else []
     return [value for user in users for value in user.inputs if value is not None]
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
@@ -9,7 +10,8 @@ import onnx_ir as ir
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.hoisting import owners
-from trtscatter.ir.nodes import OWN_MARK, operands
+from trtscatter.ir.nodes import OWN_MARK, fed_inputs, operands
+from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 
 
 def upstream(
@@ -73,3 +75,20 @@ def cut(model: ir.Model, entries: Mapping[str, Fact], exits: Mapping[str, Fact])
     for name in [name for name, value in graph.initializers.items() if value not in needed]:
         del graph.initializers[name]
     return model
+
+
+class Piece:
+    """A cut model, which takes its inputs from any larger set of tensors."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model, self.inputs = model, fed_inputs(model).keys()
+
+    def feeds(self, arrays: Arrays) -> Arrays:
+        return {name: arrays[name] for name in self.inputs}
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        return self._run(self.feeds(arrays))
+
+    @cached_property
+    def _run(self) -> Runner:
+        return cpu_runner(self.model)

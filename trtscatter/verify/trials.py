@@ -1,17 +1,26 @@
 """The sets of inputs that a stage tries, each with the reference's outputs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UsageError
+from trtscatter.profiles.profile import Shape
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.verify.inputs.drawing import Role
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.patterns import FAR_PATTERNS, PLAINEST, Pattern
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, last_resorts, points, work_at
+from trtscatter.verify.inputs.sizes import (
+    MAX_BYTES,
+    Point,
+    input_bytes,
+    last_resorts,
+    points,
+    points_below,
+    work_at,
+)
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.slicing import largest_stored
 
@@ -32,6 +41,8 @@ class UnjudgedInputs:
     reason: str
     # The reference's own error, unless the inputs were too large to try.
     error: RunError | None = None
+    # Whether they are the profile's min, opt or max shapes, and other shapes did run.
+    is_corner: bool = False
 
 
 @dataclass
@@ -44,6 +55,8 @@ class Trials:
     thorough: bool
     # Another model that will run on the CPU, and so must fit in memory too.
     also_run: Analysis | None = None
+    # For each dynamic size that the model must take below the profile's min shapes: how far down.
+    floors: Mapping[Hashable, int] = field(default_factory=dict)
     refused_given: list[UnjudgedInputs] = field(default_factory=list)
     # The profile's corners at which no set ran; or all shapes, if none ran anywhere.
     refused_shapes: list[UnjudgedInputs] = field(default_factory=list)
@@ -51,6 +64,7 @@ class Trials:
     refused_values: list[UnjudgedInputs] = field(default_factory=list)
     covered: list[Point] = field(default_factory=list)
     generated: int = 0
+    _given_shapes: list[Mapping[str, Shape]] = field(default_factory=list)
     _tried: set[tuple[str, str]] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Trial]:
@@ -60,6 +74,7 @@ class Trials:
                 continue
             try:
                 yield sample, self.reference.outputs(sample.arrays)
+                self._given_shapes.append(sample.shapes)
             except RunError as error:
                 self.refused_given.append(UnjudgedInputs(sample.name, str(error), error))
         if self.generator is not None:
@@ -89,22 +104,35 @@ class Trials:
         if (reason := ungenerable(model)) is not None:
             self.refused_shapes.append(UnjudgedInputs("generated inputs", reason))
             return
-        planned, first = points(model, generator.profile, self.thorough), None
+        planned, first = self._planned(generator), None
         for point in planned:
             refusals: list[UnjudgedInputs] = []
             yield from self._at(generator, point, refusals)
+            if point.is_empty and not point.corner:
+                continue  # Few models are meant for no elements, so a refusal is no news.
             if point in self.covered:
                 self.refused_values += refusals
             elif refusals:
                 first = first or refusals[0]
-                if point.corner and self.thorough:
+                if point.corner and self.thorough and point.shapes not in self._given_shapes:
                     what = f"the profile's {point.corner} shapes"
-                    self.refused_shapes.append(UnjudgedInputs(what, refusals[0].reason, refusals[0].error))
+                    self.refused_shapes.append(replace(refusals[0], what=what, is_corner=True))
         for point in last_resorts(model, generator.profile):
             if not self.covered and all(point.shapes != other.shapes for other in planned):
                 yield from self._at(generator, point, [])
         if not self.covered and first is not None:
             self.refused_shapes = [UnjudgedInputs("generated inputs", first.reason, first.error)]
+
+    def _planned(self, generator: Generator) -> list[Point]:
+        model, profile = generator.analysis.model, generator.profile
+        planned = points(model, profile, self.thorough)
+        below: list[Point] = []
+        for point in points_below(model, profile, self.floors) if self.floors else ():
+            is_new = all(point.shapes != other.shapes for other in (*planned, *below))
+            if is_new and not (point.is_empty and generator.lacks_valid_indices(point)):
+                below.append(point)
+        # Small shapes come first, and empty ones last: the first shapes that run are used for further sets.
+        return sorted([*below, *planned], key=lambda point: point.is_empty and not point.corner)
 
     def _at(self, generator: Generator, planned: Point, refusals: list[UnjudgedInputs]) -> Iterator[Trial]:
         if input_bytes(generator.analysis.model, planned) > MAX_BYTES:
@@ -119,7 +147,8 @@ class Trials:
         roles = generator.roles(point)
         work = sum(work_at(analysis, point) for analysis in self._analyses)
         budget = _THOROUGH_BUDGET if self.thorough else _QUICK_BUDGET
-        if self.covered and not point.corner and point.name != "odd" and work > budget // 10:
+        is_optional = not point.corner and point.name not in ("odd", "below-least")
+        if self.covered and is_optional and work > budget // 10:
             return  # Nobody asked for these shapes, and they are costly.
         wanted, count = max(budget // (work + 1), _LEAST_PATTERNS[self.thorough]), 0
         for pattern in [*generator.patterns(roles), PLAINEST]:

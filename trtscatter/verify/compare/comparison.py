@@ -1,6 +1,7 @@
 """Whether two sets of tensors are the same, each element up to what rounding can do to it."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,6 +54,9 @@ class Sensitivity(Protocol):
     def is_decided(self, name: str) -> bool:
         """Whether a rounded number is compared, ranked or cut to a whole one on the way to the tensor."""
 
+    def runs_without_ties(self) -> Iterator[tuple[Arrays, Arrays]]:
+        """As `runs`, with each such decision held at its usual outcome."""
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -94,9 +98,18 @@ def compare(
             open_gaps = [g for g in open_gaps if g.fault() and not (count >= _FEW_RUNS and g.is_hopeless())]
             if not open_gaps:
                 break
+        _tell_ties_from_drift([gap for gap in gaps if isinstance(gap, _ElementGap)], sensitivity)
     faults = {gap.name: fault for gap in reversed(gaps) if (fault := gap.fault())}
     doubts = [doubt for gap in gaps if gap.name not in faults and (doubt := gap.doubt())]
     return Verdict(list(reversed(faults.values())), doubts)
+
+
+def _tell_ties_from_drift(gaps: Sequence["_ElementGap"], sensitivity: Sensitivity) -> None:
+    """A decision upstream excuses no element that rounding moves as far without turning it."""
+    if gaps := [gap for gap in gaps if gap.relies_on_ties()]:
+        for usual, perturbed in itertools.islice(sensitivity.runs_without_ties(), 2 * _FEW_RUNS):
+            for gap in gaps:
+                gap.drift(gap.part_of(usual), gap.part_of(perturbed))
 
 
 @dataclass
@@ -162,13 +175,20 @@ class _ElementGap(_Gap):
         allowed = atol + rtol * _sizes(e) if self._is_float else np.zeros(unequal.size)
         kept = distances > allowed
         self.places, self._distances, self._allowed = unequal[kept], distances[kept], allowed[kept]
-        self._moves = np.zeros(self.places.size)
+        # How far each has moved in the perturbed runs, and in those in which no decision turned.
+        self._moves, self._drifts = np.zeros((2, self.places.size))
 
     def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
-        if usual is None or perturbed is None:
-            return
-        if usual.shape == perturbed.shape == self._actual.shape:
-            self._move(usual.ravel()[self.places], perturbed.ravel()[self.places])
+        if (pair := self._at_places(usual, perturbed)) is not None:
+            self._move(*pair)
+
+    def drift(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
+        if (pair := self._at_places(usual, perturbed)) is not None:
+            self._drifts = np.maximum(self._drifts, _distances(*pair))
+
+    def _at_places(self, *arrays: np.ndarray | None) -> list[np.ndarray] | None:
+        found = [x.ravel()[self.places] for x in arrays if x is not None and x.shape == self._actual.shape]
+        return found if len(found) == len(arrays) else None
 
     def _move(self, usual: np.ndarray, perturbed: np.ndarray) -> None:
         self._moves = np.maximum(self._moves, _distances(usual, perturbed))
@@ -189,14 +209,25 @@ class _ElementGap(_Gap):
 
     def doubt(self) -> Difference | None:
         """A tie that fell the other way is no doubt, while most of the tensor is left to judge by."""
-        beyond = np.ones(self.places.size, bool)
-        if self._is_float:
-            sizes = np.maximum(_sizes(self._expected.ravel()[self.places]), _usual_size(self._expected))
-            beyond = self._distances > self._allowed + CAP * sizes
-        if np.count_nonzero(beyond) <= (self._expected.size // 2 if self.is_decided else 0):
+        beyond = self._beyond_cap()
+        if self.is_decided and np.count_nonzero(beyond) <= self._expected.size // 2:
+            beyond &= self._distances <= self._allowed + _MARGIN * self._drifts
+        if not beyond.any():
             return None
         counted = self._counted(beyond, np.where(beyond, self._distances, 0).argmax())
         return Difference(self.name, f"{counted}, and rounding alone can move it that far")
+
+    def relies_on_ties(self) -> bool:
+        """Whether a float tensor would pass only because ties excuse its large differences."""
+        if not (self._is_float and self.is_decided) or self.fault() or self.doubt():
+            return False
+        return bool(self._beyond_cap().any())
+
+    def _beyond_cap(self) -> np.ndarray:
+        if not self._is_float:
+            return np.ones(self.places.size, bool)
+        sizes = np.maximum(_sizes(self._expected.ravel()[self.places]), _usual_size(self._expected))
+        return self._distances > self._allowed + CAP * sizes
 
     def is_hopeless(self) -> bool:
         return not self.is_decided and bool(

@@ -35,6 +35,7 @@ class Evidence:
         # Of each tensor that has not varied: its one number, if it had any.
         self._only: dict[str, object] = {}
         self._varied: set[str] = set()
+        self._written: set[str | None] = set()
         self.doubts: list[str] = []
 
     def add(self, sample: Sample, results: Arrays, verdict: Verdict) -> None:
@@ -43,6 +44,10 @@ class Evidence:
             if self._varies(name, results[name], sample):
                 self._varied.add(name)
                 self._only.pop(name, None)
+
+    def vouch_for(self, results: Iterable[ir.Value]) -> None:
+        """Note scatters that changed their data: a fault would show even in a constant result."""
+        self._written |= {value.name for value in results}
 
     @property
     def is_empty(self) -> bool:
@@ -54,6 +59,7 @@ class Evidence:
             f"{'output' if name in self._outputs else 'tensor'} {name!r} "
             + ("held no finite number" if only is None else f"was {only!s} throughout")
             for name, only in self._only.items()
+            if only is None or name not in self._written
         ]
 
     def _varies(self, name: str, array: object, sample: Sample) -> bool:

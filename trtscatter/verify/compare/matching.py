@@ -14,6 +14,8 @@ from trtscatter.ir.nodes import operands, operator, opset
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.cutting import named_values, upstream
 
+_CHUNK = 1 << 18
+
 
 class Matcher:
     """Only `usable` inner tensors are matched. `sites` are looked for even under another name."""
@@ -81,12 +83,12 @@ class Matcher:
         return {theirs.name or "": own.name or "" for own, theirs in self._pairs.items() if own in values}
 
     def _may_pair(self, theirs: ir.Value, own: ir.Value) -> bool:
-        if _constant(theirs) is not None or _constant(own) is not None:
+        if constant_of(theirs) is not None or constant_of(own) is not None:
             return False
         return theirs.name in self._usable or (theirs.is_graph_input() and own.is_graph_input())
 
     def _has_same_maker(self, theirs: ir.Value, own: ir.Value) -> bool:
-        if _constant(theirs) is not None or _constant(own) is not None:
+        if constant_of(theirs) is not None or constant_of(own) is not None:
             return self._is_same(theirs, own)
         if theirs.producer() is None or own.producer() is None:
             return theirs.producer() is own.producer()
@@ -117,7 +119,7 @@ class Matcher:
         return is_trusted and outline(theirs, self._opsets[0]) == outline(own, self._opsets[1])
 
     def _is_same(self, theirs: ir.Value, own: ir.Value) -> bool:
-        first, second = _constant(theirs), _constant(own)
+        first, second = constant_of(theirs), constant_of(own)
         if first is None or second is None:
             return self._pairs.get(own) is theirs
         if (theirs, own) not in self._equal_constants:
@@ -133,10 +135,18 @@ def _may_call(node: ir.Node) -> bool:
     return not operator(node) or operator(node) in having(Trait.CONTROL_FLOW)
 
 
-def _constant(value: ir.Value) -> ir.TensorProtocol | None:
+def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """The tensor that the file stores for an initializer or a Constant."""
     node = value.producer()
     is_dense = operator(node) == "Constant" and node is not None and "sparse_value" not in node.attributes
     return ir.convenience.get_const_tensor(value) if is_dense else value.const_value
+
+
+def in_chunks(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield the flat position and the elements of each run of two arrays, so that no work copies all."""
+    first, second = first.reshape(-1), second.reshape(-1)
+    for start in range(0, first.size, _CHUNK):
+        yield start, first[start : start + _CHUNK], second[start : start + _CHUNK]
 
 
 def _are_equal(first: ir.TensorProtocol, second: ir.TensorProtocol) -> bool:
@@ -144,4 +154,4 @@ def _are_equal(first: ir.TensorProtocol, second: ir.TensorProtocol) -> bool:
         return False
     if first.dtype == ir.DataType.STRING:
         return np.array_equal(first.numpy(), second.numpy())
-    return first.tobytes() == second.tobytes()
+    return all(a.tobytes() == b.tobytes() for _, a, b in in_chunks(first.numpy(), second.numpy()))

@@ -16,16 +16,17 @@ import onnx_ir as ir
 from trtscatter.analysis.domains.interval_math import roots
 from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
-from trtscatter.ir.nodes import fed_inputs, operator
+from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.padding.bin_counts import returned_maxima
-from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
+from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Tolerance, Verdict
 from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_covering
+from trtscatter.verify.compare.forms import FLAG
 from trtscatter.verify.compare.matching import Matcher
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.compare.sensitivity import Twin
-from trtscatter.verify.cutting import cut, downstream, entry_name, named_values, upstream
+from trtscatter.verify.cutting import Piece, cut, downstream, entry_name, named_values, upstream
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, value_bytes
 from trtscatter.verify.judge import Judge
@@ -38,13 +39,15 @@ class Outcome:
     expected: Arrays
     covered: list[Site]
     actual: Arrays
+    # Whether one of the candidate's checks failed.
+    is_flagged: bool
 
 
 class Regions:
     """Tensors go by their names in the reference."""
 
     def __init__(self, reference: Judge, candidate: Judge, unmatched: Collection[str] = ()) -> None:
-        self._reference, self._candidate, self._unmatched = reference, candidate, set(unmatched)
+        self.reference, self.candidate, self._unmatched = reference, candidate, set(unmatched)
         analysis = reference.analysis
         self._facts = defaultdict(Fact, {name: analysis.facts[v] for name, v in reference.values.items()})
         counts = candidate.padding.count_names & {value.name or "" for value in candidate.model.graph.outputs}
@@ -52,12 +55,14 @@ class Regions:
         usable = typed - self._unmatched - counts - _padded(reference, candidate, bool(counts))
         sites = {site.node.outputs[0].name or "" for site in analysis.sites}
         match = Matcher(reference.model, candidate.model, usable, sites)
-        self._kept, exits = match.kept, match.exits
+        self.kept, exits = match.kept, match.exits
         # In the reference's order, each with its name in the candidate.
         self.exits = {n: exits[n] for n in named_values(reference.model.graph) if n in exits}
-        self._borders = {name: own for name, own in (self._kept | exits).items() if name in typed}
-        self._results = exits | {name: name for name in counts}
-        self._runner = functools.lru_cache(1)(lambda model: _Piece(self._cut_candidate(model)))
+        # The tensors that both models have, likewise.
+        self.borders = {name: own for name, own in (self.kept | exits).items() if name in typed}
+        self._results = exits | {name: name for name in counts | ({FLAG} & candidate.values.keys())}
+        self._fronts = functools.lru_cache(1)(self._front)
+        self._runner = functools.lru_cache(1)(lambda model: Piece(self._cut_candidate(model)))
 
     @classmethod
     def between(cls, reference: Judge, candidate: Judge) -> "Regions | None":
@@ -68,32 +73,33 @@ class Regions:
 
     def fits(self, sample: Sample) -> bool:
         """Whether the tensors at the borders can be held at once."""
-        point, values = Point(sample.name, sample.shapes), self._reference.values
+        point, values = Point(sample.name, sample.shapes), self.reference.values
         names = values.keys() & {*self._entries, *self.exits}
-        return sum(value_bytes(self._reference.analysis, values[name], point) for name in names) <= MAX_BYTES
+        return sum(value_bytes(self.reference.analysis, values[name], point) for name in names) <= MAX_BYTES
 
-    def judge(self, sample: Sample) -> Outcome:
-        """Raises `RunError`."""
-        seen = dict(self._front(sample.arrays))
+    def judge(self, sample: Sample, handle: str | None = None) -> Outcome:
+        """With `handle`, the sample also holds values for that inner tensor. Raises `RunError`."""
+        held = {} if handle is None else {handle: sample.arrays[handle]}
+        seen = dict(self._fronts(handle)({**sample.arrays, **{entry_name(n): x for n, x in held.items()}}))
+        seen |= {name: array for name, array in held.items() if name in seen}
         covered = [site for site, count in zip(self.sites, seen.pop(COVERAGE, ()), strict=True) if count]
         given = {entry_name(name): array for name, array in seen.items()}
-        given_to_candidate = {entry_name(self._borders[name]): array for name, array in seen.items()}
+        given_to_candidate = {entry_name(self.borders[name]): array for name, array in seen.items()}
         inputs = self._original.feeds({**sample.arrays, **given})
         expected = self._original(inputs)
-        found = self._runner(self._candidate.model_for(sample.arrays))(
-            {**sample.arrays, **given_to_candidate}
-        )
+        found = self._runner(self.candidate.model_for(sample.arrays))({**sample.arrays, **given_to_candidate})
         actual = {name: found[own] for name, own in self._results.items()}
+        is_flagged = bool(np.any(actual.pop(FLAG, False)))
         twin = self._twin.on(inputs, lambda: expected)
-        verdict = self._candidate.padding.compare(actual, expected, Tolerance(), twin)
-        return Outcome(verdict, expected, covered, actual)
+        verdict = self.candidate.padding.compare(actual, expected, Tolerance(), twin)
+        return Outcome(verdict, expected, covered, actual, is_flagged)
 
     def without_coincidences(self, outcome: Outcome) -> "Regions | None":
         """Where one name has two meanings, a later region makes up for it, and so differs too.
 
         An index in another spelling is judged by what is done with it.
         """
-        values, model = self._reference.values, self._reference.analysis.model
+        values, model = self.reference.values, self.reference.analysis.model
         wrong = {e.output: values[e.output] for e in outcome.verdict.differences if e.output in values}
         doubtful = {
             name
@@ -104,25 +110,25 @@ class Regions:
                 or not downstream(model, value.consumers()).isdisjoint(wrong.values())
             )
         }
-        return Regions(self._reference, self._candidate, self._unmatched | doubtful) if doubtful else None
+        return Regions(self.reference, self.candidate, self._unmatched | doubtful) if doubtful else None
 
     @cached_property
     def sites(self) -> list[Site]:
         """Those of the reference that the candidate computes in another way."""
-        values = self._reference.values
+        values = self.reference.values
         exits = [values[name] for name in self.exits if name in values]
-        inside = upstream(exits, lambda value: value.name not in self._kept)
-        return worth_covering(self._reference.analysis, self._candidate.analysis, inside, self._kept)
+        inside = upstream(exits, lambda value: value.name not in self.kept)
+        return worth_covering(self.reference.analysis, self.candidate.analysis, inside, self.kept)
 
     def _cut_candidate(self, model: ir.Model) -> ir.Model:
-        entries = {own: self._facts[name] for name, own in self._borders.items()}
-        values, facts = self._candidate.values, self._candidate.analysis.facts
+        entries = {own: self._facts[name] for name, own in self.borders.items()}
+        values, facts = self.candidate.values, self.candidate.analysis.facts
         return cut(model, entries, {own: facts[values.get(own)] for own in self._results.values()})
 
     @cached_property
-    def _original(self) -> "_Piece":
-        entries, exits = ({n: self._facts[n] for n in names} for names in (self._borders, self.exits))
-        return _Piece(cut(self._reference.model, entries, exits))
+    def _original(self) -> Piece:
+        entries, exits = ({n: self._facts[n] for n in names} for names in (self.borders, self.exits))
+        return Piece(cut(self.reference.model, entries, exits))
 
     @cached_property
     def _twin(self) -> Twin:
@@ -130,16 +136,14 @@ class Regions:
 
     @cached_property
     def _entries(self) -> list[str]:
-        theirs, own = self._original.inputs, self._runner(self._candidate.model).inputs
-        return [
-            n for n, other in self._borders.items() if entry_name(n) in theirs or entry_name(other) in own
-        ]
+        theirs, own = self._original.inputs, self._runner(self.candidate.model).inputs
+        return [n for n, other in self.borders.items() if entry_name(n) in theirs or entry_name(other) in own]
 
-    @cached_property
-    def _front(self) -> "_Piece":
+    def _front(self, handle: str | None) -> Piece:
         """The reference, as far as the regions need it."""
         wanted = {name: self._facts[name] for name in self._entries} | {COVERAGE: Fact()}
-        return _Piece(cut(with_coverage(self._reference.model, self.sites), {}, wanted))
+        held = {} if handle is None else {handle: self._facts[handle]}
+        return Piece(cut(with_coverage(self.reference.model, self.sites), held, wanted))
 
 
 def _may_be_one_index(first: np.ndarray, second: np.ndarray) -> bool:
@@ -165,18 +169,3 @@ def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
         if (shape := analysis.facts[value].shape) is None
         or any(symbol.recipe[1].producer() is not None for symbol in roots(*shape))
     }
-
-
-class _Piece:
-    def __init__(self, model: ir.Model) -> None:
-        self.model, self.inputs = model, fed_inputs(model).keys()
-
-    def feeds(self, arrays: Arrays) -> Arrays:
-        return {name: arrays[name] for name in self.inputs}
-
-    def __call__(self, arrays: Arrays) -> Arrays:
-        return self._run(self.feeds(arrays))
-
-    @cached_property
-    def _run(self) -> Runner:
-        return cpu_runner(self.model)

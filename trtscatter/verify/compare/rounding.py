@@ -4,8 +4,10 @@ The twin draws new errors in each run. How far they move an element is its toler
 the element's own terms and from the layers that it went through, and from nothing else in its tensor.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -17,14 +19,16 @@ from trtscatter.ir import plugin
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.compare.comparison import rounding_of
+from trtscatter.verify.compare.exactness import DOUBLE, Summation, exact_products, exact_sums, fits_type
 
-DOUBLE = ir.DataType.DOUBLE
 # The distance from 1 to the next number.
 _SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A library's float32 function is off by a few units. A half is computed in float32 and rounded once.
 _UNITS = 4
 # The relative error of each term of a matrix product. TensorRT's default is TF32.
 FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-5, 2e-3, 4e-3
+# The reductions that only add their terms, and perhaps divide the total.
+_PLAIN_SUMS = ("CumSum", "ReduceL1", "ReduceMean", "ReduceSum")
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,18 @@ def rounds(b: Builder, node: ir.Node) -> bool:
     return bool(op_type and node.inputs) and b.facts[node.inputs[0]].dtype in _SPACING
 
 
-def perturbed(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> list[ir.Value]:
-    """The results of a node that `rounds`. A count that is compared or ranked later must stay exact."""
-    results = _PerturbedNode(b, node, arithmetic, keeps_whole_numbers).results()
+def perturbed(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_exact_results: bool) -> list[ir.Value]:
+    """The results of a node that `rounds`.
+
+    A result that is compared or ranked later is moved only where it was rounded, since a move makes a tie.
+    """
+    results = _PerturbedNode(b, node, arithmetic, keeps_exact_results).results()
     return [b.cast(new, b.dtype(old)) for old, new in zip(node.outputs, results, strict=False)]
+
+
+def _bits(spacing: float) -> int:
+    """How many significant bits a type with this spacing has."""
+    return 1 - round(math.log2(spacing))
 
 
 def _is_scatter(node: ir.Node) -> bool:
@@ -68,9 +80,9 @@ def _is_scatter(node: ir.Node) -> bool:
 
 
 class _PerturbedNode:
-    def __init__(self, b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_whole_numbers: bool) -> None:
+    def __init__(self, b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_exact_results: bool) -> None:
         self._b, self._node, self._arithmetic = b, node, arithmetic
-        self._keeps_whole_numbers, self._operands = keeps_whole_numbers, widened_operands(b, node)
+        self._keeps_exact_results, self._operands = keeps_exact_results, widened_operands(b, node)
         self._dtype = b.dtype(node.outputs[0])
         # Of the type that the operator computes in, and of the one that it stores.
         self._inner = _SPACING[DOUBLE if self._dtype == DOUBLE and arithmetic.has_float64 else FLOAT]
@@ -80,9 +92,9 @@ class _PerturbedNode:
         op_type = self._node.op_type
         if op_type in having(Trait.CAST):
             value = self._b.cast(self._operands[0], FLOAT if self._dtype in HALVES else self._dtype)
-            return [self._unless_whole(value, [])]
+            return [self._rounded_once(value)]
         if op_type in having(Trait.ROUNDS_ONCE):
-            return [self._unless_whole(self._again(self._operands), self._operands)]
+            return [self._rounded_once(self._again(self._operands))]
         if _is_scatter(self._node):
             return [self._scatter()]
         if op_type in having(Trait.ACCUMULATES):
@@ -91,14 +103,25 @@ class _PerturbedNode:
             return [self._scaled(self._interpolation(), self._stored)]
         return [self._product()] if op_type in having(Trait.MATRIX_PRODUCT) else self._function()
 
-    def _unless_whole(self, result: ir.Value, operands: Sequence[ir.Value]) -> ir.Value:
-        b, moved = self._b, self._scaled(result, self._stored)
-        if not self._keeps_whole_numbers:
+    def _rounded_once(self, result: ir.Value) -> ir.Value:
+        """A result is exact if the same operation in float64 gives a number that its type holds."""
+        b, node, moved = self._b, self._node, self._scaled(result, self._stored)
+        if not self._keeps_exact_results:
             return moved
-        floats = [value for value in (result, *operands) if b.dtype(value) in _SPACING]
-        tests = [b.op("Equal", value, b.op("Round", value)) for value in floats]
-        tests.append(b.op("Less", b.op("Abs", result), 1 / _SPACING[self._dtype]))
-        return b.op("Where", b.chain("And", tests), result, moved)
+        if node.op_type in having(Trait.CAST):
+            precise = b.cast(self._operands[0], DOUBLE)
+        else:
+            precise = b.op(node.op_type, *(b.cast(value, DOUBLE) for value in self._operands))
+        is_exact = fits_type(b, precise, FLOAT if self._dtype == DOUBLE else self._dtype)
+        if self._dtype == DOUBLE:  # There is no wider type, so only whole numbers add to the test.
+            tests = [b.op("Equal", value, b.op("Round", value)) for value in (precise, *self._floats)]
+            tests.append(b.op("Less", b.op("Abs", precise), 1 / self._inner))
+            is_exact = b.op("Or", is_exact, b.chain("And", tests))
+        return b.op("Where", is_exact, result, moved)
+
+    @property
+    def _floats(self) -> list[ir.Value]:
+        return [value for value in self._operands if self._b.dtype(value) in _SPACING]
 
     def _scatter(self) -> ir.Value:
         """In float64: a long sum of like values drifts, and the usual run's own drift must show."""
@@ -120,7 +143,12 @@ class _PerturbedNode:
         counts = scattered([like(data, 0), *(like(term, 1) for term in updates)], reduction="add")
         if attribute(node, "reduction") == "mul":
             return self._summed(result, result, counts, terms)
-        return self._summed(result, scattered([b.op("Abs", term) for term in terms]), counts, terms)
+        sizes = scattered([b.op("Abs", term) for term in terms])
+        moved = self._summed(result, sizes, counts, terms)
+        if len(updates) > 1 or not self._keeps_exact_results:  # Several updates are multiplied.
+            return moved
+        total = partial(scattered, reduction="add")
+        return self._unless_exact_sum(result, moved, total, terms, total([b.op("Abs", x) for x in terms]))
 
     def _reduction(self) -> ir.Value:
         b, (terms, *rest) = self._b, self._operands
@@ -130,7 +158,22 @@ class _PerturbedNode:
         else:
             count = b.op("Div", b.op("Size", terms), b.op("Max", b.op("Size", result), 1))
         sizes = self._again([b.op("Abs", terms), *rest])
-        return self._summed(result, sizes, b.cast(count, b.dtype(result)), [terms])
+        count = b.cast(count, b.dtype(result))
+        moved = self._summed(result, sizes, count, [terms])
+        if self._node.op_type not in _PLAIN_SUMS or not self._keeps_exact_results:
+            return moved
+        total = b.op("Mul", sizes, count) if self._node.op_type == "ReduceMean" else sizes
+        return self._unless_exact_sum(result, moved, lambda x: self._again([*x, *rest]), [terms], total)
+
+    def _unless_exact_sum(
+        self, result: ir.Value, moved: ir.Value, summed: Summation, terms: Sequence[ir.Value], sizes: ir.Value
+    ) -> ir.Value:
+        b, node = self._b, self._node
+        bits = _bits(max(self._inner, self._spacing_of_steps()))
+        # A mean is also divided. That was exact if it left far fewer bits than the type has.
+        is_mean = node.op_type == "ReduceMean" or attribute(node, "reduction") == "mean"
+        is_held = fits_type(b, result, ir.DataType.FLOAT16 if is_mean else self._dtype)
+        return b.op("Where", b.op("And", exact_sums(b, summed, terms, sizes, bits), is_held), result, moved)
 
     def _summed(
         self, result: ir.Value, sizes: ir.Value, count: ir.Value, terms: Sequence[ir.Value]
@@ -140,7 +183,7 @@ class _PerturbedNode:
         growth = b.op("Mul", b.op("Sqrt", count), 1.5 * max(self._inner, self._spacing_of_steps()))
         moved = self._shifted(result, b.op("Mul", sizes, growth))
         moved = self._scaled(moved, self._stored) if self._dtype in HALVES else moved
-        if not self._keeps_whole_numbers:
+        if not self._keeps_exact_results:
             return moved
         fractions = [b.op("ReduceL1", b.op("Sub", x, b.op("Round", x)), keepdims=0) for x in (result, *terms)]
         return b.op("Where", b.op("Equal", b.op("Sum", *fractions), 0), b.op("Round", moved), moved)
@@ -156,7 +199,13 @@ class _PerturbedNode:
         b, result = self._b, self._again(self._operands)
         squares = self._again([value and b.op("Mul", value, value) for value in self._operands])
         sizes = b.op("Add", b.op("Sqrt", b.op("Abs", squares)), b.op("Abs", result))
-        return self._shifted(result, b.op("Mul", sizes, self._of_products()))
+        moved = self._shifted(result, b.op("Mul", sizes, self._of_products()))
+        if self._node.op_type != "MatMul" or not self._keeps_exact_results:
+            return moved
+        is_half = self._arithmetic.products >= HALF_PRODUCTS
+        is_held = fits_type(b, result, ir.DataType.FLOAT16 if is_half else self._dtype)
+        is_exact = b.op("And", exact_products(b, self._operands, _bits(self._inner)), is_held)
+        return b.op("Where", is_exact, result, moved)
 
     def _of_products(self) -> float:
         if self._inner < _SPACING[FLOAT]:

@@ -12,14 +12,14 @@ from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.editing import inline_functions
-from trtscatter.ir.nodes import is_own, operator, opset, tells_places
+from trtscatter.ir.nodes import is_own, operator, opset, tells_places, with_inner_nodes
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.cpu import Arrays, OnnxRuntime, RunError, Runner, cpu_runner
 from trtscatter.verify.compare.rounding import Arithmetic, perturbed, rounds
-from trtscatter.verify.cutting import downstream
+from trtscatter.verify.cutting import Piece, cut, downstream, entry_name
 
 # A tie falls the other way in about every second run. Only a fault or a tie needs more than a few.
 _RUNS = 32
@@ -48,15 +48,36 @@ class Twin:
             self._runner = cpu_runner(model)
         return self._runner(inputs)
 
+    def without_ties(self, inputs: Arrays, usual: Callable[[], Arrays]) -> "Perturbed":
+        """A twin of the model's other nodes, fed the usual results of its decisions. Raises `RunError`."""
+        deciding, rest = self._split
+        given = {entry_name(name): array for name, array in Piece(deciding)(inputs).items()}
+        return rest.on(Piece(rest._model).feeds({**inputs, **given}), usual)
+
+    @cached_property
+    def _split(self) -> tuple[ir.Model, "Twin"]:
+        model = self._inlined()
+        facts = Facts(model, Profile())
+        deciding = [n for n in model.graph if any(_decides(facts, inner) for inner in with_inner_nodes(n))]
+        decided, outputs = (
+            {value.name: facts[value] for value in values if value.name}
+            for values in ((value for node in deciding for value in node.outputs), model.graph.outputs)
+        )
+        return cut(model, {}, decided), Twin(cut(model, decided, outputs), self._arithmetic)
+
+    def _inlined(self) -> ir.Model:
+        model = upgraded(self._model) if opset(self._model) < OLDEST_OPSET else self._model.clone()
+        inline_functions(model)
+        return model
+
     @cached_property
     def _made(self) -> tuple[ir.Model, set[str]]:
         """The twin, and those of its outputs that hang on a decision about a rounded number."""
-        model = upgraded(self._model) if opset(self._model) < OLDEST_OPSET else self._model.clone()
-        inline_functions(model)
+        model = self._inlined()
         b, flow = Builder(model, Facts(model, Profile())), Dataflow(model, through_shapes=True)
         nodes = [node for node in model.graph.all_nodes() if node.outputs]
         rounding = [node for node in nodes if rounds(b, node)]
-        decisions = [node for node in nodes if _decides(b, node)]
+        decisions = [node for node in nodes if _decides(b.facts, node)]
         before_decisions = flow.upstream(value for node in decisions for value in node.inputs)
         rounded = downstream(model, rounding)
         decided = downstream(model, [node for node in decisions if not rounded.isdisjoint(node.inputs)])
@@ -84,14 +105,20 @@ class Perturbed:
                             raise
                 return
 
+    def runs_without_ties(self) -> Iterator[tuple[Arrays, Arrays]]:
+        for twin, results in self.forms:
+            with suppress(RunError, TrtscatterError):
+                yield from twin.without_ties(self.inputs, results).runs()
+                return
+
     def is_decided(self, name: str) -> bool:
         with suppress(TrtscatterError):
             return name in self.forms[0][0].decided
         return False
 
 
-def _decides(b: Builder, node: ir.Node) -> bool:
-    source, result = (b.facts[value].dtype for value in (next(iter(node.inputs), None), node.outputs[0]))
+def _decides(facts: Facts, node: ir.Node) -> bool:
+    source, result = (facts[next(iter(values), None)].dtype for values in (node.inputs, node.outputs))
     if source is None or not source.is_floating_point():
         return False
     is_cut = operator(node) in ("Cast", "CastLike") and result is not None and not result.is_floating_point()

@@ -27,6 +27,8 @@ from trtscatter.verify.inputs.sizes import CORNERS, Point
 
 # For an input whose value is a size, where nothing tells its range.
 _GUESSED_SIZE = 5
+# For any value from which a size is computed, since the model allocates by it.
+LARGEST_SIZE_VALUE = 4099
 
 
 def ungenerable(model: ir.Model) -> str | None:
@@ -100,7 +102,24 @@ class Generator:
                 arrays = {role.name: marked(role, arrays[role.name], share, random) for role in roles}
             arrays = {name: arrays[name] if name in arrays else point.values[name] for name in point.shapes}
             arrays = arranged(self.profile.sorted_inputs, arrays)
-            yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=bool(pattern.twist))
+            is_unusual = bool(pattern.twist) or (point.is_empty and not point.corner)
+            yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=is_unusual)
+
+    def lacks_valid_indices(self, point: Point) -> bool:
+        """Whether a site addresses an empty axis while an input still holds indices."""
+        sites = [site for site in self.analysis.sites if site.is_sound]
+        is_empty = any(point.size(each.size) == 0 for site in sites for each in site.coordinates)
+        return is_empty and any(math.prod(point.shapes[name]) for name in constraints(self.analysis, point))
+
+    def limits(self, point: Point) -> dict[str, tuple[float, float]]:
+        """For each input whose elements may be set one by one, the least and greatest value to set."""
+        found, offsets = {}, self._offsets(point)
+        for name, value in fed_inputs(self.analysis.model).items():
+            most = math.inf if value.dtype and value.dtype.is_floating_point() else self.largest_integer
+            most = LARGEST_SIZE_VALUE if value in self.analysis.shape_tensors else most
+            if name not in offsets and ungenerable(self.analysis.model) is None:
+                found[name] = self._allowed(name) or (-most, most)
+        return found
 
     def _allowed(self, name: str) -> tuple[float, float] | None:
         """An index that TensorRT keeps on the host has its range in the profile."""

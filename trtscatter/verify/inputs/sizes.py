@@ -41,6 +41,11 @@ class Point:
     # The inputs whose values are sizes.
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether some input has no elements."""
+        return any(0 in shape for shape in self.shapes.values())
+
     def size(self, size: Dim) -> int | None:
         """Its value here, unless it depends on data."""
         return dims.evaluated(size, self._symbol)
@@ -66,7 +71,7 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
         wishes["opt"] = lambda _, known: known.opt if known else 16
         wishes["odd"] = lambda number, known: (known.opt + known.max) // 2 | 1 if known else 3 + 2 * number
         for (title, size), which in itertools.product(_LONG.items(), range(3)):
-            wishes[f"{title}{which + 1}"] = _one_long(which, size)
+            wishes[f"{title}{which + 1}"] = _one_apart(which, size)
         wishes["max"] = lambda _, known: known.max if known else 2
     found: dict[Hashable, Point] = {}
     for name, wish in wishes.items():
@@ -78,6 +83,29 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
     if len(found) == 1 and not ranges:
         return [Point("static", point.shapes) for point in found.values()]
     return list(found.values())
+
+
+def points_below(model: ir.Model, profile: Profile, floors: Mapping[Hashable, int]) -> list[Point]:
+    """Shapes below the profile's, for dynamic sizes that may be as small as their `floors`."""
+    ranges = _down_to(floors, size_ranges(model, profile))
+    wishes: dict[str, _Wish] = {
+        "small": lambda number, _: _SMALL[number % len(_SMALL)],
+        "least": lambda *_: 1,
+        "equal": lambda *_: 23,
+        "empty": lambda *_: 0,
+        "half": lambda number, known: known.max // 2 | 1 if known else 3 + 2 * number,
+    }
+    for (title, size), which in itertools.product({"single": 1, "empty": 0, **_LONG}.items(), range(3)):
+        wishes[f"{title}{which + 1}"] = _one_apart(which, size)
+    return [Point(f"below-{name}", _shapes(model, ranges, wish)) for name, wish in wishes.items()]
+
+
+def with_one_size(
+    model: ir.Model, profile: Profile, floors: Mapping[Hashable, int], which: int, size: int
+) -> Point:
+    """Small shapes, in which the dynamic size of that number is as near to `size` as is allowed."""
+    ranges = _down_to(floors, size_ranges(model, profile))
+    return Point(f"size{which + 1}-{size}", _shapes(model, ranges, _one_apart(which, size)))
 
 
 def last_resorts(model: ir.Model, profile: Profile) -> Iterator[Point]:
@@ -118,7 +146,13 @@ def _elements(analysis: Analysis, value: ir.Value, point: Point) -> int:
     return math.prod(1 if size is None else max(size, 0) for size in sizes)
 
 
-def _one_long(which: int, size: int) -> _Wish:
+def _down_to(
+    floors: Mapping[Hashable, int], ranges: Mapping[Hashable, SizeRange]
+) -> dict[Hashable, SizeRange]:
+    return {key: sizes._replace(min=floors.get(key, sizes.min)) for key, sizes in ranges.items()}
+
+
+def _one_apart(which: int, size: int) -> _Wish:
     return lambda number, _: size if number == which else 3
 
 

@@ -20,13 +20,14 @@ from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import on_cpu, probe
 from trtscatter.verify.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
+from trtscatter.verify.stages.outcome import record_comparison
 from trtscatter.verify.stages.verifier import Mismatch, Verifier
 
 
 def check_expected(verifier: Verifier) -> None:
     settings = verifier.request.settings
     if settings.outputs:
-        verifier.record("expected", _compare(verifier), settings.require_verify)
+        record_comparison(verifier, "expected", _compare(verifier))
     elif verifier.thorough:
         verifier.record("expected", ("skipped", "no saved outputs were given (--load-outputs)"), False)
 

@@ -1,36 +1,47 @@
 """The `fixed` stage: the fixed model against the original, on the CPU."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
 
 from trtscatter import progress
 from trtscatter.findings import Status
 from trtscatter.ir.nodes import fed_inputs
+from trtscatter.passes.checks.records import recorded
 from trtscatter.profiles.signature import describe, fits
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
-from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError
-from trtscatter.verify.compare.comparison import Verdict
+from trtscatter.runtime.cpu import Arrays, ReferenceEvaluator, RunError, cpu_runner
+from trtscatter.verify.changes.bench import Agreement
+from trtscatter.verify.compare.comparison import Tolerance, Verdict, rounding_of
 from trtscatter.verify.compare.evidence import Evidence, nothing_shown
+from trtscatter.verify.compare.forms import comparable_forms
+from trtscatter.verify.compare.interface import interface_changes
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.compare.rounding import Arithmetic
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import Point, work_at
 from trtscatter.verify.probing import on_cpu
+from trtscatter.verify.stages.changed_parts import judge_changes
 from trtscatter.verify.stages.diagnosis import blamed_node, circumstances, report_mismatch, report_region
 from trtscatter.verify.stages.expected import check_expected
+from trtscatter.verify.stages.outcome import record_comparison, shortfall
 from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
 from trtscatter.verify.trials import Trial, Trials, require_room
 
 # Up to this many tensor elements, the fixed model is also run as a whole once.
 _CHEAP_RUN = 50_000_000
+# Of the generated sets of up to this many bytes, this many of each shape are kept.
+_SMALL_SET, _SETS_KEPT = 1 << 20, 3
+_MAX_CHECKS_LISTED = 5
 
 
 def verify(verifier: Verifier) -> None:
     """The quick checks of `fix` and `convert`."""
-    settings = verifier.request.settings
     check_expected(verifier)
     outcome: tuple[Status, str]
-    if not settings.verify:
+    if not verifier.request.settings.verify:
         outcome = "skipped", "turned off (--no-verify)"
     elif not verifier.is_rewritten:
         outcome = "passed", "nothing was rewritten, so the model is the original"
@@ -38,41 +49,52 @@ def verify(verifier: Verifier) -> None:
         if (generator := verifier.generator()) is not None:
             require_room(generator, thorough=False)
         outcome = compare_fixed(verifier, verifier.trials(also_run=verifier.shipped.analysis))
-    verifier.record("fixed", outcome, settings.require_verify)
+    record_comparison(verifier, "fixed", outcome)
 
 
 def compare_fixed(
     verifier: Verifier, trials: Trials, watched: Callable[[Trials], Iterable[Trial]] = iter
 ) -> tuple[Status, str]:
     progress.step("Comparing with the original on the CPU")
+    request = verifier.request
+    if changes := interface_changes(request.source.model, verifier.model, request.profile):
+        message = f"the fixed model is not called as the original is: {changes[0]}"
+        remedy = "keep the names, order and dynamic axes of the original's inputs and outputs"
+        verifier.tell(FIXED_DIFFERS, Problem("error", message, tuple(changes[1:]), help=remedy))
+        return "failed", "its inputs or outputs differ from the original's"
     try:
         judge = verifier.reference.run.name
     except RunError as error:
         return "skipped", f"the original does not load: {error}"
     comparison = _FixedComparison(verifier)
-    for sample, expected in watched(trials):
-        if (failure := comparison.failure(sample, expected)) is not None:
-            return failure
-    if (unfinished := shortfall(trials, comparison.compared)) is not None:
-        return unfinished
-    for trial in trials.further(verifier.generator(in_reserve=True), comparison.gaps):
-        if (failure := comparison.failure(*trial)) is not None:
-            return failure
+    try:
+        for trial in watched(trials):
+            comparison.compare(*trial)
+        if (unfinished := shortfall(trials, comparison.compared)) is not None:
+            return unfinished
+        for trial in trials.further(verifier.generator(in_reserve=True), comparison.gaps):
+            comparison.compare(*trial)
+        outcome = comparison.judge_changes(trials)
+    except _StageEnd as end:
+        return end.outcome
+    if outcome is not None:
+        return outcome
     if comparison.evidence.doubts or comparison.gaps():
         return "skipped", next(iter(comparison.evidence.doubts), None) or nothing_shown(comparison.gaps())
     return "passed", f"equal on {coverage(comparison.compared, trials)} in {judge}"
 
 
-def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None:
-    """A stage has not passed unless it compared something, and all that the user gave."""
-    if compared and not trials.refused_given:
-        return None
-    refusal = next(iter([*trials.refused_given, *trials.refused_shapes]), None)
-    if refusal is None:
-        return "skipped", "there are no inputs to compare on; give some with --load-inputs"
-    verb = "does not run" if refusal.error else "cannot be tried"
-    advice = "" if trials.refused_given else "; give valid inputs with --load-inputs"
-    return "skipped", f"the original {verb} on {refusal.what}: {refusal.reason}{advice}"
+class _StageEnd(Exception):
+    """One set of inputs has decided the stage."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        self.outcome = status, reason
+
+
+class _Compared(NamedTuple):
+    verdict: Verdict
+    actual: Arrays
+    expected: Arrays
 
 
 class _FixedComparison:
@@ -80,9 +102,13 @@ class _FixedComparison:
 
     def __init__(self, verifier: Verifier) -> None:
         self._verifier, self.evidence = verifier, Evidence(verifier.reference.analysis)
-        settings, regions = verifier.request.settings, Regions.between(verifier.reference, verifier.shipped)
+        settings = verifier.request.settings
+        regions = Regions.between(*comparable_forms(verifier.request, verifier.reference, verifier.shipped))
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
+        self._is_foreign = settings.fixed is not None
         self._uncovered = list(regions.sites) if regions else []
+        # The given sets and some small generated ones, from which `judge_changes` starts.
+        self._samples: list[Sample] = []
         # For each set that was compared, whether it was generated.
         self.compared: list[bool] = []
 
@@ -90,32 +116,80 @@ class _FixedComparison:
         """Why no fault could have shown so far."""
         return [f"no set of inputs reached {site.label}" for site in self._uncovered] + self.evidence.gaps()
 
-    def failure(self, sample: Sample, expected: Arrays) -> tuple[Status, str] | None:
-        verifier = self._verifier
+    def compare(self, sample: Sample, expected: Arrays) -> None:
+        """Raises `_StageEnd` if the models differ."""
+        found = self._compared(sample, expected)
+        self.evidence.add(sample, found.expected, found.verdict)
+        is_small = sum(array.nbytes for array in sample.arrays.values()) <= _SMALL_SET
+        has_room = sum(other.shapes == sample.shapes for other in self._samples) < _SETS_KEPT
+        if self._is_foreign and (not sample.is_generated or not self._samples or (is_small and has_room)):
+            self._samples.append(sample)
+
+    def judge_changes(self, trials: Trials) -> tuple[Status, str] | None:
+        """`fix` changes no weight and no decision of the model's, so only a given file needs this."""
+        if not self._is_foreign or self._regions is None:
+            return None
+        return judge_changes(self._verifier, self._regions, trials, self._samples, self._agreement)
+
+    def _agreement(self, sample: Sample, handle: str | None) -> Agreement:
+        """Compare on a set that a search chose. That it cannot be judged is no news."""
+        assert self._regions is not None
+        try:
+            if handle is None:
+                found = self._compared(sample, self._verifier.reference.outputs(sample.arrays))
+            else:
+                outcome = self._regions.judge(sample, handle)
+                found = _Compared(outcome.verdict, outcome.actual, outcome.expected)
+        except RunError:
+            return "unjudged"
+        if found.verdict.differences or found.verdict.unjudged:
+            return "different" if found.verdict.differences else "unjudged"
+        self.evidence.add(sample, found.expected, found.verdict)
+        near = self._verifier.padding.compare(
+            found.actual, found.expected, self._without_ties(found.expected)
+        )
+        return "tied" if near.differences else "equal"
+
+    def _without_ties(self, expected: Arrays) -> Tolerance:
+        """A tolerance that allows for ordinary rounding, and not for a decision that fell the other way."""
+        settings = self._verifier.request.settings
+        arrays = {name: x for name, x in expected.items() if isinstance(x, np.ndarray)}
+        floats = {name: x.astype(np.float64) for name, x in arrays.items() if rounding_of(x.dtype.name)}
+        atol = {
+            name: rounding_of(arrays[name].dtype.name) * np.abs(x[np.isfinite(x)]).max(initial=0)
+            for name, x in floats.items()
+        }
+        return Tolerance(settings.rtol, settings.atol or atol)
+
+    def _compared(self, sample: Sample, expected: Arrays) -> _Compared:
         try:
             self._require_valid(sample)
-            verdict = self._in_regions(sample) or self._at_outputs(sample, expected)
+            found = self._in_regions(sample) or self._at_outputs(sample, expected)
         except RunError as error:
-            return _does_not_run(verifier, sample, error)
-        if verdict.differences:
-            return "failed", f"it differs from the original with {sample.name}"
-        self.compared.append(sample.is_generated)
-        return None
+            raise _StageEnd(*_does_not_run(self._verifier, sample, error)) from None
+        if found.verdict.differences:
+            raise _StageEnd("failed", f"it differs from the original with {sample.name}")
+        if not any(sample is other for other in self._samples):
+            self.compared.append(sample.is_generated)
+        return found
 
     def _require_valid(self, sample: Sample) -> None:
         """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
-        shipped, run = self._verifier.shipped, self._verifier.shipped.run
-        is_forgiven = isinstance(self._verifier.reference.run, ReferenceEvaluator)
-        if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported and not is_forgiven:
-            raise run.refusal
-        # No region may read the input whose size was frozen.
+        shipped = self._verifier.shipped
+        # A given set may lie outside the profile that a size was frozen for, and no region may read it.
         for name, value in fed_inputs(shipped.model).items():
             if not fits(value, shape := sample.shapes[name]):
                 raise RunError(f"its input {name!r} takes {describe(value)}, not {list(shape)}")
-        if not self.compared and work_at(shipped.analysis, Point("", sample.shapes)) < _CHEAP_RUN:
-            shipped.outputs(sample.arrays)
+        if self.compared:
+            return
+        run = cpu_runner(shipped.model)  # Not `shipped.run`, which would hold all weights from now on.
+        is_forgiven = isinstance(self._verifier.reference.run, ReferenceEvaluator)
+        if isinstance(run, ReferenceEvaluator) and not run.refusal.is_unsupported and not is_forgiven:
+            raise run.refusal
+        if work_at(shipped.analysis, Point("", sample.shapes)) < _CHEAP_RUN:
+            run(sample.arrays)
 
-    def _in_regions(self, sample: Sample) -> Verdict | None:
+    def _in_regions(self, sample: Sample) -> _Compared | None:
         if (regions := self._regions) is None or not regions.fits(sample):
             self._uncovered = []
             return None
@@ -125,26 +199,34 @@ class _FixedComparison:
             self._uncovered = []
             return None
         self._uncovered = [site for site in self._uncovered if site not in outcome.covered]
+        self.evidence.vouch_for(site.node.outputs[0] for site in outcome.covered if site.is_scatter)
+        found = outcome.verdict.differences
+        if outcome.is_flagged:
+            _report_flag(self._verifier, sample)
+            raise _StageEnd("failed", f"one of its checks fails with {sample.name}")
         if self._asks_for_outputs:
             return None
-        if found := outcome.verdict.differences:
-            is_foreign = self._verifier.request.settings.fixed is not None
-            if is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
+        if found:
+            if self._is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
                 self._regions = merged
                 return self._in_regions(sample)
             own_name = regions.exits[found[0].output]
             report_region(self._verifier, FIXED_DIFFERS, Mismatch(sample, found), own_name)
-        self.evidence.add(sample, outcome.expected, outcome.verdict)
-        return outcome.verdict
+        return _Compared(outcome.verdict, outcome.actual, outcome.expected)
 
-    def _at_outputs(self, sample: Sample, expected: Arrays) -> Verdict:
+    def _at_outputs(self, sample: Sample, expected: Arrays) -> _Compared:
         verifier = self._verifier
         actual = verifier.shipped.outputs(sample.arrays)
         verdict = verifier.compare(sample, actual, expected, Arithmetic(), shares_noise=True)
         if verdict.differences:
             report_mismatch(verifier, FIXED_DIFFERS, Mismatch(sample, verdict.differences), on_cpu)
-        self.evidence.add(sample, expected, verdict)
-        return verdict
+        return _Compared(verdict, actual, expected)
+
+
+def _report_flag(verifier: Verifier, sample: Sample) -> None:
+    message = f"with {sample.name}, a check of the fixed model fails, and the original takes these inputs"
+    checks = [f"it checks that {each.message}" for each in recorded(verifier.model)[:_MAX_CHECKS_LISTED]]
+    verifier.tell(FIXED_DIFFERS, Problem("error", message, (*checks, *circumstances(verifier, sample))))
 
 
 def _does_not_run(verifier: Verifier, sample: Sample, error: RunError) -> tuple[Status, str]:

@@ -1,0 +1,76 @@
+"""What the searches for inputs share: the sets to start from, the comparison, and a limit on their work."""
+
+import zlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from trtscatter.profiles.sorted_inputs import arranged
+from trtscatter.runtime.cpu import Arrays
+from trtscatter.verify.changes.dials import Dial
+from trtscatter.verify.changes.parts import Side
+from trtscatter.verify.inputs.generation import Generator
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.inputs.sizes import Point, work_at
+
+# What a comparison of both models on one set found. "tied": they differ only where rounding makes a tie.
+# "unjudged": the original refuses the set, or rounding explains too much.
+Agreement: TypeAlias = Literal["equal", "tied", "unjudged", "different"]
+
+# How many tensor elements the runs of one search may add up to, and what any run counts for at least.
+_BUDGET, _LEAST_WORK = 300_000_000, 200_000
+_LEAST_RUNS = 64
+
+
+@dataclass
+class Bench:
+    sides: tuple[Side, Side]
+    # Sets on which the models were compared already: the given ones, then generated ones.
+    samples: Sequence[Sample]
+    # None if only the given sets may be used.
+    generator: Generator | None
+    # As in `Trials`.
+    floors: Mapping[Hashable, int]
+    # Compares the models on a set. A name says which of its arrays stands for an inner tensor.
+    compare: Callable[[Sample, str | None], Agreement]
+    _spent: int = field(default=0, init=False)
+    _runs: int = field(default=0, init=False)
+    _work: dict[Hashable, int] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def start(self) -> Sample:
+        """The set that the searches change: the first generated one, which is small."""
+        return next((sample for sample in self.samples if sample.is_generated), self.samples[0])
+
+    def spend(self, sample: Sample, runs: int = 1) -> bool:
+        """Count runs on this set against the limit, and tell whether they are within it."""
+        shapes = tuple(sample.shapes[name] for name in self.start.arrays)
+        if shapes not in self._work:
+            point = Point(sample.name, sample.shapes)
+            self._work[shapes] = max(
+                _LEAST_WORK, *(work_at(side.judge.analysis, point) for side in self.sides)
+            )
+        self._spent, self._runs = self._spent + runs * self._work[shapes], self._runs + runs
+        return self._spent <= _BUDGET or self._runs <= _LEAST_RUNS
+
+    def renew(self) -> None:
+        """Give the next search the whole limit."""
+        self._spent = self._runs = 0
+
+    def input_dials(self, sample: Sample, names: Sequence[str]) -> list[Dial]:
+        limits = {} if self.generator is None else self.generator.limits(Point(sample.name, sample.shapes))
+        return [Dial(n, sample.arrays[n], *limits[n]) for n in names if n in limits and sample.arrays[n].size]
+
+    def changed(self, sample: Sample, name: str, arrays: Arrays) -> Sample:
+        """A generated set that is `sample` with these arrays, sorted where that is stated."""
+        statements = self.sides[0].judge.analysis.profile.sorted_inputs
+        merged = arranged(statements, {**sample.arrays, **arrays})
+        return Sample(f"generated set {name}", merged, is_generated=True, is_unusual=True)
+
+    def random(self, name: str) -> np.random.Generator:
+        return np.random.default_rng(
+            [self.generator.seed if self.generator else 0, zlib.crc32(name.encode())]
+        )

@@ -1,0 +1,175 @@
+"""What a comparison must still see happen: each way of each decision that only one of two models makes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from trtscatter.analysis.bags import find_bags
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir.dataflow import origins, reachable
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import attribute, is_own, label, operand, operator
+from trtscatter.ir.operators import Trait, having
+from trtscatter.passes.checks.proofs import is_always
+from trtscatter.verify.changes.decisions import (
+    Decision,
+    Relation,
+    compared_tensors,
+    decisions_of,
+    is_counterpart,
+    open_relations,
+)
+from trtscatter.verify.changes.parts import Part, Side, value_operands
+
+# `fix` replaces these by many nodes, and those make decisions that no input is meant to turn.
+_LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS | Trait.BITWISE) | {
+    *("Loop", "MaxPool", "MaxUnpool", "Mod", "OneHot")
+}
+
+
+@dataclass(eq=False)
+class Goal:
+    """One way of one decision. It is met by a set of inputs on which it acts and both models agree."""
+
+    side: Side
+    decision: Decision
+    relation: Relation
+    # The shared tensors, by their names in the original, at which its effect is compared.
+    results: set[str] = field(default_factory=set)
+    # If not, the other model has a like node, and the goal is only worth a try.
+    is_required: bool = False
+
+    def __str__(self) -> str:
+        return self.decision.described(self.relation, f"{self.side.title}'s {label(self.decision.node)}")
+
+
+def find_goals(parts: Sequence[Part], sides: tuple[Side, Side]) -> list[Goal]:
+    original, fixed = sides
+    decisions = {
+        node: [] if _never_runs(node, side) else list(decisions_of(node, side.judge.analysis.facts))
+        for side in sides
+        for node in dict.fromkeys(node for part in parts for node in part.nodes[side])
+    }
+    exemptions, goals = _Exemptions(parts, sides), dict[tuple[Decision, Relation], Goal]()
+    for part in parts:
+        made = {side: _distinct(each for n in part.nodes[side] for each in decisions[n]) for side in sides}
+        is_ours = any(map(is_own, part.nodes[fixed]))
+        for side, other in ((original, fixed), (fixed, original)):
+            for decision, is_required in _paired(side, made[side], other, made[other]):
+                if (is_ours and not is_required) or exemptions.cover(decision, side, part):
+                    continue
+                for relation in open_relations(decision, side.judge.analysis.facts):
+                    goal = goals.setdefault((decision, relation), Goal(side, decision, relation))
+                    goal.results.add(part.result)
+                    goal.is_required |= is_required
+    return list(goals.values())
+
+
+class _Exemptions:
+    """The decisions that are not the model's own: an exporter or a rewrite made them to carry out one
+    operation. No input is meant to turn them, and the sets that are generated for that operation test it.
+    """
+
+    def __init__(self, parts: Sequence[Part], sides: tuple[Side, Side]) -> None:
+        original = sides[0].judge.analysis
+        self._has_lowering = any(
+            operator(node) in _LOWERED for part in parts for node in part.nodes[sides[0]]
+        )
+        self._bag_loops = {bags.loop for bags in find_bags(original.model, original.facts)}
+        self._origins = {side: origins(side.judge.analysis.model) for side in sides}
+
+    def cover(self, decision: Decision, side: Side, part: Part) -> bool:
+        if is_own(decision.node):
+            return True
+        if side.is_original and not self._bag_loops.isdisjoint(part.nodes[side]):
+            is_inside = any(outer in self._bag_loops for outer, _ in side.around(decision.node))
+            if is_inside or _is_bookkeeping(decision, side):
+                return True
+        if operator(decision.node) == "If":
+            return False
+        # A lowering's nodes are not known as its own once another tool has erased their names.
+        if not side.is_original and self._has_lowering and _is_bookkeeping(decision, side):
+            return True
+        # Simplifiers fold the computations of shapes. A threshold on an input's size is none of those.
+        has_data = any(self._origins[side][value] for value in compared_tensors(decision)[:2])
+        return not has_data and size_margin(decision, side.judge.analysis.facts) is None
+
+
+def size_margin(decision: Decision, facts: Facts) -> Dim | None:
+    """The operand less the level, if both are single numbers that follow from the inputs' sizes."""
+    level = decision.level
+    if not facts[decision.operand].is_integer:
+        return None
+    own = im.only_value(facts[decision.operand])
+    other = im.only_value(facts[level]) if isinstance(level, ir.Value) else int(level)
+    if own is None or other is None or not im.is_made_of_input_sizes(own, other):
+        return None
+    return own - other
+
+
+def _never_runs(node: ir.Node, side: Side) -> bool:
+    """Whether it lies in a branch that the analysis proves is not taken."""
+    return any(
+        operator(outer) == "If"
+        and is_always(
+            body is not attribute(outer, "then_branch"), operand(outer, 0), side.judge.analysis.facts
+        )
+        for outer, body in side.around(node)
+    )
+
+
+def _distinct(decisions: Iterable[Decision]) -> list[Decision]:
+    """Without those that repeat another's test of the same tensors, which a simplifier merges."""
+    return list({(each.kind, each.level, *compared_tensors(each)): each for each in decisions}.values())
+
+
+def _paired(
+    side: Side, own: Sequence[Decision], other: Side, theirs: Sequence[Decision]
+) -> Iterator[tuple[Decision, bool]]:
+    """Yield the decisions to pursue, each with whether the other side may lack it."""
+    own_sources, their_sources = ({d: _sources(s, d) for d in ds} for s, ds in ((side, own), (other, theirs)))
+
+    def alike(decision: Decision, sources: dict[Decision, list[object]]) -> int:
+        return sum(
+            is_counterpart(decision, each)
+            and all(
+                a is None or b is None or a == b for a, b in zip(own_sources[decision], found, strict=False)
+            )
+            for each, found in sources.items()
+        )
+
+    for decision in own:
+        if alike(decision, own_sources) > alike(decision, their_sources):
+            yield decision, True
+        elif side.is_original and operator(decision.node) in ("If", "Where"):
+            yield decision, False  # What it chooses between may still differ.
+
+
+def _sources(side: Side, decision: Decision) -> list[object]:
+    """Name each of the decision's tensors in a way that holds in both models, or else by None."""
+    facts = side.judge.analysis.facts
+    return [
+        side.shared.get(value) if facts[value].uniform is None else repr(facts[value].uniform)
+        for value in compared_tensors(decision)
+    ]
+
+
+def _is_bookkeeping(decision: Decision, side: Side) -> bool:
+    """Whether it tests indices or counts, two computed tensors, or for NaN: all that a lowering tests."""
+    facts, level = side.judge.analysis.facts, decision.level
+    if isinstance(level, ir.Value) and facts[level].tensor is None:
+        return True
+    if operator(decision.node) in ("IsNaN", "IsInf"):
+        return True
+
+    def is_float(value: ir.Value) -> bool:
+        return (dtype := facts[value].dtype) is not None and dtype.is_floating_point()
+
+    def float_operands(value: ir.Value) -> Iterable[ir.Value]:
+        node = value.producer()
+        return filter(is_float, value_operands(node)) if node and value not in side.shared else ()
+
+    floats = reachable([decision.operand] if is_float(decision.operand) else [], float_operands)
+    return not any(value in side.shared and side.origins[value] for value in floats)

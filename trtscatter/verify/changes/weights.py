@@ -1,0 +1,191 @@
+"""Comparing the weights of two models element by element, since no inputs may show a changed one."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import MAX_ELEMENTS
+from trtscatter.ir import dims
+from trtscatter.ir.dataflow import reachable
+from trtscatter.ir.nodes import is_own, operator, subgraphs
+from trtscatter.ir.operators import GATHERS, RESHAPES, SCATTERS
+from trtscatter.runtime.cpu import RunError
+from trtscatter.verify.changes.parts import Part, Side
+from trtscatter.verify.compare.comparison import Tolerance, rounding_of
+from trtscatter.verify.compare.matching import constant_of, in_chunks
+from trtscatter.verify.cutting import Piece, cut
+
+# A simplifier may fold one of these into the weights of the node before or after it.
+_FOLDED_INTO_WEIGHTS = frozenset(
+    ["Add", "BatchNormalization", "Conv", "Div", "Gemm", "MatMul", "Mul", "Neg", "Sub", "Transpose"]
+)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A constant as one node reads it. It is stored in the file, or computed from stored ones."""
+
+    side: Side
+    reader: ir.Node
+    position: int
+    value: ir.Value
+    shape: tuple[int, ...]
+
+    @property
+    def is_stored(self) -> bool:
+        return constant_of(self.value) is not None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the inputs choose which of its elements are read."""
+        if operator(self.reader) not in GATHERS or self.position:
+            return False
+        return bool(self.side.origins[self.reader.inputs[1]])
+
+    def array(self) -> np.ndarray:
+        """Raises `RunError`."""
+        analysis, name = self.side.judge.analysis, self.value.name or ""
+        fact = analysis.facts[self.value]
+        if fact.tensor is not None:
+            return fact.tensor.numpy()
+        return Piece(cut(analysis.model, {}, {name: fact}))({})[name]
+
+
+@dataclass(frozen=True)
+class ChangedWeight:
+    original: Weight
+    description: str
+
+
+class WeightComparison:
+    """Stored weights must be equal, unless the user gave a tolerance. A folded one may be rounded."""
+
+    def __init__(self, sides: tuple[Side, Side], tolerance: Tolerance) -> None:
+        self._sides, self._tolerance = sides, tolerance
+        self._digests: dict[ir.Value, Hashable] = {}
+
+    def changed(self, part: Part) -> ChangedWeight | None:
+        """Find a weight that both sides use in the same way, and whose values differ."""
+        groups = defaultdict[Hashable, tuple[list[Weight], list[Weight]]](lambda: ([], []))
+        for number, side in enumerate(self._sides):
+            for weight in _weights(side, part.nodes[side]):
+                # A lowering has constants of its own, and may start a scatter from other data.
+                if not is_own(weight.reader) and operator(weight.reader) not in SCATTERS:
+                    groups[_use(weight)][number].append(weight)
+        for theirs, own in groups.values():
+            lost, new = (self._unmatched(theirs, own), self._unmatched(own, theirs)) if own else ([], [])
+            for first, second in zip(lost, new, strict=False):
+                if description := self._difference(first, second):
+                    return ChangedWeight(first, description)
+        return None
+
+    def replaced_tables(self, part: Part) -> list[Weight]:
+        """Find the original's tables for which the fixed model has other weights, used in another way."""
+        theirs, own = (list(_weights(side, part.nodes[side])) for side in self._sides)
+        lost = self._unmatched([weight for weight in theirs if weight.is_table], own)
+        stored = [weight for weight in own if weight.is_stored and not is_own(weight.reader)]
+        new = self._unmatched(stored, theirs) if lost else []
+        return [table for table in lost if any(math.prod(each.shape) >= max(table.shape) for each in new)]
+
+    def _unmatched(self, weights: Sequence[Weight], others: Sequence[Weight]) -> list[Weight]:
+        def has_equal(weight: Weight) -> bool:
+            rivals = [other for other in others if math.prod(other.shape) == math.prod(weight.shape)]
+            if any(self._digest(other) == self._digest(weight) for other in rivals):
+                return True
+            inexact = [other for other in rivals if any(self._limits(weight, other))]
+            return any(self._difference(weight, other) == "" for other in inexact)
+
+        return [weight for weight in weights if not has_equal(weight)]
+
+    def _digest(self, weight: Weight) -> Hashable:
+        if weight.value not in self._digests:
+            try:
+                array = np.ascontiguousarray(weight.array()).ravel()
+                self._digests[weight.value] = array.dtype, hashlib.sha256(array.view(np.uint8).data).digest()
+            except RunError:
+                self._digests[weight.value] = weight.value
+        return self._digests[weight.value]
+
+    def _limits(self, first: Weight, second: Weight) -> tuple[float, float]:
+        """rtol and atol."""
+        dtype = first.side.judge.analysis.facts[first.value].dtype
+        if not (rounding := rounding_of(dtype.numpy().name) if dtype else 0):
+            return 0, 0
+        rtol, atol = (
+            max(given.values(), default=0) for given in (self._tolerance.rtol, self._tolerance.atol)
+        )
+        return max(rtol, 0 if first.is_stored and second.is_stored else rounding), atol
+
+    def _difference(self, first: Weight, second: Weight) -> str | None:
+        """Describe how the second differs from the first: "" if it does not, None if that is not known."""
+        try:
+            wanted, found = first.array(), second.array()
+        except RunError:
+            return None
+        (rtol, atol), wrong = self._limits(first, second), []
+        for start, expected, actual in in_chunks(wanted, found):
+            is_right = actual == expected
+            if rounding_of(wanted.dtype.name):
+                expected, actual = expected.astype(np.float64), actual.astype(np.float64)
+                # A folded sum may cancel, and then keeps an error of its terms' size.
+                usual = (
+                    np.median(np.abs(expected[np.isfinite(expected)])) if np.isfinite(expected).any() else 0
+                )
+                is_right = np.isclose(actual, expected, rtol, atol + rtol * float(usual), equal_nan=True)
+            if not is_right.all():
+                wrong.append((start + int(is_right.argmin()), np.count_nonzero(~is_right)))
+        if not wrong:
+            return ""
+        place = wrong[0][0]
+        at = [int(i) for i in np.unravel_index(place, wanted.shape)]
+        return (
+            f"differs in {sum(count for _, count in wrong)} of {wanted.size} elements; "
+            f"the first, at {at}, is {found.flat[place]!s}, not {wanted.flat[place]!s}"
+        )
+
+
+def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
+    """Single numbers, indices, sizes and axes are no weights: each run uses them, and each has spellings."""
+    facts, graph = side.judge.analysis.facts, side.judge.analysis.model.graph
+    for node in nodes:
+        is_folded = not any(side.origins[value] for value in node.outputs)
+        for position, value in enumerate(node.inputs):
+            fact = facts[value]
+            if value is None or fact.dtype in (None, ir.DataType.STRING) or any(subgraphs(node)):
+                continue
+            is_known = fact.tensor is not None or (value.graph is graph and not side.origins[value])
+            if not is_known or value.name in side.judge.noisy or not dims.is_static(fact.shape or (0,)):
+                continue
+            weight = Weight(side, node, position, value, tuple(map(dims.largest, fact.shape or ())))
+            is_index = position == 1 and operator(node) in GATHERS | SCATTERS
+            is_float = fact.dtype is not None and fact.dtype.is_floating_point()
+            least = 1 if is_float or weight.is_table else MAX_ELEMENTS
+            if math.prod(weight.shape) > least and not is_index and (weight.is_stored or not is_folded):
+                yield weight
+
+
+def _use(weight: Weight) -> Hashable:
+    """What is done with a weight, as far as a change of that could make up for other values."""
+    node, side = weight.reader, weight.side
+
+    def makers(user: ir.Node) -> list[ir.Node | None]:
+        return [value.producer() for value in user.inputs if value is not None and side.origins[value]]
+
+    before = reachable(makers(node), lambda each: makers(each) if operator(each) in RESHAPES else ())
+    after = reachable(node.successors(), lambda each: each.successors() if operator(each) in RESHAPES else ())
+    neighbours = tuple(
+        tuple(
+            sorted(
+                each.op_type for each in found if each.op_type in _FOLDED_INTO_WEIGHTS and not is_own(each)
+            )
+        )
+        for found in (before, after)
+    )
+    attributes = sorted((name, repr(found.value)) for name, found in node.attributes.items())
+    dtype = side.judge.analysis.facts[weight.value].dtype
+    return node.op_identifier(), tuple(attributes), weight.position, dtype, weight.shape, neighbours

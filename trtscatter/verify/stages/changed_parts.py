@@ -1,0 +1,46 @@
+"""The second half of `validate --fixed`: what differs between the files must be compared or made to act."""
+
+from collections.abc import Callable, Sequence
+
+from trtscatter import progress
+from trtscatter.findings import Status
+from trtscatter.ir.nodes import label
+from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
+from trtscatter.rules.rule import Problem
+from trtscatter.verify.changes.bench import Agreement, Bench
+from trtscatter.verify.changes.goals import find_goals
+from trtscatter.verify.changes.parts import changed_parts, sides_of
+from trtscatter.verify.changes.steering import Steering, try_edges
+from trtscatter.verify.changes.tables import sweep
+from trtscatter.verify.changes.weights import WeightComparison
+from trtscatter.verify.compare.comparison import Tolerance
+from trtscatter.verify.compare.regions import Regions
+from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.stages.verifier import Verifier
+from trtscatter.verify.trials import Trials
+
+
+def judge_changes(
+    verifier: Verifier,
+    regions: Regions,
+    trials: Trials,
+    samples: Sequence[Sample],
+    compare: Callable[[Sample, str | None], Agreement],
+) -> tuple[Status, str] | None:
+    """The stage's outcome, unless nothing keeps it from passing. The models agree on `samples`."""
+    progress.step("Comparing the parts that differ")
+    settings, sides = verifier.request.settings, sides_of(regions)
+    parts = list(changed_parts(regions, sides))
+    weights = WeightComparison(sides, Tolerance(settings.rtol, settings.atol))
+    if changed := next(filter(None, map(weights.changed, parts)), None):
+        weight = changed.original
+        message = f"the weight {weight.value.name!r} of {label(weight.reader)} {changed.description}"
+        remedy = "make the fixed model again from this original"
+        verifier.tell(FIXED_DIFFERS, Problem("error", message, help=remedy, node=weight.reader))
+        return "failed", "its weights differ from the original's"
+    bench = Bench(sides, samples, trials.generator, trials.floors, compare)
+    try_edges(bench)
+    tables = dict.fromkeys(table for part in parts for table in weights.replaced_tables(part))
+    obstacles = [sweep(bench, table) for table in tables]
+    obstacles.append(Steering(bench, find_goals(parts, sides)).obstacle())
+    return next((("skipped", reason) for reason in obstacles if reason), None)
