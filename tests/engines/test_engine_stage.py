@@ -1,11 +1,15 @@
 """No GPU is needed but for the last tests: onnxruntime stands behind the runner interface."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import trtscatter
 from tests.support.engines import RTX_HEADER, STANDARD_HEADER, as_if_with_gpu, runner_of
-from tests.support.faults import ADD, FAULTS, LINE, model, scatter
+from tests.support.faults import ADD, FAULTS, LINE, ROWS, model, scatter
+from tests.support.judges import run_onnxruntime
+from trtscatter.emit.builder import rewritten_copy
+from trtscatter.passes.operators.half_precision import half_matrix_product
 from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.runtime.engine import EngineRunner, numpy_type
 from trtscatter.runtime.engine_file import EngineError, load_failure, read_engine_file, run_failure
@@ -250,3 +254,19 @@ def test_a_real_engine_of_a_faulty_model_fails(tmp_path):
     assert trtscatter.convert(fault.wrong, tmp_path / "a.engine", require_gpu=True, **fault.options).ok
     report = trtscatter.validate(fault.right, engine=tmp_path / "a.engine")
     assert report.stage("engine").status == "failed" and findings(report, "TS504")
+
+
+def test_float16_products_leave_the_checks_and_their_marks_alone():
+    original = model(
+        ROWS, "w = Transpose(data) g = MatMul(w, data) u = MatMul(updates, g)" + scatter(updates="u")
+    )
+    fixed = ir.from_proto(trtscatter.fix(original, target="rtx", verify=False).fixed_model)
+    halved = ir.to_proto(rewritten_copy(fixed, half_matrix_product))
+    inputs = {
+        "data": np.ones((12, 4), "f"),
+        "index": np.zeros((5000, 4), int),
+        "updates": np.zeros((5000, 4), "f"),
+    }
+    np.testing.assert_array_equal(run_onnxruntime(halved, inputs)[0], inputs["data"])
+    inputs["index"][4321, 2] = 12
+    assert np.isnan(run_onnxruntime(halved, inputs)[0]).all()

@@ -8,7 +8,8 @@ FIXED_DIFFERS = Rule(
     explanation="""
     On the CPU a rewritten part of the model gave other results than the original's from the same
     tensors, or the fixed model did not run. It counts even if later layers hid it on these inputs.
-    `fix` and `convert` write nothing then.
+    `fix` and `convert` write nothing then. It is also reported for a changed weight, for inputs or
+    outputs in another order, for axes that take fewer sizes, and for a check that fails on valid inputs.
     """,
     help="if `trtscatter fix` made this model, please report it with the original",
 )
@@ -31,7 +32,8 @@ DOES_NOT_RUN = Rule(
     onnxruntime stopped, so these inputs were not compared. It is an error for inputs that you gave.
     For generated inputs it is a warning: they may be invalid in a way that the graph does not show,
     or the model may not take the profile's shapes. A traced model that runs only on the inputs of
-    its export, such as a mixture of experts with frozen routing, shows up here too.
+    its export, such as a mixture of experts with frozen routing, shows up here too. A comparison that
+    lacks a given set, or the profile's min, opt or max shapes, does not pass.
     """,
     help="give real inputs with --load-inputs, or valid ranges with --val-range and the profile",
 )
@@ -74,7 +76,8 @@ NOT_COMPARED = Rule(
     explanation="""
     A tensor would have been too large for the CPU; or a generated set cannot show a fault in an
     engine. It wrote one element twice or had a negative index where TensorRT promises nothing, or
-    rounding alone could move its outputs too far to judge them.
+    rounding alone could move its outputs too far to judge them. A comparison that lacks a given set,
+    or the profile's min, opt or max shapes, does not pass.
     """,
     help="if real indices can repeat or be negative, fix and validate with --harden",
 )

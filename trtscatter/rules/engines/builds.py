@@ -38,7 +38,8 @@ DECIDING_PRODUCT = Rule(
     explanation="""
     TensorRT rounds the inputs of a float32 matrix product or convolution to TF32, which has ten bits.
     Where the result becomes an integer, by a cast, ArgMax, TopK or a mask, that can choose another bin
-    or row than PyTorch does. So such a model is built without TF32. With --tf32 or --fp16 this is a warning.
+    or row than PyTorch does. So such a model is built without TF32. --tf32 and --fp16 ask for that rounding,
+    and this is then a warning.
     """,
     help="--tf32 allows it, for speed; give trtexec --noTF32 if you build the model there",
 )

@@ -34,7 +34,8 @@ class Bench:
     generator: Generator | None
     # As in `Trials`.
     floors: Mapping[Hashable, int]
-    # Compares the models on a set. A name says which of its arrays stands for an inner tensor.
+    # Compares the models on a set. A name says which of its arrays stands for an inner tensor; without one, a
+    # difference ends the stage.
     compare: Callable[[Sample, str | None], Agreement]
     _spent: int = field(default=0, init=False)
     _runs: int = field(default=0, init=False)

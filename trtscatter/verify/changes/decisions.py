@@ -78,6 +78,8 @@ def decisions_of(node: ir.Node, facts: Facts) -> Iterator[Decision]:
         return
     elif op_type in _COMPARISONS or op_type == "Equal":
         yield _comparison(node, facts)
+    elif op_type == "Round":  # One tie tells how it breaks them all.
+        yield Decision(node, first, 0.5, op_type, ("below", "at", "above"))
     elif op_type in ("IsNaN", "IsInf"):
         settings = tuple(attribute(node, f"detect_{sign}", 1) for sign in ("negative", "positive"))
         yield Decision(

@@ -55,10 +55,9 @@ def find_goals(parts: Sequence[Part], sides: tuple[Side, Side]) -> list[Goal]:
     exemptions, goals = _Exemptions(parts, sides), dict[tuple[Decision, Relation], Goal]()
     for part in parts:
         made = {side: _distinct(each for n in part.nodes[side] for each in decisions[n]) for side in sides}
-        is_ours = any(map(is_own, part.nodes[fixed]))
         for side, other in ((original, fixed), (fixed, original)):
             for decision, is_required in _paired(side, made[side], other, made[other]):
-                if (is_ours and not is_required) or exemptions.cover(decision, side, part):
+                if (not is_required and part.is_ours) or exemptions.cover(decision, side, part):
                     continue
                 for relation in open_relations(decision, side.judge.analysis.facts):
                     goal = goals.setdefault((decision, relation), Goal(side, decision, relation))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.ir.dataflow import Origins, origins, reachable
 from trtscatter.ir.hoisting import enclosing, owners
-from trtscatter.ir.nodes import operator, with_inner_nodes
+from trtscatter.ir.nodes import is_own, operator, with_inner_nodes
 from trtscatter.ir.operators import traits_of
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.cutting import named_values
@@ -63,6 +63,13 @@ class Part:
     result: str
     # The nodes of each side, in order and with those of their bodies.
     nodes: Mapping[Side, list[ir.Node]]
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the fixed model has nodes here that `fix` made."""
+        return any(
+            is_own(node) for side, nodes in self.nodes.items() if not side.is_original for node in nodes
+        )
 
 
 def sides_of(regions: Regions) -> tuple[Side, Side]:

@@ -31,8 +31,8 @@ from trtscatter.verify.changes.parts import Side
 from trtscatter.verify.changes.watching import Observation, Watcher
 from trtscatter.verify.cutting import Piece, cut
 from trtscatter.verify.inputs.constraints import sources
-from trtscatter.verify.inputs.generation import LARGEST_SIZE_VALUE
-from trtscatter.verify.inputs.patterns import PATTERNS
+from trtscatter.verify.inputs.generation import LARGEST_SIZE_VALUE, ungenerable
+from trtscatter.verify.inputs.patterns import FAR_PATTERNS, PATTERNS
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import Point, largest_bytes, with_one_size
 
@@ -61,8 +61,17 @@ def try_edges(bench: Bench) -> None:
             for first in range(0, len(numbers), room):
                 values = dial.set_to(places, numbers[first : first + room])
                 sample = bench.changed(bench.start, f"{name}-near-{level:g}", {name: values})
-                if not bench.spend(sample, 3) or bench.compare(sample, None) == "different":
-                    return
+                if bench.spend(sample, 3):
+                    bench.compare(sample, None)
+
+
+def try_extremes(bench: Bench) -> None:
+    """Compare on large, tiny and equal values, where a narrower type, a remainder or a ranking shows."""
+    if (generator := bench.generator) is None or ungenerable(generator.analysis.model):
+        return
+    point = generator.completed(Point("extreme", bench.start.shapes))
+    for pattern in FAR_PATTERNS:
+        bench.compare(next(generator.tries(point, generator.roles(point), pattern)), None)
 
 
 class Steering:

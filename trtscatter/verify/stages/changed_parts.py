@@ -10,7 +10,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.verify.changes.bench import Agreement, Bench
 from trtscatter.verify.changes.goals import find_goals
 from trtscatter.verify.changes.parts import changed_parts, sides_of
-from trtscatter.verify.changes.steering import Steering, try_edges
+from trtscatter.verify.changes.steering import Steering, try_edges, try_extremes
 from trtscatter.verify.changes.tables import sweep
 from trtscatter.verify.changes.weights import WeightComparison
 from trtscatter.verify.compare.comparison import Tolerance
@@ -40,6 +40,8 @@ def judge_changes(
         return "failed", "its weights differ from the original's"
     bench = Bench(sides, samples, trials.generator, trials.floors, compare)
     try_edges(bench)
+    if not all(part.is_ours for part in parts):
+        try_extremes(bench)
     tables = dict.fromkeys(table for part in parts for table in weights.replaced_tables(part))
     obstacles = [sweep(bench, table) for table in tables]
     obstacles.append(Steering(bench, find_goals(parts, sides)).obstacle())
