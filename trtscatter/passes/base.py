@@ -52,8 +52,9 @@ class WorkingCopy:
     results: dict[Pass, PassResult] = field(default_factory=dict)
     # By label, the plain scatters in which a pass has made duplicate writes.
     overwrites: frozenset[str] = frozenset()
-    # Whether the model gets checks, and what its flag then stands for.
-    is_checked: bool = False
+    # Whether anything is rewritten. It is settled before the sites are lowered; only then are checks added.
+    is_repaired: bool = False
+    # What the flag stands for.
     assumptions: Sequence[Assumption] = ()
     _analysis: Analysis | None = None
     _is_stale: bool = True

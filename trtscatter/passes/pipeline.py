@@ -8,7 +8,7 @@ from trtscatter.passes.checks import adding, exported, lowering, proofs
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
 from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
-from trtscatter.passes.scatter import rewrite, shape_arithmetic
+from trtscatter.passes.scatter import gathers, rewrite, shape_arithmetic
 
 
 class Phase(enum.Enum):
@@ -51,6 +51,7 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
     Phase.LOWER: (
         adding.check_indices,
         rewrite.lower_sites,
+        gathers.wrap_kept_gathers,
         # After the sites, whose lowerings know that a TopK sorts and repeats no position.
         top_k.TOP_K,
         pooling.POOL_INDICES,

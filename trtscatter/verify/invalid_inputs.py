@@ -15,6 +15,8 @@ from trtscatter.ir.marks import flag_of
 from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import SELECTORS
 
+_Requirement = Callable[[Builder, ir.Node], None]
+
 
 def takes_invalid_inputs(analysis: Analysis) -> bool:
     """Whether `refuse_invalid_inputs` has anything to add."""
@@ -33,9 +35,10 @@ def refuse_invalid_inputs(analysis: Analysis) -> None:
             b.check(b.op("Not", flag), "the inputs pass the checks that it holds")
 
 
-def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, Callable[[Builder, ir.Node], None]]:
+def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
     """onnxruntime has a maximum of no rows, and joins an empty selection to a tensor of any shape."""
-    model, facts, found = analysis.model, analysis.facts, {}
+    model, facts = analysis.model, analysis.facts
+    found: dict[ir.Node, _Requirement] = {}
     for node in nodes_of(model, "Concat", "ReduceMax", "ReduceMin") if nodes_of(model, *SELECTORS) else ():
         if not any(has_computed_size(value, facts) for value in node.inputs):
             continue

@@ -168,5 +168,18 @@ def test_unchecked_drops_a_bad_index(is_fixed_before):
     fixed = trtscatter.fix(model, target="rtx", unchecked=True, verify=False).fixed_model
     inputs = {"data": np.zeros((1, 4), "f"), "index": np.array([[1, 4, 1]]), "updates": np.ones((1, 3), "f")}
     assert run_strictly(fixed, inputs)[0].tolist() == [[0, 2, 0, 0]]
-    assert count_nodes(fixed, "Not") == 0 and not fixed.metadata_props
+    assert count_nodes(fixed, "Not") == 0 and not fixed.graph.metadata_props
     onnx.checker.check_model(fixed, full_check=True)
+
+
+@pytest.mark.parametrize("operator", ["Gather", "GatherElements"])
+def test_a_negative_index_that_passes_its_check_is_wrapped(operator):
+    """TensorRT leaves it undefined on a dynamic axis, so none may reach the gather."""
+    model = parse(f"""g (float[n] table, int64[3] words, int64[3] bins) => (float[n] out) {{
+        rows = {operator}(table, words)  more = Exp(rows)
+        out = ScatterElements<reduction="add">(table, bins, more) }}""")
+    fixed = trtscatter.fix(model, target="rtx").fixed_model
+    (gather,) = (node for node in fixed.graph.node if node.name == "node_rows")
+    fixed.graph.output.add().name = gather.input[1]
+    inputs = {"table": np.zeros(5, "f"), "words": np.array([-1, 2, -5]), "bins": np.array([0, 0, 4])}
+    assert [y.tolist() for y in run_strictly(fixed, inputs)] == [[2, 0, 0, 0, 1], [4, 2, 0]]

@@ -19,8 +19,8 @@ def is_being_repaired(copy: WorkingCopy) -> bool:
 def check_indices(copy: WorkingCopy) -> PassResult:
     """Before the sites are lowered. It only adds nodes, so the facts stay true."""
     analysis, settings = copy.analysis, copy.settings
-    copy.is_checked = is_being_repaired(copy)
-    if not copy.is_checked:
+    copy.is_repaired = is_being_repaired(copy)
+    if not copy.is_repaired:
         return PassResult()
     counted, is_counting = copy.matched(indices.sites_to_count), indices.is_counting(copy.model, settings)
     if is_counting:
@@ -39,7 +39,7 @@ def check_indices(copy: WorkingCopy) -> PassResult:
 def check_inputs(copy: WorkingCopy) -> None:
     """After all that reads the analysis: it takes the user's statements for true, and would prove these."""
     profile, graph = copy.profile, copy.model.graph
-    if not copy.is_checked or not (profile.value_ranges or profile.sorted_inputs):
+    if not copy.is_repaired or not (profile.value_ranges or profile.sorted_inputs):
         return
     b = Builder(copy.model, copy.last_analysis.facts, copy.settings)
     if not copy.settings.unchecked:

@@ -8,18 +8,18 @@ from trtscatter.ir import marks
 from trtscatter.ir.checks import Assumption
 from trtscatter.metadata import dumps, loads
 
-# In the model's metadata: {"version": 1, "checks": [{"message", "source"}]}.
+# In the graph's metadata: {"version": 1, "checks": [{"message", "source"}]}.
 METADATA_KEY = "trtscatter.checks"
 _VERSION = 1
 
 
 def recorded(model: ir.Model) -> list[Assumption]:
     """None are in force once another tool has taken the marks off the outputs."""
-    if METADATA_KEY not in model.metadata_props or marks.flag_of(model) is None:
+    if METADATA_KEY not in model.graph.metadata_props or marks.flag_of(model) is None:
         return []
     return loads(
         METADATA_KEY,
-        model.metadata_props[METADATA_KEY],
+        model.graph.metadata_props[METADATA_KEY],
         _VERSION,
         lambda stored: [Assumption(str(c["message"]), source=str(c["source"])) for c in stored["checks"]],
     )
@@ -30,7 +30,7 @@ def holds(model: ir.Model, assumption: Assumption) -> bool:
 
 
 def record(model: ir.Model, assumptions: Sequence[Assumption]) -> None:
-    model.metadata_props.pop(METADATA_KEY, None)
+    model.graph.metadata_props.pop(METADATA_KEY, None)
     if distinct := dict.fromkeys((each.message, each.source) for each in assumptions):
         checks = [{"message": message, "source": source} for message, source in distinct]
-        model.metadata_props[METADATA_KEY] = dumps(_VERSION, checks=checks)
+        model.graph.metadata_props[METADATA_KEY] = dumps(_VERSION, checks=checks)
