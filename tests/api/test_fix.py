@@ -152,7 +152,8 @@ def test_a_bad_index_is_dropped_before_it_is_narrowed():
         "index": np.array([[2**32 + 1, -(2**32), 20, -21, -1, 3]]),
         "updates": np.ones((1, 6), np.float32),
     }
-    assert_right(fixed(histogram(values=6)), inputs, np.isin(np.arange(20), [19, 3]).astype(np.float32)[None])
+    expected = np.isin(np.arange(20), [19, 3]).astype(np.float32)[None]
+    assert_right(fixed(histogram(values=6), unchecked=True), inputs, expected)
 
 
 @pytest.mark.parametrize("bins", [20, 5000])
@@ -261,8 +262,9 @@ def test_a_fixed_model_keeps_the_shapes_that_it_holds_for():
 def test_a_min_shape_that_was_not_given_proves_nothing():
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")
     result = fixed(model, max_shapes={"data": [100]}, val_range={"index": (0, 99)})
-    inputs = {"data": DATA[:50], "index": INDEX % 100, "updates": UPDATES}
+    inputs = {"data": DATA[:50], "index": INDEX % 50, "updates": UPDATES}
     assert_right(result, inputs, oracle.scatter_elements(*inputs.values(), 0, "add"))
+    oracle.assert_marked(run_strictly(result, {**inputs, "index": INDEX % 100}))
 
 
 def test_a_fill_that_is_no_identity_is_kept():

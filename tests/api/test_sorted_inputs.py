@@ -36,7 +36,7 @@ def fixed(**options):
 
 
 def test_a_sorted_index_is_not_sorted_again():
-    report = fixed()
+    report = fixed(unchecked=True)
     assert [rewrite.lowering for rewrite in report.rewrites] == ["presorted"]
     assert (report.stage("fixed").status, count_nodes(report.fixed_model, "CumSum")) == ("passed", 0)
     given = inputs([-(2**40), -501, -500, -1, 0, 0, 499, 499, 500, 2**32])

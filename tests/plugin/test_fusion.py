@@ -47,7 +47,7 @@ def outputs_of_both(driver, model, inputs):
     [("add", "float", np.float32), ("add", "float16", np.float16), ("max", "float", np.float32)],
 )
 def test_bad_and_negative_indices_on_both_sides(host_driver, reduction, kind, value_type):
-    model = fixed(layer(reduction, kind))
+    model = fixed(layer(reduction, kind), unchecked=True)
     assert (operators(model)[ORDER], operators(model)[MESSAGES], operators(model)["Mul"]) == (1, 1, 0)
     assert not any(node.op_type == "Gather" and "rows" in node.input for node in model.graph.node)
     assert fixed(model) == model
@@ -58,7 +58,7 @@ def test_bad_and_negative_indices_on_both_sides(host_driver, reduction, kind, va
 
 
 def test_an_index_stated_to_be_sorted_is_not_sorted_again(host_driver):
-    model = fixed(layer(), sorted_inputs=["indices"])
+    model = fixed(layer(), sorted_inputs=["indices"], unchecked=True)
     assert (operators(model)[ORDER], operators(model)[MESSAGES]) == (0, 1)
     inputs = layer_inputs()
     inputs["indices"].sort()

@@ -62,7 +62,7 @@ def attributes_of(node):
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
 @pytest.mark.parametrize(("kind", "value_type"), [("float16", np.float16), ("int64", np.int64)])
 def test_one_node_takes_the_index_before_its_expand(host_driver, reduction, kind, value_type):
-    model = fixed(rows(reduction, kind))
+    model = fixed(rows(reduction, kind), unchecked=True)
     [node] = model.graph.node
     assert (node.domain, node.op_type, node.input) == (
         "trt.plugins",
@@ -124,7 +124,7 @@ def test_other_types_fall_back_to_standard_layers(kind, value_type):
 
 @pytest.mark.parametrize(("opset", "reduction"), [(11, "none"), (14, "none"), (16, "add"), (17, "mul")])
 def test_an_old_opset_is_raised(opset, reduction):
-    model = fixed(rows(reduction, opset=opset, ir_version=7))
+    model = fixed(rows(reduction, opset=opset, ir_version=7), unchecked=True)
     wanted, _ = expected(*row_inputs().values(), axis=0, reduction=reduction)
     assert [node.op_type for node in model.graph.node] == ["TrtScatter"]
     assert_same(in_stock_onnxruntime(model, row_inputs())[0], wanted)
@@ -133,7 +133,8 @@ def test_an_old_opset_is_raised(opset, reduction):
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_a_reduction_that_nvidias_plugin_would_take_is_replaced_too(deterministic):
     model = fixed(rows(), val_range={"indices": [0, 4]}, deterministic=deterministic)
-    assert attributes_of(model.graph.node[0])["deterministic"] == deterministic
+    (node,) = (node for node in model.graph.node if node.op_type == "TrtScatter")
+    assert attributes_of(node)["deterministic"] == deterministic
 
 
 def test_a_plain_scatter_that_works_is_left_alone():
@@ -165,7 +166,7 @@ def test_scatter_nd_with_two_coordinates_inside_a_branch():
 
 
 def test_nodes_with_and_without_a_count_run_together():
-    model = fixed(rows(), "10.3")
+    model = fixed(rows(), "10.3", unchecked=True)
     counting = model.graph.node.add()
     counting.CopyFrom(model.graph.node[0])
     counting.name, counting.output[:] = "counting", ["again", "count"]

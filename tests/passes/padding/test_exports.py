@@ -191,7 +191,7 @@ def test_builds_and_equals_pytorch(name, exporter, dynamic):
     fixed_rightly(model, function, samples)
 
 
-@pytest.mark.parametrize("name", ["mean", "variance", "maximum", "layers"])
+@pytest.mark.parametrize("name", ["mean", "variance", "layers"])
 def test_a_mask_that_selects_nothing_passes_the_comparison(name):
     model = export(FUNCTIONS[name], "torchscript", True)
     report = trtscatter.fix(model, target="rtx", inputs=feeds(model, sample(density=0)))

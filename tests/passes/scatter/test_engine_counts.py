@@ -2,13 +2,15 @@
 
 import math
 
-import onnx
+import onnx_ir as ir
 import pytest
 
 import trtscatter
 from tests.support.graphs import count_nodes, histogram
 from tests.support.plan_cost import PlanCost, plan_cost
 from tests.support.workloads import LARGE, graph_layers
+from trtscatter.analysis.facts import Facts
+from trtscatter.profiles.profile import Profile
 
 # Kernels, MB moved and MB of scratch, in the order of `LARGE`.
 LIMITS = [(48, 600, 64), (50, 7500, 700), (50, 2400, 250), (50, 3500, 700), (80, 1500, 200), (50, 1500, 300)]
@@ -46,10 +48,8 @@ def test_layers_share_one_sort_and_one_search():
 def test_compare_leaves_no_long_reduction():
     report = trtscatter.fix(histogram(4, 3_000_000), target="rtx", verify=False)
     assert [rewrite.lowering for rewrite in report.rewrites] == ["compare"]
-    graph = onnx.shape_inference.infer_shapes(report.fixed_model, data_prop=True).graph
-    sizes = {
-        info.name: math.prod(dim.dim_value for dim in info.type.tensor_type.shape.dim)
-        for info in graph.value_info
-    }
-    lengths = [sizes[n.input[0]] // sizes[n.output[0]] for n in graph.node if n.op_type.startswith("Reduce")]
-    assert 1 < max(lengths) <= 1024
+    model = ir.from_proto(report.fixed_model)
+    facts = Facts(model, Profile())
+    reductions = [node for node in model.graph if node.op_type.startswith("Reduce")]
+    pairs = [[math.prod(facts[value].shape) for value in (n.inputs[0], n.outputs[0])] for n in reductions]
+    assert 1 < max(before // after for before, after in pairs) <= 1024

@@ -55,7 +55,8 @@ def test_messages_are_not_stored(kind, reduction, dtype):
         {nodes}
         out = ScatterND<reduction="{reduction}">(x, target, m) }}""")
     largest = {"x": [1000, WIDTH], "source": [100_000]}
-    fixed = trtscatter.fix(model, target="rtx", harden=True, verify=False, max_shapes=largest).fixed_model
+    options = {"harden": True, "unchecked": True, "verify": False, "max_shapes": largest}
+    fixed = trtscatter.fix(model, target="rtx", **options).fixed_model
     read = {name for node in fixed.graph.node if node.op_type != "Shape" for name in node.input}
     assert not read & {"m", "h"}
     random = np.random.default_rng(0)
@@ -90,12 +91,12 @@ def test_a_bad_source_reads_zero_in_each_layer():
         rows = np.where((source < NODES)[:, None], expected[source % NODES], 0)
         expected = oracle.scatter_nd(np.zeros_like(x), target[:, None], rows * weight[:, None], "add")
     inputs = {"x0": x, "source": source, "target": target, "weight": weight}
-    assert_gives(graph_layers(2, 100_000, WIDTH, 1000).fixed(), inputs, expected)
+    assert_gives(graph_layers(2, 100_000, WIDTH, 1000).fixed(unchecked=True), inputs, expected)
 
 
 @pytest.mark.parametrize("bins", [4, 50_000], ids=["compare", "sort"])
 def test_an_outer_product_is_not_stored(bins):
-    fixed, random = lifted_frustum(6, 5, 7, WIDTH, bins).fixed(), np.random.default_rng(2)
+    fixed, random = lifted_frustum(6, 5, 7, WIDTH, bins).fixed(unchecked=True), np.random.default_rng(2)
     assert "lifted" not in {name for node in fixed.graph.node for name in node.output}
     depth, features = random.random((2, 5, 7, 1), "f"), random.random((2, 1, 7, WIDTH), "f")
     cell = random.integers(-9, 9, (2, 5, 7))

@@ -7,7 +7,6 @@ import onnx_ir as ir
 from trtscatter.emit.builder import INT32
 from trtscatter.findings import Rewrite
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.marks import unmarked
 from trtscatter.ir.nodes import OWN_MARK
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
@@ -75,7 +74,6 @@ def declare(graph: ir.Graph, output: PaddedOutput) -> None:
 
 def declared_axes(graph: ir.Graph) -> dict[str, tuple[int, ...]]:
     """By output, the axes that an earlier fix has padded."""
-    makers = {value.name: unmarked(value).producer() for value in graph.outputs}
-    notes = {name: node.metadata_props.get(_AXES, "") for name, node in makers.items() if node}
+    notes = {v.name: node.metadata_props.get(_AXES, "") for v in graph.outputs if (node := v.producer())}
     found = {v.name: notes.get(count_name(v.name), "").split(",") for v in graph.outputs if v.name}
     return {name: tuple(map(int, axes)) for name, axes in found.items() if all(map(str.isdecimal, axes))}
