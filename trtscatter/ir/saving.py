@@ -27,10 +27,10 @@ def needs_weights_file(model: ir.Model) -> bool:
     return sum(tensor.nbytes for tensor, _ in stored_tensors(model)) > _MAX_INLINE_BYTES
 
 
-def save(model: ir.Model, path: Path, *, is_external: bool = False) -> None:
+def save(model: ir.Model, path: Path, *, is_external: bool = False, is_scratch: bool = False) -> None:
     """Write `path` and, if the weights are to be external, were so, or are too large for it, `path.data`.
 
-    The file holds no absolute path and no source text.
+    The file holds no absolute path and no source text, unless it `is_scratch`: nothing made from it is kept.
     """
     if (is_needed := needs_weights_file(model)) or is_external:
         model = ir.external_data.unload_from_model(
@@ -41,7 +41,8 @@ def save(model: ir.Model, path: Path, *, is_external: bool = False) -> None:
             convert_attributes=is_needed,
         )
     skeleton = Skeleton.of(model)
-    redact(skeleton.proto)
+    if not is_scratch:
+        redact(skeleton.proto)
     with path.open("wb") as file:
         file.writelines(skeleton.chunks())
 

@@ -131,7 +131,7 @@ def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:
     """External weights are not copied: onnxruntime maps them where they lie, so sessions share them."""
     folders = {str(tensor.base_dir) for tensor in external_tensors(model)}
     if len(folders) != 1 or not is_utf8(*folders):
-        saving.save(model, path)
+        saving.save(model, path, is_scratch=True)
         return path
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folders.pop())
     options.add_session_config_entry("session.disable_prepacking", "1")
