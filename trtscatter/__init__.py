@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trtscatter.api.convert import convert
     from trtscatter.api.export import export
     from trtscatter.api.fix import fix
+    from trtscatter.api.initial_state import initial_state
     from trtscatter.api.validate import validate
     from trtscatter.bad_indices import raise_for_bad_indices
     from trtscatter.findings import Finding, Report, Stage
@@ -35,6 +36,7 @@ __all__ = [
     "convert",
     "export",
     "fix",
+    "initial_state",
     "load_plugins",
     "raise_for_bad_indices",
     "validate",
@@ -50,6 +52,7 @@ _HOMES = {
     "convert": "api.convert",
     "export": "api.export",
     "fix": "api.fix",
+    "initial_state": "api.initial_state",
     "load_plugins": "runtime.plugin_library",
     "raise_for_bad_indices": "bad_indices",
     "validate": "api.validate",

@@ -42,6 +42,15 @@ def assert_equals_eager(path, module, inputs, judge=run_onnxruntime, **constants
             np.testing.assert_array_equal(found, wanted.numpy(), err_msg=output.name)
 
 
+def outputs_of(path, **inputs):
+    return run_onnxruntime(onnx.load(path), {name: np.asarray(x) for name, x in inputs.items()})
+
+
+def is_flagged(path, **inputs):
+    """Whether a check in the file fails on these inputs, so that every output is NaN."""
+    return all(output.size and np.isnan(output).all() for output in outputs_of(path, **inputs))
+
+
 def travel(module, example, fresh, path, constants=None, strictly=True, **options):
     """Export with `example`, build for all the inputs' shapes, and compare on each of `fresh`."""
     constants = constants or {}

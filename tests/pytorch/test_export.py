@@ -100,7 +100,7 @@ def test_module_and_inputs_come_back_unchanged(rows, last, path):
     assert torch.equal(torch.get_rng_state(), random_state)
     if (rows, last) == (4, 1):
         assert (codes(report).count("TS609"), codes(report).count("TS610")) == (2, 1)
-        assert_equals_eager(path, before.eval(), {"x": torch.randn(4, 3), "index": index})
+        assert signature(path) == (["x", "index", "total"], ["output", "total_out", "x_out"])
 
 
 @pytest.mark.parametrize("include_self", [True, False])

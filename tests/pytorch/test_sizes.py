@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import trtscatter
-from tests.pytorch.journey import assert_equals_eager, codes, module_of, shape
+from tests.pytorch.journey import assert_equals_eager, codes, is_flagged, module_of, shape
 from trtscatter.api.steps.opening import open_request
 from trtscatter.engines.profile import candidate_profiles
 from trtscatter.options import FixOptions, settings_from
@@ -72,6 +72,9 @@ FROZEN = {
     "multiple": (lambda x, y: x * 2 if (x.shape[0] + 300) % 37 else x, "% 37) != 0"),
     "in patches": (lambda x, y: x.view(-1, 4, 3).mean(1) * (2 if x.shape[0] % 8 else 1), "% 8) != 0"),
     "large integers": (lambda x, y: x.long() * 0 + 2**60 + (1 if x.shape[0] % 2 else 0), "% 2) == 0"),
+    "hidden at one": (lambda x, y: x * 2 if x.shape[0] > 1 else x.clamp(max=99) * 2, "x.shape[0] >= 2"),
+    "hidden far off": (lambda x, y: x[:5000] * 2 if x.shape[0] % 2 else x * 2, "% 2) == 0"),
+    "derived": (lambda x, y: x * 2 if x.shape[0] == 2 * y.shape[0] - 2 else x, "2*y.shape[0]"),
     "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),
 }
 
@@ -95,11 +98,25 @@ def test_a_profile_in_which_the_condition_holds_passes_and_is_kept(path):
         trtscatter.check(path, max_shapes={"x": [13, 3]})
 
 
-def test_a_condition_that_was_not_compared_is_a_warning(path):
-    report = trtscatter.export(
-        module_of(FROZEN["parity"][0]), pair(), path, dynamic_shapes=BOTH, verify=False
-    )
-    assert [severity for severity, _ in size_findings(report)] == ["warning"]
+def test_a_lost_branch_is_an_error_with_no_comparison_and_names_its_line(path):
+    def forward(x, y):
+        return x.clamp(min=-99) if x.shape[0] % 3 else x + 0
+
+    with pytest.raises(trtscatter.ExportError) as raised:
+        trtscatter.export(module_of(forward), pair(), path, dynamic_shapes=BOTH, verify=False)
+    (finding,) = raised.value.report.findings
+    assert (finding.code, finding.source.line) == ("TS611", forward.__code__.co_firstlineno + 1)
+
+
+def test_a_branch_that_computes_the_same_passes_and_an_assertion_is_checked(path):
+    def forward(x, y):
+        assert y.shape[0] % 2
+        missing = -x.shape[0] % 5
+        return (torch.nn.functional.pad(x, (0, 0, 0, missing)) if missing > 0 else x) * y.sum()
+
+    trtscatter.export(module_of(forward), pair(), path, dynamic_shapes=BOTH)
+    assert_equals_eager(path, module_of(forward), {"x": torch.randn(10, 3), "y": torch.randn(3, 3)})
+    assert is_flagged(path, x=torch.randn(10, 3), y=torch.randn(4, 3))
 
 
 @pytest.mark.parametrize(

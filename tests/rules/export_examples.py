@@ -72,6 +72,12 @@ def write_in_place(x, index):
     return x.sum()
 
 
+def scale_by_a_value(x, index):
+    import math
+
+    return x.new_ones(math.ceil(x.sum().item() * 0.7)).sum() + x[index]
+
+
 PLAIN = functools.cache(exported(gather))
 
 EXAMPLES = {
@@ -86,4 +92,5 @@ EXAMPLES = {
     "TS609": Example(exported(write_in_place), PLAIN),
     "TS610": Example(exported(gather, training=True), PLAIN),
     "TS611": Example(exported(gather, most=8), PLAIN),
+    "TS612": Example(exported(scale_by_a_value), PLAIN),
 }

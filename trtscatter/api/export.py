@@ -1,10 +1,15 @@
 """`trtscatter.export`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import copy
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
+
+import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.api.fix import is_cleared, write_model
@@ -13,10 +18,13 @@ from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
 from trtscatter.errors import ExportError, UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
+from trtscatter.ir import saving
+from trtscatter.ir.carried_state import Carried, initial_values
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
-from trtscatter.rules.export.modules import TRAINING_MODE
+from trtscatter.rules.export.modules import NARROW_TRACE, TRAINING_MODE, checked_condition
 from trtscatter.rules.rule import Problem
+from trtscatter.verify.inputs.data_files import read_sets
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
 from trtscatter.verify.request import Request
 from trtscatter.verify.stages.eager import Eager, check_against_eager
@@ -65,10 +73,10 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     settings = settings_from(options, ExportOptions)
     exporter.setdefault("opset_version", min(max(settings.target.highest_opset, _OPSETS[0]), _OPSETS[1]))
     is_external = exporter.pop("external_data", False)
-    files.check_outputs([path], data_files(settings.inputs))
     report = Report(model=type(module).__name__, target=settings.target.name)
+    files.check_outputs([path, saving.weights_path(path)][: 1 + is_external], _files_read(module, settings))
     try:
-        request, eager = _translate(module, args, settings, exporter, report)
+        exported = _translate(module, args, settings, exporter, report)
     except ExportStopped as refusal:
         report.findings.append(refusal.finding)
         failed, *rest = _STAGES[len(report.stages) :]
@@ -77,21 +85,48 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
             Stage(name=n, status="skipped", reason="an earlier stage did not pass") for n in rest
         ]
         return report
+
+    before, conditions = copy.deepcopy(report), exported.eager.conditions
+    request = exported.request([each.text for each in conditions if not each.is_unrecorded])
     fixed = repair(request, report)
-    check_against_eager(Verifier(request, fixed, report), eager)
+    if uncompared := check_against_eager(Verifier(request, fixed, report), exported.eager):
+        # Once more, with a check of each condition on sizes that no comparison could settle.
+        report = before
+        report.findings += [NARROW_TRACE.finding(checked_condition(*each)) for each in uncompared.items()]
+        request = exported.request(
+            [c.text for c in conditions if not c.is_unrecorded and c.text not in uncompared]
+        )
+        fixed = repair(request, report)
+        check_against_eager(Verifier(request, fixed, report), replace(exported.eager, conditions=()))
     if is_cleared(report):
         write_model(fixed, path, report, is_external=is_external)
     return report
 
 
+def _files_read(module: Any, settings: Settings) -> list[Path]:
+    """The sets of inputs, and the source of each class that the module is made of."""
+    parts = module.modules() if hasattr(module, "named_modules") else ()
+    homes = {sys.modules.get(kind.__module__) for part in parts for kind in type(part).__mro__}
+    sources = [Path(file) for home in homes if (file := getattr(home, "__file__", None))]
+    return [*data_files(settings.inputs), *sources]
+
+
+@dataclass(frozen=True)
+class _Exported:
+    # Gives the unfixed model without the checks that have these messages, and samples with PyTorch's outputs.
+    request: Callable[[Collection[str]], Request]
+    eager: Eager
+
+
 def _translate(
     module: Any, args: Any, settings: Settings, exporter: dict[str, Any], report: Report
-) -> tuple[Request, Eager]:
-    """The unfixed ONNX model, with samples that hold PyTorch's outputs."""
+) -> _Exported:
     from trtscatter.pytorch import example as examples
     from trtscatter.pytorch.eager import run_eagerly
     from trtscatter.pytorch.exporting import to_onnx
     from trtscatter.pytorch.failures import ExportStopped
+    from trtscatter.pytorch.state.stateful import pure_call, record_state
+    from trtscatter.pytorch.translations.checks import discard_checks
 
     module = examples.checked_module(module)
     report.model = type(module).__name__
@@ -100,12 +135,13 @@ def _translate(
         message = "the module is in training mode; it is exported as in eval mode"
         report.findings.append(TRAINING_MODE.finding(Problem("note", message)))
     progress.step("Running the module")
-    result = run_eagerly(module, example, report.findings)
-    names = examples.output_names(result, exporter.get("output_names", ()), example.names)
+    call = pure_call(module, example, exporter.get("output_names", ()), report.findings)
     report.stages.append(Stage(name="eager", status="passed"))
 
     progress.step("Exporting")
-    model, doubts = to_onnx(module, example, names, settings.shapes, exporter, report.findings)
+    names = call.output_names
+    model, conditions = to_onnx(call.module, call.example, names, settings, exporter, report.findings)
+    record_state(model, call.carried)
     report.stages.append(Stage(name="export", status="passed"))
 
     exported = {value.name for value in model.graph.outputs}
@@ -115,7 +151,7 @@ def _translate(
         return replace(sample, expected={name: arrays[name] for name in names if name in exported})
 
     def run(sample: Sample) -> Sample:
-        return with_outputs(sample, run_eagerly(module, example.with_arrays(sample.arrays), []))
+        return with_outputs(sample, run_eagerly(call.module, call.example.with_arrays(sample.arrays), []))
 
     def attempt(sample: Sample) -> Sample | None:
         try:
@@ -123,13 +159,53 @@ def _translate(
         except ExportStopped:
             return None
 
-    request = open_request(model, settings)
-    fed = {name: array for name, array in example.arrays().items() if name in fed_inputs(model)}
-    samples = [with_outputs(replace(load_samples([fed], model)[0], name="the example inputs"), result)]
-    for sample in request.samples:
+    def opened(dropped: Collection[str], given: Settings) -> Request:
+        checked = model.clone()
+        discard_checks(checked, dropped)
+        return open_request(checked, given)
+
+    fed = {name: array for name, array in call.example.arrays().items() if name in fed_inputs(model)}
+    samples = [with_outputs(replace(load_samples([fed], model)[0], name="the example inputs"), call.result)]
+    samples += filter(None, map(attempt, _next_call(samples[0], call.carried, model, settings)))
+    given = _with_initial_state(settings, call.carried)
+    for sample in open_request(model, given).samples if settings.inputs else ():
         progress.step(f"Running the module on {sample.name}")
         samples.append(run(sample))
-    return with_sorted_inputs(replace(request, samples=samples), model), Eager(attempt, doubts)
+
+    def request(dropped: Collection[str]) -> Request:
+        return with_sorted_inputs(replace(opened(dropped, given), samples=samples), model)
+
+    return _Exported(request, Eager(attempt, conditions))
+
+
+def _next_call(
+    first: Sample, carried: Sequence[Carried], model: ir.Model, settings: Settings
+) -> list[Sample]:
+    """The example with the state that it leaves, if that is within the limits: a first state is often 0."""
+    assert first.expected is not None
+    state = {each.input: first.expected[each.output] for each in carried if each.initial is not None}
+    if not state:
+        return []
+    arrays = {**first.arrays, **state}
+    try:
+        open_request(model, replace(settings, inputs=(arrays,)))
+    except UsageError:
+        return []
+    return [Sample("the example inputs and the state after one call", arrays)]
+
+
+def _with_initial_state(settings: Settings, carried: Sequence[Carried]) -> Settings:
+    """A set of the user's may leave the state out."""
+    if not (initial := initial_values(carried)):
+        return settings
+    sets = [
+        each
+        for data in settings.inputs
+        for each in (
+            read_sets(files.user_path(data), "input") if isinstance(data, str | os.PathLike) else [data]
+        )
+    ]
+    return replace(settings, inputs=tuple({**initial, **x} if isinstance(x, Mapping) else x for x in sets))
 
 
 def _without_settled(options: Mapping[str, Any]) -> dict[str, Any]:

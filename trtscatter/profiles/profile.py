@@ -91,6 +91,11 @@ class Profile:
     sorted_inputs: tuple[SortedInput, ...] = ()
 
 
+def sizes_title(sizes: InputSizes) -> str:
+    words = (f"{name}={s}" if isinstance(s, int) else f"{name}:{list(s)}" for name, s in sizes.items())
+    return "inputs " + " ".join(words)
+
+
 def parse_shapes(words: Iterable[str]) -> dict[str, Shape]:
     """Polygraphy's `a:[1,3] b:[4]` or trtexec's `a:1x3,b:4`."""
     return _parse_items(" ".join(words), _shape, "name:[1,3] or name:1x3")

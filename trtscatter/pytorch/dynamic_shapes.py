@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -32,12 +33,50 @@ def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str
 
 def from_axes(module: torch.nn.Module, example: Example, axes: Mapping[str, Any]) -> Any:
     """`axes` is as `dynamic_axes`: a list of axes, or their names, by input."""
-    shapes, call = torch.export.ShapesCollection(), example.copy()
-    for name, leaf in zip(call.names, call.leaves, strict=True):
-        if torch.is_tensor(leaf) and (given := axes.get(name)):
-            is_named = isinstance(given, Mapping)
-            shapes[leaf] = dict(given) if is_named else dict.fromkeys(given, torch.export.Dim.DYNAMIC)
-    return shapes.dynamic_shapes(module, call.args, call.kwargs) if len(shapes) else None
+    specs = {
+        name: dict(given) if isinstance(given, Mapping) else dict.fromkeys(given, torch.export.Dim.DYNAMIC)
+        for name, leaf in zip(example.names, example.leaves, strict=True)
+        if torch.is_tensor(leaf) and (given := axes.get(name))
+    }
+    return by_argument(module, example, specs) if specs else None
+
+
+def by_argument(module: torch.nn.Module, example: Example, specs: Mapping[str, Any]) -> dict[str, Any]:
+    """`dynamic_shapes` as PyTorch takes it, from what it should say of each input."""
+    shaped = example.with_leaves([specs.get(name) for name in example.names])
+    return dict(inspect.signature(module.forward).bind(*shaped.args, **shaped.kwargs).arguments)
+
+
+def by_input(module: torch.nn.Module, example: Example, shapes: Any) -> dict[str, Any]:
+    """The reverse of `by_argument`, for `dynamic_shapes` in any of its spellings."""
+    arguments = inspect.signature(module.forward).bind(*example.args, **example.kwargs).arguments
+    return dict(zip(example.names, _for_each_leaf(dict(arguments), shapes), strict=False))
+
+
+def _for_each_leaf(value: Any, spec: Any) -> list[Any]:
+    if pytree.tree_is_leaf(value):
+        return [spec]
+    parts = pytree.tree_leaves(value, is_leaf=lambda x: x is not value)
+    if isinstance(spec, Mapping):
+        spec = [spec.get(key) for key in value] if isinstance(value, Mapping) else list(spec.values())
+    pairs = itertools.zip_longest(parts, spec[: len(parts)] if isinstance(spec, list | tuple) else ())
+    return [each for part, own in pairs for each in _for_each_leaf(part, own)]
+
+
+def stated_ranges(specs: Mapping[str, Any], ranges: Ranges) -> Ranges:
+    """The traced ranges, with each end that a `Dim` states in place of the one that tracing narrowed."""
+
+    def stated(spec: Any, axis: int, traced: SizeRange) -> SizeRange:
+        dim = (spec if isinstance(spec, Mapping) else dict(enumerate(spec or ()))).get(axis)
+        low, high = getattr(dim, "min", None), getattr(dim, "max", None)
+        return traced._replace(
+            min=int(low or traced.min), max=int(high) if high and high < MAX_SIZE else traced.max
+        )
+
+    return {
+        name: {axis: stated(specs.get(name), axis, traced) for axis, traced in axes.items()}
+        for name, axes in ranges.items()
+    }
 
 
 def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:
@@ -73,21 +112,25 @@ def promise_no_empty_axis(_: torch.nn.Module, args: Any, kwargs: Any) -> None:
                 constrain_range(size, min=1)
 
 
-def traced_ranges(program: Any, names: Mapping[str, str], given: Any, is_never_empty: bool) -> Ranges:
-    """Tracing takes one side of a branch on a size, and the ONNX model does not check which it is on."""
+def traced_ranges(
+    program: Any, inputs: Mapping[str, Any], given: Any, never_empty: Collection[Any]
+) -> Ranges:
+    """Tracing takes one side of a branch on a size, and the ONNX model does not check which it is on.
+
+    `never_empty` has the symbols of the sizes that the trace took to be above 0.
+    """
     # Attention masks and others ask `size > 1` only to take a shortcut. Unless the user gave 2 as a least
-    # size, a comparison at 1 decides.
+    # size, that is settled like any other condition.
     doubted = 0 if any(getattr(leaf, "min", None) == 2 for leaf in pytree.tree_leaves(given)) else 2
     ranges: Ranges = {}
-    for node in program.graph.find_nodes(op="placeholder"):
-        if node.name not in names or not torch.is_tensor(node.meta.get("val")):
-            continue
-        for axis, size in enumerate(node.meta["val"].shape):
+    for name, value in inputs.items():
+        for axis, size in enumerate(value.shape if torch.is_tensor(value) else ()):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                 bounds = program.range_constraints.get(size.node.expr)
-                low = max(int(bounds.lower) if bounds and bounds.lower > doubted else 0, int(is_never_empty))
+                low = int(bounds.lower) if bounds and bounds.lower > doubted else 0
+                low = max(low, int(any(symbol in never_empty for symbol in size.node.expr.free_symbols)))
                 high = int(bounds.upper) if bounds and bounds.upper < MAX_SIZE else MAX_SIZE
-                ranges.setdefault(names[node.name], {})[axis] = SizeRange(low, low, high)
+                ranges.setdefault(name, {})[axis] = SizeRange(low, low, high)
     return ranges
 
 

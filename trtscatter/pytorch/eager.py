@@ -1,46 +1,38 @@
 """The eager pass: the module's own outputs, with each index checked before it is used."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from trtscatter.findings import Finding
 from trtscatter.pytorch import index_checks
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped, finding_for
-from trtscatter.pytorch.state import Snapshot, borrowed
+from trtscatter.pytorch.state.snapshot import Snapshot, borrowed
+from trtscatter.pytorch.state.watching import OperatorWatcher
 from trtscatter.pytorch.substitutes import scatter_library
 from trtscatter.rules.export.modules import FORWARD_FAILED
 
+# Calls a module on a copy of an example, and gives its result.
+Caller: TypeAlias = Callable[[torch.nn.Module, Example], Any]
 
-class _Watcher(TorchDispatchMode):
-    """Sees each operator before its kernel starts."""
 
-    supports_higher_order_operators = True
+class _Watcher(OperatorWatcher):
+    """Checks each index, and saves each tensor of the module before it is written."""
 
     def __init__(self, snapshot: Snapshot, findings: list[Finding]) -> None:
         super().__init__()
         self._snapshot, self._findings = snapshot, findings
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """`torch.cond` compiles its branches even in eager mode."""
-        return True
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (schema := getattr(operator, "_schema", None)) is not None:
-            operands = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **(kwargs or {})}
-            self._check(schema.name.removeprefix("aten::").strip("_"), operands)
-            written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-            for tensor in pytree.tree_leaves([operands.get(name) for name in written]):
-                self._snapshot.before_write(tensor)
-        return operator(*args, **(kwargs or {}))
+    def before(self, name: str, operands: dict[str, Any], written: list[Any]) -> None:
+        self._check(name, operands)
+        for tensor in written:
+            self._snapshot.before_write(tensor)
 
     def _check(self, name: str, operands: dict[str, Any]) -> None:
         finding = index_checks.first_finding(name, operands) if name in index_checks.CHECKED else None
@@ -67,26 +59,34 @@ class _LibraryWatcher(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def run_eagerly(module: torch.nn.Module, example: Example, findings: list[Finding]) -> Any:
+def run_eagerly(
+    module: torch.nn.Module, example: Example, findings: list[Finding], caller: Caller | None = None
+) -> Any:
     """What `forward` returns. Notes go to `findings`; an error raises `ExportStopped`."""
     try:
         try:
-            return _run(module, example, findings, has_gradients=False)
+            return _run(module, example, findings, caller or _call, has_gradients=False)
         except RuntimeError as error:
             # Gradients cost memory, so only a `forward` that asks for one gets them.
             if not re.search("requires? grad", str(error)):
                 raise
-        return _run(module, example, findings, has_gradients=True)
+        return _run(module, example, findings, caller or _call, has_gradients=True)
     except Exception as error:  # The user's code may raise anything.
         raise ExportStopped(finding_for(FORWARD_FAILED, "forward failed", error)) from error
 
 
-def _run(module: torch.nn.Module, example: Example, findings: list[Finding], has_gradients: bool) -> Any:
+def _call(module: torch.nn.Module, call: Example) -> Any:
+    return module(*call.args, **call.kwargs)
+
+
+def _run(
+    module: torch.nn.Module, example: Example, findings: list[Finding], caller: Caller, has_gradients: bool
+) -> Any:
     with torch.inference_mode(False), borrowed(module) as snapshot, _plain_kernels():
         call, operators = example.copy(has_gradients), scatter_library.operators()
         library = _LibraryWatcher(snapshot, operators) if operators else nullcontext()
         with torch.set_grad_enabled(has_gradients), _Watcher(snapshot, findings), library:
-            result = module(*call.args, **call.kwargs)
+            result = caller(module, call)
         # A result may be a buffer, which is about to get its old values back.
         return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), result)
 

@@ -12,6 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from trtscatter.errors import UsageError
+from trtscatter.profiles.profile import InputSizes
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
@@ -45,6 +46,17 @@ class Example:
     def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "Example":
         pairs = zip(self.names, self.leaves, strict=True)
         return self.with_leaves([_like(x, arrays[name]) if name in arrays else x for name, x in pairs])
+
+    def resized(self, sizes: InputSizes) -> "Example":
+        """With zeros in each tensor that gets another shape."""
+
+        def of_size(leaf: Any, size: Any) -> Any:
+            if not torch.is_tensor(leaf):
+                return size
+            return leaf if leaf.shape == size else leaf.new_zeros(size).requires_grad_(leaf.requires_grad)
+
+        pairs = zip(self.names, self.leaves, strict=True)
+        return self.with_leaves([of_size(x, sizes[name]) if name in sizes else x for name, x in pairs])
 
     def arrays(self) -> dict[str, np.ndarray]:
         return named_arrays(self.names, self.leaves)
@@ -104,6 +116,14 @@ def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> lis
     return _renamed(own, [leaf for _, leaf in found], names, "output", taken)
 
 
+def unused_name(name: str, used: set[str], suffix: str) -> str:
+    """The name, with the suffix as often as it takes to be new. It is added to `used`."""
+    while name in used:
+        name += suffix
+    used.add(name)
+    return name
+
+
 def named_arrays(names: Sequence[str], tree: Any) -> dict[str, np.ndarray]:
     pairs = zip(names, pytree.tree_leaves(tree), strict=True)
     return {name: _array(x) for name, x in pairs if torch.is_tensor(x) or isinstance(x, int | float)}
@@ -153,10 +173,7 @@ def _renamed(
     used = {*taken, *given}
     for at, name in enumerate(own):
         if at not in chosen:
-            while name in used:
-                name += "_out" if side == "output" else "_"
-            chosen[at] = name
-            used.add(name)
+            chosen[at] = unused_name(name, used, "_out" if side == "output" else "_")
     return [chosen[at] for at in range(len(own))]
 
 

@@ -62,6 +62,13 @@ def finding_for(
     )
 
 
+def finding_at(rule: Rule, problem: Problem, node: torch.fx.Node) -> Finding:
+    """For a node of the traced graph. Arithmetic on sizes may have no line but that of what uses it."""
+    while not node.stack_trace and node.users:
+        node = next(iter(node.users))
+    return _located(rule, problem, _frames_in(node.stack_trace or ""))
+
+
 def is_model_file(name: str) -> bool:
     """The user's or a library's, and not PyTorch's, Python's or ours."""
     return not name.startswith((_OURS, _TORCH, "<frozen")) and Path(name).parent != _STANDARD_LIBRARY
@@ -71,8 +78,11 @@ def _frames_of_failed_node(error: BaseException) -> list[traceback.FrameSummary]
     """After tracing, the user's code is no longer on the stack; the node in the exporter's hands has it."""
     nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
     traces = [node.stack_trace or "" for node in nodes if isinstance(node, torch.fx.Node)]
-    found = _FRAME.findall(traces[-1]) if traces else []
-    return [traceback.FrameSummary(file, int(line), name) for file, line, name in found]
+    return _frames_in(traces[-1]) if traces else []
+
+
+def _frames_in(stack_trace: str) -> list[traceback.FrameSummary]:
+    return [traceback.FrameSummary(file, int(line), name) for file, line, name in _FRAME.findall(stack_trace)]
 
 
 def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSummary]) -> Finding:

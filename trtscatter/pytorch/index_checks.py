@@ -181,9 +181,7 @@ def _bincount(operands: Mapping[str, Any]) -> Finding | None:
         message = f"bincount gets the value {outside[0]}, but its minlength is {length}"
         return finding_here(BINCOUNT_LENGTH, "error", message, outside[1])
     if length:
-        return finding_here(
-            BINCOUNT_LENGTH, "note", "bincount is taken to get only values below its minlength"
-        )
+        return finding_here(BINCOUNT_LENGTH, "note", "bincount must get only values below its minlength")
     return None
 
 

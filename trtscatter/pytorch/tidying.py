@@ -10,6 +10,7 @@ from onnxscript.optimizer import fold_constants
 
 from trtscatter.analysis.sites import FORMS
 from trtscatter.ir.nodes import STABLE
+from trtscatter.pytorch.translations.checks import release_checks
 
 _MOST_ROUNDS = 4
 
@@ -21,6 +22,7 @@ def tidy(model: ir.Model, fold: bool) -> None:
         if not fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold).modified:
             break
         passes.RemoveUnusedNodesPass()(model)
+    release_checks(model)
     # Equal nodes are merged whatever their metadata, so a stable sort has an attribute meanwhile.
     stable = [node for node in model.graph.all_nodes() if STABLE in node.metadata_props]
     for node in stable:

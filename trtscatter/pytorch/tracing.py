@@ -3,8 +3,9 @@
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 from typing import Any
 from unittest import mock
@@ -13,15 +14,20 @@ import torch
 from torch._decomp import decomposition_table
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.onnx._internal.exporter import _core, _fx_passes
 from torch.overrides import TorchFunctionMode
 
 from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
+from trtscatter.pytorch.registry import reusing_registry
 from trtscatter.pytorch.remedies import remedy_for
-from trtscatter.pytorch.state import borrowed
+from trtscatter.pytorch.sizes.guards import Guard, recorded_guards, shape_environment
+from trtscatter.pytorch.sizes.operators import python_operators
+from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
+from trtscatter.pytorch.translations.checks import name_checks
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 
 # The exporter has no ONNX for the first, and TensorRT does not give the statistics that the others return.
@@ -32,46 +38,90 @@ class _Retrace(BaseException):
     """Not an `Exception`, which the exporter would answer with its other ways to trace."""
 
 
-def onnx_program(module: torch.nn.Module, example: Example, options: Mapping[str, Any]) -> tuple[Any, bool]:
-    """The ONNX program, and whether it rests on no dynamic axis being empty."""
+@dataclass(frozen=True)
+class Tracing:
+    """What to trace, and how."""
+
+    module: torch.nn.Module
+    example: Example
+    # Those of `torch.onnx.export`.
+    options: Mapping[str, Any]
+    pad_outputs: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The module as an FX graph of PyTorch's operators, just before it is translated to ONNX."""
+
+    program: Any
+    # The traced value of each input that is a tensor or a dynamic int, by its name.
+    inputs: Mapping[str, Any]
+    # What the model's own code assumed about sizes.
+    guards: list[Guard]
+    # Whether it rests on no dynamic axis being empty.
+    is_never_empty: bool
+
+
+class _Traced(BaseException):
+    """Ends an export that was run only for its trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+
+def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None]) -> Any:
+    """`prepare` gets the trace with its assertions, and may edit its graph."""
     try:
-        with ExitStack() as undo, _without_kernel_choice():
-            tracer = _CallTracer(module, example, options, undo)
+        with ExitStack() as undo, _without_kernel_choice(), reusing_registry():
+            tracer = _CallTracer(tracing, prepare, undo)
             try:
-                return tracer.program(is_never_empty=False), False
+                return tracer.program(is_never_empty=False)
             except torch.onnx.OnnxExporterError as error:
-                if not options["dynamic_shapes"] or not isinstance(
+                if not tracing.options["dynamic_shapes"] or not isinstance(
                     error.__cause__, GuardOnDataDependentSymNode
                 ):
                     raise
-            return tracer.program(is_never_empty=True), True
+            return tracer.program(is_never_empty=True)
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
         raise ExportStopped(
             finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error, remedy_for)
         ) from error
 
 
+def trace_only(tracing: Tracing) -> Trace | None:
+    """None if the module cannot be traced on this example."""
+
+    def stop(trace: Trace) -> None:
+        raise _Traced(trace)
+
+    try:
+        onnx_program(tracing, stop)
+    except _Traced as stopped:
+        return stopped.trace
+    except ExportStopped:
+        pass
+    return None
+
+
 class _CallTracer(TorchFunctionMode):
     """It sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
 
-    def __init__(
-        self, module: torch.nn.Module, example: Example, options: Mapping[str, Any], undo: ExitStack
-    ) -> None:
+    def __init__(self, tracing: Tracing, prepare: Callable[[Trace], None], undo: ExitStack) -> None:
         super().__init__()
-        self._module, self._example, self._options, self._undo = module, example, options, undo
+        self._tracing, self._prepare, self._undo = tracing, prepare, undo
         self._has_gradients = False
         self._seen: set[CodeType] = set()
 
     def program(self, is_never_empty: bool) -> Any:
         while True:
-            with suppress(_Retrace):
+            with suppress(_Retrace), python_operators(), self._before_translation(is_never_empty):
                 return self._trace(is_never_empty)
 
     def _trace(self, is_never_empty: bool) -> Any:
-        module = self._module
+        module, substitutes = self._tracing.module, Substitutes(self._tracing.pad_outputs)
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
-        with torch.inference_mode(False), gradients(), borrowed(module), Substitutes(), self:
-            call = self._example.copy(self._has_gradients)
+        with torch.inference_mode(False), gradients(), borrowed(module), substitutes, self:
+            call = self._tracing.example.copy(self._has_gradients)
             # `backward()` cannot add a traced gradient to one that training left.
             torch.nn.Module.zero_grad(module)
             if is_never_empty:
@@ -79,8 +129,39 @@ class _CallTracer(TorchFunctionMode):
             # The exporter takes a last dict for the keywords.
             args = call.args if call.kwargs else (*call.args, {})
             return torch.onnx.export(
-                module, args, kwargs=call.kwargs, dynamo=True, **{**self._options, "optimize": False}
+                module, args, kwargs=call.kwargs, dynamo=True, **{**self._tracing.options, "optimize": False}
             )
+
+    @contextmanager
+    def _before_translation(self, is_never_empty: bool) -> Iterator[None]:
+        """The exporter has no hook between its decompositions and its translation, so this makes one."""
+        translate, remove_assertions = (
+            _core._exported_program_to_onnx_program,
+            _fx_passes.remove_assertion_nodes,
+        )
+
+        def translated(program: Any, **options: Any) -> Any:
+            values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+            names = self._tracing.example.names
+            pairs = zip(names, values[len(values) - len(names) :], strict=True)
+            inputs = {name: x for name, x in pairs if isinstance(x, torch.Tensor | torch.SymInt)}
+            environment = shape_environment(inputs)
+            # A symbol may have turned out to equal another since its guard was recorded.
+            own = [
+                replace(g, condition=environment.replace(g.condition)) for g in guards.get(environment, ())
+            ]
+            self._prepare(Trace(program, inputs, own, is_never_empty))
+            remove_assertions(program.graph_module)
+            result = translate(program, **options)
+            name_checks(result.model)
+            return result
+
+        with (
+            recorded_guards() as guards,
+            mock.patch.object(_fx_passes, "remove_assertion_nodes", lambda graph_module: graph_module),
+            mock.patch.object(_core, "_exported_program_to_onnx_program", translated),
+        ):
+            yield
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():

@@ -7,13 +7,19 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from trtscatter.pytorch.substitutes import scatter_library, search, segments, sizes
+from trtscatter.pytorch.substitutes import aliases, scatter_library, search, segments, sizes
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, pad_outputs: bool) -> None:
         super().__init__()
-        self._table = {**sizes.TABLE, **search.TABLE, **segments.TABLE, **scatter_library.table()}
+        self._table = {
+            **aliases.TABLE,
+            **sizes.TABLE,
+            **search.table(pad_outputs),
+            **segments.TABLE,
+            **scatter_library.table(),
+        }
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._table.get(function, function)(*args, **(kwargs or {}))

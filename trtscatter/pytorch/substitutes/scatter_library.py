@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from trtscatter.pytorch.substitutes.bin_counts import bin_count
-from trtscatter.pytorch.substitutes.search import offsets_passed
+from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_passed
 from trtscatter.pytorch.substitutes.segments import TorchSegments, mean, resized, with_rank_of
 
 
@@ -64,6 +64,7 @@ def _gather_csr(src: Any, indptr: Any, out: Any) -> Any:
     """Places outside the offsets keep what `out` holds. Without it the library leaves them unset."""
     axis = indptr.dim() - 1
     length = indptr.flatten()[-1].item() if out is None else out.shape[axis]
+    assume_valid_offsets(indptr, length)
     passed = offsets_passed(indptr, length)
     spare = src.new_zeros(resized(src, axis, 1))
     rows = _rows(torch.cat([spare, src, spare], axis), passed)

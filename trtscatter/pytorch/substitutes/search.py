@@ -1,10 +1,13 @@
 """`searchsorted`, `bucketize` and `repeat_interleave`, as one binary search of a known depth."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from trtscatter.pytorch.assertions import assume
+from trtscatter.pytorch.substitutes.bin_counts import bin_count
 from trtscatter.pytorch.translations.search import MOST_STEPS
 
 
@@ -46,28 +49,46 @@ def offsets_passed(offsets: Any, length: Any) -> Any:
     return searchsorted(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
 
 
+def assume_valid_offsets(offsets: Any, length: Any) -> None:
+    """Have the engine check that the offsets (..., any) of segments ascend and lie in [0, `length`]."""
+    before = torch.cat([offsets.new_zeros(*offsets.shape[:-1], 1), offsets], -1)
+    after = torch.cat([offsets, offsets.new_full([*offsets.shape[:-1], 1], length)], -1)
+    assume(before <= after, "the offsets of the segments ascend and lie inside the data")
+
+
 def _bucketize(input: Any = None, boundaries: Any = None, **options: Any) -> Any:
     return searchsorted(boundaries, input, **options)
 
 
-def _repeat_interleave(*args: Any, **kwargs: Any) -> Any:
+def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
     """The exporter compares each place of the result with each count."""
     given = {**dict(zip(("input", "repeats", "dim"), args, strict=False)), **kwargs}
     has_data = "input" in given and "repeats" in given
     counts: Any = given.get("repeats", given.get("input"))
     if not torch.is_tensor(counts) or statically_known_true(counts.numel() == 1):
         return torch.repeat_interleave(*args, **kwargs)
-    length = given.get("output_size")
-    index = offsets_passed(counts.cumsum(0), counts.sum().item() if length is None else length)
+    length, ends = given.get("output_size"), counts.cumsum(0)
+    assume(counts >= 0, "no count of repeat_interleave is negative")
+    if length is not None:
+        assume(counts.sum() == length, "the counts of repeat_interleave add up to its output_size")
+    elif pad_outputs:
+        # As the largest position plus one, which padding can bound. A plain sum suits TensorRT better.
+        length = bin_count(ends - 1)
+    else:
+        length = counts.sum().item()
+    # The clamp keeps the gather inside the data if a check fails.
+    index = offsets_passed(ends, length).clamp(max=counts.shape[0] - 1)
     if not has_data:
         return index.to(counts.dtype)
     data, dim = given["input"], given.get("dim")
     return data.flatten().index_select(0, index) if dim is None else data.index_select(dim, index)
 
 
-TABLE: dict[Any, Any] = {
-    torch.searchsorted: searchsorted,
-    torch.bucketize: _bucketize,
-    torch.repeat_interleave: _repeat_interleave,
-    torch.Tensor.repeat_interleave: _repeat_interleave,
-}
+def table(pad_outputs: bool) -> dict[Any, Any]:
+    repeat = partial(_repeat_interleave, pad_outputs=pad_outputs)
+    return {
+        torch.searchsorted: searchsorted,
+        torch.bucketize: _bucketize,
+        torch.repeat_interleave: repeat,
+        torch.Tensor.repeat_interleave: repeat,
+    }

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from trtscatter.pytorch.substitutes.search import offsets_passed
+from trtscatter.pytorch.assertions import assume
+from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_passed
 
 _NEUTRAL = {"sum": 0, "prod": 1, "amax": -math.inf, "amin": math.inf}
 _SPELLINGS = {"max": "amax", "min": "amin", "mean": "sum"}
@@ -27,6 +28,9 @@ class TorchSegments:
     # (..., segments + 1). Its last axis is the data's axis of rows.
     offsets: Any
     data: Any
+
+    def __post_init__(self) -> None:
+        assume_valid_offsets(self.offsets, self.data.shape[self.axis])
 
     @property
     def axis(self) -> int:
@@ -71,6 +75,10 @@ def _segment_reduce(
     """PyTorch has already refused an `axis` that is not the last of the lengths or offsets."""
     if offsets is None:
         offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
+        if not unsafe:
+            assume(
+                lengths.sum(-1) == data.shape[lengths.dim() - 1], "the segments' lengths add up to the data's"
+            )
     segments, reduction = TorchSegments(offsets, data), _SPELLINGS.get(reduce, reduce)
     result = segments.reduced(reduction, _NEUTRAL[reduction] if initial is None else initial)
     if reduce != "mean":

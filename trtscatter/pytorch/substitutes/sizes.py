@@ -4,16 +4,20 @@ from typing import Any
 
 import torch
 
+from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.substitutes.bin_counts import bin_count
 
 
 def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
     """PyTorch's has a length that depends on the values even with a `minlength`."""
     index = input.long()
+    # The scatter would take a negative value to count from the end.
+    assume(index >= 0, "no value of bincount is negative", "index")
     if isinstance(minlength, int) and minlength == 0:
         minlength = bin_count(index)
-    elif torch.is_tensor(minlength):
-        minlength = minlength.item()
+    else:
+        minlength = minlength.item() if torch.is_tensor(minlength) else minlength
+        assume(index < minlength, "each value of bincount is below its minlength", "index")
     if weights is None:
         weights = torch.ones_like(index)
     elif weights.dtype != torch.float32:

@@ -9,6 +9,7 @@ import torch
 
 from trtscatter.pytorch.translations import (
     bags,
+    checks,
     division,
     index_put,
     integers,
@@ -63,5 +64,9 @@ TABLE = {
     aten.bitwise_right_shift.Tensor: integers.shift_right,
     aten.bitwise_right_shift.Tensor_Scalar: integers.shift_right,
     aten.bitwise_right_shift.Scalar_Tensor: integers.shift_right,
+    checks.check: checks.translate_check,
     operator.le: integers.at_most,
+    torch._sym_sqrt: integers.square_root,
+    integers.truncated_quotient: integers.translate_truncated_quotient,
+    integers.step_function: integers.translate_step_function,
 }

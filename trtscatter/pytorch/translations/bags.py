@@ -4,8 +4,10 @@ from typing import Any
 
 from onnxscript import opset18 as op
 
+from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.ir.nodes import ASCENDING
 from trtscatter.pytorch.translations import tensors as t
+from trtscatter.pytorch.translations.checks import translate_check
 from trtscatter.pytorch.translations.scatters import reduce_into, row_places
 from trtscatter.pytorch.translations.tensors import INT32, INT64, Size, Tensor
 
@@ -30,6 +32,7 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = op.Mul(rows, t.reshape(per_sample_weights, [length, 1]))
     # Padding, and whatever follows a last offset, goes to one more bag, which is cut off.
+    _check_order(t.as_index(offsets))
     bag_of = _bag_of_each(offsets, length)
     if padding_idx is not None and not (isinstance(padding_idx, int) and padding_idx < 0):
         bag_of = op.Where(op.Equal(words, t.scalar(padding_idx, INT64)), t.scalar(bags, INT64), bag_of)
@@ -56,6 +59,15 @@ def padded_embedding_bag(
         padding_idx = t.plus(t.size(weight, 0), padding_idx)
     options = (scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx)
     return embedding_bag(weight, indices, offsets, *options)
+
+
+def _check_order(offsets: Tensor) -> None:
+    """That none is past the end is checked as the index of a scatter."""
+    is_ascending = op.LessOrEqual(t.head(offsets, 0, -1), op.Slice(offsets, t.ints([1]), t.ints([MAX_SIZE])))
+    translate_check(is_ascending, "the offsets of embedding_bag ascend")
+    translate_check(
+        op.Equal(t.head(offsets, 0, 1), t.scalar(0, INT64)), "the offsets of embedding_bag start at 0"
+    )
 
 
 def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:

@@ -1,7 +1,9 @@
-"""Shifts, and comparisons of sizes."""
+"""Shifts, and arithmetic on sizes."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
@@ -9,6 +11,9 @@ from onnxscript.function_libs.torch_lib.ops import core
 
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import INT64, Tensor
+
+# The most elements that TensorRT takes in a tensor from which a size is computed.
+_SHAPE_TENSOR_LENGTH = 64
 
 
 def shift_left(x: Any, other: Any) -> Tensor:
@@ -39,3 +44,31 @@ def _stand_in(x: Any) -> Any:
 def at_most(x: Any, other: Any) -> Tensor:
     """PyTorch asserts a bound for a selection from joined selections, and that bound may pass int64."""
     return op.LessOrEqual(*(min(n, INT64.max) if isinstance(n, int) else n for n in (x, other)))
+
+
+def square_root(x: Tensor) -> Tensor:
+    """`math.sqrt` of a size, where it scales a tensor."""
+    return op.Sqrt(op.Cast(x, to=ir.DataType.FLOAT))
+
+
+def truncated_quotient(x: int, other: int) -> int:
+    """The target, in an FX graph, of a division that rounds toward zero as ONNX's Div does."""
+    return abs(x) // abs(other) * (1 if (x < 0) == (other < 0) else -1)
+
+
+def translate_truncated_quotient(x: Any, other: Any) -> Tensor:
+    return op.Div(x, other)
+
+
+def step_function(x: Any, edges: Sequence[int], rises: Sequence[int]) -> Any:
+    """The sum of the `rises` whose edge is at or below `x`. The edges ascend."""
+    return np.cumsum([0, *rises])[np.searchsorted(edges, x, side="right")]
+
+
+def translate_step_function(x: Tensor, edges: Sequence[int], rises: Sequence[int]) -> Tensor:
+    total = t.scalar(0, INT64)
+    for start in range(0, len(edges), _SHAPE_TENSOR_LENGTH):
+        part = slice(start, start + _SHAPE_TENSOR_LENGTH)
+        is_reached = op.Cast(op.Greater(x, t.ints([edge - 1 for edge in edges[part]])), to=INT64)
+        total = op.Add(total, op.ReduceSum(op.Mul(is_reached, t.ints(rises[part])), keepdims=0))
+    return total

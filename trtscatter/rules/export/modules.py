@@ -1,6 +1,6 @@
 """Findings that `export` makes while it runs and translates a PyTorch module."""
 
-from trtscatter.rules.rule import Rule
+from trtscatter.rules.rule import Problem, Rule
 
 BAD_INDEX = Rule(
     code="TS601",
@@ -83,19 +83,21 @@ BINCOUNT_LENGTH = Rule(
     title="bincount is exported with a fixed length",
     explanation="""
     In PyTorch the result of `bincount` grows with its largest value. TensorRT needs the length ahead,
-    so `export` takes `minlength` for it. A value at or above `minlength` is then an index out of range.
+    so `export` takes `minlength` for it. The engine checks that each value is below `minlength`.
     """,
     help="set `minlength` above every value that can occur",
 )
 
-LOST_WRITE = Rule(
+CHANGED_STATE = Rule(
     code="TS609",
     title="forward changes a buffer or an input",
     explanation="""
-    An ONNX model has no state and never writes to its inputs. Its outputs are those of the module's
-    first call; what that call leaves in a buffer or in an argument is lost.
+    An ONNX model has no state and never writes to its inputs. So a tensor of the module that `forward`
+    changes becomes an input, and its new value an output after the module's own. An argument that
+    `forward` changes gets such an output too. It is an error if a later call depends on something that
+    cannot be passed so: a Python number, a list that grows, or a tensor that starts as None.
     """,
-    help="if the new value matters, take the tensor as an argument and return it",
+    help="feed each such output to its input at the next call, starting from `trtscatter.initial_state`",
 )
 
 TRAINING_MODE = Rule(
@@ -112,10 +114,32 @@ NARROW_TRACE = Rule(
     code="TS611",
     title="the export holds only for some sizes",
     explanation="""
-    A `Dim` with bounds, or a branch on a size in `forward`, limits the sizes for which the traced graph
-    is the module. PyTorch checks that when its own program runs; an ONNX model does not, and may give
-    other values outside them. A range is kept in the file. Any other condition, such as an even size, is
-    tested by a comparison with the module at sizes that break it.
+    A `Dim` with bounds, or a test of a size in `forward`, limits the sizes for which the traced graph is
+    the module. A range is kept in the file. For any other test that can come out the other way inside
+    the profile, the module is traced again at such sizes. It is an error unless that trace computes the
+    same. Where the module raises at those sizes, or none could be tried, the engine checks the condition.
     """,
     help="keep the engine's profile inside that range",
+)
+LOST_BRANCH_HELP = (
+    "leave those sizes out with --trt-min-shapes and --trt-max-shapes, or write forward without the test "
+    "of a size: int(n * 0.7) makes a constant, math.floor(n * 0.7) does not"
+)
+
+
+def checked_condition(condition: str, why: str) -> Problem:
+    """For `NARROW_TRACE`."""
+    return Problem("note", f"the engine checks that {condition}: {why}", help="keep to such sizes")
+
+
+INEXACT_SIZE = Rule(
+    code="TS612",
+    title="a size has no exact form in TensorRT",
+    explanation="""
+    Python computes `math.ceil(0.6 * n)` in double precision, which TensorRT lacks; in float32 some sizes
+    come out one off. `export` writes such a size in integers, and holds that form against Python at every
+    size of the profile. It refuses one for which it finds no such form. A size with no largest value is
+    followed up to 4,194,304, and the engine checks that.
+    """,
+    help="write the size in integers, as in `n * 7 // 10`, or give a narrower profile",
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtscatter.profiles.profile import InputSizes, Shape
+from trtscatter.profiles.profile import InputSizes, Shape, sizes_title
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.patterns import PLAINEST, Pattern
 from trtscatter.verify.inputs.samples import Sample
@@ -15,11 +15,6 @@ from trtscatter.verify.inputs.sizes import Point, input_bytes, largest_bytes
 _PATTERNS = (Pattern("sorted", "sorted"), PLAINEST)
 # Of the inputs, or of one tensor, unless the example takes as much itself.
 _MAX_BYTES = 256 << 20
-
-
-def title(sizes: InputSizes) -> str:
-    words = (f"{name}={s}" if isinstance(s, int) else f"{name}:{list(s)}" for name, s in sizes.items())
-    return "inputs " + " ".join(words)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Resizer:
         roles = self.generator.roles(point)
         for pattern in _PATTERNS:
             for sample in self.generator.tries(point, roles, pattern):
-                yield Sample(title(sizes), sample.arrays)
+                yield Sample(sizes_title(sizes), sample.arrays)
 
     def _point(self, sizes: InputSizes) -> Point:
         own, shapes = self.example.arrays, dict[str, Shape](self.example.shapes)
@@ -61,7 +56,7 @@ class Resizer:
                 values[name] = np.full_like(own[name], size)
             else:
                 shapes[name] = size
-        return Point(title(sizes), shapes, values=values)
+        return Point(sizes_title(sizes), shapes, values=values)
 
     def _bytes(self, sizes: InputSizes) -> int:
         analysis, point = self.generator.analysis, self._point(sizes)

@@ -1,6 +1,6 @@
 """The `expected` stage of `export`: the fixed model against eager PyTorch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -8,28 +8,34 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from trtscatter import progress
-from trtscatter.findings import Severity, Status
-from trtscatter.profiles.profile import InputSizes
-from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, NARROW_TRACE
+from trtscatter.findings import Status
+from trtscatter.profiles.conditions import SizeCondition
+from trtscatter.profiles.profile import InputSizes, sizes_title
+from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, LOST_BRANCH_HELP, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.compare.comparison import Tolerance
 from trtscatter.verify.compare.evidence import Evidence, nothing_shown
 from trtscatter.verify.compare.rounding import FOREIGN
-from trtscatter.verify.inputs.generation import Generator
-from trtscatter.verify.inputs.resizing import Resizer, title
+from trtscatter.verify.inputs.generation import Generator, ungenerable
+from trtscatter.verify.inputs.resizing import Resizer
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.stages.diagnosis import blamed_node, mismatch_problem
 from trtscatter.verify.stages.verifier import Mismatch, Verifier
 
 # As a share of the example's usual output.
 _NOISE = 1e-4
-_HELP = (
-    "leave those sizes out with --trt-min-shapes and --trt-max-shapes, or write forward without the test "
-    "of a size: int(n * 0.7) makes a constant, math.floor(n * 0.7) does not"
-)
+_WAY_PAST = "--no-verify writes it unchecked"
 
-_Outcome: TypeAlias = Problem | Literal["equal", "refused", "unsure"]
+# "refused": the module raises. "large": the inputs would not fit in memory. "unsure": values differ at the
+# example's sizes too, or none can be made.
+_Outcome: TypeAlias = Problem | Literal["equal", "refused", "large", "unsure"]
+
+_BY_WEIGHT: tuple[_Outcome, ...] = ("unsure", "equal", "refused", "large")
+_UNCOMPARED = {
+    "refused": "the module refused the inputs tried at other sizes",
+    "large": "other sizes are too large to compare",
+}
 
 
 @dataclass(frozen=True)
@@ -38,31 +44,35 @@ class Eager:
 
     # A sample with the module's outputs; None if the module refuses it.
     run: Callable[[Sample], Sample | None]
-    # By condition that tracing assumed, shapes that break it. Under None, others worth a try.
-    doubts: Mapping[str | None, list[InputSizes]]
+    # The model under comparison has no check of these.
+    conditions: Sequence[SizeCondition]
 
 
-def check_against_eager(verifier: Verifier, eager: Eager) -> None:
-    """A comparison that ran and could not decide holds the file back only on request."""
-    settings, comparison = verifier.request.settings, _EagerComparison(verifier, eager)
+def check_against_eager(verifier: Verifier, eager: Eager) -> dict[str, str]:
+    """Record the stage, which must pass unless it is turned off.
+
+    Returns each condition that the engine has to check because it could not be compared, with the reason.
+    """
+    if not verifier.request.settings.verify:
+        verifier.record("expected", ("skipped", "turned off (--no-verify)"), False)
+        return {}
+    comparison = _EagerComparison(verifier, eager)
     try:
-        verifier.record("expected", comparison.outcome(), settings.require_verify)
+        status, reason = comparison.outcome()
     except RunError as error:
-        reason = f"the CPU cannot run the model (--no-verify writes it unchecked): {error}"
-        verifier.record("expected", ("skipped", reason), True)
+        status, reason = "skipped", f"the CPU cannot run the model: {error}"
+    verifier.record("expected", (status, f"{reason} ({_WAY_PAST})" if status == "skipped" else reason), True)
+    return comparison.uncompared if status == "passed" else {}
 
 
 class _EagerComparison:
     def __init__(self, verifier: Verifier, eager: Eager) -> None:
         self.verifier, self.eager = verifier, eager
         self._evidence = Evidence(verifier.reference.analysis)
+        self.uncompared: dict[str, str] = {}
 
     def outcome(self) -> tuple[Status, str]:
-        verifier, eager = self.verifier, self.eager
-        if not verifier.request.settings.verify:
-            for condition in filter(None, eager.doubts):
-                _report_doubt(verifier, condition, "warning", "no other sizes were compared")
-            return "skipped", "turned off (--no-verify)"
+        verifier = self.verifier
         progress.step("Comparing with eager PyTorch")
         count = 0
         for sample in self._samples():
@@ -71,8 +81,19 @@ class _EagerComparison:
                 return "failed", f"it differs from eager PyTorch with {sample.name}"
             count += 1
         doubts, others = list(self._evidence.doubts), _OtherSizes(self)
-        if not all(others.settles(condition, shapes) for condition, shapes in eager.doubts.items()):
-            return "failed", "it differs from eager PyTorch at other sizes than the example's"
+        for condition in self.eager.conditions:
+            if any(condition.is_broken_by(sample.shapes) for sample in verifier.request.samples):
+                continue
+            if isinstance(outcome := others.outcome(condition), Problem):
+                verifier.tell(NARROW_TRACE, outcome)
+                return "failed", "it differs from eager PyTorch at other sizes than the example's"
+            if outcome == "unsure":
+                where = sizes_title(condition.breaking[0])
+                doubts.append(
+                    f"cannot judge {where}: give such a set with --load-inputs, or a profile without it"
+                )
+            elif outcome != "equal" and not condition.is_unrecorded:
+                self.uncompared[condition.text] = _UNCOMPARED[outcome]
         if doubts or self._evidence.is_empty:
             return "skipped", doubts[0] if doubts else nothing_shown(self._evidence.gaps())
         sets = f"{count + others.count} set{'s' * (count + others.count > 1)} of inputs"
@@ -114,11 +135,6 @@ class _EagerComparison:
                     yield ran
 
 
-def _report_doubt(verifier: Verifier, condition: str, severity: Severity, why: str) -> None:
-    problem = Problem(severity, f"the export may hold only where {condition}: {why}", help=_HELP)
-    verifier.tell(NARROW_TRACE, problem)
-
-
 class _OtherSizes:
     def __init__(self, comparison: _EagerComparison) -> None:
         self._comparison, self._verifier, self._eager = comparison, comparison.verifier, comparison.eager
@@ -129,27 +145,22 @@ class _OtherSizes:
     def count(self) -> int:
         return list(self._outcomes.values()).count("equal")
 
-    def settles(self, condition: str | None, places: list[InputSizes]) -> bool:
-        """False if the model is wrong at one of them."""
-        outcomes = [self._outcome(sizes) for sizes in places]
+    def outcome(self, condition: SizeCondition) -> _Outcome:
+        """Of all the sizes that break it."""
+        outcomes = [self._outcome(sizes) for sizes in condition.breaking]
         if problem := next((each for each in outcomes if isinstance(each, Problem)), None):
-            claim = "the export does not hold for all its sizes"
-            claim = claim if condition is None else f"the export holds only where {condition}"
-            problem = replace(problem, message=claim, details=(problem.message, *problem.details), help=_HELP)
-            self._verifier.tell(NARROW_TRACE, problem)
-            return False
-        if "unsure" in outcomes:
-            where = condition or "no size is at its least"
-            _report_doubt(self._verifier, where, "warning", "a comparison elsewhere could not settle it")
-        elif condition is not None and "equal" not in outcomes:
-            _report_doubt(self._verifier, condition, "note", "the module refused the inputs tried elsewhere")
-        return True
+            claim = f"the export holds only where {condition.text}"
+            claim = "the export does not hold for all its sizes" if condition.is_unrecorded else claim
+            details = (problem.message, *problem.details)
+            return replace(problem, message=claim, details=details, help=LOST_BRANCH_HELP)
+        return next(each for each in _BY_WEIGHT if each in outcomes)
 
     def _outcome(self, sizes: InputSizes) -> _Outcome:
-        name = title(sizes)
+        name = sizes_title(sizes)
         if name not in self._outcomes:
             progress.detail(f"Trying {name}")
-            self._outcomes[name] = self._try(sizes) if self._resizer.can_make(sizes) else "unsure"
+            obstacle: _Outcome = "unsure" if ungenerable(self._verifier.reference.analysis.model) else "large"
+            self._outcomes[name] = self._try(sizes) if self._resizer.can_make(sizes) else obstacle
         return self._outcomes[name]
 
     def _try(self, sizes: InputSizes) -> _Outcome:

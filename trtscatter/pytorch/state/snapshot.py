@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from trtscatter.pytorch.state.slots import attribute_tables
+
 _CONTAINERS = (dict, list, set, deque)
 
 
 class Snapshot:
     def __init__(self, module: torch.nn.Module) -> None:
-        owners = [vars(part) for part in module.modules()]
+        owners = [attributes for _, attributes in attribute_tables(module)]
         # Parameters, buffers and submodules live in such containers too.
         held = [value for owner in owners for value in owner.values() if isinstance(value, _CONTAINERS)]
         self._containers = [(container, copy.copy(container)) for container in [*owners, *held]]

@@ -1,0 +1,71 @@
+"""Which output of an exported model is the next value of which input, and the first values."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter import metadata
+
+# In the model's metadata: {"version": 1, "carried": [{"input", "output", "initial"}, ...]}. "initial" is null
+# for an argument of `forward`. Otherwise it has the ONNX "type", the "shape", and as "data" the elements'
+# little-endian bytes through zlib and base64; only the first element, if all are the same.
+METADATA_KEY = "trtscatter.state"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Carried:
+    input: str
+    output: str
+    # What the module held when it was exported. None for an argument of `forward`, which is the caller's.
+    initial: np.ndarray | None = None
+
+
+def record(model: ir.Model, carried: Sequence[Carried]) -> None:
+    if carried:
+        stored = [{**vars(each), "initial": _encoded(each.initial)} for each in carried]
+        model.metadata_props[METADATA_KEY] = metadata.dumps(_VERSION, carried=stored)
+
+
+def recorded(model: ir.Model) -> list[Carried]:
+    def decode(stored: Any) -> list[Carried]:
+        return [
+            Carried(each["input"], each["output"], _decoded(each["initial"])) for each in stored["carried"]
+        ]
+
+    text = model.metadata_props.get(METADATA_KEY)
+    return [] if text is None else metadata.loads(METADATA_KEY, text, _VERSION, decode)
+
+
+def initial_values(carried: Sequence[Carried]) -> dict[str, np.ndarray]:
+    return {each.input: each.initial for each in carried if each.initial is not None}
+
+
+def _encoded(array: np.ndarray | None) -> dict[str, Any] | None:
+    if array is None:
+        return None
+    tensor = ir.tensor(array)
+    data = tensor.tobytes()
+    first = data[: array.itemsize]
+    packed = zlib.compress(first if data == first * array.size else data, 1)
+    return {"type": tensor.dtype.name, "shape": array.shape, "data": base64.b64encode(packed).decode()}
+
+
+def _decoded(stored: dict[str, Any] | None) -> np.ndarray | None:
+    if stored is None:
+        return None
+    try:
+        data = zlib.decompress(base64.b64decode(stored["data"]))
+    except zlib.error as error:
+        raise ValueError(error) from None
+    elements = np.frombuffer(data, ir.DataType[stored["type"]].numpy())
+    return (
+        np.full(stored["shape"], elements[0])
+        if elements.size == 1
+        else elements.reshape(stored["shape"]).copy()
+    )

@@ -1,0 +1,248 @@
+"""Making a traced graph compute its sizes as Python does.
+
+PyTorch's exporter rounds `//` toward zero, and computes `math.ceil(0.6 * n)` in float32. A double in the
+file would not help, since TensorRT has none. So each such step becomes integer arithmetic. Where that is
+not exact by construction, it is held against Python at every size, and corrected where the two differ.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import fx
+
+from trtscatter.findings import Finding
+from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.pytorch.assertions import add_check
+from trtscatter.pytorch.failures import ExportStopped, finding_at
+from trtscatter.pytorch.sizes.integers import Integer, call_before, power
+from trtscatter.pytorch.sizes.ratios import integer_formula, is_short_binary_fraction
+from trtscatter.pytorch.sizes.space import SizeSpace
+from trtscatter.pytorch.sizes.tabulation import evaluated, grid, steps_of
+from trtscatter.rules.export.modules import INEXACT_SIZE
+from trtscatter.rules.rule import Problem
+
+aten = torch.ops.aten
+
+# How many combinations of sizes are held against Python, and how far a size with no limit is followed.
+_MOST_SIZES, _WINDOW = 1 << 24, 1 << 22
+_MOST_CORRECTIONS = 4096
+_EXACT_IN_A_DOUBLE = 1 << 52
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_ON_INTEGERS: dict[Any, Callable[[Integer, Any], Integer]] = {
+    operator.floordiv: operator.floordiv,
+    operator.mod: operator.mod,
+}
+_BY_A_CONSTANT: dict[Any, Callable[[Integer, int], Integer]] = {
+    operator.pow: power,
+    operator.lshift: lambda x, bits: x * (1 << bits),
+    operator.rshift: lambda x, bits: x // (1 << bits),
+}
+
+
+def compute_sizes_exactly(graph: fx.Graph, space: SizeSpace, largest: int, findings: list[Finding]) -> None:
+    """`largest` is the target's largest integer. Raises `ExportStopped` for a size that has no exact form."""
+    for node in [node for node in graph.nodes if getattr(node.target, "overloadpacket", None) is aten.arange]:
+        _count_in_integers(node)
+    _remove_unused_arithmetic(graph)
+    rewriter = _Rewriter(space, min(largest, _EXACT_IN_A_DOUBLE), findings)
+    for node in list(graph.nodes):
+        if _is_arithmetic(node) and not _is_float(node):
+            rewriter.rewrite(node)
+        elif str(node.target).startswith(("aten.upsample_", "aten._upsample_")):
+            _require_same_resized_length(node, space)
+    _remove_unused_arithmetic(graph)
+
+
+def _remove_unused_arithmetic(graph: fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not node.users and _is_arithmetic(node):
+            graph.erase_node(node)
+
+
+class _Rewriter:
+    def __init__(self, space: SizeSpace, largest: int, findings: list[Finding]) -> None:
+        self._space, self._largest, self._findings = space, largest, findings
+        self._bounds: dict[fx.Node, tuple[int, int]] = {}
+
+    def rewrite(self, node: fx.Node) -> None:
+        first, *others = node.args
+        if any(map(_is_float, node.args)):
+            result = self._from_floats(node)
+        elif node.target in _ON_INTEGERS:
+            result = _ON_INTEGERS[node.target](self._integer(first, node), self._integer(others[0], node))
+        elif node.target in _BY_A_CONSTANT and isinstance(others[0], int):
+            result = _BY_A_CONSTANT[node.target](self._integer(first, node), others[0])
+        else:
+            result = self._tabulated(node, None, 1) if node.target in _BY_A_CONSTANT else None
+        if result is None:
+            return
+        # A node of its own, since the result may be a constant or another node.
+        last = operator.gt if isinstance(node.meta["val"], torch.SymBool) else operator.add
+        exact = call_before(node, last, result.operand, 0, like=node.meta["val"])
+        node.replace_all_uses_with(exact)
+        self._bounds[exact] = result.low, result.high
+
+    def _integer(self, x: Any, anchor: fx.Node) -> Integer:
+        if isinstance(x, int):
+            return Integer(x, x, x, anchor)
+        traced = Integer(x, *self._space.bounds(x.meta["val"]), anchor)
+        return traced.known_within(*self._bounds[x]) if x in self._bounds else traced
+
+    def _from_floats(self, node: fx.Node) -> Integer | None:
+        leaves = _leaves(node, is_deep=False)
+        if any(_is_float(leaf) for leaf in leaves):
+            # Rounding or comparing a tensor's own value loses nothing.
+            if any(isinstance(x, fx.Node) and not _is_scaled_exactly(x) for x in node.args):
+                _refuse(node, "it is computed in double precision from a float of a tensor")
+            return None
+        formula, ratio = integer_formula(node, lambda x: self._integer(x, node)) or (None, None)
+        if formula is None or ratio is None:
+            return self._tabulated(node, None, 1)
+        is_unlimited = any(self._integer(leaf, node).magnitude >= MAX_SIZE for leaf in leaves)
+        if ratio.is_faithful and (is_unlimited or formula.peak <= self._largest):
+            return formula
+        return self._tabulated(node, formula, ratio.bottom.constant or 1)
+
+    def _tabulated(self, node: fx.Node, formula: Integer | None, period: int) -> Integer:
+        """The formula with a correction wherever Python gives another number. Its errors have that period."""
+        groups = min((_grouped(_leaves(node, is_deep)) for is_deep in (False, True)), key=len)
+        sizes = [self._integer(group[0], node) for group in groups]
+        if len(sizes) == 1 and sizes[0].magnitude >= MAX_SIZE:
+            sizes = [self._within_window(sizes[0], node)]
+        if math.prod(size.high - size.low + 1 for size in sizes) > _MOST_SIZES:
+            _refuse(node, "its sizes have too many values to hold each against Python")
+        formula = formula or self._integer(0, node)
+        errors = []
+        for values in grid([(size.low, size.high) for size in sizes]):
+            given = {leaf: each for group, each in zip(groups, values, strict=True) for leaf in group}
+            wanted = evaluated(node, given)
+            is_defined = np.isfinite(wanted)
+            steps = [evaluated(step, given) for step in _products(formula.operand, given)]
+            if max(np.abs(np.where(is_defined, x, 0)).max() for x in [wanted, *steps]) > self._largest:
+                _refuse(node, "it takes numbers that are too large for the target's integers")
+            errors.append(
+                np.where(is_defined, wanted - evaluated(formula.operand, given), 0).astype(np.int64)
+            )
+        table = np.concatenate(errors)
+        if not table.any():
+            return formula
+        if len(sizes) > 1:
+            _refuse(node, "Python's rounding of it depends on several sizes at once")
+        return formula + _correction(table, sizes[0], period, node)
+
+    def _within_window(self, size: Integer, node: fx.Node) -> Integer:
+        limited = size.known_within(-_WINDOW, _WINDOW)
+        message = f"a size that is computed with floats is exact only from numbers up to {_WINDOW}"
+        magnitude = size.maximum(-size)
+        add_check(node, call_before(node, operator.le, magnitude.operand, _WINDOW, like=None), message)
+        problem = Problem("note", f"{message}; the engine checks that", help="give the largest shapes")
+        if (finding := finding_at(INEXACT_SIZE, problem, node)) not in self._findings:
+            self._findings.append(finding)
+        return limited
+
+
+def _correction(table: np.ndarray, size: Integer, period: int, node: fx.Node) -> Integer:
+    """The table's entry for the size. It is no Gather, because TensorRT's shape tensors are short."""
+    # A tie goes to the even neighbour, which doubles the period.
+    steps = {each: steps_of(table, each) for each in (1, period, 2 * period) if each <= len(table)}
+    period = min(steps, key=lambda each: len(steps[each][0]))
+    edges, rises = steps[period]
+    if len(edges) > _MOST_CORRECTIONS:
+        _refuse(node, f"no short formula in integers gives it from {size.low} to {size.high}")
+    place = size - size.low
+    if period > 1:
+        place = place % period * -(-len(table) // period) + place // period
+    # The bounds change nothing, and let the analysis see how small the correction is.
+    return place.stepped(edges.tolist(), rises.tolist()).maximum(int(table.min())).minimum(int(table.max()))
+
+
+def _count_in_integers(node: fx.Node) -> None:
+    """ONNX's Range of floats finds its length in float32."""
+    result = node.meta["val"]
+    if isinstance(result.shape[0], int) or not any(map(_is_float, node.args)):
+        return
+    start, end, step = (0, *node.args, 1) if len(node.args) == 1 else (*node.args, 1)[:3]
+    span = end if start == 0 else call_before(node, operator.sub, end, start, like=0.0)
+    count = call_before(node, operator.truediv, span, step, like=0.0)
+    length = call_before(node, math.ceil, count, like=result.shape[0])
+    with result.fake_mode:
+        whole, floats = result.long(), result.float()
+    values = call_before(node, aten.arange.default, length, like=whole)
+    values = call_before(node, aten._to_copy.default, values, like=floats)
+    values.kwargs = {"dtype": torch.float32}
+    for target, operand in ((aten.mul.Tensor, step), (aten.add.Tensor, start)):
+        as_float = call_before(node, torch.sym_float, operand, like=0.0)
+        values = call_before(node, target, values, as_float, like=floats)
+    node.target, node.args, node.kwargs = aten._to_copy.default, (values,), {"dtype": result.dtype}
+
+
+def _require_same_resized_length(node: fx.Node, space: SizeSpace) -> None:
+    """ONNX's Resize multiplies a size by its scale in float32."""
+    source, size, *rest = node.args
+    if size is not None or not isinstance(source, fx.Node):
+        return
+    for length, scale in zip(source.meta["val"].shape[2:], rest[-1], strict=True):
+        if isinstance(scale, float) and not isinstance(length, int) and not is_short_binary_fraction(scale):
+            low, high = space.bounds(length)
+            lengths = np.arange(low, min(high, _WINDOW) + 1)
+            rounded = lengths * float(np.float32(scale))
+            wrong = (np.floor([rounded, rounded.astype(np.float32)]) != np.floor(lengths * scale)).any(0)
+            if wrong.any():
+                why = f"with a scale_factor of {scale}, float32 resizes {lengths[wrong][0]} to another length"
+                _refuse(node, why, "give interpolate a `size`, or `recompute_scale_factor=True`")
+
+
+def _is_arithmetic(node: fx.Node) -> bool:
+    """Whether it computes a number from numbers, and does not read one from a tensor."""
+    values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    return node.op == "call_function" and all(isinstance(value, _NUMBERS) for value in values)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x.meta.get("val") if isinstance(x, fx.Node) else x, float | torch.SymFloat)
+
+
+def _is_scaled_exactly(node: fx.Node) -> bool:
+    """Whether it is a value that was read, at most negated or scaled by a power of two."""
+    if not _is_arithmetic(node):
+        return True
+    factors = [x for x in node.args if isinstance(x, int | float)]
+    is_exact = node.target in (operator.neg, operator.abs, torch.sym_float) or (
+        (node.target is operator.mul or (node.target is operator.truediv and factors == [node.args[1]]))
+        and any(abs(math.frexp(factor)[0]) == 0.5 for factor in factors)
+    )
+    return is_exact and all(map(_is_scaled_exactly, node.all_input_nodes))
+
+
+def _leaves(node: fx.Node, is_deep: bool) -> list[fx.Node]:
+    """The integers that enter its floats; or if `is_deep`, the sizes that those are computed from."""
+    found: list[fx.Node] = []
+    for each in node.all_input_nodes:
+        is_inside = _is_arithmetic(each) and (is_deep or _is_float(each))
+        found += _leaves(each, is_deep) if is_inside else [each]
+    return list(dict.fromkeys(found))
+
+
+def _grouped(leaves: list[fx.Node]) -> list[list[fx.Node]]:
+    """Several nodes may read the same size."""
+    groups: dict[str, list[fx.Node]] = {}
+    for leaf in leaves:
+        groups.setdefault(str(leaf.meta["val"]), []).append(leaf)
+    return list(groups.values())
+
+
+def _products(node: Any, given: Any) -> list[fx.Node]:
+    """The steps of a formula that can outgrow its result."""
+    if not isinstance(node, fx.Node) or node in given:
+        return []
+    earlier = [step for each in node.all_input_nodes for step in _products(each, given)]
+    return list(dict.fromkeys([*earlier, *[node] * (node.target in (operator.mul, operator.add))]))
+
+
+def _refuse(node: fx.Node, why: str, remedy: str = "") -> NoReturn:
+    problem = Problem("error", f"a size cannot be computed as Python computes it: {why}", help=remedy)
+    raise ExportStopped(finding_at(INEXACT_SIZE, problem, node))

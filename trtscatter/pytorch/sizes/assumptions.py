@@ -1,0 +1,179 @@
+"""Everything that a trace assumed, turned into limits of the file, checks in the engine, or errors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+import sympy
+import torch
+from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
+
+from trtscatter.findings import Finding
+from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.options import Settings
+from trtscatter.profiles import size_limits
+from trtscatter.profiles.conditions import SizeCondition
+from trtscatter.profiles.profile import InputSizes, ShapeRange
+from trtscatter.profiles.signature import bind_profile
+from trtscatter.pytorch import assertions, dynamic_shapes
+from trtscatter.pytorch.eager import run_eagerly
+from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.pytorch.sizes.arithmetic import compute_sizes_exactly
+from trtscatter.pytorch.sizes.branches import BranchExplorer
+from trtscatter.pytorch.sizes.guards import shape_environment
+from trtscatter.pytorch.sizes.size_checks import add_size_checks
+from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
+from trtscatter.pytorch.tracing import Trace, Tracing, trace_only
+from trtscatter.pytorch.translations.checks import discard_checks
+from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
+
+
+@dataclass
+class TraceAssumptions:
+    """`prepare` runs on the trace before it is translated, and `settle` on the ONNX model.
+
+    The first gives each condition on sizes that it cannot prove a check. Most of those go again: when
+    `settle` shows the other side of a branch to compute the same, or a comparison finds no difference.
+    """
+
+    tracing: Tracing
+    settings: Settings
+    findings: list[Finding]
+    _trace: Trace = field(init=False)
+    _ranges: dynamic_shapes.Ranges = field(init=False)
+    _space: SizeSpace = field(init=False)
+    # The message of each condition's check.
+    _unproved: dict[Any, str] = field(init=False)
+
+    def prepare(self, trace: Trace) -> None:
+        self._trace, program = trace, trace.program
+        self._ranges = dynamic_shapes.traced_ranges(
+            program, trace.inputs, self.tracing.options["dynamic_shapes"], self._never_empty()
+        )
+        space = SizeSpace(trace.inputs, self._limits(self._ranges), list(dict.fromkeys(self._assumed())))
+        self._space = space = replace(
+            space, read=assertions.bounds_of_read_symbols(program.graph_module, space)
+        )
+        own, branches = (
+            {guard.condition for guard in trace.guards},
+            replace(space, may_be_empty=self._may_be_empty()),
+        )
+        self._unproved = {
+            condition: space.spelled(condition)
+            for condition in space.assumed
+            if condition.free_symbols and condition.free_symbols <= space.example.keys()
+            if not (branches if condition in own else space).holds(condition)
+        }
+        parts = list(program.graph_module.modules())
+        for part in parts:
+            assertions.keep_assertions(part, space)
+        add_size_checks(program.graph, space, self._unproved)
+        largest = 2 ** (63 if self.settings.target.has_int64 else 31) - 1
+        for part in parts:
+            compute_sizes_exactly(part.graph, space, largest, self.findings)
+
+    def settle(self, model: ir.Model) -> list[SizeCondition]:
+        """Record the limits and follow the model's branches. The result is left for a comparison."""
+        profile, space = self.settings.shapes, self._space
+        for finding in dynamic_shapes.range_findings(self._ranges, profile):
+            if finding.severity == "error":
+                raise ExportStopped(finding)
+            self.findings.append(finding)
+        bind_profile(model, profile, {})
+        size_limits.record(model, dynamic_shapes.limits(self._ranges, self.tracing.example, profile))
+
+        specs = dynamic_shapes.by_input(
+            self.tracing.module, self.tracing.example, self.tracing.options["dynamic_shapes"]
+        )
+        asked = self._limits(dynamic_shapes.stated_ranges(specs, self._ranges))
+        branches = replace(space, limits=asked, may_be_empty=self._may_be_empty())
+        required = BranchExplorer(self._trace, branches, self._trace_at, self._runs_at).required_conditions()
+        own = {guard.condition: guard for guard in self._trace.guards}
+        for condition in [each for each in self._unproved if each in required]:
+            finding = NARROW_TRACE.finding(
+                checked_condition(self._unproved[condition], "forward requires it")
+            )
+            self.findings.append(replace(finding, source=own[condition].source))
+        discard_checks(model, [self._unproved[c] for c in own.keys() & self._unproved.keys() - required])
+
+        def described(condition: Any, places: list[Choice], is_unrecorded: bool = False) -> SizeCondition:
+            text, breaking = space.spelled(condition), list(map(space.sizes_at, places))
+            return SizeCondition(text, breaking, partial(space.is_broken_at, condition), is_unrecorded)
+
+        # A condition that nothing is found to break keeps its check, since it is not proved either.
+        recorded = [described(each, space.breaking(each)) for each in self._unproved if each not in own]
+        least = [described(sympy.Ne(s, at[s]), [at], True) for s in space.example for at in space.least(s)]
+        return [each for each in recorded if each.breaking] + least
+
+    def _assumed(self) -> Iterator[Any]:
+        if (environment := shape_environment(self._trace.inputs)) is None:
+            return
+        yield from (guard.condition for guard in self._trace.guards)
+        for recorded in [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]:
+            # This one only tells one memory layout from another.
+            if not recorded.expr.has(IsNonOverlappingAndDenseIndicator):
+                yield environment.replace(recorded.expr)
+        for size, bounds in self._trace.program.range_constraints.items():
+            if bounds.lower > 1:
+                yield sympy.Ge(size, bounds.lower)
+            if bounds.upper < MAX_SIZE:
+                yield sympy.Le(size, bounds.upper)
+
+    def _limits(self, ranges: dynamic_shapes.Ranges) -> dict[str, ShapeRange]:
+        """With the values that the profile gives for a dynamic int."""
+        profile, inputs = self.settings.shapes, self._trace.inputs
+        ints = {
+            n: s for n, s in profile.items() if isinstance(inputs.get(n), torch.SymInt) and len(s.min) == 1
+        }
+        return {**dynamic_shapes.limits(ranges, self.tracing.example, profile), **ints}
+
+    def _stated_least_sizes(self) -> dict[Any, int]:
+        shapes = SizeSpace(self._trace.inputs, {}).shapes
+        return {
+            size: least
+            for name, given in self.settings.shapes.items()
+            if given.is_min_given
+            for size, least in zip(shapes.get(name, ()), given.min, strict=False)
+        }
+
+    def _may_be_empty(self) -> set[Any]:
+        return {size for size, least in self._stated_least_sizes().items() if not least}
+
+    def _never_empty(self) -> set[Any]:
+        """Where the user states no least size, a test such as `if len(x) == 0` makes it 1."""
+        example = SizeSpace(self._trace.inputs, {}).example
+        if self._trace.is_never_empty:
+            return set(example)
+        return {
+            symbol
+            for guard in self._trace.guards
+            if guard.condition.free_symbols <= example.keys()
+            for symbol in guard.condition.free_symbols - self._stated_least_sizes().keys()
+            if is_broken(guard.condition, {**example, symbol: sympy.Integer(0)})
+        }
+
+    def _trace_at(self, sizes: InputSizes) -> Trace | None:
+        auto = torch.export.Dim.AUTO
+        specs = {
+            name: {axis: auto for axis, size in enumerate(shape) if size.free_symbols}
+            if torch.is_tensor(self._trace.inputs[name])
+            else auto
+            for name, shape in self._space.shapes.items()
+        }
+        example = self.tracing.example.resized(sizes)
+        options = {
+            key: self.tracing.options[key] for key in ("verbose", "custom_translation_table", "opset_version")
+        }
+        shapes = dynamic_shapes.by_argument(self.tracing.module, example, specs)
+        return trace_only(
+            replace(self.tracing, example=example, options={**options, "dynamic_shapes": shapes})
+        )
+
+    def _runs_at(self, sizes: InputSizes) -> bool:
+        try:
+            run_eagerly(self.tracing.module, self.tracing.example.resized(sizes), [])
+        except ExportStopped:
+            return False
+        return True

@@ -1,0 +1,139 @@
+"""The branches on sizes that a trace lost, found from the model's guards.
+
+For each test that can come out the other way inside the profile, the module is traced again at such sizes,
+and that trace's own tests are followed in turn. The other side must compute the same as the exported graph,
+or the module must raise there. No values are compared, so none can hide a difference.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import sympy
+
+from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.profiles.profile import InputSizes, sizes_title
+from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.pytorch.sizes.equivalence import compute_the_same
+from trtscatter.pytorch.sizes.guards import Guard
+from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
+from trtscatter.pytorch.tracing import Trace
+from trtscatter.rules.export.modules import LOST_BRANCH_HELP, NARROW_TRACE
+from trtscatter.rules.rule import Problem
+
+_MOST_TRACES = 12
+_MOST_ELEMENTS = 1 << 26
+
+
+@dataclass
+class BranchExplorer:
+    trace: Trace
+    space: SizeSpace
+    # Traces the module at other sizes. None if it cannot be traced there.
+    trace_at: Callable[[InputSizes], Trace | None]
+    # Whether the module runs at those sizes.
+    runs_at: Callable[[InputSizes], bool]
+    # Guards on whose other side the module raises, or no sizes could be tried. Each comes with the guard
+    # of the exported trace that leads to it, which may be itself.
+    _dead_ends: list[tuple[Guard, Guard]] = field(default_factory=list, init=False)
+    _traces: int = field(default=0, init=False)
+
+    def required_conditions(self) -> set[Any]:
+        """The conditions that the engine must check. Raises `ExportStopped` for a branch that is lost."""
+        self._follow(self.trace.guards, [], None)
+        own = {guard.condition for first, guard in self._dead_ends if guard is first}
+        return own | {first.condition for first, guard in self._dead_ends if guard.condition not in own}
+
+    def _follow(self, guards: Sequence[Guard], path: list[Any], first: Guard | None) -> None:
+        """Try the other side of each guard, at sizes that meet `path` and the guards before it."""
+        path = list(path)
+        for guard in dict.fromkeys(guards):
+            condition = guard.condition
+            if not condition.free_symbols <= self.space.example.keys() or self._implies(path, condition):
+                continue
+            other_side = [*path, ~condition]
+            if guard.kind != "required" and self._is_reached(other_side, guard, first or guard):
+                path.append(condition)
+            else:
+                self._dead_ends.append((first or guard, guard))
+
+    def _implies(self, path: list[Any], condition: Any) -> bool:
+        if self.space.holds(condition.xreplace(self._pinned(path))):
+            return True
+        return bool(path) and self.space.holds(sympy.Or(condition, *(~step for step in path)))
+
+    def _is_reached(self, path: list[Any], guard: Guard, first: Guard) -> bool:
+        """Whether the module runs on that path. It must then compute the same as the exported graph."""
+        for choice in self.space.breaking(sympy.Or(*(~step for step in path))):
+            sizes = self.space.sizes_at(choice)
+            if sum(math.prod(each) for each in sizes.values() if isinstance(each, tuple)) > _MOST_ELEMENTS:
+                if all(self.space.ends[symbol][1] < MAX_SIZE for symbol in guard.condition.free_symbols):
+                    self._refuse(first, sizes)
+                continue
+            self._traces += 1
+            if (other := self.trace_at(sizes)) is None:
+                if self.runs_at(sizes):
+                    self._refuse(first, sizes)
+                continue
+            if (
+                guard.kind == "frozen"
+                or self._traces > _MOST_TRACES
+                or not self._agrees(other, path, choice, first)
+            ):
+                self._refuse(first, sizes)
+            return True
+        return False
+
+    def _agrees(self, other: Trace, path: list[Any], choice: Choice, first: Guard) -> bool:
+        pairs = [
+            (theirs, ours)
+            for name, sizes in SizeSpace(other.inputs, {}).shapes.items()
+            for theirs, ours in zip(sizes, self.space.shapes[name], strict=True)
+        ]
+        names = {theirs: ours for theirs, ours in pairs if theirs.is_Symbol}
+        guards = [
+            replace(guard, condition=guard.condition.xreplace(names))
+            for guard in other.guards
+            if guard.condition.free_symbols <= names.keys()
+        ]
+        # The other trace may have fixed a size, or taken two for equal. It says nothing of other sizes then.
+        guards += [
+            Guard(sympy.Eq(theirs.xreplace(names), ours), "branch", first.source)
+            for theirs, ours in pairs
+            if theirs.free_symbols <= names.keys()
+        ]
+        guards += [
+            Guard(sympy.Eq(ours, ours.xreplace(choice)), "branch", first.source)
+            for name in self.space.shapes.keys() - other.inputs.keys()
+            for ours in self.space.shapes[name]
+        ]
+        pinned = self._pinned([*path, *(guard.condition for guard in guards)])
+        own = {symbol: symbol for symbol in self.space.example}
+        if not compute_the_same([(self.trace.program, own), (other.program, names)], pinned):
+            return False
+        self._follow([guard for guard in guards if not is_broken(guard.condition, choice)], path, first)
+        return True
+
+    def _pinned(self, path: list[Any]) -> dict[Any, Any]:
+        """Each expression that the conditions leave one value, as `n <= 1` does for `n`."""
+        pinned = {}
+        for step in path:
+            step = step.canonical if step.is_Relational else step
+            if step.is_Relational and step.rhs.is_Integer and step.lhs.free_symbols <= self.space.ends.keys():
+                low, high = self.space.ends.get(step.lhs) or self.space.bounds(step.lhs)
+                near = {low, low + 1, high - 1, high, *(int(step.rhs) + gap for gap in (-1, 0, 1))}
+                allowed = [n for n in near if low <= n <= high and step.func(n, step.rhs)]
+                if len(allowed) == 1:
+                    pinned[step.lhs] = sympy.Integer(allowed[0])
+        return pinned
+
+    def _refuse(self, guard: Guard, sizes: InputSizes) -> NoReturn:
+        what = "takes the example's number for a size" if guard.kind == "frozen" else "tests a size"
+        problem = Problem(
+            "error",
+            f"the export holds only where {self.space.spelled(guard.condition)}",
+            (f"forward {what} here, and the graph lacks what it does with {sizes_title(sizes)}",),
+            help=LOST_BRANCH_HELP,
+        )
+        raise ExportStopped(replace(NARROW_TRACE.finding(problem), source=guard.source))

@@ -1,0 +1,124 @@
+"""Proving that two traces of a module compute the same, by value numbering.
+
+Nodes get the same number if they apply the same operator to the same operands. A step that does nothing at
+the sizes in question, as a pad by 0 or a `cumsum` of one element, gets the number of its operand.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.export.graph_signature import InputKind
+
+from trtscatter.pytorch.sizes.expressions import expression
+
+# These keep the order of the elements.
+_RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten", "unflatten"}
+_COPIES = {"clone", "alias", "contiguous", "detach", "lift_fresh_copy"}
+# These only reshape if the result has as many elements as the operand.
+_SELECTIONS = {"slice", "select", "narrow", "expand", "repeat", "tile", "sum", "mean", "amax", "amin"}
+_ALONG_AN_AXIS = {"cumsum", "cumprod", "flip"}
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def compute_the_same(programs: list[tuple[Any, Mapping[Any, Any]]], pinned: Mapping[Any, Any]) -> bool:
+    """Each exported program comes with the common name of each of its symbols.
+
+    `pinned` has the value of each expression that is constant at the sizes in question.
+    """
+    numbers: dict[Hashable, int] = {}
+    return len({_Numbering(program, names, pinned, numbers).results() for program, names in programs}) == 1
+
+
+class _Numbering:
+    def __init__(
+        self, program: Any, names: Mapping[Any, Any], pinned: Mapping[Any, Any], numbers: dict[Hashable, int]
+    ) -> None:
+        self._program, self._names, self._pinned, self._numbers = program, dict(names), pinned, numbers
+        # For each tensor: the number of the elements, in order, and the shape that they are in.
+        self._keys: dict[fx.Node, Any] = {}
+
+    def results(self) -> Hashable:
+        nodes = list(self._program.graph.nodes)
+        for node, spec in zip(nodes, self._program.graph_signature.input_specs, strict=False):
+            self._keys[node] = self._numbered(self._input(spec), node)
+        for node in nodes[len(self._keys) : -1]:
+            self._keys[node] = self._step(node)
+        return self._operand(nodes[-1].args)
+
+    def _input(self, spec: Any) -> Hashable:
+        if spec.kind != InputKind.CONSTANT_TENSOR:
+            return spec.kind, spec.target or spec.arg.name
+        tensor = self._program.constants[spec.target].detach().cpu()
+        return tensor.dtype, tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
+
+    def _step(self, node: fx.Node) -> Hashable:
+        if node.op == "get_attr":
+            body = getattr(self._program.graph_module, str(node.target))
+            return tuple(part.code for part in body.modules())
+        if (operand := self._unchanged_operand(node)) is not None:
+            return self._keys[operand][0], self._shape(node)
+        args, kwargs = node.args, dict(node.kwargs)
+        if _name(node) == "scaled_dot_product_attention" and self._shape(args[1])[-2] == 1:
+            # Every query may see the first key.
+            args, kwargs = (*args, *[None, 0.0][len(args) - 3 :])[:5], {**kwargs, "is_causal": False}
+        step = (
+            node.target,
+            getattr(node.meta.get("val"), "dtype", None),
+            self._operand(args),
+            self._operand(sorted(kwargs.items())),
+        )
+        for position, symbol in enumerate(node.meta.get("unbacked_bindings") or ()):
+            number = self._numbers.setdefault((step, position), len(self._numbers))
+            self._names[symbol] = sympy.Symbol(f"read{number}", integer=True)
+        return self._numbered(step, node)
+
+    def _numbered(self, step: Hashable, node: fx.Node) -> Hashable:
+        return self._numbers.setdefault(step, len(self._numbers)), self._shape(node)
+
+    def _unchanged_operand(self, node: fx.Node) -> Any:
+        """The operand whose elements the node only hands on, in the same order, or None."""
+        name, (operand, *others) = _name(node), node.args or (None,)
+        if name == "cat" and isinstance(operand, list):
+            operand, *rest = [part for part in operand if 0 not in self._shape(part)] or [None]
+            name = "cat" if rest else "clone"
+        values = [x.meta.get("val") if isinstance(x, fx.Node) else None for x in (node, operand)]
+        if not all(torch.is_tensor(x) and x.dtype == values[0].dtype for x in values):  # type: ignore[union-attr]
+            return None
+        before, after = self._shape(operand), self._shape(node)
+        if name in _ALONG_AN_AXIS:
+            axes = others[0] if isinstance(others[0], list) else others[:1]
+            is_same = all(before[axis] == 1 for axis in axes)
+        elif name in ("pad", "constant_pad_nd"):
+            is_same = all(width == 0 for width in self._operand(others[0]))
+        elif name in _SELECTIONS:
+            is_same = sympy.expand(sympy.prod(before) - sympy.prod(after)) == 0
+        else:
+            is_same = name in _RESHAPES | _COPIES
+        return operand if is_same else None
+
+    def _operand(self, x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return tuple(map(self._operand, x))
+        if not isinstance(x, fx.Node):
+            return x
+        return self._size(x.meta["val"]) if isinstance(x.meta.get("val"), _SYMBOLIC) else self._keys[x]
+
+    def _shape(self, node: Any) -> tuple[Any, ...]:
+        value = node.meta.get("val")
+        return tuple(map(self._size, value.shape)) if torch.is_tensor(value) else ()
+
+    def _size(self, size: Any) -> Any:
+        exact = expression(size)
+        # A symbol of unknown origin equals nothing in the other trace.
+        for symbol in exact.free_symbols - self._names.keys():
+            self._names[symbol] = sympy.Dummy(integer=True)
+        exact = exact.xreplace(self._names).xreplace(self._pinned)
+        return int(exact) if exact.is_Integer else exact
+
+
+def _name(node: fx.Node) -> str:
+    namespace, _, name = getattr(getattr(node.target, "_schema", None), "name", "").partition("::")
+    return name if namespace == "aten" else ""

@@ -1,0 +1,1 @@
+"""What `forward` changes in its module and its arguments."""

@@ -1,0 +1,37 @@
+"""Seeing each operator that an eager run calls, with the tensors that it writes."""
+
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class OperatorWatcher(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """`torch.cond` compiles its branches even in eager mode."""
+        return True
+
+    def before(self, name: str, operands: dict[str, Any], written: list[Any]) -> None:
+        """`name` is the operator's without underscores at its ends; `operands` go by its schema's names."""
+
+    def after(self, operands: Any, result: Any) -> None:
+        """Also called for an operator with no schema, such as `torch.cond`."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        written = []
+        if (schema := getattr(operator, "_schema", None)) is not None:
+            operands = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **(kwargs or {})}
+            names = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+            written = tensors_in([operands.get(name) for name in names])
+            self.before(schema.name.removeprefix("aten::").strip("_"), operands, written)
+        result = operator(*args, **(kwargs or {}))
+        self.after((args, kwargs), (result, written))
+        return result
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if torch.is_tensor(leaf)]
