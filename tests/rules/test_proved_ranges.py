@@ -216,7 +216,8 @@ def test_a_cache_must_hold_the_whole_update(starts, expected):
 def test_the_guard_is_dropped_only_where_the_range_is_proved():
     body = """at = Mod(i, #{})  v = Cast<to=1>(at)  out = ScatterElements<reduction="add">(table, at, v)"""
     proved, guarded = (
-        trtscatter.fix(model_of(body.format(m)), target="rtx", verify=False).fixed_model for m in (8, 9)
+        trtscatter.fix(model_of(body.format(m)), target="rtx", verify=False, unchecked=True).fixed_model
+        for m in (8, 9)
     )
     assert (count_nodes(proved, "Less"), count_nodes(guarded, "Less")) == (0, 1)
 

@@ -81,9 +81,9 @@ def test_an_exact_mod_stays(options):
     assert codes(report) == [] and count_nodes(report.fixed_model, "Mod") == 1
 
 
-def test_a_mod_that_no_index_reads_is_reported_and_stays():
+def test_a_mod_that_no_index_reads_is_rewritten_too():
     report = trtscatter.fix(hashed("m = Mod(key, size)  out = Cast<to=1>(m)"), target="10.7")
-    assert codes(report) == [("warning", False)] and count_nodes(report.fixed_model, "Mod") == 1
+    assert codes(report) == [("warning", True)] and count_nodes(report.fixed_model, "Mod") == 0
 
 
 def test_a_sort_into_more_than_2_to_the_24_bins_has_none():

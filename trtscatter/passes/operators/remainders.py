@@ -46,7 +46,7 @@ def is_small(fact: Fact) -> bool:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    """Those on the way to an index, those of an earlier fix, and with `harden` all."""
+    """All but those that only compute a shape, which happens on the host, where no fault is known."""
     if not (mods := inexact_mods(analysis, settings)):
         return {}
     indices = [site.index for site in analysis.sites]
@@ -57,7 +57,10 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     return {
         node: unknown if analysis.facts[node.inputs[0]].dtype is None else None
         for node in mods
-        if settings.harden or is_own(node) or node.outputs[0] in deciding
+        if settings.harden
+        or is_own(node)
+        or node.outputs[0] in deciding
+        or node.outputs[0] not in analysis.shape_tensors
     }
 
 
