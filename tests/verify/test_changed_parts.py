@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import trtscatter
 from tests.support.graphs import parse
 from tests.support.judges import run_onnxruntime
+from trtscatter.profiles import value_limits
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.random((3000, 2), np.float32)
@@ -162,6 +163,14 @@ SAME = {
         f"{HIDDEN} c = GreaterOrEqual(top, h) y = Where(c, zero, h)",
     ),
     "an inner tie": (f"{HIDDEN} y = Relu(h)", f"{HIDDEN} c = Greater(h, zero) y = Where(c, h, zero)"),
+    "a count that is at least one": (
+        "r = Floor(x) n = Abs(r) k = Div(two, two) d = Max(n, k) y = Div(r, d)",
+        "r = Floor(x) n = Abs(r) k = Div(two, two) c = Less(n, k) d = Where(c, k, n) y = Div(r, d)",
+    ),
+    "a needless cast of a test that never holds": (
+        "h = Sin(x) e = Equal(h, top) c = Cast<to=9>(e) y = Where(c, zero, h)",
+        "h = Sin(x) c = Equal(h, top) y = Where(c, zero, h)",
+    ),
     "a proved clamp": ("h = Tanh(x) y = Min(h, top)", "y = Tanh(x)"),
     "a folded weight": (
         "w = Transpose(matrix) h = MatMul(x, w) r = Clip(h, low, far) y = Neg(r)",
@@ -173,9 +182,11 @@ SAME = {
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_an_equal_form_passes(name):
+@pytest.mark.parametrize("has_names", [True, False])
+@pytest.mark.in_turn("has_names")
+def test_an_equal_form_passes(name, has_names):
     original, fixed = map(graph, SAME[name])
-    assert status(original, anonymous(fixed)) == "passed"
+    assert status(original, fixed if has_names else anonymous(fixed)) == "passed"
 
 
 def test_a_decision_that_the_stated_limits_rule_out_need_not_act():
@@ -264,7 +275,8 @@ def test_our_own_file_passes_with_its_guards_and_checks(reduction, has_names):
 def test_a_check_that_fails_on_valid_inputs_is_a_fault():
     original = graph(VOXELS.format("add"), bins=np.zeros((20, 3), "f"))
     fixed = trtscatter.fix(original, target="rtx", verify=False, val_range={"x": [-1, 1]}).fixed_model
-    del fixed.graph.metadata_props[:]
+    (stated,) = [each for each in fixed.graph.metadata_props if each.key == value_limits.METADATA_KEY]
+    fixed.graph.metadata_props.remove(stated)
     report = validated(original, fixed)
     assert report.stage("fixed").status == "failed"
     assert "it checks that input 'x' lies in [-1,1]" in report.findings[-1].details

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.analysis.bags import find_bags
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir.dataflow import origins, reachable
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, is_own, label, operand, operator
 from trtscatter.ir.operators import Trait, having
@@ -77,7 +77,6 @@ class _Exemptions:
             operator(node) in _LOWERED for part in parts for node in part.nodes[sides[0]]
         )
         self._bag_loops = {bags.loop for bags in find_bags(original.model, original.facts)}
-        self._origins = {side: origins(side.judge.analysis.model) for side in sides}
 
     def cover(self, decision: Decision, side: Side, part: Part) -> bool:
         if is_own(decision.node):
@@ -92,7 +91,7 @@ class _Exemptions:
         if not side.is_original and self._has_lowering and _is_bookkeeping(decision, side):
             return True
         # Simplifiers fold the computations of shapes. A threshold on an input's size is none of those.
-        has_data = any(self._origins[side][value] for value in compared_tensors(decision)[:2])
+        has_data = any(side.value_origins[value] for value in compared_tensors(decision)[:2])
         return not has_data and size_margin(decision, side.judge.analysis.facts) is None
 
 
@@ -171,4 +170,4 @@ def _is_bookkeeping(decision: Decision, side: Side) -> bool:
         return filter(is_float, value_operands(node)) if node and value not in side.shared else ()
 
     floats = reachable([decision.operand] if is_float(decision.operand) else [], float_operands)
-    return not any(value in side.shared and side.origins[value] for value in floats)
+    return not any(value in side.shared and side.value_origins[value] for value in floats)

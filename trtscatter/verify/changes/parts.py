@@ -1,18 +1,21 @@
 """The nodes in which two matched graphs differ, grouped by the result that they lead to."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
 
+from trtscatter.analysis.fact import MAX_ELEMENTS
 from trtscatter.ir.dataflow import Origins, origins, reachable
 from trtscatter.ir.hoisting import enclosing, owners
-from trtscatter.ir.nodes import is_own, operator, with_inner_nodes
+from trtscatter.ir.nodes import is_own, operator, opset, subgraphs, with_inner_nodes
 from trtscatter.ir.operators import traits_of
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.cutting import named_values
 from trtscatter.verify.judge import Judge
+
+_MAX_RESPELLED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,11 @@ class Side:
         return origins(self.judge.analysis.model, through_shapes=True)
 
     @cached_property
+    def value_origins(self) -> Origins:
+        """For each tensor, the inputs whose values reach it."""
+        return origins(self.judge.analysis.model)
+
+    @cached_property
     def positions(self) -> dict[ir.Node, int]:
         return {node: position for position, node in enumerate(self.judge.analysis.model.graph)}
 
@@ -70,6 +78,38 @@ class Part:
         return any(
             is_own(node) for side, nodes in self.nodes.items() if not side.is_original for node in nodes
         )
+
+    @property
+    def is_respelling(self) -> bool:
+        """Whether both sides have the same few nodes, but for copies and for casts that change no type."""
+        if any(len(nodes) > _MAX_RESPELLED for nodes in self.nodes.values()):
+            return False
+        first, second = (
+            _spelled(side, side.values[side.names[self.result]], set(nodes))
+            for side, nodes in self.nodes.items()
+        )
+        return first == second
+
+
+def _spelled(side: Side, value: ir.Value | None, inside: Collection[ir.Node]) -> Hashable:
+    """Describe how a tensor is computed from shared ones, without the names of the others."""
+    facts, node = side.judge.analysis.facts, None if value is None else value.producer()
+    if (constant := facts[value].constant(MAX_ELEMENTS)) is not None:
+        return constant.dtype, constant.shape, constant.tobytes()
+    dtype = facts[value].dtype
+    if node and operator(node) in ("Identity", "Cast") and dtype and dtype == facts[node.inputs[0]].dtype:
+        return _spelled(side, node.inputs[0], inside)
+    if value is None or node is None or node not in inside or not operator(node) or any(subgraphs(node)):
+        return value and side.shared.get(value, value)
+    settings = sorted((name, repr(found.value)) for name, found in node.attributes.items())
+    version = opset(side.judge.analysis.model)  # A later opset may change a default.
+    return (
+        node.op_type,
+        version,
+        value.index(),
+        *settings,
+        *(_spelled(side, each, inside) for each in node.inputs),
+    )
 
 
 def sides_of(regions: Regions) -> tuple[Side, Side]:

@@ -142,7 +142,7 @@ class _Instruments:
         return self._add("Cast", self._node.inputs[self._decision.node.inputs.index(given)], to=int(DOUBLE))
 
     def _spoil(self, where: ir.Value) -> None:
-        """Flip a boolean result there, and move a number far away."""
+        """Flip a boolean result there. A zero becomes one, and any other number zero."""
         add, dtype = self._add, self._facts[self._decision.node.outputs[0]].dtype
         if dtype is None or dtype == ir.DataType.STRING:
             return
@@ -152,10 +152,7 @@ class _Instruments:
         else:
             wide = INT64 if dtype.is_integer() else DOUBLE
             value = add("Cast", entry, to=int(wide))
-            is_large = add("Greater", add("Abs", value), self._constant(2, wide))
-            other = add(
-                "Where", is_large, self._constant(0, wide), add("Add", value, self._constant(1, wide))
-            )
+            other = add("Cast", add("Equal", value, self._constant(0, wide)), to=int(wide))
             spoiled = add("Cast", add("Where", where, other, value), to=int(dtype))
         self._exit.replace_input_with(0, spoiled)
 

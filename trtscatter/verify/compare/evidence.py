@@ -35,7 +35,7 @@ class Evidence:
         # Of each tensor that has not varied: its one number, if it had any.
         self._only: dict[str, object] = {}
         self._varied: set[str] = set()
-        self._written: set[str | None] = set()
+        self._vouched: set[str | None] = set()
         self.doubts: list[str] = []
 
     def add(self, sample: Sample, results: Arrays, verdict: Verdict) -> None:
@@ -45,9 +45,9 @@ class Evidence:
                 self._varied.add(name)
                 self._only.pop(name, None)
 
-    def vouch_for(self, results: Iterable[ir.Value]) -> None:
-        """Note scatters that changed their data: a fault would show even in a constant result."""
-        self._written |= {value.name for value in results}
+    def vouch_for(self, names: Iterable[str | None]) -> None:
+        """Note tensors that are well judged even if they are constant."""
+        self._vouched.update(names)
 
     @property
     def is_empty(self) -> bool:
@@ -59,7 +59,7 @@ class Evidence:
             f"{'output' if name in self._outputs else 'tensor'} {name!r} "
             + ("held no finite number" if only is None else f"was {only!s} throughout")
             for name, only in self._only.items()
-            if only is None or name not in self._written
+            if only is None or name not in self._vouched
         ]
 
     def _varies(self, name: str, array: object, sample: Sample) -> bool:

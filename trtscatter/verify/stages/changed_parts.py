@@ -14,6 +14,7 @@ from trtscatter.verify.changes.steering import Steering, try_edges, try_extremes
 from trtscatter.verify.changes.tables import sweep
 from trtscatter.verify.changes.weights import WeightComparison
 from trtscatter.verify.compare.comparison import Tolerance
+from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.stages.verifier import Verifier
@@ -24,6 +25,7 @@ def judge_changes(
     verifier: Verifier,
     regions: Regions,
     trials: Trials,
+    evidence: Evidence,
     samples: Sequence[Sample],
     compare: Callable[[Sample, str | None], Agreement],
 ) -> tuple[Status, str] | None:
@@ -31,6 +33,7 @@ def judge_changes(
     progress.step("Comparing the parts that differ")
     settings, sides = verifier.request.settings, sides_of(regions)
     parts = list(changed_parts(regions, sides))
+    evidence.vouch_for(part.result for part in parts if part.is_respelling)
     weights = WeightComparison(sides, Tolerance(settings.rtol, settings.atol))
     if changed := next(filter(None, map(weights.changed, parts)), None):
         weight = changed.original

@@ -129,7 +129,9 @@ class _FixedComparison:
         """`fix` changes no weight and no decision of the model's, so only a given file needs this."""
         if not self._is_foreign or self._regions is None:
             return None
-        return judge_changes(self._verifier, self._regions, trials, self._samples, self._agreement)
+        return judge_changes(
+            self._verifier, self._regions, trials, self.evidence, self._samples, self._agreement
+        )
 
     def _agreement(self, sample: Sample, handle: str | None) -> Agreement:
         """Compare on a set that a search chose. That it cannot be judged is no news."""
@@ -199,7 +201,8 @@ class _FixedComparison:
             self._uncovered = []
             return None
         self._uncovered = [site for site in self._uncovered if site not in outcome.covered]
-        self.evidence.vouch_for(site.node.outputs[0] for site in outcome.covered if site.is_scatter)
+        # A fault in a scatter that changed its data would show even in a constant result.
+        self.evidence.vouch_for(site.node.outputs[0].name for site in outcome.covered if site.is_scatter)
         found = outcome.verdict.differences
         if outcome.is_flagged:
             _report_flag(self._verifier, sample)
