@@ -35,6 +35,12 @@ def test_a_scatter_whose_result_is_always_the_same_is_judged():
     assert report.rewrites and report.ok
 
 
+def test_an_overwrite_with_the_values_that_are_there_is_judged():
+    rewriting = model(LINE, "same = GatherElements(data, index)" + scatter("none", updates="same"))
+    report = trtscatter.fix(rewriting, target="rtx", harden=True)
+    assert report.rewrites and report.ok
+
+
 def test_a_corner_of_the_profile_that_the_original_refuses_is_no_pass():
     pairs = parse("g (float[n] x) => (float[m,2] y) { s = Constant<value_ints=[-1,2]>() y = Reshape(x, s) }")
     for most, code in ((8, 0), (9, 3)):

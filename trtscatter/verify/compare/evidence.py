@@ -1,6 +1,6 @@
 """Whether a comparison could have failed: its tensors varied, and the inputs reached each rewritten site."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +17,8 @@ from trtscatter.verify.compare.comparison import Difference, Verdict, rounding_o
 from trtscatter.verify.cutting import node_maker
 from trtscatter.verify.inputs.samples import Sample
 
-# For each site: how many elements it changed or read.
+# Two numbers for each site: how many elements it changed or read, and how many it at least wrote where a
+# misplaced write would have shown.
 COVERAGE = f"{OWN_MARK}coverage"
 # The first opset that has it.
 _EQUAL_OF_FLOATS = 11
@@ -117,19 +118,31 @@ def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
     known = {value.name: value for value in all_values(model)}
     counts = []
     for position, site in enumerate(sites):
-        result = known[site.node.outputs[0].name]
-        add = node_maker(result.graph, f"{COVERAGE}_{position}")
-        if site.updates is not None and site.facts[site.updates].uniform is not None:
-            # No input changes what it writes, and that may be what is there already.
-            count = add("Size", known[site.updates.name])
-        elif site.is_scatter:
-            work = site.dtype if site.dtype in (INT64, ir.DataType.INT32, ir.DataType.DOUBLE) else FLOAT
-            after, before = (add("Cast", value, to=int(work)) for value in (result, known[site.data.name]))
-            changes = add("Cast", add("Not", add("Equal", after, before)), to=int(FLOAT))
-            count = add("Cast", add("ReduceSum", changes, keepdims=0), to=int(INT64))
-        else:
-            count = add("Size", result)
-        counts.append(add("Reshape", count, add("Constant", value=ir.tensor([1], INT64))))
-        counts[-1].dtype = INT64
+        add = node_maker(known[site.node.outputs[0].name].graph, f"{COVERAGE}_{position}")
+        for count in _counts(site, known, add):
+            counts.append(add("Reshape", count, add("Constant", value=ir.tensor([1], INT64))))
+            counts[-1].dtype = INT64
     hoisting.hoist(model, counts, COVERAGE, INT64, summed=True)
     return model
+
+
+def _counts(
+    site: Site, known: Mapping[str | None, ir.Value], add: Callable[..., ir.Value]
+) -> tuple[ir.Value, ir.Value]:
+    """The site's two numbers in `COVERAGE`."""
+    result = known[site.node.outputs[0].name]
+    if site.updates is None:
+        return (count := add("Size", result)), count
+    writes = add("Size", known[site.updates.name])
+    if site.facts[site.updates].uniform is not None:
+        # No input changes what it writes, and that may be what is there already.
+        return writes, writes
+    work = site.dtype if site.dtype in (INT64, ir.DataType.INT32, ir.DataType.DOUBLE) else FLOAT
+    after, before = (add("Cast", value, to=int(work)) for value in (result, known[site.data.name]))
+    differs = add("Cast", add("Not", add("Equal", after, before)), to=int(FLOAT))
+    changes = add("Cast", add("ReduceSum", differs, keepdims=0), to=int(INT64))
+    if site.reduction != "none":
+        return changes, changes
+    floats = add("Cast", after, to=int(FLOAT))
+    varies = add("Less", *(add(extreme, floats, keepdims=0) for extreme in ("ReduceMin", "ReduceMax")))
+    return changes, add("Mul", writes, add("Cast", varies, to=int(INT64)))

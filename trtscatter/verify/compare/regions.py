@@ -5,6 +5,7 @@ magnify rounding. All regions of a model run side by side, as one model.
 """
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ class Outcome:
     actual: Arrays
     # Whether one of the candidate's checks failed.
     is_flagged: bool
+    # The overwrites that wrote something, if only the values that were there.
+    written: list[Site]
 
 
 class Regions:
@@ -82,7 +85,8 @@ class Regions:
         held = {} if handle is None else {handle: sample.arrays[handle]}
         seen = dict(self._fronts(handle)({**sample.arrays, **{entry_name(n): x for n, x in held.items()}}))
         seen |= {name: array for name, array in held.items() if name in seen}
-        covered = [site for site, count in zip(self.sites, seen.pop(COVERAGE, ()), strict=True) if count]
+        counts = np.reshape(seen.pop(COVERAGE, ()), (len(self.sites), 2))
+        covered, written = (list(itertools.compress(self.sites, column)) for column in counts.T)
         given = {entry_name(name): array for name, array in seen.items()}
         given_to_candidate = {entry_name(self.borders[name]): array for name, array in seen.items()}
         inputs = self._original.feeds({**sample.arrays, **given})
@@ -92,7 +96,7 @@ class Regions:
         is_flagged = bool(np.any(actual.pop(FLAG, False)))
         twin = self._twin.on(inputs, lambda: expected)
         verdict = self.candidate.padding.compare(actual, expected, Tolerance(), twin)
-        return Outcome(verdict, expected, covered, actual, is_flagged)
+        return Outcome(verdict, expected, covered, actual, is_flagged, written)
 
     def without_coincidences(self, outcome: Outcome) -> "Regions | None":
         """Where one name has two meanings, a later region makes up for it, and so differs too.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtscatter import progress
+from trtscatter.analysis.sites import Site
 from trtscatter.findings import Status
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.passes.checks.records import recorded
@@ -74,6 +75,7 @@ def compare_fixed(
             return unfinished
         for trial in trials.further(verifier.generator(in_reserve=True), comparison.gaps):
             comparison.compare(*trial)
+        comparison.accept_idle_writes()
         outcome = comparison.judge_changes(trials)
     except _StageEnd as end:
         return end.outcome
@@ -107,6 +109,7 @@ class _FixedComparison:
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
         self._is_foreign = settings.fixed is not None
         self._uncovered = list(regions.sites) if regions else []
+        self._written: set[Site] = set()
         # The given sets and some small generated ones, from which `judge_changes` starts.
         self._samples: list[Sample] = []
         # For each set that was compared, whether it was generated.
@@ -124,6 +127,12 @@ class _FixedComparison:
         has_room = sum(other.shapes == sample.shapes for other in self._samples) < _SETS_KEPT
         if self._is_foreign and (not sample.is_generated or not self._samples or (is_small and has_room)):
             self._samples.append(sample)
+
+    def accept_idle_writes(self) -> None:
+        """Call when no further set is left. Tracing writes `x[i] += y` as two overwrites, of which the second
+        never changes anything. Writing the same values to the right places is then all there is to check.
+        """
+        self._uncovered = [site for site in self._uncovered if site not in self._written]
 
     def judge_changes(self, trials: Trials) -> tuple[Status, str] | None:
         """`fix` changes no weight and no decision of the model's, so only a given file needs this."""
@@ -201,6 +210,7 @@ class _FixedComparison:
             self._uncovered = []
             return None
         self._uncovered = [site for site in self._uncovered if site not in outcome.covered]
+        self._written.update(outcome.written)
         # A fault in a scatter that changed its data would show even in a constant result.
         self.evidence.vouch_for(site.node.outputs[0].name for site in outcome.covered if site.is_scatter)
         found = outcome.verdict.differences
