@@ -64,7 +64,7 @@ class ProblemOptions(TypedDict, total=False):
         ),
     ]
     unsafe_fixes: Annotated[
-        bool, Option("--unsafe-fixes", "take a scatter into zeros that is then added to be a sum")
+        bool, Option("--unsafe-fixes", "take an overwrite of zeros that may be a lost sum (TS310) for one")
     ]
     select: Annotated[
         _Names,
@@ -128,7 +128,12 @@ class RewriteOptions(TypedDict, total=False):
         ),
     ]
     verify: Annotated[
-        bool, Option("--no-verify", "do not compare with the original", overrules="require_verify")
+        bool,
+        Option(
+            "--no-verify",
+            "compare nothing with the original, and go on where nothing can be judged",
+            overrules="require_verify",
+        ),
     ]
 
 
@@ -136,7 +141,12 @@ class VerdictOptions(TypedDict, total=False):
     rtol: Annotated[_Tolerance, _tolerance("--rtol", "relative")]
     atol: Annotated[_Tolerance, _tolerance("--atol", "absolute")]
     require_verify: Annotated[
-        bool, Option("--require-verify", "exit 3 if the comparison on the CPU cannot run", overrules="verify")
+        bool,
+        Option(
+            "--require-verify",
+            "in validate, exit 3 unless --fixed or --load-outputs is compared",
+            overrules="verify",
+        ),
     ]
 
 
