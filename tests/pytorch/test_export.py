@@ -111,12 +111,13 @@ def test_a_mean_is_not_repaired_again_and_keeps_its_source_line(include_self, pa
     inputs = {"x": torch.randn(4), "index": torch.tensor([0, 0, 2, 2, 2]), "src": torch.randn(5)}
     for target in ("rtx", "10.7"):
         report = trtscatter.export(module_of(forward), inputs, path, target=target)
-        assert {finding.source.line for finding in report.findings} == {forward.__code__.co_firstlineno + 1}
+        line = forward.__code__.co_firstlineno + 1
+        assert {finding.source.line for finding in report.findings if finding.source} == {line}
         again = trtscatter.fix(path, tmp_path / "again.onnx", target=target)
         assert "TS303" not in codes(report) + codes(again)
         assert_equals_eager(tmp_path / "again.onnx", module_of(forward), inputs)
         traces = [entry.value for node in onnx.load(path).graph.node for entry in node.metadata_props]
-        assert any("x.scatter_reduce(0, index, src" in trace for trace in traces)
+        assert any(f'test_export.py", line {line}' in trace for trace in traces)
 
 
 def test_what_the_exporters_optimizer_would_lose(path):

@@ -11,7 +11,7 @@ from trtscatter.pytorch.substitutes import aliases, scatter_library, search, seg
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self, pad_outputs: bool) -> None:
+    def __init__(self, pad_outputs: bool = False) -> None:
         super().__init__()
         self._table = {
             **aliases.TABLE,

@@ -32,6 +32,8 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 def is_all_true(self: Tensor) -> Tensor:
     """What `torch._check_tensor_all` leaves behind when a model tests its mask."""
+    if not t.rank(self):  # TensorRT reduces no scalar.
+        return op.Identity(self)
     missing = op.ReduceSum(op.Cast(op.Not(self), to=INT32), keepdims=0)
     return op.Equal(missing, t.scalar(0, INT32))
 
