@@ -108,6 +108,14 @@ def test_a_lost_branch_is_an_error_with_no_comparison_and_names_its_line(path):
     assert (finding.code, finding.source.line) == ("TS611", forward.__code__.co_firstlineno + 1)
 
 
+def test_a_test_for_no_rows_limits_the_sizes_or_is_an_error_if_the_profile_has_none(path):
+    module = module_of(lambda x, y: x.sum(0) if len(x) else x.new_ones(3))
+    ((severity, message),) = size_findings(trtscatter.export(module, pair(), path, dynamic_shapes=BOTH))
+    assert (severity, "at least 1 on axis 0 of input 'x'" in message) == ("note", True)
+    with pytest.raises(trtscatter.ExportError, match=r"x:\[0, 3\]"):
+        trtscatter.export(module, pair(), path, min_shapes={"x": [0, 3]}, max_shapes={"x": [20, 3]})
+
+
 def test_a_branch_that_computes_the_same_passes_and_an_assertion_is_checked(path):
     def forward(x, y):
         assert y.shape[0] % 2

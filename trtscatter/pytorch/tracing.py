@@ -58,6 +58,8 @@ class Trace:
     inputs: Mapping[str, Any]
     # What the model's own code assumed about sizes.
     guards: list[Guard]
+    # The symbols of the sizes that it took to be above 0 in a test, each with that test.
+    emptiness_tests: Mapping[Any, Guard]
     # Whether it rests on no dynamic axis being empty.
     is_never_empty: bool
 
@@ -150,7 +152,9 @@ class _CallTracer(TorchFunctionMode):
             own = [
                 replace(g, condition=environment.replace(g.condition)) for g in guards.get(environment, ())
             ]
-            self._prepare(Trace(program, inputs, own, is_never_empty))
+            empty = {g.condition: g for g in own if g.kind == "not empty" and g.condition.is_Symbol}
+            own = [guard for guard in own if guard.kind != "not empty"]
+            self._prepare(Trace(program, inputs, own, empty, is_never_empty))
             remove_assertions(program.graph_module)
             result = translate(program, **options)
             name_checks(result.model)

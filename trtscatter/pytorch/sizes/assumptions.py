@@ -130,13 +130,15 @@ class TraceAssumptions:
         return {**dynamic_shapes.limits(ranges, self.tracing.example, profile), **ints}
 
     def _stated_least_sizes(self) -> dict[Any, int]:
-        shapes = SizeSpace(self._trace.inputs, {}).shapes
-        return {
+        """An example that is empty, as a cache is at first, states 0."""
+        space = SizeSpace(self._trace.inputs, {})
+        stated = {
             size: least
             for name, given in self.settings.shapes.items()
             if given.is_min_given
-            for size, least in zip(shapes.get(name, ()), given.min, strict=False)
+            for size, least in zip(space.shapes.get(name, ()), given.min, strict=False)
         }
+        return stated | {symbol: 0 for symbol, size in space.example.items() if not size}
 
     def _may_be_empty(self) -> set[Any]:
         return {size for size, least in self._stated_least_sizes().items() if not least}
@@ -146,7 +148,7 @@ class TraceAssumptions:
         example = SizeSpace(self._trace.inputs, {}).example
         if self._trace.is_never_empty:
             return set(example)
-        return {
+        return (self._trace.emptiness_tests.keys() - self._stated_least_sizes().keys()) | {
             symbol
             for guard in self._trace.guards
             if guard.condition.free_symbols <= example.keys()
@@ -155,13 +157,13 @@ class TraceAssumptions:
         }
 
     def _trace_at(self, sizes: InputSizes) -> Trace | None:
-        auto = torch.export.Dim.AUTO
-        specs = {
-            name: {axis: auto for axis, size in enumerate(shape) if size.free_symbols}
-            if torch.is_tensor(self._trace.inputs[name])
-            else auto
-            for name, shape in self._space.shapes.items()
-        }
+        """An empty axis is static, since PyTorch would take a dynamic one for positive."""
+        auto, specs = torch.export.Dim.AUTO, dict[str, Any]()
+        for name, shape in self._space.shapes.items():
+            if isinstance(lengths := sizes[name], int):
+                specs[name] = auto if lengths else None
+            else:
+                specs[name] = {a: auto for a, size in enumerate(shape) if size.free_symbols and lengths[a]}
         example = self.tracing.example.resized(sizes)
         options = {
             key: self.tracing.options[key] for key in ("verbose", "custom_translation_table", "opset_version")

@@ -42,6 +42,9 @@ class BranchExplorer:
     def required_conditions(self) -> set[Any]:
         """The conditions that the engine must check. Raises `ExportStopped` for a branch that is lost."""
         self._follow(self.trace.guards, [], None)
+        for symbol, guard in self.trace.emptiness_tests.items():
+            if symbol in self.space.may_be_empty:
+                self._follow_empty(symbol, guard)
         own = {guard.condition for first, guard in self._dead_ends if guard is first}
         return own | {first.condition for first, guard in self._dead_ends if guard.condition not in own}
 
@@ -57,6 +60,27 @@ class BranchExplorer:
                 path.append(condition)
             else:
                 self._dead_ends.append((first or guard, guard))
+
+    def _follow_empty(self, symbol: Any, guard: Guard) -> None:
+        """The profile asks for a size of 0, and the model tests for that."""
+        sizes = self.space.sizes_at({**self.space.example, symbol: sympy.Integer(0)})
+        if (other := self.trace_at(sizes)) is not None:
+            names = {theirs: ours for theirs, ours in self._size_pairs(other) if theirs.is_Symbol}
+            if self._computes_the_same(other, names, {symbol: sympy.Integer(0)}):
+                return
+        self._refuse(replace(guard, condition=sympy.Ne(symbol, 0, evaluate=False)), sizes)
+
+    def _size_pairs(self, other: Trace) -> list[tuple[Any, Any]]:
+        """Each size of the other trace's inputs, with the same one of the exported trace."""
+        return [
+            pair
+            for name, sizes in SizeSpace(other.inputs, {}).shapes.items()
+            for pair in zip(sizes, self.space.shapes[name], strict=True)
+        ]
+
+    def _computes_the_same(self, other: Trace, names: dict[Any, Any], pinned: dict[Any, Any]) -> bool:
+        own = {symbol: symbol for symbol in self.space.example}
+        return compute_the_same([(self.trace.program, own), (other.program, names)], pinned)
 
     def _implies(self, path: list[Any], condition: Any) -> bool:
         if self.space.holds(condition.xreplace(self._pinned(path))):
@@ -86,11 +110,7 @@ class BranchExplorer:
         return False
 
     def _agrees(self, other: Trace, path: list[Any], choice: Choice, first: Guard) -> bool:
-        pairs = [
-            (theirs, ours)
-            for name, sizes in SizeSpace(other.inputs, {}).shapes.items()
-            for theirs, ours in zip(sizes, self.space.shapes[name], strict=True)
-        ]
+        pairs = self._size_pairs(other)
         names = {theirs: ours for theirs, ours in pairs if theirs.is_Symbol}
         guards = [
             replace(guard, condition=guard.condition.xreplace(names))
@@ -109,8 +129,7 @@ class BranchExplorer:
             for ours in self.space.shapes[name]
         ]
         pinned = self._pinned([*path, *(guard.condition for guard in guards)])
-        own = {symbol: symbol for symbol in self.space.example}
-        if not compute_the_same([(self.trace.program, own), (other.program, names)], pinned):
+        if not self._computes_the_same(other, names, pinned):
             return False
         self._follow([guard for guard in guards if not is_broken(guard.condition, choice)], path, first)
         return True

@@ -7,7 +7,7 @@ shortcut. One from `if n % 2` or `int(n * 0.7)` in the model means that the grap
 import inspect
 import linecache
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -21,8 +21,9 @@ from trtscatter.findings import SourceLine
 from trtscatter.pytorch.failures import is_model_file
 
 # "branch": Python took one side of a test. "frozen": it took the example's number for a size.
-# "required": `torch._check`, where the module raises.
-Kind: TypeAlias = Literal["branch", "frozen", "required"]
+# "required": `torch._check`, where the module raises. "not empty": it asked whether a size is 0. PyTorch's
+# symbols are positive, so sympy cannot hold that condition, and the guard has the size in its place.
+Kind: TypeAlias = Literal["branch", "frozen", "required", "not empty"]
 
 _KINDS: dict[str, Kind] = {
     "guard_bool": "branch",
@@ -30,6 +31,7 @@ _KINDS: dict[str, Kind] = {
     "guard_float": "frozen",
     "expect_true": "required",
 }
+_COMPARISONS = {name: getattr(sympy, name.title()) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _TORCH = Path(torch.__file__).parent
 # A guard inside one of these is PyTorch's own, whoever called it.
 _OPERATION_FRAMES = ("__torch_function__", "__torch_dispatch__")
@@ -63,10 +65,30 @@ def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
 
         return decided
 
+    def watching(compare: Callable[..., Any], relation: Any) -> Callable[..., Any]:
+        def compared(node: SymNode, other: SymNode) -> Any:
+            result = compare(node, other)
+            if not result.expr.free_symbols and (caller := _model_caller()) is not None:
+                sizes = _deciding_when_empty(relation, node.expr, other.expr, result.expr)
+                found.setdefault(node.shape_env, []).extend(Guard(s, "not empty", *caller) for s in sizes)
+            return result
+
+        return compared
+
     with ExitStack() as undo:
+        for name, relation in _COMPARISONS.items():
+            undo.enter_context(mock.patch.object(SymNode, name, watching(getattr(SymNode, name), relation)))
         for name, kind in _KINDS.items():
             undo.enter_context(mock.patch.object(SymNode, name, recording(getattr(SymNode, name), kind)))
         yield found
+
+
+def _deciding_when_empty(relation: Any, left: Any, right: Any, outcome: Any) -> Iterator[Any]:
+    """The symbols at whose 0 a comparison may lose the outcome that it has at all positive sizes."""
+    for symbol in left.free_symbols | right.free_symbols:
+        with suppress(ZeroDivisionError):
+            if relation(*(side.xreplace({symbol: sympy.Integer(0)}) for side in (left, right))) != outcome:
+                yield symbol
 
 
 def _keeping_symbols_apart(node: SymNode) -> AbstractContextManager[Any]:
