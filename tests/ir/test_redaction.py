@@ -65,6 +65,15 @@ def test_fix_keeps_only_a_relative_name_and_a_line(source, tmp_path, is_rewritte
         assert (found.file, found.line, found.code) == ("src/net.py", 2, CODE)
 
 
+def test_a_saved_repro_holds_no_more_than_a_fixed_model(source, tmp_path):
+    original, wrong = (with_traces_everywhere(source, reduction) for reduction in ("add", "max"))
+    trtscatter.validate(original, fixed=wrong, build=False, save_repro="bug")
+    for name in ("model.onnx", "fixed.onnx"):
+        assert_clean((tmp_path / "bug" / name).read_bytes(), tmp_path)
+        found = source_line(ir.load(tmp_path / "bug" / name).graph[-1])
+        assert (found.file, found.line) == ("src/net.py", 2)
+
+
 def test_the_engine_holds_no_more_than_the_model(source, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     model = with_traces_everywhere(source, "add")

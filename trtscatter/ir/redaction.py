@@ -18,17 +18,8 @@ _PATH = re.compile(
 )
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,10}(:\d+)?$")
 _USUAL_ROOTS = {
-    "Users",
-    "Volumes",
-    "content",
-    "data",
-    "home",
-    "mnt",
-    "opt",
-    "root",
-    "tmp",
-    "usr",
-    "workspace",
+    *("Users", "Volumes", "content", "data", "gpfs", "home", "kaggle", "lustre", "media", "mnt", "nfs"),
+    *("opt", "private", "root", "scratch", "srv", "tmp", "usr", "var", "workspace"),
 }
 # The fields that lead to a doc string or to metadata.
 _HOLDERS = {

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from trtscatter import files
+from trtscatter.ir.redaction import redact
 from trtscatter.ir.weights import external_tensors
 from trtscatter.verify.cutting import upstream
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
@@ -79,6 +80,7 @@ def _cut(
     metadata = {node.name: node.metadata_props for node in model.graph if node.name}
     for node in piece.graph.node:
         onnx.helper.set_metadata_props(node, metadata.get(node.name, {}))
+    redact(piece)
     if (tensor := next(external_tensors(model), None)) is not None:
         onnx.load_external_data_for_model(piece, str(tensor.base_dir))
     return piece
