@@ -78,6 +78,7 @@ LONG = "s = Shape(x) k = Gather(s, first) c = Equal(k, many)"
 LARGE = "s = ReduceMean<keepdims=0>(x) c = Greater(s, far)"
 COLUMNS = "a = Gather<axis=1>(x, first) b = Gather<axis=1>(x, third) near = Less(a, top) flat = Less(b, two)"
 KEEP = "k = Unsqueeze(c, axis) y = Where(k, x, zero)"
+SPREAD = "wide = Unsqueeze(ids, axis) s = Shape(x) at = Expand(wide, s)"
 HIDDEN = "h = MatMul(x, matrix)"
 # Each pair differs on the given x, ids and number of rows, and on no small ordinary values.
 DIFFERENT = {
@@ -132,6 +133,34 @@ DIFFERENT = {
     ),
     "lost test for NaN": ("c = IsNaN(x) y = Where(c, zero, x)", "y = Identity(x)", [np.nan], 0, 1),
     "lost marker": (f"i = Add(ids, many) c = Less(i, token) {KEEP}", "y = Identity(x)", [1], 40000, 1),
+    "narrower integers": (
+        "f = Cast<to=1>(ids) k = Unsqueeze(f, axis) y = Add(x, k)",
+        "s = Cast<to=5>(ids) f = Cast<to=1>(s) k = Unsqueeze(f, axis) y = Add(x, k)",
+        [1],
+        40000,
+        1,
+    ),
+    "a slice that drops late rows": (
+        "y = Identity(x)",
+        "a = Constant<value_ints=[0]>() b = Constant<value_ints=[6000]>() y = Slice(x, a, b)",
+        [1],
+        0,
+        6001,
+    ),
+    "a factor that is nearly the same": (
+        "y = Mul(x, top)",
+        "k = Constant<value_float=51.2501>() y = Mul(x, k)",
+        [1],
+        0,
+        1,
+    ),
+    "new test for NaN before a scatter": (
+        f"{SPREAD} y = ScatterElements(x, at, x)",
+        f"{SPREAD} c = IsNaN(x) u = Where(c, zero, x) y = ScatterElements(x, at, u)",
+        [np.nan],
+        0,
+        1,
+    ),
     "branch on values": (branches(LARGE, "p = Abs(x)"), branches(LARGE, "p = Add(x, x)"), [800], 0, 1),
     "branch on a size": (branches(LONG, "p = Abs(x)"), branches(LONG, "p = Neg(x)"), [1], 0, 1000),
     "clamp in a branch": (
@@ -171,6 +200,8 @@ SAME = {
         "h = Sin(x) e = Equal(h, top) c = Cast<to=9>(e) y = Where(c, zero, h)",
         "h = Sin(x) c = Equal(h, top) y = Where(c, zero, h)",
     ),
+    "a narrower index": ("y = Gather(table, ids)", "i = Cast<to=6>(ids) y = Gather(table, i)"),
+    "two factors as one": ("a = Mul(x, two) y = Mul(a, two)", "k = Add(two, two) y = Mul(x, k)"),
     "a proved clamp": ("h = Tanh(x) y = Min(h, top)", "y = Tanh(x)"),
     "a folded weight": (
         "w = Transpose(matrix) h = MatMul(x, w) r = Clip(h, low, far) y = Neg(r)",
@@ -187,6 +218,13 @@ SAME = {
 def test_an_equal_form_passes(name, has_names):
     original, fixed = map(graph, SAME[name])
     assert status(original, fixed if has_names else anonymous(fixed)) == "passed"
+
+
+def test_axes_that_shared_a_name_must_still_share_one():
+    original = graph("y = Add(a, b)", "(float[n] a, float[n] b) => (float[n] y)")
+    for names, expected in (("k", "k"), "passed"), (("n", "m"), "failed"), (("?", "?"), "failed"):
+        fixed = graph("y = Add(a, b)", "(float[{}] a, float[{}] b) => (float[?] y)".format(*names))
+        assert status(original, fixed) == expected
 
 
 def test_a_decision_that_the_stated_limits_rule_out_need_not_act():

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -13,8 +13,9 @@ from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.changes.dials import Dial
 from trtscatter.verify.changes.parts import Side
 from trtscatter.verify.inputs.generation import Generator
+from trtscatter.verify.inputs.patterns import PATTERNS
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import Point, work_at
+from trtscatter.verify.inputs.sizes import Point, input_bytes, largest_bytes, with_one_size, work_at
 
 # What a comparison of both models on one set found. "tied": they differ only where rounding makes a tie.
 # "unjudged": the original refuses the set, or rounding explains too much.
@@ -23,6 +24,8 @@ Agreement: TypeAlias = Literal["equal", "tied", "unjudged", "different"]
 # How many tensor elements the runs of one search may add up to, and what any run counts for at least.
 _BUDGET, _LEAST_WORK = 300_000_000, 200_000
 _LEAST_RUNS = 64
+# How many of a model's dynamic sizes a search varies, and the largest tensor that it lets them make.
+MAX_DYNAMIC_SIZES, _MAX_BYTES = 4, 256 << 20
 
 
 @dataclass
@@ -60,6 +63,20 @@ class Bench:
     def renew(self) -> None:
         """Give the next search the whole limit."""
         self._spent = self._runs = 0
+
+    def with_one_size(self, which: int, size: int) -> Point:
+        original = self.sides[0].judge.analysis
+        return with_one_size(original.model, original.profile, self.floors, which, size)
+
+    def sample_at(self, planned: Point) -> Sample | None:
+        """Generate a set of these shapes, unless a tensor would be too large."""
+        assert self.generator is not None
+        point = self.generator.completed(planned)
+        sizes = [largest_bytes(side.judge.analysis, point) for side in self.sides]
+        if max(input_bytes(self.generator.analysis.model, point), *sizes) > _MAX_BYTES:
+            return None
+        sample = next(self.generator.tries(point, self.generator.roles(point), PATTERNS[0]))
+        return replace(sample, is_unusual=True)
 
     def input_dials(self, sample: Sample, names: Sequence[str]) -> list[Dial]:
         limits = {} if self.generator is None else self.generator.limits(Point(sample.name, sample.shapes))

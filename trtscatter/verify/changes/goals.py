@@ -1,5 +1,6 @@
 """What a comparison must still see happen: each way of each decision that only one of two models makes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -73,9 +74,8 @@ class _Exemptions:
 
     def __init__(self, parts: Sequence[Part], sides: tuple[Side, Side]) -> None:
         original = sides[0].judge.analysis
-        self._has_lowering = any(
-            operator(node) in _LOWERED for part in parts for node in part.nodes[sides[0]]
-        )
+        theirs, own = (_lowerable({node for part in parts for node in part.nodes[side]}) for side in sides)
+        self._has_lowering, self._has_replacement = bool(theirs), bool(theirs - own)
         self._bag_loops = {bags.loop for bags in find_bags(original.model, original.facts)}
 
     def cover(self, decision: Decision, side: Side, part: Part) -> bool:
@@ -88,11 +88,21 @@ class _Exemptions:
         if operator(decision.node) == "If":
             return False
         # A lowering's nodes are not known as its own once another tool has erased their names.
-        if not side.is_original and self._has_lowering and _is_bookkeeping(decision, side):
-            return True
+        if not side.is_original and self._has_lowering:
+            # An operation that is still there needs new tests of its indices only.
+            is_typical = _is_bookkeeping if self._has_replacement else _tests_no_float_data
+            if is_typical(decision, side):
+                return True
         # Simplifiers fold the computations of shapes. A threshold on an input's size is none of those.
         has_data = any(side.value_origins[value] for value in compared_tensors(decision)[:2])
         return not has_data and size_margin(decision, side.judge.analysis.facts) is None
+
+
+def _lowerable(nodes: Iterable[ir.Node]) -> Counter[tuple[str, str]]:
+    """Count the operations that `fix` may replace, by their operator and reduction."""
+    return Counter(
+        (node.op_type, attribute(node, "reduction", "none")) for node in nodes if operator(node) in _LOWERED
+    )
 
 
 def size_margin(decision: Decision, facts: Facts) -> Dim | None:
@@ -159,8 +169,12 @@ def _is_bookkeeping(decision: Decision, side: Side) -> bool:
     facts, level = side.judge.analysis.facts, decision.level
     if isinstance(level, ir.Value) and facts[level].tensor is None:
         return True
-    if operator(decision.node) in ("IsNaN", "IsInf"):
-        return True
+    return operator(decision.node) in ("IsNaN", "IsInf") or _tests_no_float_data(decision, side)
+
+
+def _tests_no_float_data(decision: Decision, side: Side) -> bool:
+    """Whether its operand is an integer, or a float that the differing nodes made from integers."""
+    facts = side.judge.analysis.facts
 
     def is_float(value: ir.Value) -> bool:
         return (dtype := facts[value].dtype) is not None and dtype.is_floating_point()

@@ -10,7 +10,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -21,57 +20,23 @@ from trtscatter.errors import TrtscatterError
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import is_own, operator
+from trtscatter.ir.nodes import operator
 from trtscatter.runtime.cpu import RunError
-from trtscatter.verify.changes.bench import Bench
+from trtscatter.verify.changes.bench import MAX_DYNAMIC_SIZES, Bench
 from trtscatter.verify.changes.decisions import Decision, decisions_of
 from trtscatter.verify.changes.dials import Dial
 from trtscatter.verify.changes.goals import Goal, size_margin
 from trtscatter.verify.changes.parts import Side
 from trtscatter.verify.changes.watching import Observation, Watcher
 from trtscatter.verify.cutting import Piece, cut
-from trtscatter.verify.inputs.constraints import sources
-from trtscatter.verify.inputs.generation import LARGEST_SIZE_VALUE, ungenerable
-from trtscatter.verify.inputs.patterns import FAR_PATTERNS, PATTERNS
+from trtscatter.verify.inputs.generation import LARGEST_SIZE_VALUE
 from trtscatter.verify.inputs.samples import Sample
-from trtscatter.verify.inputs.sizes import Point, largest_bytes, with_one_size
+from trtscatter.verify.inputs.sizes import Point
 
-_MAX_LEVELS, _MAX_EDGE_SETS, _MAX_STARTS, _MAX_INNER_TENSORS, _MAX_SIZES = 4, 24, 4, 3, 4
-# Numbers beyond this stand for infinity, as in a mask's filler.
-_MAX_EDGE = 2.0**31
-_MAX_BYTES_AT_SIZE = 256 << 20
+_MAX_LEVELS, _MAX_STARTS, _MAX_INNER_TENSORS = 4, 4, 3
 _BISECTIONS = 64
 # After this many goals that no input met, the search turns to its other means.
 _MAX_MISSES = 6
-
-
-def try_edges(bench: Bench) -> None:
-    """Compare on values at and around each number that either model compares an input with."""
-    edges: dict[tuple[str, float], None] = {}
-    for side in bench.sides:
-        analysis = side.judge.analysis
-        for node in itertools.filterfalse(is_own, analysis.model.graph.all_nodes()):
-            for each in decisions_of(node, analysis.facts) if operator(node) not in ("If", "Where") else ():
-                if not isinstance(each.level, ir.Value) and abs(each.level) < _MAX_EDGE:
-                    edges |= {(name, each.level): None for name in sorted(sources(analysis, [each.operand]))}
-    for name, level in list(edges)[:_MAX_EDGE_SETS]:
-        for dial in bench.input_dials(bench.start, [name]):
-            places, numbers = next(dial.places(bench.random(name))), dial.around(level)
-            room = max(int(places.sum()), 1)
-            for first in range(0, len(numbers), room):
-                values = dial.set_to(places, numbers[first : first + room])
-                sample = bench.changed(bench.start, f"{name}-near-{level:g}", {name: values})
-                if bench.spend(sample, 3):
-                    bench.compare(sample, None)
-
-
-def try_extremes(bench: Bench) -> None:
-    """Compare on large, tiny and equal values, where a narrower type, a remainder or a ranking shows."""
-    if (generator := bench.generator) is None or ungenerable(generator.analysis.model):
-        return
-    point = generator.completed(Point("extreme", bench.start.shapes))
-    for pattern in FAR_PATTERNS:
-        bench.compare(next(generator.tries(point, generator.roles(point), pattern)), None)
 
 
 class Steering:
@@ -159,24 +124,15 @@ class Steering:
 
     def _by_sizes(self, goal: Goal) -> None:
         bench, facts = self._bench, goal.side.judge.analysis.facts
-        assert bench.generator is not None
         margins = [size_margin(decision, facts) for decision in self._guides(goal)]
-        for margin, which in itertools.product(filter(None, margins), range(_MAX_SIZES)):
-            for planned in self._points_at_zero(margin, which):
-                point = bench.generator.completed(planned)
-                if (
-                    max(largest_bytes(side.judge.analysis, point) for side in bench.sides)
-                    > _MAX_BYTES_AT_SIZE
-                ):
-                    continue
-                sample = next(bench.generator.tries(point, bench.generator.roles(point), PATTERNS[0]))
-                if self._is_open(goal) and bench.spend(sample):
-                    self._try(goal.side, replace(sample, is_unusual=True))
+        for margin, which in itertools.product(filter(None, margins), range(MAX_DYNAMIC_SIZES)):
+            for point in self._points_at_zero(margin, which):
+                if self._is_open(goal) and (sample := bench.sample_at(point)) and bench.spend(sample):
+                    self._try(goal.side, sample)
 
     def _points_at_zero(self, margin: Dim, which: int) -> list[Point]:
         """Shapes in which one dynamic size lies at and beside the place where the margin changes its sign."""
-        original = self._bench.sides[0].judge.analysis
-        point = functools.partial(with_one_size, original.model, original.profile, self._bench.floors, which)
+        point = functools.partial(self._bench.with_one_size, which)
         low, high = 0, dims.MAX_SIZE
         signs = [np.sign(point(size).size(margin) or 0) for size in (low, high)]
         if signs[0] == signs[1]:

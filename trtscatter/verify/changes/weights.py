@@ -150,7 +150,7 @@ class WeightComparison:
 
 
 def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
-    """Single numbers, indices, sizes and axes are no weights: each run uses them, and each has spellings."""
+    """Bounds, fillers, indices, sizes and axes are no weights: each run uses them, and each has spellings."""
     facts, graph = side.judge.analysis.facts, side.judge.analysis.model.graph
     for node in nodes:
         is_folded = not any(side.origins[value] for value in node.outputs)
@@ -165,6 +165,7 @@ def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
             is_index = position == 1 and operator(node) in GATHERS | SCATTERS
             is_float = fact.dtype is not None and fact.dtype.is_floating_point()
             least = 1 if is_float or weight.is_table else MAX_ELEMENTS
+            least = 0 if is_float and operator(node) in _FOLDED_INTO_WEIGHTS else least
             if math.prod(weight.shape) > least and not is_index and (weight.is_stored or not is_folded):
                 yield weight
 

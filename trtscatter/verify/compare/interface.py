@@ -18,7 +18,7 @@ def interface_changes(original: ir.Model, fixed: ir.Model, profile: Profile) -> 
     return [
         *_moved_inputs(original, fixed),
         *_changed_outputs(original, fixed),
-        *_narrowed_axes(original, fixed, profile),
+        *_changed_axes(original, fixed, profile),
     ]
 
 
@@ -39,11 +39,13 @@ def _changed_outputs(original: ir.Model, fixed: ir.Model) -> Iterator[str]:
         yield f"its outputs are in the order {found}, not {wanted}"
 
 
-def _narrowed_axes(original: ir.Model, fixed: ir.Model, profile: Profile) -> Iterator[str]:
-    """Find the axes that take fewer sizes: one that is frozen, and two that now share a name."""
+def _changed_axes(original: ir.Model, fixed: ir.Model, profile: Profile) -> Iterator[str]:
+    """Find each axis that is frozen, and each two that have come to share a name or have ceased to."""
     ranges, own_inputs = size_ranges(original, profile), fed_inputs(fixed)
     # For each dynamic size of the fixed model: the first axis that has it, and that axis's original size.
     first: dict[Hashable, tuple[str, Hashable]] = {}
+    # The same from the original's sizes to the fixed model's.
+    first_of_original: dict[Hashable, tuple[str, Hashable]] = {}
     for name, value in fed_inputs(original).items():
         own = own_inputs[name]
         if value.shape is None or own.shape is None:
@@ -56,6 +58,9 @@ def _narrowed_axes(original: ir.Model, fixed: ir.Model, profile: Profile) -> Ite
                 other, other_meaning = first.setdefault(key := size_key(own, axis), (place, meaning))
                 if other_meaning != meaning:
                     yield f"{other} and {place} share the name {key!r}, so TensorRT demands equal sizes"
+                other, other_key = first_of_original.setdefault(meaning, (place, key))
+                if size is None and other_key != key:
+                    yield f"{other} and {place} no longer share the name {meaning!r}, so sizes may differ"
             elif not sizes.min == sizes.max == own.shape[axis]:
                 yield f"its input {name!r} takes {describe(own)}, not {describe(value)}"
                 break

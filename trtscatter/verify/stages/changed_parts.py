@@ -8,9 +8,10 @@ from trtscatter.ir.nodes import label
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.verify.changes.bench import Agreement, Bench
+from trtscatter.verify.changes.edges import try_extremes, try_thresholds
 from trtscatter.verify.changes.goals import find_goals
 from trtscatter.verify.changes.parts import changed_parts, sides_of
-from trtscatter.verify.changes.steering import Steering, try_edges, try_extremes
+from trtscatter.verify.changes.steering import Steering
 from trtscatter.verify.changes.tables import sweep
 from trtscatter.verify.changes.weights import WeightComparison
 from trtscatter.verify.compare.comparison import Tolerance
@@ -42,9 +43,8 @@ def judge_changes(
         verifier.tell(FIXED_DIFFERS, Problem("error", message, help=remedy, node=weight.reader))
         return "failed", "its weights differ from the original's"
     bench = Bench(sides, samples, trials.generator, trials.floors, compare)
-    try_edges(bench)
-    if not all(part.is_ours for part in parts):
-        try_extremes(bench)
+    try_thresholds(bench)
+    try_extremes(bench, [part for part in parts if not part.is_ours])
     tables = dict.fromkeys(table for part in parts for table in weights.replaced_tables(part))
     obstacles = [sweep(bench, table) for table in tables]
     obstacles.append(Steering(bench, find_goals(parts, sides)).obstacle())
