@@ -201,7 +201,10 @@ SAME = {
         "h = Sin(x) c = Equal(h, top) y = Where(c, zero, h)",
     ),
     "a narrower index": ("y = Gather(table, ids)", "i = Cast<to=6>(ids) y = Gather(table, i)"),
-    "two factors as one": ("a = Mul(x, two) y = Mul(a, two)", "k = Add(two, two) y = Mul(x, k)"),
+    "two factors as one": (
+        "a = Mul(x, two) b = Relu(a) y = Mul(b, top)",
+        "b = Relu(x) k = Constant<value_float=102.5>() y = Mul(b, k)",
+    ),
     "a proved clamp": ("h = Tanh(x) y = Min(h, top)", "y = Tanh(x)"),
     "a folded weight": (
         "w = Transpose(matrix) h = MatMul(x, w) r = Clip(h, low, far) y = Neg(r)",

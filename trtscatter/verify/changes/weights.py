@@ -80,6 +80,8 @@ class WeightComparison:
         for theirs, own in groups.values():
             lost, new = (self._unmatched(theirs, own), self._unmatched(own, theirs)) if own else ([], [])
             for first, second in zip(lost, new, strict=False):
+                if math.prod(first.shape) == 1 and (len(lost), len(new)) != (1, 1):
+                    break  # Single numbers may have been combined across the nodes between them.
                 if description := self._difference(first, second):
                     return ChangedWeight(first, description)
         return None
