@@ -1,11 +1,12 @@
 """What the engine checks, and how it shows that a check failed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from trtscatter.bad_indices import OUTPUT
-from trtscatter.findings import Finding
+from trtscatter.findings import Finding, SourceLine
 from trtscatter.ir import marks
 from trtscatter.ir.checks import Assumption
 from trtscatter.rules.rule import Problem, Rule
@@ -36,6 +37,13 @@ UNMARKED = Rule(
 
 
 def finding(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
+    """It points at the first of them that has a source line."""
+    places = (each.source.rpartition(":") for each in assumptions)
+    lines = (SourceLine(file=file, line=int(line)) for file, _, line in places if line.isdecimal())
+    return replace(_listing(fixed, assumptions), source=next(lines, None))
+
+
+def _listing(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
     listed = list(dict.fromkeys(f"{each.message}  {each.source}".strip() for each in assumptions))
     count = f"{len(listed)} assumption{'s' * (len(listed) != 1)}"
     details = listed if len(listed) <= _MAX_LISTED else [*listed[:_MAX_LISTED], "and more"]
