@@ -126,3 +126,20 @@ def test_a_stated_range_beyond_32_bits_is_an_error_without_int64(target, is_ok):
         trtscatter.check(scatter(dtype="int64", opset=17), target=target, build=False, val_range=ranges).ok
         == is_ok
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "index"),
+    [
+        ("at = Sub(i, one)", lambda i: i - 1),
+        ("at = Neg(i)", lambda i: -i),
+        ("far = Greater(i, one)  at = Where(far, i, last)", lambda i: np.where(i > 1, i, -1)),
+    ],
+)
+def test_an_index_without_bounds_that_the_model_lowers_is_wrapped(body, index):
+    model = parse(f"""g (float[n] x, int64[3] i) => (float[3] out) <int64 one = {{1}}, int64 last = {{-1}}> {{
+        {body}  out = Gather(x, at) }}""")
+    report = trtscatter.fix(model, target="rtx")
+    assert report.ok and [rewrite.lowering for rewrite in report.rewrites] == ["gather"]
+    x, i = np.float32([5, 6, 7, 8]), np.array([0, 1, 3])
+    assert run_strictly(report.fixed_model, {"x": x, "i": i})[0].tolist() == x[index(i)].tolist()
