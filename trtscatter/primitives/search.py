@@ -5,8 +5,19 @@ import onnx_ir as ir
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.primitives.blocks import lengthened, within_profile
+from trtscatter.primitives.blocks import lengthened, stored, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
+
+_LONGEST_FUSED = 2**20
+
+
+def searchable(b: Builder, ascending: ir.Value, length: Dim) -> ir.Value:
+    """`ascending` (groups, length), which is computed from an input, stored if its search is long.
+
+    TensorRT-RTX's builder may otherwise take time in proportion to the largest length, as when a check
+    reads the same input: seconds for a million, and many minutes for an unbounded axis.
+    """
+    return stored(b, ascending, 1) if dims.largest(length) > _LONGEST_FUSED else ascending
 
 
 def search_sorted(

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from onnx import helper
 
@@ -64,6 +65,19 @@ def test_an_input_that_falls(options, seed):
     at = [1, 1999, random.integers(1, 2000)][seed]
     inputs["given"][at] = inputs["given"][at - 1] - 1
     oracle.assert_marked(run_onnxruntime(fixed, inputs))
+
+
+def test_a_long_search_reads_a_stored_index():
+    """Fused with the clamp, the 31 steps of this search keep TensorRT-RTX's builder busy for many minutes."""
+    model = parse("""g (float[n] data, int64[e] index, float[e] new) => (float[n] out) {
+        out = ScatterElements<reduction="add">(data, index, new) }""")
+    stated = {"sorted_inputs": "index", "val_range": {"index": [0, 1000]}}
+    fixed = trtscatter.fix(model, target="rtx", verify=False, **stated).fixed_model
+    first = next(node for node in ir.from_proto(fixed).graph if node.op_type == "ScatterElements")
+    assert first.inputs[0].dtype == ir.DataType.INT64  # the index; the search's results are int32
+    inputs = {"data": np.zeros(3, "f"), "index": np.array([0, 2, 2]), "new": np.float32([1, 2, 3])}
+    assert run_strictly(fixed, inputs)[0].tolist() == [1, 0, 5]
+    assert rtx_refusal(fixed, inputs=inputs) is None
 
 
 def test_a_model_that_is_left_alone_stores_what_was_stated():

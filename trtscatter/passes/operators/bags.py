@@ -16,7 +16,7 @@ from trtscatter.ir.nodes import ASCENDING, label, operand, operator
 from trtscatter.options import Settings
 from trtscatter.passes.operators.replacement import Matches, Replacement
 from trtscatter.primitives.blocks import stored
-from trtscatter.primitives.search import search_sorted
+from trtscatter.primitives.search import search_sorted, searchable
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 
 # The first in which a scatter has every reduction. Raising a model to it would spoil it for TensorRT 8.
@@ -103,6 +103,7 @@ def _scattered(
 ) -> tuple[ir.Value, ir.Value | None]:
     """With padding, also the number of rows that each bag keeps. A row in no bag goes to a spare one."""
     count, positions = bags.count, b.unsqueeze(b.arange(length), 0)
+    edges = searchable(b, edges, count + 1)
     found = b.reshape(search_sorted(b, edges, 1, count + 1, positions, right=True), (length,))
     # It changes no value, and lets the range analysis bound the search.
     slots = b.op("Min", b.op("Max", found, 0), count + 1)

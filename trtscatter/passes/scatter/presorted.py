@@ -5,6 +5,7 @@ from trtscatter.ir import dims
 from trtscatter.passes.scatter.lowering import Job
 from trtscatter.passes.scatter.rows import Rows, index_of
 from trtscatter.passes.scatter.runs import Runs, ascending_cost, by_runs, has_room_for_bins, runs_of_ascending
+from trtscatter.primitives.search import searchable
 
 
 def _cost(job: Job) -> tuple[float, int] | None:
@@ -16,7 +17,8 @@ def _cost(job: Job) -> tuple[float, int] | None:
 
 def _runs(job: Job, rows: Rows) -> Runs:
     b, scatter = job.builder, job.scatter
-    return runs_of_ascending(b, index_of(b, scatter), rows.layout, scatter.coordinate.may_be_negative)
+    index = searchable(b, index_of(b, scatter), rows.layout.writes)
+    return runs_of_ascending(b, index, rows.layout, scatter.coordinate.may_be_negative)
 
 
 PRESORTED = by_runs("presorted", "reduce each bin of an index that is already sorted", _cost, _runs)
