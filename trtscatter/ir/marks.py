@@ -20,11 +20,17 @@ def can_carry_mark(output: ir.Value) -> bool:
     return isinstance(output.type, ir.TensorType) and output.dtype in _MARKS and not output.is_graph_input()
 
 
+def lowest_opset(model: ir.Model) -> int:
+    """The first opset whose Where takes the type of each output."""
+    return 16 if any(output.dtype == ir.DataType.BFLOAT16 for output in model.graph.outputs) else 9
+
+
 def mark(model: ir.Model, flag: ir.Value) -> None:
     """Make each output that can carry a mark show it while the boolean scalar `flag` is true."""
     graph = model.graph
     for output in filter(can_carry_mark, dict.fromkeys(graph.outputs)):
         assert output.dtype is not None
+        _detach_tensor(output)
         name, stem = output.name, f"{output.name}{OWN_MARK}"
         tensor = ir.Tensor(np.array(_MARKS[output.dtype], output.dtype.numpy()), output.dtype)
         constant = ir.node("Constant", [], {"value": tensor}, name=f"{stem}mark")
@@ -59,10 +65,17 @@ def unmark(model: ir.Model) -> ir.Value | None:
     flag = flag_of(model)
     for choice in _choices(model):
         constant = operand(choice, 1).producer()
+        _detach_tensor(operand(choice, 2))
         take_over(choice.outputs[0], operand(choice, 2))
         model.graph.remove(choice, safe=True)
         remove_unused(filter(None, [constant]))
     return flag
+
+
+def _detach_tensor(value: ir.Value) -> None:
+    """Renaming an initializer renames its tensor, which a copy of a model shares with the user's own."""
+    if (tensor := value.const_value) is not None:
+        value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
 
 
 def _choices(model: ir.Model) -> list[ir.Node]:

@@ -1,6 +1,7 @@
 """Raising an old model to the opset that the later passes emit, if they have anything to do."""
 
 from trtscatter.emit.plugin_function import LOWEST_OPSET
+from trtscatter.ir import marks
 from trtscatter.ir.nodes import opset
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.passes.base import WorkingCopy
@@ -21,4 +22,4 @@ def raise_for_rewrites(copy: WorkingCopy) -> None:
     if copy.settings.strategy == "plugin" and (copy.has_asked_nodes or any(map(fits_plugin, sites))):
         raise_opset(copy, LOWEST_OPSET)
     elif is_being_repaired(copy):
-        raise_opset(copy, OLDEST_OPSET)
+        raise_opset(copy, max(OLDEST_OPSET, marks.lowest_opset(copy.model)))

@@ -183,3 +183,39 @@ def test_a_negative_index_that_passes_its_check_is_wrapped(operator):
     fixed.graph.output.add().name = gather.input[1]
     inputs = {"table": np.zeros(5, "f"), "words": np.array([-1, 2, -5]), "bins": np.array([0, 0, 4])}
     assert [y.tolist() for y in run_strictly(fixed, inputs)] == [[2, 0, 0, 0, 1], [4, 2, 0]]
+
+
+def test_the_first_of_no_selected_rows_where_nonzero_stays():
+    model = parse("""g (float[3] x, bool[3] mask, int64[3] at) => (float[3] sums, float[1] first)
+        <int64 zero = {0}> {
+        sums = ScatterElements<reduction="add">(x, at, x)
+        listed = NonZero(mask)  rows = Gather(x, listed)  first = Gather<axis=1>(rows, zero) }""")
+    fixed = trtscatter.fix(model, target="10.7", verify=False).fixed_model
+    assert count_nodes(fixed, "NonZero") == 1
+    inputs = {"x": np.float32([1, 2, 3]), "at": np.arange(3), "mask": np.array([False, True, True])}
+    assert [y.tolist() for y in run_onnxruntime(fixed, inputs)] == [[2, 4, 6], [2]]
+    nothing = {**inputs, "mask": np.zeros(3, bool)}
+    oracle.assert_marked(run_onnxruntime(reading_zero(fixed, "node_first", [1]), nothing))
+
+
+def reading_zero(model, name, shape):
+    """onnxruntime raises at a bad index of that gather, where TensorRT reads a zero."""
+    (gather,) = (node for node in model.graph.node if node.name == name)
+    zero = onnx.numpy_helper.from_array(np.zeros(shape, "f"))
+    gather.CopyFrom(helper.make_node("Constant", [], gather.output, value=zero))
+    return model
+
+
+@pytest.mark.parametrize("operator", ["Gather", "GatherElements", "GatherND"])
+def test_a_gather_from_a_tensor_of_unknown_rank(operator):
+    model = parse(f"""g (float[3] x, int64[3] at, float[a,b] table, int64[1] word)
+        => (float[3] sums, float[1] out) <int64[1] one = {{1}}> {{
+        sums = ScatterElements<reduction="add">(x, at, x)
+        flat = Squeeze(table)  found = {operator}(flat, word)  out = Reshape(found, one) }}""")
+    fixed = trtscatter.fix(model, target="10.7", verify=False).fixed_model
+    inputs = {"x": np.ones(3, "f"), "at": np.arange(3), "table": np.float32([[5, 6]])}
+    for word, expected in [(1, 6), (-2, 5)]:
+        assert run_onnxruntime(fixed, {**inputs, "word": np.array([word])})[1].tolist() == [expected]
+    reading_zero(fixed, "node_found", [1])
+    for word in (2, -3):
+        oracle.assert_marked(run_onnxruntime(fixed, {**inputs, "word": np.array([word])}))

@@ -39,6 +39,28 @@ def test_each_type_has_its_mark():
     assert rtx_refusal(fixed, inputs=GOOD) is None
 
 
+def test_a_returned_weight_keeps_its_name_in_the_users_model():
+    model = returning("float[3] scaled, float[1] w", "scaled = Mul(sums, w)", "<float[1] w = {2}>")
+    report = trtscatter.fix(model, target="rtx")
+    assert report.ok and [tensor.name for tensor in model.graph.initializer] == ["w"]
+    fixed = report.fixed_model
+    stripped = trtscatter.fix(fixed, target="rtx", unchecked=True, verify=False).fixed_model
+    for each in (model, fixed, stripped):
+        assert [y.tolist() for y in run_onnxruntime(each, GOOD)] == [[14, 2, 4], [2]]
+    oracle.assert_marked(run_onnxruntime(fixed, BAD))
+
+
+def test_bfloat16_is_marked_in_an_opset_whose_where_takes_it():
+    model = parse(
+        """g (float[3] data, int64[2] index, float[2] new) => (bfloat16[3] out) {
+        written = ScatterElements(data, index, new)  out = Cast<to=16>(written) }""",
+        opset=13,
+    )
+    fixed = trtscatter.fix(model, target="rtx", verify=False).fixed_model
+    onnx.checker.check_model(fixed, full_check=True)
+    assert np.isnan(run_strictly(fixed, BAD)[0].astype("f")).all()
+
+
 @pytest.mark.parametrize("stated", [{}, {"val_range": {"index": [0, 2]}}], ids=["index", "range"])
 def test_a_model_that_returns_only_flags_is_told_how_to_read_its_checks(stated):
     model = returning("bool[3] flags", "flags = Cast<to=9>(sums)")

@@ -41,6 +41,7 @@ POSITIONS = "listed = NonZero(mask)  places = Transpose(listed)"
 # Each makes `y` from the selections `a` and `b`, and NumPy raises where PyTorch does.
 CASES = {
     "two lengths": ("y = Mul(a, b)", lambda a, b, **_: a * b),
+    "an expansion": ("n = Shape(b)  y = Expand(a, n)", lambda a, b, **_: a * np.ones_like(b)),
     "a product": ("p = Unsqueeze(a, zero)  y = MatMul(p, b)", lambda a, b, **_: a @ b),
     "a maximum": ("y = ReduceMax(a)", lambda a, **_: a.max()),
     "a minimum": ("y = ReduceMin(a)", lambda a, **_: a.min()),

@@ -6,13 +6,14 @@ import onnx_ir as ir
 
 from trtscatter import bad_indices
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.errors import UsageError
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import all_values, is_own
+from trtscatter.ir.nodes import all_values, is_own, operand
 from trtscatter.options import Settings
 from trtscatter.passes.scatter.lowering import obstacle
 
@@ -51,9 +52,20 @@ def sites_to_check(analysis: Analysis, guarded: Collection[Site]) -> list[Site]:
     return [
         site
         for site in analysis.sites
-        if site.is_sound and not is_own(site.node) and not site.never_runs and site.can_hoist(summed=True)
-        if not (site.is_in_range if site in guarded else site.is_in_range_unless_empty)
+        if not is_own(site.node) and not site.never_runs and site.can_hoist(summed=True)
+        if (not _is_proved(site, site in guarded) if site.is_sound else _is_gather_of_unknown_rank(site))
     ]
+
+
+def _is_proved(site: Site, is_guarded: bool) -> bool:
+    """x[0] needs no check on an axis of an input. It does on one of selected rows, which may be none."""
+    if is_guarded or not is_made_of_input_sizes(*(each.size for each in site.coordinates)):
+        return site.is_in_range
+    return site.is_in_range_unless_empty
+
+
+def _is_gather_of_unknown_rank(site: Site) -> bool:
+    return site.defect is None and not site.is_scatter and site.index is not None
 
 
 def assumption_of(site: Site) -> Assumption:
@@ -65,6 +77,9 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
 
     Without `counts_repeats` it reads the index before an Expand has made it as large as the updates.
     """
+    if not site.is_outlined:
+        b.check(_is_within_shape(b, site), assumption_of(site))
+        return
     index, shape = site.index or b.constant([0]), site.index_shape
     if site.index is not None and site.form != "cache" and not counts_repeats:
         index, shape = unrepeated(b.facts, index)
@@ -80,3 +95,14 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
         if not dims.at_most(1, repeats):  # an index that is repeated no times names nothing
             is_valid = b.op("Or", is_valid, b.op("Equal", b.scalar(repeats), 0))
     b.check(is_valid, assumption_of(site), dims.product(shape) * len(site.coordinates))
+
+
+def _is_within_shape(b: Builder, gather: Site) -> ir.Value:
+    """For a gather whose ranks only TensorRT knows, as behind a custom operator."""
+    index, shape = b.cast(operand(gather.node, 1), INT64), b.op("Shape", gather.data)
+    if gather.form == "nd":
+        first, count = b.constant([gather.written_axis]), b.slice(b.op("Shape", index), 0, -1)
+        sizes = b.op("Slice", shape, first, b.op("Add", first, count))
+    else:
+        sizes = b.op("Gather", shape, gather.written_axis)
+    return b.op("And", b.op("Greater", index, b.op("Sub", -1, sizes)), b.op("Less", index, sizes))

@@ -96,6 +96,9 @@ def _expand(s: Step) -> list[Padded]:
     sizes, rank = common_sizes(s, [source.shape, wanted]), max(source.rank, len(wanted))
     if s.padded_axes(source) and not all(map(s.counts.varies, sizes.values())):
         s.refuse_traced_count()
+    for axis, size in sizes.items():
+        if -axis <= len(wanted) and wanted[axis] != 1:
+            s.require_equal(wanted[axis], size, may_broadcast=True)
     core = stretched(s, source, sizes)
     room = s.room(sizes.get(axis, size) for axis, size in enumerate(wanted, -len(wanted)))
     (result,) = s.results([s.b.expand(core.value, room)], {rank + axis: size for axis, size in sizes.items()})
