@@ -115,7 +115,8 @@ def test_a_sort_without_integer_reductions_is_right_and_builds():
 @pytest.mark.parametrize("case", cases("repairable", "builds"))
 @pytest.mark.in_turn("target")
 def test_corpus(case, target):
-    report = fixed_for(case.model, target, verify=False, **case.shape_options)
+    # The corpus has opset 20, in which TensorRT 8 misreads the axes of the model's own reductions.
+    report = fixed_for(case.model, target, verify=False, ignore="TS307", **case.shape_options)
     inputs, expected = next(case.runs())
     # A `builds` case may write one value twice, or leave a negative gather index to TensorRT.
     run = judge_of(target) if case.facts["kind"] == "repairable" else run_onnxruntime

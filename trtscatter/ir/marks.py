@@ -38,7 +38,8 @@ def mark(model: ir.Model, flag: ir.Value) -> None:
         marked = ir.Value(name=name, type=output.type, shape=output.shape, doc_string=output.doc_string)
         marked.metadata_props.update(output.metadata_props)
         choice = ir.node("Where", [flag, constant.outputs[0], output], outputs=[marked], name=f"{stem}marked")
-        if (maker := output.producer()) is not None:  # findings and padded outputs read an output's maker
+        # The last node of a rewrite carries its metadata, which for a count says what is padded.
+        if (maker := output.producer()) is not None and is_own(maker):
             choice.metadata_props.update(maker.metadata_props)
             choice.doc_string = maker.doc_string
         graph.extend([constant, choice])

@@ -97,3 +97,10 @@ def test_counts_leave_the_other_checks_in_force():
     options = {"val_range": {"given": [0, 9]}, "report_bad_indices": True}
     fixed = trtscatter.fix(sums(bins=10, writes=3), target="rtx", **options).fixed_model
     oracle.assert_marked(run_strictly(fixed, {"given": np.array([0, 10, 9]), "new": np.ones(3, "f")})[:1])
+
+
+def test_a_clamp_before_a_tensor_that_is_proved_constant_can_be_judged():
+    model = parse("""g (float[4] data, int64[9] index, float[9] new, int64[1] n)
+        => (float[4] out, float[k] zeros) {
+        out = ScatterElements<reduction="add">(data, index, new)  zeros = ConstantOfShape(n) }""")
+    assert trtscatter.fix(model, target="rtx", val_range={"n": [1, 5]}).stage("fixed").status == "passed"

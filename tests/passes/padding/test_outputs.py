@@ -181,3 +181,12 @@ def test_a_fixed_model_is_built_for_an_index_from_zero():
         finding for finding in trtscatter.check(fixed, target="rtx").findings if finding.code == "TS403"
     ]
     assert "from [0, 0" in guess.details[0]
+
+
+def test_the_bin_count_of_a_single_index_is_padded_to_its_range():
+    model = parse("""g (float[1] new, int64[1] at) => (float[k] out) <int64[1] one = {1}> {
+        last = ReduceMax(at)  bins = Add(last, one)  zeros = ConstantOfShape(bins)
+        out = ScatterElements<reduction="add">(zeros, at, new) }""")
+    fixed = trtscatter.fix(model, target="rtx", val_range={"at": [0, 4]}, pad_outputs=True).fixed_model
+    out, count = run_strictly(fixed, {"new": np.ones(1, "f"), "at": np.array([2])})
+    assert (out.tolist(), count) == ([0, 0, 1, 0, 0], 3)

@@ -30,6 +30,8 @@ def returned_maxima(analysis: Analysis) -> dict[ir.Node, bool]:
 def as_count(s: Step, maximum: ir.Value) -> Dim:
     """The node's result, which `maximum` holds, as a size that has a capacity."""
     b, largest = s.b, im.of(s.facts[s.node.inputs[0]]).high
+    if any(symbol.recipe[0] == "element" for symbol in im.roots(largest)):  # a short index bounds itself
+        largest = dims.bounds(largest)[1]
     capacity = dims.maximum(s.counts.capacity(s.counts.resolve(largest)) + 1, 0)
     # -1 stands for the maximum of no index.
     bins = b.op("Add", b.op("Max", s.reshaped(b.cast(maximum, INT64), ()), -1), 1)

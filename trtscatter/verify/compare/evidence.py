@@ -30,7 +30,8 @@ class Evidence:
     def __init__(self, analysis: Analysis) -> None:
         depends_on, graph = origins(analysis.model), analysis.model.graph
         # No other input could change these, so one comparison is all that there is to make.
-        self._fixed = {value.name for node in graph for value in node.outputs if not depends_on[value]}
+        made = [value for node in graph for value in node.outputs]
+        self._fixed = {v.name for v in made if not depends_on[v] or analysis.facts[v].uniform is not None}
         self._fixed |= graph.initializers.keys()
         self._outputs = {value.name for value in graph.outputs}
         # Of each tensor that has not varied: its one number, if it had any.
