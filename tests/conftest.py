@@ -1,4 +1,4 @@
-"""What keeps the whole run within CI's time."""
+"""What every test shares, and what keeps the whole run within CI's time."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ import pytest
 
 # Each worker has a core of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TRTSCATTER_CHECK_PASSES", "1")
 # With PyTorch loaded, each full collection walks millions of objects.
 gc.set_threshold(100_000, 20, 20)
 

@@ -24,6 +24,10 @@ class UnavailableError(TrtscatterError):
     exit_code = 3
 
 
+class InternalError(TrtscatterError):
+    """A fault of trtscatter's own, not of the model."""
+
+
 class ExportError(TrtscatterError):
     """`export` did not end with a right model that the target takes. `report` holds the findings."""
 

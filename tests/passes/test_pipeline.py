@@ -10,9 +10,11 @@ import trtscatter
 from tests.support.graphs import parse
 from trtscatter.analysis.analysis import analyse
 from trtscatter.analysis.facts import Facts
+from trtscatter.errors import InternalError
 from trtscatter.ir.dims import Expr
 from trtscatter.options import Settings
-from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
+from trtscatter.passes.manager import run_pass
 from trtscatter.passes.padding import removal
 from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.profiles.profile import Profile
@@ -87,3 +89,35 @@ def test_a_fork_measures_its_own_tensors_and_leaves_its_source_alone():
     run_phase(Phase.LEGALISE, fork)
     assert [done.lowering for done in fork.rewrites] == ["mask"]
     assert (state(source.model), source.rewrites) == (before, [])
+
+
+def test_the_graph_is_dumped_after_each_pass_that_changes_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTSCATTER_DUMP", str(tmp_path / "graphs"))
+    trtscatter.fix(parse(GCN), target="rtx", verify=False)
+    texts = {path.stem.partition("_")[2]: path.read_text() for path in sorted(tmp_path.glob("graphs/*"))}
+    assert list(texts) == ["check_indices", "lower_sites", "lower_checks"]
+    assert [("::ScatterND" in text, "::Check" in text) for text in texts.values()] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
+
+
+def fails(copy):
+    raise AssertionError("a slip")
+
+
+def reverses(copy):
+    first = copy.model.graph[0]
+    copy.model.graph.remove(first)
+    copy.model.graph.append(first)
+    return PassResult(preserved=Preserved.TYPES)
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"), [(fails, "AssertionError: a slip"), (reverses, "node_messages reads 'h'")]
+)
+def test_a_faulty_pass_is_named(step, cause):
+    model = ir.from_proto(parse(GCN))
+    with pytest.raises(InternalError, match=f"in the pass {step.__name__}: {cause}"):
+        run_pass(step, WorkingCopy(model, model.clone(), Settings(target=parse_target("rtx")), Profile()))

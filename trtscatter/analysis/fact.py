@@ -96,7 +96,8 @@ class Fact:
     @property
     def sizes(self) -> Shape:
         """The shape, where it must be known."""
-        assert self.shape is not None
+        if self.shape is None:
+            raise ValueError("the shape is unknown")
         return self.shape
 
     @property

@@ -39,7 +39,7 @@ from trtscatter.profiles.signature import input_shapes
 Outline = tuple[ir.DataType | None, PartialShape | None]
 
 # A malformed node makes a rule fail in one of these ways. Nothing is then known of its output.
-_MALFORMED = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 # Each try at a loop's shapes and bounds visits its body again, which multiplies with each level.
 _MAX_OPTIMISTIC_DEPTH = 3
 _MAX_RANK = 8

@@ -41,8 +41,8 @@ def permutation(transpose: ir.Node, rank: int) -> list[int]:
 
 def operand(node: ir.Node, position: int) -> ir.Value:
     """An input that the operator requires."""
-    value = node.inputs[position]
-    assert value is not None
+    if (value := node.inputs[position]) is None:
+        raise LookupError(f"{label(node)} lacks its input {position}")
     return value
 
 

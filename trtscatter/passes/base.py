@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
@@ -20,6 +21,18 @@ from trtscatter.profiles.profile import Profile, Shapes
 _Found = TypeVar("_Found")
 
 
+class Preserved(enum.Enum):
+    """What is still true after a pass. The pass manager drops the rest."""
+
+    # The pass changed no node.
+    GRAPH = enum.auto()
+    # It only added nodes that no other reads, so all that is known of the other tensors holds.
+    ANALYSIS = enum.auto()
+    # Each tensor keeps its element type, and each new one declares it.
+    TYPES = enum.auto()
+    NOTHING = enum.auto()
+
+
 @dataclass(frozen=True)
 class PassResult:
     # What the report lists.
@@ -28,9 +41,10 @@ class PassResult:
     changed: Sequence[ir.Node] = ()
     # The nodes that it should have replaced and could not, each with its reason.
     refused: Mapping[ir.Node, str] = field(default_factory=dict)
+    preserved: Preserved = Preserved.GRAPH
 
 
-# It calls `WorkingCopy.invalidate` after an edit that the analysis does not survive.
+# A pass that returns None has changed no node.
 Pass: TypeAlias = Callable[["WorkingCopy"], PassResult | None]
 
 
@@ -78,9 +92,13 @@ class WorkingCopy:
     def rewrites(self) -> list[Rewrite]:
         return [rewrite for result in self.results.values() for rewrite in result.rewrites]
 
-    def invalidate(self, *, has_untyped_tensors: bool = False) -> None:
-        self._is_stale, self._analysis = True, None if has_untyped_tensors else self._analysis
-        self._matches.clear()
+    def keep_only(self, preserved: Preserved) -> None:
+        """For the pass manager: forget what a pass has made stale."""
+        if preserved in (Preserved.TYPES, Preserved.NOTHING):
+            self._is_stale = True
+            self._matches.clear()
+        if preserved is Preserved.NOTHING:
+            self._analysis = None
 
     def matched(self, match: Callable[[Analysis, Settings], _Found]) -> _Found:
         """A pass's match step on this state, shared by the pass and its rule."""
@@ -103,7 +121,7 @@ class WorkingCopy:
 def rewritten(
     nodes: Iterable[ir.Node], name: str, summary: str, refused: Mapping[ir.Node, str] | None = None
 ) -> PassResult:
-    """The result of a pass that did the same to each of these nodes."""
+    """The result of a pass that did the same to each of these nodes, and typed its new tensors."""
     changed = list(nodes)
     rewrites = [Rewrite(node=label(node), lowering=name, summary=summary) for node in changed]
-    return PassResult(rewrites, changed, refused or {})
+    return PassResult(rewrites, changed, refused or {}, Preserved.TYPES if changed else Preserved.GRAPH)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -11,7 +12,7 @@ from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.editing import inline_functions
 from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
-from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
@@ -32,41 +33,43 @@ def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
     return [node for node in every_node(model) if bodies[node.domain, node.op_type] > 1]
 
 
-def inline_indexing(copy: WorkingCopy) -> None:
+def inline_indexing(copy: WorkingCopy) -> PassResult:
     """The rows that a mask selects are followed into any function."""
     model = copy.model
     selects = model.functions and any(operator(node) in SELECTORS for node in every_node(model))
-    _inline(copy, model.functions if selects else _indexing_functions(model))
+    return _inline(copy, model.functions if selects else _indexing_functions(model))
 
 
-def inline_opaque(copy: WorkingCopy) -> None:
+def inline_opaque(copy: WorkingCopy) -> PassResult:
     """Another function may hide the type or rank of a site's operand."""
     if plugin.users_functions(copy.model):
         facts = copy.analysis.facts
         operands = [facts[v] for node in nodes_of(copy.model, *_REPLACED) for v in node.inputs if v]
         is_known = all(fact.dtype is not None and fact.shape is not None for fact in operands)
         if not (is_known and all(site.is_outlined for site in copy.analysis.sites)):
-            _inline(copy, copy.model.functions)
+            return _inline(copy, copy.model.functions)
+    return PassResult()
 
 
 def inline_unreadable(copy: WorkingCopy) -> PassResult:
     target = copy.settings.target
     if target.takes_local_functions and not confused_calls(copy.original, target):
         return PassResult()
-    _inline(copy, copy.model.functions)
+    inlined = _inline(copy, copy.model.functions)
     gone = sorted(copy.original.functions.keys() - copy.model.functions.keys())
     summary = "a local function inlined"
-    return PassResult([Rewrite(node=name, lowering="inline", summary=summary) for _, name, _ in gone])
+    return replace(
+        inlined, rewrites=[Rewrite(node=name, lowering="inline", summary=summary) for _, name, _ in gone]
+    )
 
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
-    """With those that call them."""
+    """Those that hold a node which a pass may replace, and each that calls one of them, directly or not."""
     bodies = {name: list(body.all_nodes()) for name, body in plugin.users_functions(model).items()}
     calls = {name: {node.op_identifier() for node in nodes} for name, nodes in bodies.items()}
     indexing = [name for name, nodes in bodies.items() if not _REPLACED.isdisjoint(map(operator, nodes))]
     return set(reachable(indexing, lambda called: [name for name in calls if called in calls[name]]))
 
 
-def _inline(copy: WorkingCopy, names: Collection[ir.OperatorIdentifier]) -> None:
-    if inline_functions(copy.model, names):
-        copy.invalidate(has_untyped_tensors=True)
+def _inline(copy: WorkingCopy, names: Collection[ir.OperatorIdentifier]) -> PassResult:
+    return PassResult(preserved=Preserved.NOTHING if inline_functions(copy.model, names) else Preserved.GRAPH)

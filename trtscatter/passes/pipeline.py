@@ -3,9 +3,10 @@
 import enum
 
 from trtscatter.passes import declarations, functions, interface, opset
-from trtscatter.passes.base import Pass, PassResult, WorkingCopy
+from trtscatter.passes.base import Pass, WorkingCopy
 from trtscatter.passes.checks import adding, exported, lowering, proofs
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
+from trtscatter.passes.manager import run_pass
 from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
 from trtscatter.passes.scatter import gathers, rewrite, shape_arithmetic
@@ -27,8 +28,10 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         functions.inline_indexing,
         exported.split_checks,
         wrappers.unwrap,
+        wrappers.correct_declared_ranks,
         mask_indices.restore_masks,
         functions.inline_opaque,
+        accumulation.raise_for_sums,
         accumulation.restore_sums,
         empty_bags.zero_empty_bags,
         proofs.drop_proved,
@@ -67,11 +70,16 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
 
 
 # These make the model compute what its author meant, and so not what the file says.
-REINTERPRETING = (mask_indices.restore_masks, accumulation.restore_sums, empty_bags.zero_empty_bags)
+REINTERPRETING = (
+    mask_indices.restore_masks,
+    accumulation.raise_for_sums,
+    accumulation.restore_sums,
+    empty_bags.zero_empty_bags,
+)
 
 
 def run_phase(phase: Phase, copy: WorkingCopy, *, as_written: bool = False) -> None:
     """With `as_written`, the model goes on computing what the file says."""
     for each in PIPELINE[phase]:
         if not (as_written and each in REINTERPRETING):
-            copy.results[each] = each(copy) or PassResult()
+            run_pass(each, copy)

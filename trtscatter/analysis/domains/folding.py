@@ -27,7 +27,8 @@ def _reshape(attributes: Attributes, x: np.ndarray, shape: np.ndarray) -> np.nda
 def _slice(attributes: Attributes, x: np.ndarray, *operands: np.ndarray | None) -> np.ndarray:
     written = [attributes.get(key) for key in ("starts", "ends", "axes")]
     starts, ends, axes, steps = [*(operands or written), None, None][:4]
-    assert starts is not None and ends is not None
+    if starts is None or ends is None:
+        raise ValueError("the Slice has no starts or no ends")
     index = [slice(None)] * x.ndim
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
         axis = i if axes is None else int(axes[i])

@@ -202,9 +202,9 @@ _MAX_CLAUSES = 16
 
 def _chosen(where: ir.Node, known: Lookup, branch: int) -> Interval:
     """A branch of Where, at the elements that take it. This follows `where(i < 0, i + n, i)`."""
-    value, condition, holds = where.inputs[branch], where.inputs[0], branch == 1
-    dtype = known(value).dtype
-    assert value is not None and dtype is not None
+    value, condition, holds = operand(where, branch), where.inputs[0], branch == 1
+    if (dtype := known(value).dtype) is None:
+        raise TypeError("the type is unknown")
     if (add := producer_of(value, "Add")) is not None:
         terms = [_given(term, condition, holds, known) for term in add.inputs]
         is_narrower = terms != [of(known(term)) for term in add.inputs]

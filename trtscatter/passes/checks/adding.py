@@ -3,7 +3,7 @@
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.checks import Assumption, check_nodes
 from trtscatter.ir.editing import placeholder
-from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.checks import indices, inputs, records
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 
@@ -17,7 +17,7 @@ def is_being_repaired(copy: WorkingCopy) -> bool:
 
 
 def check_indices(copy: WorkingCopy) -> PassResult:
-    """Before the sites are lowered. It only adds nodes, so the facts stay true."""
+    """Before the sites are lowered."""
     analysis, settings = copy.analysis, copy.settings
     copy.is_repaired = is_being_repaired(copy)
     if not copy.is_repaired:
@@ -33,14 +33,15 @@ def check_indices(copy: WorkingCopy) -> PassResult:
         b.before(site.node)
         indices.check_index(b, site, counts_repeats=is_counting)
     b.finish()
-    return PassResult(refused={site.node: obstacle for site, obstacle in counted.items() if obstacle})
+    refused = {site.node: obstacle for site, obstacle in counted.items() if obstacle}
+    return PassResult(refused=refused, preserved=Preserved.ANALYSIS if sites else Preserved.GRAPH)
 
 
-def check_inputs(copy: WorkingCopy) -> None:
+def check_inputs(copy: WorkingCopy) -> PassResult:
     """After all that reads the analysis: it takes the user's statements for true, and would prove these."""
     profile, graph = copy.profile, copy.model.graph
     if not copy.is_repaired or not (profile.value_ranges or profile.sorted_inputs):
-        return
+        return PassResult()
     b = Builder(copy.model, copy.last_analysis.facts, copy.settings)
     if not copy.settings.unchecked:
         ranges = profile.value_ranges.items()
@@ -55,7 +56,7 @@ def check_inputs(copy: WorkingCopy) -> None:
             if is_counted or _is_new(copy, inputs.order_assumption(statement)):
                 inputs.check_order(b, statement)
     b.finish()
-    copy.invalidate()
+    return PassResult(preserved=Preserved.TYPES)
 
 
 def _is_new(copy: WorkingCopy, assumption: Assumption) -> bool:

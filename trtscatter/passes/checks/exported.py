@@ -5,13 +5,13 @@ import onnx_ir as ir
 from trtscatter.ir.checks import Assumption, check_nodes, discard
 from trtscatter.ir.editing import take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand
-from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 
 
-def split_checks(copy: WorkingCopy) -> None:
+def split_checks(copy: WorkingCopy) -> PassResult:
     """A check that gives a value becomes a Where, from which analysis learns bounds, and a bare check."""
-    settings = copy.settings
-    for check in check_nodes(copy.model):
+    settings, checks = copy.settings, check_nodes(copy.model)
+    for check in checks:
         is_left_to_guards = settings.report_bad_indices and Assumption.of(check).kind == "index"
         is_wanted = not (settings.unchecked or is_left_to_guards)
         if len(check.inputs) > 1:
@@ -19,7 +19,7 @@ def split_checks(copy: WorkingCopy) -> None:
         check.outputs[0].type, check.outputs[0].shape = ir.TensorType(ir.DataType.BOOL), ir.Shape([])
         if not is_wanted:
             discard(check)
-        copy.invalidate(has_untyped_tensors=True)
+    return PassResult(preserved=Preserved.NOTHING if checks else Preserved.GRAPH)
 
 
 def _replace_result(check: ir.Node, op_type: str) -> None:

@@ -13,7 +13,7 @@ from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Symbol
 from trtscatter.ir.editing import placeholder, remove_unused
 from trtscatter.ir.nodes import operand
-from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.checks import records
 from trtscatter.passes.checks.indices import is_counting
 from trtscatter.primitives.reduce import reduce_in_blocks
@@ -52,11 +52,10 @@ def lower_checks(copy: WorkingCopy) -> PassResult:
     for node in nodes:
         checks.discard(node)
     b.finish()
-    copy.invalidate()
     if not (rewrites or copy.rewrites) and (flagged or is_stripped):
         summary = "removed (--unchecked)" if is_stripped else "a flag that marks the outputs"
         rewrites.append(Rewrite(node=_FLAG, lowering="check", summary=summary))
-    return PassResult(rewrites)
+    return PassResult(rewrites, preserved=Preserved.TYPES)
 
 
 def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.Value:

@@ -10,7 +10,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.checks import check_nodes, discard
 from trtscatter.ir.nodes import behind, operand, operator
 from trtscatter.ir.operators import Trait, having
-from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 
 # For each comparison: whether its first operand is the lesser, and whether equal operands make it false.
 _ORDERS = {
@@ -22,11 +22,12 @@ _ORDERS = {
 _DEEPEST = 16
 
 
-def drop_proved(copy: WorkingCopy) -> None:
+def drop_proved(copy: WorkingCopy) -> PassResult:
     checks = check_nodes(copy.model)
-    for check in [each for each in checks if is_always(True, operand(each, 0), copy.analysis.facts)]:
+    proved = [check for check in checks if is_always(True, operand(check, 0), copy.analysis.facts)]
+    for check in proved:
         discard(check)
-        copy.invalidate()
+    return PassResult(preserved=Preserved.TYPES if proved else Preserved.GRAPH)
 
 
 def is_always(truth: bool, condition: ir.Value, facts: Facts, depth: int = 0) -> bool:

@@ -6,7 +6,7 @@ from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import behind, operand
+from trtscatter.ir.nodes import behind, operand, opset
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 from trtscatter.passes.exporter.sum_traces import LostSum, lost_sums
 from trtscatter.passes.opset import raise_opset
@@ -17,20 +17,25 @@ _ACCUMULATING_OPSET = 16
 REPAIRED = "lost_sum"
 
 
-def restore_sums(copy: WorkingCopy) -> PassResult:
-    """Repair the sums that the exporter's nodes prove, and with --unsafe-fixes all that may be sums."""
-    if not (wanted := _to_restore(copy)):
+def raise_for_sums(copy: WorkingCopy) -> PassResult:
+    """Raise the opset to one that can say a sum. If that fails, each such sum is refused."""
+    if opset(copy.model) >= _ACCUMULATING_OPSET or not (wanted := _to_restore(copy)):
         return PassResult()
     try:
-        raise_opset(copy, _ACCUMULATING_OPSET)
+        return raise_opset(copy, _ACCUMULATING_OPSET)
     except TrtscatterError as error:
         return PassResult(refused={lost.site.node: str(error) for lost in wanted})
-    wanted = _to_restore(copy)
+
+
+def restore_sums(copy: WorkingCopy) -> PassResult:
+    """Repair the sums that the exporter's nodes prove, and with --unsafe-fixes all that may be sums."""
+    refused = copy.result(raise_for_sums).refused
+    if refused or not (wanted := _to_restore(copy)):
+        return PassResult(refused=refused)
     for lost in wanted:
         node = lost.site.node
         node.attributes["reduction"], node.meta[REPAIRED] = ir.AttrString("reduction", "add"), lost
     _align([lost.site for lost in wanted if lost.is_misshapen], copy)
-    copy.invalidate()
     return rewritten([lost.site.node for lost in wanted], "accumulate", "the overwrite made a sum")
 
 

@@ -25,5 +25,4 @@ def zero_empty_bags(copy: WorkingCopy) -> PassResult:
         is_filled = b.op("Less", operand(bags.unguarded, 1), operand(bags.unguarded, 2))
         b.replace(end.outputs[0], b.op("Where", is_filled, row, 0))
     b.finish()
-    copy.invalidate()
     return rewritten([bags.loop for bags in spoilt], "zeros", "an empty bag gives zeros")

@@ -32,7 +32,6 @@ def restore_masks(copy: WorkingCopy) -> PassResult:
         if (shape := facts[reshape.inputs[1]].ints()) and sorted(shape) == [-1, *[1] * (len(shape) - 1)]:
             _reshape_after(node, reshape)
             restored.append(node)
-            copy.invalidate()
     return rewritten(restored, "reindex", "only the mask's own axis listed")
 
 

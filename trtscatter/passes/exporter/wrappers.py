@@ -3,12 +3,14 @@
 They test whether the data is a scalar. That is known at export, and their branches differ in rank.
 """
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir.editing import remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, made_values, nodes_of, operand, operator, subgraphs
-from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy, rewritten
 from trtscatter.profiles.profile import Profile
 
 _WRAPPING = {"Constant", "Identity", "Reshape", "Squeeze"}
@@ -28,10 +30,8 @@ def unwrap(copy: WorkingCopy) -> PassResult:
             _splice(node, branch)
             removed.append(node)
     remove_unused(removed)
-    if removed:
-        copy.invalidate(has_untyped_tensors=True)
-        _correct_declared_ranks(model, copy.analysis.facts)
-    return rewritten(removed, "unwrap", "removed")
+    result = rewritten(removed, "unwrap", "removed")
+    return replace(result, preserved=Preserved.NOTHING) if removed else result
 
 
 def _wraps_a_scatter(node: ir.Node) -> bool:
@@ -65,8 +65,9 @@ def _bypass(identities: list[ir.Node]) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _correct_declared_ranks(model: ir.Model, facts: Facts) -> None:
-    for value in made_values(model):
-        shape = facts[value].shape
+def correct_declared_ranks(copy: WorkingCopy) -> None:
+    """The exporter declares the rank of a wrapper's other branch for the tensors behind it."""
+    for value in made_values(copy.model) if copy.result(unwrap).changed else ():
+        shape = copy.analysis.facts[value].shape
         if shape is not None and value.shape is not None and len(value.shape) != len(shape):
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])

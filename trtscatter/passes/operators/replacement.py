@@ -42,7 +42,6 @@ class Replacement:
             Builder(analysis.model, analysis.facts, copy.settings).rewrite(nodes, self.emit)
             if self.widens:
                 narrow_late(analysis.model)
-            copy.invalidate()
         result = rewritten(nodes, self.name, self.summary, {n: why for n, why in matches.items() if why})
         # A node that an earlier pass emitted is part of that rewrite.
         earlier = {done.node for done in copy.rewrites}

@@ -29,7 +29,7 @@ from trtscatter.ir.nodes import (
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
-from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy, rewritten
 from trtscatter.passes.padding import (
     bin_counts,
     elementwise,
@@ -55,7 +55,7 @@ _HANDLERS = {
     for name, handler in module.HANDLERS.items()
 }
 # An invalid node makes a handler fail in one of these ways.
-_MALFORMED = (AssertionError, LookupError, ValueError)
+_MALFORMED = (LookupError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -194,11 +194,11 @@ def pad_selections(copy: WorkingCopy) -> PassResult:
         remove_unused(node for region in plan.regions for node in region.nodes)
         copies = _name_copies(plan.state.copies)
         copy.overwrites |= {label(node) for node in copies if node in plan.state.overwrites}
-        copy.invalidate()
     removed = [node for node in plan.selectors if node.graph is None]
     refused = {node: f"{label(why.node)} {why.reason}" for node, why in plan.selectors.items() if why}
     result = rewritten(removed, "mask", "rows kept at full length, with their count", refused)
-    return replace(result, rewrites=[*result.rewrites, *(output.rewrite for output in outputs)])
+    rewrites = [*result.rewrites, *(output.rewrite for output in outputs)]
+    return replace(result, rewrites=rewrites, preserved=Preserved.TYPES if plan.regions else Preserved.GRAPH)
 
 
 def _producer(value: ir.Value) -> ir.Node:

@@ -14,7 +14,7 @@ from trtscatter.emit import element_types
 from trtscatter.emit.builder import Builder
 from trtscatter.findings import Rewrite
 from trtscatter.options import Settings
-from trtscatter.passes.base import PassResult, WorkingCopy
+from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.checks.indices import sites_to_count
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.passes.scatter.builtin import BUILTIN
@@ -54,8 +54,7 @@ def lower_sites(copy: WorkingCopy) -> PassResult:
     if not sites:
         return PassResult(refused=refused)
     rewrites = rewrite(copy.analysis, sites, copy.settings)
-    copy.invalidate()
-    return PassResult(rewrites, [site.node for site in sites], refused)
+    return PassResult(rewrites, [site.node for site in sites], refused, Preserved.TYPES)
 
 
 def rewrite(
