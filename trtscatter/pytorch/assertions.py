@@ -32,7 +32,10 @@ def add_check(anchor: fx.Node, condition: Any, message: str) -> fx.Node:
 
 
 def keep_assertions(module: fx.GraphModule, space: SizeSpace) -> None:
-    """Turn assertions into checks. One on the inputs' sizes alone is a guard, and is settled as such."""
+    """Turn the graph's assertions into checks.
+
+    One on input sizes alone is dropped here: `TraceAssumptions` settles it as a guard.
+    """
     seen = set()
     for node in list(module.graph.nodes):
         if node.target in _ON_TENSORS:
@@ -69,7 +72,7 @@ def _in_users_words(message: str, condition: Any) -> str:
 
 
 def bounds_of_read_symbols(module: fx.GraphModule, space: SizeSpace) -> dict[Any, tuple[int, int]]:
-    """The bounds that hold with no assertion, for each size or number that depends on a tensor's values."""
+    """Return the bounds of each data-dependent (unbacked) symbol that hold without any assertion."""
     found: dict[Any, tuple[int, int]] = {}
     for part in module.modules():
         for node in part.graph.nodes:

@@ -17,12 +17,12 @@ from trtscatter.pytorch.example import Example
 from trtscatter.rules.export.modules import NARROW_TRACE
 from trtscatter.rules.rule import Problem
 
-# By input and dynamic axis.
+# The range of each dynamic axis, by input name and axis.
 Ranges: TypeAlias = dict[str, dict[int, SizeRange]]
 
 
 def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange]) -> Any:
-    """Each axis that the profile lets differ from the example is dynamic."""
+    """Return `dynamic_shapes` with each axis dynamic that the profile lets differ from the example."""
     axes = {}
     for name, leaf in zip(example.names, example.leaves, strict=True):
         if torch.is_tensor(leaf) and name in profile:
@@ -32,7 +32,7 @@ def from_profile(module: torch.nn.Module, example: Example, profile: Mapping[str
 
 
 def from_axes(module: torch.nn.Module, example: Example, axes: Mapping[str, Any]) -> Any:
-    """`axes` is as `dynamic_axes`: a list of axes, or their names, by input."""
+    """Convert `dynamic_axes`, which has each input's axes as a list or with names, to `dynamic_shapes`."""
     specs = {
         name: dict(given) if isinstance(given, Mapping) else dict.fromkeys(given, torch.export.Dim.DYNAMIC)
         for name, leaf in zip(example.names, example.leaves, strict=True)
@@ -42,7 +42,7 @@ def from_axes(module: torch.nn.Module, example: Example, axes: Mapping[str, Any]
 
 
 def by_argument(module: torch.nn.Module, example: Example, specs: Mapping[str, Any]) -> dict[str, Any]:
-    """`dynamic_shapes` as PyTorch takes it, from what it should say of each input."""
+    """Convert specs keyed by input name to `dynamic_shapes`, which follows the arguments of `forward`."""
     shaped = example.with_leaves([specs.get(name) for name in example.names])
     return dict(inspect.signature(module.forward).bind(*shaped.args, **shaped.kwargs).arguments)
 
@@ -80,7 +80,7 @@ def stated_ranges(specs: Mapping[str, Any], ranges: Ranges) -> Ranges:
 
 
 def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:
-    """A dict may leave static arguments out."""
+    """Add a static spec for each argument that a `dynamic_shapes` dict leaves out."""
     arguments = inspect.signature(module.forward).bind(*example.args, **example.kwargs).arguments
     if not isinstance(shapes, Mapping) or shapes.keys() - arguments.keys():
         return shapes
@@ -105,7 +105,7 @@ def spell_out_keywords(module: torch.nn.Module, example: Example) -> None:
 
 
 def promise_no_empty_axis(_: torch.nn.Module, args: Any, kwargs: Any) -> None:
-    """A hook for `forward`. It settles a test such as `if x.numel() == 0` while the module is traced."""
+    """Constrain dynamic sizes to at least 1, so that `if x.numel() == 0` traces. A forward pre-hook."""
     for leaf in pytree.tree_leaves((args, kwargs)):
         for size in leaf.shape if torch.is_tensor(leaf) else ():
             if isinstance(size, torch.SymInt) and size.node.hint:
@@ -115,8 +115,9 @@ def promise_no_empty_axis(_: torch.nn.Module, args: Any, kwargs: Any) -> None:
 def traced_ranges(
     program: Any, inputs: Mapping[str, Any], given: Any, never_empty: Collection[Any]
 ) -> Ranges:
-    """Tracing takes one side of a branch on a size, and the ONNX model does not check which it is on.
+    """Return the range of each dynamic axis for which the trace holds.
 
+    Tracing takes one side of a branch on a size, and the ONNX model does not check which side it is on.
     `never_empty` has the symbols of the sizes that the trace took to be above 0.
     """
     # Attention masks and others ask `size > 1` only to take a shortcut. Unless the user gave 2 as a least

@@ -43,7 +43,7 @@ class _Watcher(OperatorWatcher):
 
 
 class _LibraryWatcher(TorchFunctionMode):
-    """torch_scatter's operators pass by the other watcher, and write wherever their index says."""
+    """Checks the indices of torch_scatter's operators, which bypass `_Watcher` and check no bounds."""
 
     def __init__(self, snapshot: Snapshot, operators: Mapping[Any, str]) -> None:
         super().__init__()
@@ -62,7 +62,10 @@ class _LibraryWatcher(TorchFunctionMode):
 def run_eagerly(
     module: torch.nn.Module, example: Example, findings: list[Finding], caller: Caller | None = None
 ) -> Any:
-    """What `forward` returns. Notes go to `findings`; an error raises `ExportStopped`."""
+    """Run `forward` on the example and return its result.
+
+    Notes go to `findings`; errors raise `ExportStopped`.
+    """
     try:
         try:
             return _run(module, example, findings, caller or _call, has_gradients=False)
@@ -93,7 +96,7 @@ def _run(
 
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
-    """TF32 would make the expected values coarse, and attention's fast path zeroes the padded rows."""
+    """Turn off TF32, which coarsens the results, and attention's fast path, which zeroes padded rows."""
     backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
     precisions = [backend.fp32_precision for backend in backends]
     has_fast_path = torch.backends.mha.get_fastpath_enabled()

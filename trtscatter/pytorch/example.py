@@ -24,7 +24,7 @@ class Example:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    # One for each leaf.
+    # The input name of each leaf.
     names: list[str]
 
     @property
@@ -36,7 +36,7 @@ class Example:
         return replace(self, args=args, kwargs=kwargs)
 
     def copy(self, has_gradients: bool = False) -> "Example":
-        """Safe from in-place operations. A tensor that is passed twice becomes two inputs."""
+        """Return a copy that `forward` may change in place. A tensor passed twice becomes two inputs."""
 
         def copied(x: Any) -> Any:
             return x.detach().clone().requires_grad_(has_gradients and x.requires_grad)
@@ -48,7 +48,7 @@ class Example:
         return self.with_leaves([_like(x, arrays[name]) if name in arrays else x for name, x in pairs])
 
     def resized(self, sizes: InputSizes) -> "Example":
-        """With zeros in each tensor that gets another shape."""
+        """Return the example at other sizes, with zeros in each tensor whose shape changes."""
 
         def of_size(leaf: Any, size: Any) -> Any:
             if not torch.is_tensor(leaf):
@@ -78,7 +78,10 @@ def checked_module(module: Any) -> torch.nn.Module:
 def bind(
     module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, names: Sequence[str]
 ) -> Example:
-    """`args` is a tuple, one tensor, or a dict of keywords. `names` replace the first tensors' own."""
+    """Match the example inputs to `forward`'s signature and name each leaf.
+
+    `args` is a tuple, one tensor, or a dict of keywords. `names` replace the names of the first tensors.
+    """
     signature = inspect.signature(module.forward)
     positional = tuple(args) if type(args) in (tuple, list) else (args,)
     keywords = dict(kwargs or {})
@@ -100,7 +103,7 @@ def bind(
 
 
 def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> list[str]:
-    """One for each leaf: `output`, or `output_0` and so on for a tuple, or the keys of a dict."""
+    """Name each leaf of the result: from `names`, else `output`, `output_0` and so on, or a dict's keys."""
     found = pytree.tree_leaves_with_path(result)
     own = [_joined("" if path and not hasattr(path[0], "idx") else "output", path) for path, _ in found]
     for name, (_, leaf) in zip(own, found, strict=True):
@@ -117,7 +120,7 @@ def output_names(result: Any, names: Sequence[str], taken: Sequence[str]) -> lis
 
 
 def unused_name(name: str, used: set[str], suffix: str) -> str:
-    """The name, with the suffix as often as it takes to be new. It is added to `used`."""
+    """Append the suffix until the name is not in `used`, then add it to `used` and return it."""
     while name in used:
         name += suffix
     used.add(name)
@@ -130,7 +133,7 @@ def named_arrays(names: Sequence[str], tree: Any) -> dict[str, np.ndarray]:
 
 
 def _holds_keywords(signature: inspect.Signature, positional: tuple[Any, ...]) -> bool:
-    """`torch.onnx.export` takes a last dict for keywords; here it may also be an argument."""
+    """Return whether a trailing dict holds keywords, as in `torch.onnx.export`, or is an argument itself."""
     if not isinstance(last := positional[-1], Mapping):
         return False
     later = list(signature.parameters)[len(positional) - 1 :]

@@ -40,7 +40,7 @@ def to_onnx(
     options: Mapping[str, Any],
     findings: list[Finding],
 ) -> tuple[ir.Model, list[SizeCondition]]:
-    """The model with its limits recorded, and the conditions on sizes that a comparison must still settle.
+    """Export the module; return the model and the conditions on sizes that a comparison must still settle.
 
     `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
     """
@@ -84,7 +84,10 @@ def _exporter_options(
 
 
 def _rename(values: Sequence[ir.Value], arguments: Sequence[Any], names: Sequence[str]) -> None:
-    """The exporter's own names are lower case and avoid Python's built-ins."""
+    """Give the graph's inputs or outputs the user's names.
+
+    The exporter's own are lower case and avoid Python's built-ins.
+    """
     kept = [name for name, a in zip(names, arguments, strict=True) if not isinstance(a, ConstantArgument)]
     for value, name in zip(values, kept, strict=True):
         value.name = name
@@ -92,7 +95,7 @@ def _rename(values: Sequence[ir.Value], arguments: Sequence[Any], names: Sequenc
 
 @contextmanager
 def _quiet(verbose: bool) -> Iterator[None]:
-    """The exporter logs, warns and prints whole graphs, about its insides or what a finding says anyway."""
+    """Silence the exporter unless `verbose`: it reports only its internals, or what a finding says anyway."""
     loggers = [] if verbose else [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
     try:

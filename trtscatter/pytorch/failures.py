@@ -18,7 +18,7 @@ _STANDARD_LIBRARY = Path(traceback.__file__).parent
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 # PyTorch Geometric generates code into files that it names after its own modules.
 _LIBRARY = re.compile(r"(site|dist)-packages|torch_geometric\.")
-# Debugging switches, and a frame that is ours or that the finding already points to.
+# Lines to drop from an error: PyTorch's debugging switches, and a frame that is ours or already shown.
 _NOISE = re.compile(r"TORCH|^Caused by: \(")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -32,7 +32,7 @@ class ExportStopped(BaseException):
 
 
 def finding_here(rule: Rule, severity: Severity, message: str, *details: str) -> Finding:
-    """For the operation that the module is running at this moment."""
+    """Return a finding located at the line of the user's code that is running now."""
     inside = []
     for frame in reversed(traceback.extract_stack()):
         if frame.filename.startswith(_OURS) and frame.name == "run_eagerly":
@@ -47,7 +47,7 @@ def finding_for(
     error: BaseException,
     remedy: Callable[[BaseException, str], str | None] = lambda error, code: None,
 ) -> Finding:
-    """Names the first cause of a chain of exceptions. `remedy` gets that cause and its line of code."""
+    """Return a finding for the root cause of an exception. `remedy` gets that cause and its line of code."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
@@ -63,19 +63,22 @@ def finding_for(
 
 
 def finding_at(rule: Rule, problem: Problem, node: torch.fx.Node) -> Finding:
-    """For a node of the traced graph. Arithmetic on sizes may have no line but that of what uses it."""
+    """Return a finding at a traced node's source line, or a consumer's: size arithmetic may have none."""
     while not node.stack_trace and node.users:
         node = next(iter(node.users))
     return _located(rule, problem, _frames_in(node.stack_trace or ""))
 
 
 def is_model_file(name: str) -> bool:
-    """The user's or a library's, and not PyTorch's, Python's or ours."""
+    """Return whether a source file is the user's or a library's, and not PyTorch's, Python's or ours."""
     return not name.startswith((_OURS, _TORCH, "<frozen")) and Path(name).parent != _STANDARD_LIBRARY
 
 
 def _frames_of_failed_node(error: BaseException) -> list[traceback.FrameSummary]:
-    """After tracing, the user's code is no longer on the stack; the node in the exporter's hands has it."""
+    """Return the stack recorded on the FX node that the exporter failed on.
+
+    After tracing, the user's code is no longer in the traceback.
+    """
     nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
     traces = [node.stack_trace or "" for node in nodes if isinstance(node, torch.fx.Node)]
     return _frames_in(traces[-1]) if traces else []
@@ -86,7 +89,10 @@ def _frames_in(stack_trace: str) -> list[traceback.FrameSummary]:
 
 
 def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSummary]) -> Finding:
-    """At the innermost frame outside PyTorch. If a library holds it, the user's own call is named too."""
+    """Return a finding at the innermost frame of model code.
+
+    If that is a library's, name the user's call too.
+    """
     lines = [
         SourceLine(file=frame.filename, line=frame.lineno or 0, code=frame.line or "")
         for frame in frames

@@ -36,7 +36,10 @@ class _Use:
 
 
 def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
-    """`name` is the operator's without underscores at its ends; `operands` go by its schema's names."""
+    """Return the first finding on an operator's operands, or None.
+
+    `name` has no underscores at its ends, and `operands` are keyed as in the operator's schema.
+    """
     if name == "bincount":
         return _devices(name, operands["self"], operands) or _bincount(operands)
     if name == "segment_reduce":
@@ -53,7 +56,7 @@ def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
 
 
 def library_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
-    """For an operator of torch_scatter, which checks no index. Its offsets are given as the index."""
+    """Check the operands of a torch_scatter operator, which checks none itself. Offsets come as `index`."""
     src, index, out = operands["src"], operands["index"], operands["out"]
     axis = operands.get("dim", index.dim() - 1)
     if not -src.dim() <= axis < src.dim():
@@ -144,7 +147,7 @@ def _range(name: str, data: Any, use: _Use) -> Finding | None:
 
 
 def _offsets(name: str, operands: Mapping[str, Any]) -> Finding | None:
-    """PyTorch does not check these, and may crash on them."""
+    """Check the offsets of `embedding_bag`. PyTorch does not, and may crash on bad ones."""
     offsets = operands["offsets"].flatten()
     if operands["indices"].numel() and len(offsets) <= int(operands.get("include_last_offset", False)):
         return finding_here(BAD_INDEX, "error", f"the offsets of {name} make no bag for its indices")
@@ -152,7 +155,7 @@ def _offsets(name: str, operands: Mapping[str, Any]) -> Finding | None:
 
 
 def _segments(name: str, operands: Mapping[str, Any]) -> Finding | None:
-    """PyTorch checks no offsets, and no lengths that are `unsafe`."""
+    """Check the offsets or lengths of `segment_reduce`. PyTorch checks no offsets, nor `unsafe` lengths."""
     data, offsets, lengths = operands["data"], operands.get("offsets"), operands.get("lengths")
     if offsets is None and lengths is not None:
         offsets = lengths.cumsum(-1)

@@ -18,7 +18,7 @@ def reusing_registry() -> AbstractContextManager[Any]:
 
 
 def _fresh_copy(**options: Any) -> Any:
-    """The exporter adds the custom translations to it."""
+    """Return a copy of the cached registry, since the exporter adds the custom translations to it."""
     counts = len(torch._C._dispatch_get_all_op_names()), len(list(default_registry))
     registry = copy.copy(_built(counts, **options))
     registry.functions = {target: list(functions) for target, functions in registry.functions.items()}
@@ -27,5 +27,9 @@ def _fresh_copy(**options: Any) -> Any:
 
 @functools.lru_cache(maxsize=4)
 def _built(counts: tuple[int, int], **options: Any) -> Any:
-    """`counts` change when a library such as torchvision adds operators or translations."""
+    """Build the registry.
+
+    `counts` is only a cache key: it changes when a library such as torchvision adds operators or
+    translations.
+    """
     return _build(**options)

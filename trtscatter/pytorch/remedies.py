@@ -41,7 +41,7 @@ _FIXED_SIZE = (
 
 
 def remedy_for(error: BaseException, code: str) -> str | None:
-    """`error` is the first cause, and `code` the line that it is about. None leaves the rule's own."""
+    """Return help for an export's root cause `error` at the line `code`, or None to keep the rule's help."""
     message = str(error)
     if "Could not extract specialized integer" in message:
         return _LOOP
@@ -59,7 +59,7 @@ def remedy_for(error: BaseException, code: str) -> str | None:
 
 
 def _for_test(error: BaseException, code: str) -> str:
-    """The model's own code may make the test, or a function of PyTorch that it calls."""
+    """Return help for a data-dependent test, made by the model's code or by a PyTorch function it calls."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     calls = [
         frame.f_locals.get("function") for frame in frames if frame.f_code.co_name == "__torch_function__"

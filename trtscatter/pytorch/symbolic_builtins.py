@@ -32,7 +32,10 @@ _PREFIX = "_trtscatter_"
 
 
 def keep_symbolic(codes: Iterable[CodeType], undo: ExitStack) -> bool:
-    """From the next call of their functions until `undo` closes. False if that changes nothing."""
+    """Patch `int` and `len` in the functions with these codes; return whether any changed.
+
+    The patch lasts from each function's next call until `undo` closes.
+    """
     rewritten = {code: new for code in codes if (new := _rewritten(code)) is not code}
     holders = gc.get_referrers(*rewritten) if rewritten else []
     functions = [each for each in holders if isinstance(each, FunctionType) and each.__code__ in rewritten]
@@ -47,7 +50,7 @@ def keep_symbolic(codes: Iterable[CodeType], undo: ExitStack) -> bool:
 
 
 def _rewritten(code: CodeType) -> CodeType:
-    """With the comprehensions and functions inside it. `code` itself if it has no such call."""
+    """Redirect the calls of `int` and `len`, in nested code too. Return `code` itself if it has none."""
     names, instructions = list(code.co_names), bytearray(code.co_code)
     for each in dis.get_instructions(code):
         # The argument is twice the name's position, and one more if the value is about to be called.

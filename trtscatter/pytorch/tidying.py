@@ -23,7 +23,7 @@ def tidy(model: ir.Model, fold: bool) -> None:
             break
         passes.RemoveUnusedNodesPass()(model)
     release_checks(model)
-    # Equal nodes are merged whatever their metadata, so a stable sort has an attribute meanwhile.
+    # Common subexpression elimination ignores metadata, so mark stable sorts with a temporary attribute.
     stable = [node for node in model.graph.all_nodes() if STABLE in node.metadata_props]
     for node in stable:
         node.attributes.add(ir.AttrInt64(STABLE, 1))
@@ -42,5 +42,5 @@ def tidy(model: ir.Model, fold: bool) -> None:
 
 
 def _may_fold(node: ir.Node) -> bool | None:
-    """ONNX's evaluator does the folding, and its scatters and GatherElements are not always right."""
+    """Keep scatters and GatherElements from being folded, since ONNX's evaluator gets some of them wrong."""
     return False if FORMS.get(node.op_type) == "elements" or node.op_type == "ScatterND" else None

@@ -1,4 +1,4 @@
-"""Tracing the module, and again whenever a trace shows that it needs more help."""
+"""Tracing the module, and retracing if it turns out to need gradients or a symbolic `int` or `len`."""
 
 import inspect
 import re
@@ -30,12 +30,13 @@ from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 
-# The exporter has no ONNX for the first, and TensorRT does not give the statistics that the others return.
+# Operators to decompose: the exporter has no ONNX for the backward ones, and TensorRT does not give the
+# statistics that the norms return.
 _TAKEN_APART = re.compile(r"_backward|native_(layer|group|batch)_norm")
 
 
 class _Retrace(BaseException):
-    """Not an `Exception`, which the exporter would answer with its other ways to trace."""
+    """Restarts the trace. Not an `Exception`, on which the exporter would try its other ways to trace."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Tracing:
 
     module: torch.nn.Module
     example: Example
-    # Those of `torch.onnx.export`.
+    # Keyword arguments for `torch.onnx.export`.
     options: Mapping[str, Any]
     pad_outputs: bool
 
@@ -58,9 +59,9 @@ class Trace:
     inputs: Mapping[str, Any]
     # What the model's own code assumed about sizes.
     guards: list[Guard]
-    # The symbols of the sizes that it took to be above 0 in a test, each with that test.
+    # Each symbol that a test in the model took to be above 0, with that test.
     emptiness_tests: Mapping[Any, Guard]
-    # Whether it rests on no dynamic axis being empty.
+    # Whether the trace assumes that no dynamic axis is empty.
     is_never_empty: bool
 
 
@@ -72,7 +73,7 @@ class _Traced(BaseException):
 
 
 def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None]) -> Any:
-    """`prepare` gets the trace with its assertions, and may edit its graph."""
+    """Export the module. `prepare` gets the trace, still with its assertions, and may edit its graph."""
     try:
         with ExitStack() as undo, _without_kernel_choice(), reusing_registry():
             tracer = _CallTracer(tracing, prepare, undo)
@@ -91,7 +92,7 @@ def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None]) -> Any:
 
 
 def trace_only(tracing: Tracing) -> Trace | None:
-    """None if the module cannot be traced on this example."""
+    """Return the trace without translating it, or None if the module cannot be traced on this example."""
 
     def stop(trace: Trace) -> None:
         raise _Traced(trace)
@@ -106,7 +107,7 @@ def trace_only(tracing: Tracing) -> Trace | None:
 
 
 class _CallTracer(TorchFunctionMode):
-    """It sees what `forward` calls. What it changes for the next trace lasts until `undo` closes."""
+    """Runs the export and watches what `forward` calls. Patches for a retrace last until `undo` closes."""
 
     def __init__(self, tracing: Tracing, prepare: Callable[[Trace], None], undo: ExitStack) -> None:
         super().__init__()
@@ -180,14 +181,17 @@ class _CallTracer(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
     def _keep_symbolic(self) -> None:
-        """Each code once: a function that `forward` makes anew would ask again for ever."""
+        """Retrace with symbolic `int` and `len` in the calling functions.
+
+        Each code object is patched once: a function that `forward` creates anew would retrace for ever.
+        """
         codes = {frame.f_code for frame in _callers()} - self._seen
         self._seen |= codes
         if keep_symbolic(codes, self._undo):
             raise _Retrace
 
     def _trace_below_autograd(self) -> None:
-        """`torch.export` records above it, and so misses the tensors that operators save for the gradient."""
+        """Retrace below autograd: `torch.export` records above it, and misses the saved tensors."""
         if self._has_gradients:
             return
 
@@ -218,7 +222,7 @@ def _callers() -> list[FrameType]:
 
 @contextmanager
 def _without_kernel_choice() -> Iterator[None]:
-    """PyTorch Geometric reads values to decide on a kernel that it never uses while it is traced."""
+    """Turn off PyTorch Geometric's test for `segment_matmul`: it reads values, for a kernel unused here."""
     backend = sys.modules.get("torch_geometric.backend")
     with mock.patch.dict(vars(backend) if backend else {}, use_segment_matmul=False):
         yield

@@ -27,7 +27,7 @@ from trtscatter.rules.rule import Problem
 
 aten = torch.ops.aten
 
-# How many combinations of sizes are held against Python, and how far a size with no limit is followed.
+# The most combinations of sizes that are compared with Python, and the limit given to an unbounded size.
 _MOST_SIZES, _WINDOW = 1 << 24, 1 << 22
 _MOST_CORRECTIONS = 4096
 _EXACT_IN_A_DOUBLE = 1 << 52
@@ -44,7 +44,10 @@ _BY_A_CONSTANT: dict[Any, Callable[[Integer, int], Integer]] = {
 
 
 def compute_sizes_exactly(graph: fx.Graph, space: SizeSpace, largest: int, findings: list[Finding]) -> None:
-    """`largest` is the target's largest integer. Raises `ExportStopped` for a size that has no exact form."""
+    """Rewrite the graph's arithmetic on sizes in integers, so that it gives Python's results.
+
+    `largest` is the target's largest integer. Raises `ExportStopped` for a size that has no exact form.
+    """
     for node in [node for node in graph.nodes if getattr(node.target, "overloadpacket", None) is aten.arange]:
         _count_in_integers(node)
     _remove_unused_arithmetic(graph)
@@ -108,7 +111,10 @@ class _Rewriter:
         return self._tabulated(node, formula, ratio.bottom.constant or 1)
 
     def _tabulated(self, node: fx.Node, formula: Integer | None, period: int) -> Integer:
-        """The formula with a correction wherever Python gives another number. Its errors have that period."""
+        """Evaluate the node as Python does at every size, and return `formula` corrected where it differs.
+
+        `period` is the period that the formula's errors are expected to have.
+        """
         groups = min((_grouped(_leaves(node, is_deep)) for is_deep in (False, True)), key=len)
         sizes = [self._integer(group[0], node) for group in groups]
         if len(sizes) == 1 and sizes[0].magnitude >= MAX_SIZE:
@@ -146,7 +152,10 @@ class _Rewriter:
 
 
 def _correction(table: np.ndarray, size: Integer, period: int, node: fx.Node) -> Integer:
-    """The table's entry for the size. It is no Gather, because TensorRT's shape tensors are short."""
+    """Emit a lookup of `size` in the table of errors, as a step function.
+
+    A Gather would not do, because TensorRT limits the length of a shape tensor.
+    """
     # A tie goes to the even neighbour, which doubles the period.
     steps = {each: steps_of(table, each) for each in (1, period, 2 * period) if each <= len(table)}
     period = min(steps, key=lambda each: len(steps[each][0]))
@@ -161,7 +170,7 @@ def _correction(table: np.ndarray, size: Integer, period: int, node: fx.Node) ->
 
 
 def _count_in_integers(node: fx.Node) -> None:
-    """ONNX's Range of floats finds its length in float32."""
+    """Rewrite a float `arange` as a scaled integer one: ONNX's Range computes its length in float32."""
     result = node.meta["val"]
     if isinstance(result.shape[0], int) or not any(map(_is_float, node.args)):
         return
@@ -181,7 +190,7 @@ def _count_in_integers(node: fx.Node) -> None:
 
 
 def _require_same_resized_length(node: fx.Node, space: SizeSpace) -> None:
-    """ONNX's Resize multiplies a size by its scale in float32."""
+    """Refuse an interpolation whose output length would differ in ONNX, where Resize scales in float32."""
     source, size, *rest = node.args
     if size is not None or not isinstance(source, fx.Node):
         return
@@ -197,7 +206,7 @@ def _require_same_resized_length(node: fx.Node, space: SizeSpace) -> None:
 
 
 def _is_arithmetic(node: fx.Node) -> bool:
-    """Whether it computes a number from numbers, and does not read one from a tensor."""
+    """Return whether the node computes a number from numbers, rather than reading one from a tensor."""
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     return node.op == "call_function" and all(isinstance(value, _NUMBERS) for value in values)
 
@@ -207,7 +216,7 @@ def _is_float(x: Any) -> bool:
 
 
 def _is_scaled_exactly(node: fx.Node) -> bool:
-    """Whether it is a value that was read, at most negated or scaled by a power of two."""
+    """Return whether the node is a value read from a tensor, changed at most in sign or by a power of two."""
     if not _is_arithmetic(node):
         return True
     factors = [x for x in node.args if isinstance(x, int | float)]
@@ -219,7 +228,10 @@ def _is_scaled_exactly(node: fx.Node) -> bool:
 
 
 def _leaves(node: fx.Node, is_deep: bool) -> list[fx.Node]:
-    """The integers that enter its floats; or if `is_deep`, the sizes that those are computed from."""
+    """Return the operands at which the node's float arithmetic starts.
+
+    With `is_deep`, follow integer arithmetic too, back to the values that are read from tensors.
+    """
     found: list[fx.Node] = []
     for each in node.all_input_nodes:
         is_inside = _is_arithmetic(each) and (is_deep or _is_float(each))
@@ -228,7 +240,7 @@ def _leaves(node: fx.Node, is_deep: bool) -> list[fx.Node]:
 
 
 def _grouped(leaves: list[fx.Node]) -> list[list[fx.Node]]:
-    """Several nodes may read the same size."""
+    """Group the nodes that hold the same symbolic size, so that it is enumerated only once."""
     groups: dict[str, list[fx.Node]] = {}
     for leaf in leaves:
         groups.setdefault(str(leaf.meta["val"]), []).append(leaf)
@@ -236,7 +248,7 @@ def _grouped(leaves: list[fx.Node]) -> list[list[fx.Node]]:
 
 
 def _products(node: Any, given: Any) -> list[fx.Node]:
-    """The steps of a formula that can outgrow its result."""
+    """Return the sums and products in a formula, since these can overflow where its result does not."""
     if not isinstance(node, fx.Node) or node in given:
         return []
     earlier = [step for each in node.all_input_nodes for step in _products(each, given)]

@@ -32,10 +32,10 @@ from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
 
 @dataclass
 class TraceAssumptions:
-    """`prepare` runs on the trace before it is translated, and `settle` on the ONNX model.
+    """Settles a trace's conditions on sizes: `prepare` before translation, `settle` on the ONNX model.
 
-    The first gives each condition on sizes that it cannot prove a check. Most of those go again: when
-    `settle` shows the other side of a branch to compute the same, or a comparison finds no difference.
+    `prepare` adds a check for each condition that it cannot prove. Most checks are removed again: when
+    `settle` shows that the other side of a branch computes the same, or a comparison finds no difference.
     """
 
     tracing: Tracing
@@ -75,7 +75,7 @@ class TraceAssumptions:
             compute_sizes_exactly(part.graph, space, largest, self.findings)
 
     def settle(self, model: ir.Model) -> list[SizeCondition]:
-        """Record the limits and follow the model's branches. The result is left for a comparison."""
+        """Record the size limits, explore the branches, and return the conditions left to a comparison."""
         profile, space = self.settings.shapes, self._space
         for finding in dynamic_shapes.range_findings(self._ranges, profile):
             if finding.severity == "error":
@@ -112,7 +112,7 @@ class TraceAssumptions:
             return
         yield from (guard.condition for guard in self._trace.guards)
         for recorded in [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]:
-            # This one only tells one memory layout from another.
+            # The indicator only tells one memory layout from another, which ONNX does not have.
             if not recorded.expr.has(IsNonOverlappingAndDenseIndicator):
                 yield environment.replace(recorded.expr)
         for size, bounds in self._trace.program.range_constraints.items():
@@ -122,7 +122,7 @@ class TraceAssumptions:
                 yield sympy.Le(size, bounds.upper)
 
     def _limits(self, ranges: dynamic_shapes.Ranges) -> dict[str, ShapeRange]:
-        """With the values that the profile gives for a dynamic int."""
+        """Return the allowed shapes of each dynamic input, and the profile's values of each dynamic int."""
         profile, inputs = self.settings.shapes, self._trace.inputs
         ints = {
             n: s for n, s in profile.items() if isinstance(inputs.get(n), torch.SymInt) and len(s.min) == 1
@@ -130,7 +130,7 @@ class TraceAssumptions:
         return {**dynamic_shapes.limits(ranges, self.tracing.example, profile), **ints}
 
     def _stated_least_sizes(self) -> dict[Any, int]:
-        """An example that is empty, as a cache is at first, states 0."""
+        """Return the profile's stated minimum for each size, and 0 for one that is 0 in the example."""
         space = SizeSpace(self._trace.inputs, {})
         stated = {
             size: least
@@ -144,7 +144,10 @@ class TraceAssumptions:
         return {size for size, least in self._stated_least_sizes().items() if not least}
 
     def _never_empty(self) -> set[Any]:
-        """Where the user states no least size, a test such as `if len(x) == 0` makes it 1."""
+        """Return the symbols that the trace took to be at least 1.
+
+        A test such as `if len(x) == 0` has that effect only where the user states no minimum.
+        """
         example = SizeSpace(self._trace.inputs, {}).example
         if self._trace.is_never_empty:
             return set(example)
@@ -157,7 +160,10 @@ class TraceAssumptions:
         }
 
     def _trace_at(self, sizes: InputSizes) -> Trace | None:
-        """An empty axis is static, since PyTorch would take a dynamic one for positive."""
+        """Trace the module at other sizes.
+
+        An empty axis is made static, since PyTorch takes a dynamic one for positive.
+        """
         auto, specs = torch.export.Dim.AUTO, dict[str, Any]()
         for name, shape in self._space.shapes.items():
             if isinstance(lengths := sizes[name], int):

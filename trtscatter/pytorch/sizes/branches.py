@@ -62,7 +62,7 @@ class BranchExplorer:
                 self._dead_ends.append((first or guard, guard))
 
     def _follow_empty(self, symbol: Any, guard: Guard) -> None:
-        """The profile asks for a size of 0, and the model tests for that."""
+        """Refuse the export unless the module computes the same when this tested size is 0."""
         sizes = self.space.sizes_at({**self.space.example, symbol: sympy.Integer(0)})
         if (other := self.trace_at(sizes)) is not None:
             names = {theirs: ours for theirs, ours in self._size_pairs(other) if theirs.is_Symbol}
@@ -71,7 +71,7 @@ class BranchExplorer:
         self._refuse(replace(guard, condition=sympy.Ne(symbol, 0, evaluate=False)), sizes)
 
     def _size_pairs(self, other: Trace) -> list[tuple[Any, Any]]:
-        """Each size of the other trace's inputs, with the same one of the exported trace."""
+        """Pair each input size of the other trace with the same input size of the exported trace."""
         return [
             pair
             for name, sizes in SizeSpace(other.inputs, {}).shapes.items()
@@ -88,7 +88,7 @@ class BranchExplorer:
         return bool(path) and self.space.holds(sympy.Or(condition, *(~step for step in path)))
 
     def _is_reached(self, path: list[Any], guard: Guard, first: Guard) -> bool:
-        """Whether the module runs on that path. It must then compute the same as the exported graph."""
+        """Return whether the module runs at sizes that meet `path`; refuse it if it differs there."""
         for choice in self.space.breaking(sympy.Or(*(~step for step in path))):
             sizes = self.space.sizes_at(choice)
             if sum(math.prod(each) for each in sizes.values() if isinstance(each, tuple)) > _MOST_ELEMENTS:
@@ -110,6 +110,7 @@ class BranchExplorer:
         return False
 
     def _agrees(self, other: Trace, path: list[Any], choice: Choice, first: Guard) -> bool:
+        """Return whether the other trace computes the same as the exported one, and follow its own guards."""
         pairs = self._size_pairs(other)
         names = {theirs: ours for theirs, ours in pairs if theirs.is_Symbol}
         guards = [
@@ -135,7 +136,7 @@ class BranchExplorer:
         return True
 
     def _pinned(self, path: list[Any]) -> dict[Any, Any]:
-        """Each expression that the conditions leave one value, as `n <= 1` does for `n`."""
+        """Return the value of each expression that the conditions fix, as `n <= 1` fixes `n`."""
         pinned = {}
         for step in path:
             step = step.canonical if step.is_Relational else step

@@ -14,19 +14,20 @@ from torch.export.graph_signature import InputKind
 
 from trtscatter.pytorch.sizes.expressions import expression
 
-# These keep the order of the elements.
+# Operators that keep the elements and their order.
 _RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten", "unflatten"}
 _COPIES = {"clone", "alias", "contiguous", "detach", "lift_fresh_copy"}
-# These only reshape if the result has as many elements as the operand.
+# Operators that are mere reshapes when the result has as many elements as the operand.
 _SELECTIONS = {"slice", "select", "narrow", "expand", "repeat", "tile", "sum", "mean", "amax", "amin"}
 _ALONG_AN_AXIS = {"cumsum", "cumprod", "flip"}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def compute_the_same(programs: list[tuple[Any, Mapping[Any, Any]]], pinned: Mapping[Any, Any]) -> bool:
-    """Each exported program comes with the common name of each of its symbols.
+    """Return whether the exported programs are proved to give the same outputs.
 
-    `pinned` has the value of each expression that is constant at the sizes in question.
+    Each program comes with a map from its symbols to shared ones. `pinned` has the value of each expression
+    that is constant at the sizes in question.
     """
     numbers: dict[Hashable, int] = {}
     return len({_Numbering(program, names, pinned, numbers).results() for program, names in programs}) == 1
@@ -37,7 +38,7 @@ class _Numbering:
         self, program: Any, names: Mapping[Any, Any], pinned: Mapping[Any, Any], numbers: dict[Hashable, int]
     ) -> None:
         self._program, self._names, self._pinned, self._numbers = program, dict(names), pinned, numbers
-        # For each tensor: the number of the elements, in order, and the shape that they are in.
+        # For each tensor: the value number of its flattened elements, and its shape.
         self._keys: dict[fx.Node, Any] = {}
 
     def results(self) -> Hashable:
@@ -62,7 +63,7 @@ class _Numbering:
             return self._keys[operand][0], self._shape(node)
         args, kwargs = node.args, dict(node.kwargs)
         if _name(node) == "scaled_dot_product_attention" and self._shape(args[1])[-2] == 1:
-            # Every query may see the first key.
+            # With a single key a causal mask hides nothing, since every query may see the first key.
             args, kwargs = (*args, *[None, 0.0][len(args) - 3 :])[:5], {**kwargs, "is_causal": False}
         step = (
             node.target,

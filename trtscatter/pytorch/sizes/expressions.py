@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils._sympy.printers import PythonPrinter
 
-# By the name of the expression's class. One with more than two operands applies its target in turn.
+# The FX target for each sympy class, by name. It is folded over more than two operands.
 _TARGETS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Mul": operator.mul,

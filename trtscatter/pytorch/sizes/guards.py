@@ -49,7 +49,7 @@ class Guard:
 
 @contextmanager
 def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
-    """The model's guards in the order of its tests, by the `ShapeEnv` of each trace."""
+    """Record the guards that the model's own code causes, in order, keyed by each trace's `ShapeEnv`."""
     found: dict[Any, list[Guard]] = {}
 
     def recording(decide: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
@@ -84,7 +84,7 @@ def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
 
 
 def _deciding_when_empty(relation: Any, left: Any, right: Any, outcome: Any) -> Iterator[Any]:
-    """The symbols at whose 0 a comparison may lose the outcome that it has at all positive sizes."""
+    """Yield each symbol that, set to 0, may change the outcome that a comparison has at positive sizes."""
     for symbol in left.free_symbols | right.free_symbols:
         with suppress(ZeroDivisionError):
             if relation(*(side.xreplace({symbol: sympy.Integer(0)}) for side in (left, right))) != outcome:
@@ -92,9 +92,9 @@ def _deciding_when_empty(relation: Any, left: Any, right: Any, outcome: Any) -> 
 
 
 def _keeping_symbols_apart(node: SymNode) -> AbstractContextManager[Any]:
-    """After `n == 2 * m` PyTorch would write `2 * m` for `n`, and no trace of the test would be left.
+    """Stop PyTorch from substituting `2 * m` for `n` after `n == 2 * m`, which would erase the test.
 
-    After `n == m` it may: the two axes then get one name, which TensorRT enforces.
+    After `n == m` it may substitute: the two axes then get one name, which TensorRT enforces.
     """
     symbols = node.expr.free_symbols
     is_derived = len(symbols) > 1 and not all(side.is_Symbol for side in node.expr.args)
@@ -110,7 +110,10 @@ def shape_environment(inputs: Mapping[str, Any]) -> Any:
 
 
 def _model_caller() -> list[SourceLine] | None:
-    """The model's line that is testing a size, if it has one. None if an operation of PyTorch is."""
+    """Return the model's line that is testing a size, in a list that is empty under TorchDynamo.
+
+    Return None if the test is made inside an operation of PyTorch.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         file, function = frame.f_code.co_filename, frame.f_code.co_name

@@ -84,7 +84,7 @@ class Integer:
         return quotient + (rest_sign if other.low >= 0 else rest_sign * other.sign()).minimum(0)
 
     def __mod__(self, other: "Integer | int") -> "Integer":
-        """Not Mod, which standard TensorRT gets wrong above 2^24."""
+        """Compute the remainder by division, since standard TensorRT gets Mod wrong above 2^24."""
         other = self._lifted(other)
         return (self - self // other * other).known_within(min(other.low + 1, 0), max(other.high - 1, 0))
 
@@ -109,7 +109,7 @@ class Integer:
         return self.maximum(-1).minimum(1)
 
     def stepped(self, edges: Sequence[int], rises: Sequence[int]) -> "Integer":
-        """The sum of the `rises` whose edge this number has reached."""
+        """Return the sum of the `rises` whose edge is at or below this number."""
         node = call_before(self.anchor, step_function, self.operand, list(edges), list(rises))
         low, high = (sum(end(rise, 0) for rise in rises) for end in (min, max))
         return Integer(node, low, high, self.anchor, max(self.peak, self.magnitude))
@@ -129,5 +129,5 @@ class Integer:
 
 
 def power(base: Integer, exponent: int) -> Integer:
-    """TensorRT's Pow is a float's."""
+    """Raise to a constant power by multiplying, since TensorRT computes Pow in floats."""
     return math.prod([base] * exponent, start=Integer(1, 1, 1, base.anchor))

@@ -26,14 +26,15 @@ def python_operators() -> Iterator[None]:
 
 
 def _square_root(x: Any, plain: Callable[[Any], float] = math.sqrt) -> Any:
-    """Python's own would freeze the size."""
+    """Keep the root of a size symbolic; `math.sqrt` would specialise the size to the example's."""
     return torch._sym_sqrt(torch.sym_float(x)) if isinstance(x, torch.SymInt | torch.SymFloat) else plain(x)
 
 
 def _floor_division(symbolic: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """PyTorch floors the rounded quotient, which makes 10 of `1 // 0.1`. Python makes 9 of it.
+    """Wrap a symbolic `//` so that it gives Python's result for a float divisor such as 0.1.
 
-    Python's own result freezes the size, and the guard that this leaves is reported like any other.
+    PyTorch floors the rounded quotient, so `1 // 0.1` is 10 where Python has 9. Python's own division
+    specialises the size, and the guard that this leaves is reported like any other.
     """
 
     def divided(a: Any, b: Any) -> Any:

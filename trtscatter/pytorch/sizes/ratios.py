@@ -18,7 +18,7 @@ from trtscatter.pytorch.sizes.integers import Integer, power
 
 _DENOMINATORS = (10**2, 10**4, 10**6)
 _LARGEST_EXPONENT = 8
-# In place of a count of roundings, once a rounded number has been computed with.
+# The value of `Ratio.roundings` for a float with no known error: an operand was already rounded.
 _MANY = 2
 
 
@@ -111,7 +111,7 @@ def _ceiling(top: Integer, bottom: Integer) -> Integer:
 
 
 def _nearest(top: Integer, bottom: Integer) -> Integer:
-    """A half goes to the even neighbour."""
+    """Round `top / bottom` to the nearest integer, with ties to even as in Python's `round`."""
     from_even_tie = (top * 2 + bottom * 3) % (bottom * 4)
     return (top * 2 + bottom - 1 + from_even_tie.minimum(1)) // (bottom * 2)
 

@@ -14,7 +14,7 @@ from trtscatter.pytorch.sizes.space import SizeSpace
 
 
 def add_size_checks(graph: fx.Graph, space: SizeSpace, messages: Mapping[Any, str]) -> None:
-    """`messages` has one for each condition."""
+    """Append a check to the graph for each condition in `messages`, with that condition's message."""
     if not messages:
         return
     end, known = graph.output_node(), set(graph.nodes)
@@ -29,7 +29,7 @@ def add_size_checks(graph: fx.Graph, space: SizeSpace, messages: Mapping[Any, st
 
 
 def _symbol_nodes(graph: fx.Graph, space: SizeSpace) -> dict[Any, fx.Node]:
-    """Each symbol from the input axis that has it, or from one that is derived from it as `2 * n + 1` is."""
+    """Add nodes that read each symbol from an input's size, solving for it in a size such as `2 * n + 1`."""
     placeholders = {id(node.meta.get("val")): node for node in graph.find_nodes(op="placeholder")}
     axes = [(size, name, axis) for name, sizes in space.shapes.items() for axis, size in enumerate(sizes)]
     nodes: dict[Any, fx.Node] = {}

@@ -37,13 +37,15 @@ def is_broken(condition: Any, choice: Choice) -> bool:
 
 @dataclass(frozen=True)
 class SizeSpace:
+    """All the values that the symbols of a trace's dynamic sizes can take."""
+
     # The traced value of each input that is a tensor or a dynamic int, by its name.
     inputs: Mapping[str, Any]
-    # A dynamic int has its values for a shape.
+    # The range of shapes of each dynamic input. For a dynamic int, the range of its values.
     limits: Mapping[str, ShapeRange]
     # Everything that the trace assumed. Sizes that break little else are preferred.
     assumed: Sequence[Any] = ()
-    # The bounds of the symbols that come from a tensor's values.
+    # The bounds of the data-dependent (unbacked) symbols.
     read: Mapping[Any, tuple[int, int]] = field(default_factory=dict)
     # The symbols for which the user's profile asks for a size of 0.
     may_be_empty: Collection[Any] = ()
@@ -67,12 +69,12 @@ class SizeSpace:
 
     @cached_property
     def ends(self) -> dict[Any, tuple[int, int]]:
-        """The least and largest size at which each symbol is tried: never 0, unless that is asked for."""
+        """The smallest and largest value at which each symbol is tried: never 0, unless that is asked for."""
         ends = {symbol: self._admitted.get(symbol, (0, MAX_SIZE)) for symbol in self.example}
         return {s: (max(low, int(s not in self.may_be_empty)), high) for s, (low, high) in ends.items()}
 
     def bounds(self, size: Any) -> tuple[int, int]:
-        """Of a traced integer, at every size that the file admits."""
+        """Return the bounds of a traced integer over all input sizes that the exported file admits."""
         exact = expression(size)
         ranges = {s: self._admitted.get(s, (-MAX_SIZE, MAX_SIZE)) for s in exact.free_symbols}
         found = _bounded(exact, ranges)
@@ -81,7 +83,7 @@ class SizeSpace:
         return int(max(found.lower, -_HUGE)), int(min(found.upper, _HUGE))
 
     def holds(self, condition: Any) -> bool:
-        """Whether it is proved for every size, by trying each or by interval arithmetic."""
+        """Return whether the condition is proved for all sizes, by interval arithmetic or by enumeration."""
         symbols = sorted(condition.free_symbols, key=str)
         if not symbols or not all(symbol.is_integer for symbol in symbols):
             return not symbols and bool(condition)
@@ -99,7 +101,10 @@ class SizeSpace:
         return False
 
     def breaking(self, condition: Any) -> list[Choice]:
-        """A few near the example. Where the other conditions hold, the module is likelier to run."""
+        """Return a few counterexamples to the condition, near the example's sizes.
+
+        Those that break the fewest other assumptions come first, since the module is likelier to run there.
+        """
         near = sorted({tuple(at.values()): at for at in self._near(condition)}.values(), key=self._distance)
         symbols = sorted(condition.free_symbols, key=str)
         width = int(_MOST_TRIED ** (1 / len(symbols)))
@@ -111,7 +116,7 @@ class SizeSpace:
         return []
 
     def least(self, symbol: Any) -> list[Choice]:
-        """The example with that size at its least above 0, unless that is the example."""
+        """Return the example's sizes with this symbol at its positive minimum, if that is new and allowed."""
         at = self._moved(self._start(), symbol, max(self.ends[symbol][0], 1))
         return [at] if at != self.example and self._is_allowed(at) else []
 
@@ -120,7 +125,7 @@ class SizeSpace:
         return {name: s if torch.is_tensor(self.inputs[name]) else s[0] for name, s in found.items()}
 
     def is_broken_at(self, condition: Any, shapes: Mapping[str, Shape]) -> bool:
-        """For inputs of these shapes. False if they do not tell."""
+        """Return whether inputs of these shapes break the condition; False if they leave a symbol open."""
         pairs = [
             each
             for name in shapes.keys() & self.shapes.keys()
@@ -130,7 +135,7 @@ class SizeSpace:
         return condition.free_symbols <= choice.keys() and is_broken(condition, choice)
 
     def spelled(self, condition: Any) -> str:
-        """In Python, with the names of the inputs."""
+        """Return the condition as Python text in the user's names, such as `x.shape[0] >= 2`."""
         if isinstance(condition, sympy.Gt):
             size, least = condition.args
             condition = sympy.Ge(size, least + 1, evaluate=False) if least.is_Integer else condition.reversed
@@ -163,7 +168,7 @@ class SizeSpace:
         return sum(abs(int(choice[symbol] - size)) for symbol, size in self.example.items())
 
     def _near(self, condition: Any) -> Iterator[Choice]:
-        """One size moves at a time, from the example and from both corners."""
+        """Yield candidate sizes, varying one symbol at a time from the example and from both corners."""
         start, symbols = self._start(), sorted(condition.free_symbols, key=str)
         corners = [{**start, **{s: sympy.Integer(self.ends[s][end]) for s in symbols}} for end in (0, 1)]
         for base in [start, *corners][: 1 if len(symbols) == 1 else None]:
@@ -176,13 +181,17 @@ class SizeSpace:
                 yield from (self._moved(base, symbol, n, symbols) for n in sorted(sizes) if low <= n <= high)
 
     def _moved(self, base: Choice, symbol: Any, size: Any, apart: Collection[Any] = ()) -> Choice:
-        """A size that is alike in the example and the limits is most likely the same one, and moves too."""
+        """Return `base` with the symbol set to `size`.
+
+        A symbol with the same example and limits most likely means the same size, so it is set too, unless it
+        is in `apart`.
+        """
         alike = (self.example[symbol], self.ends[symbol])
         twins = [s for s in base if s not in apart and (self.example[s], self.ends[s]) == alike]
         return {**base, **dict.fromkeys([symbol, *twins], sympy.Integer(size))}
 
     def _numbers(self, symbol: Any) -> set[Any]:
-        """Those that the symbol may have to be a multiple of."""
+        """Return the constants in the symbol's conditions, of which it may have to be a multiple."""
         own = [condition for condition in self._on_inputs if symbol in condition.free_symbols]
         return {number for condition in own for number in condition.atoms(sympy.Integer) if number > 1}
 
@@ -231,7 +240,7 @@ class SizeSpace:
 
 
 def _bounded(exact: Any, ranges: Mapping[Any, tuple[int, int]]) -> Any:
-    """None where PyTorch's interval arithmetic gives up."""
+    """Return the interval of an expression, or None where PyTorch's interval arithmetic gives up."""
     try:
         return bound_sympy(exact, {symbol: ValueRanges(*ends) for symbol, ends in ranges.items()})
     except (
@@ -247,7 +256,7 @@ def _bounded(exact: Any, ranges: Mapping[Any, tuple[int, int]]) -> Any:
 
 
 def _halves(box: Mapping[Any, tuple[int, int]]) -> list[dict[Any, tuple[int, int]]]:
-    """The lower half last, since small sizes are where conditions break."""
+    """Bisect the widest range. The lower half is last, to be popped first: small sizes break most."""
     widest = max(box, key=lambda symbol: box[symbol][1] - box[symbol][0])
     low, high = box[widest]
     middle = (low + high) // 2

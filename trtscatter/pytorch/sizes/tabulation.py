@@ -39,7 +39,7 @@ _ON_ARRAYS: dict[Any, Callable[..., Any]] = {
 
 
 def grid(ranges: Sequence[tuple[int, int]]) -> Iterator[list[np.ndarray]]:
-    """Every combination of the numbers in these inclusive ranges, a part at a time."""
+    """Yield every combination of the numbers in these inclusive ranges, in chunks of one array per range."""
     lengths = [high - low + 1 for low, high in ranges]
     for start in range(0, total := math.prod(lengths), _CHUNK):
         places = np.unravel_index(np.arange(start, min(start + _CHUNK, total)), lengths)
@@ -47,7 +47,7 @@ def grid(ranges: Sequence[tuple[int, int]]) -> Iterator[list[np.ndarray]]:
 
 
 def evaluated(root: Any, given: Mapping[fx.Node, np.ndarray]) -> np.ndarray:
-    """What a node computes from the `given` values of others. It is not finite where Python raises."""
+    """Evaluate a node from the `given` values of others. The result is not finite where Python raises."""
     known = dict(given)
 
     def value(node: fx.Node) -> np.ndarray:
@@ -82,7 +82,7 @@ _BITWISE = (operator.xor, operator.lshift, operator.rshift)
 
 
 def steps_of(table: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where a table changes and by how much, if it is read one remainder of `period` after the other.
+    """Return where a table changes and by how much, after grouping its positions by remainder of `period`.
 
     Position `i` is read as number `i % period * rows + i // period`, with `rows = ceil(len / period)`.
     """

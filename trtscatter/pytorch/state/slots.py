@@ -18,7 +18,7 @@ _DEPTH = 3
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """One leaf of an attribute, which may be a list, tuple or dict."""
+    """A place that holds one value: an attribute, or one leaf of it if it is a list, tuple or dict."""
 
     table: dict[str, Any]
     key: str
@@ -36,7 +36,7 @@ class Slot:
 
 
 def attribute_tables(module: torch.nn.Module) -> list[tuple[str, dict[str, Any]]]:
-    """The `vars` of each submodule and of the objects that they hold, with its dotted path."""
+    """Return the dotted path and the `vars` of each submodule, and of each helper object that they hold."""
     found = {id(part): (path, vars(part)) for path, part in module.named_modules()}
     latest = list(found.values())
     for _ in range(_DEPTH):
@@ -69,7 +69,7 @@ def _leaves(path: str, table: dict[str, Any]) -> Iterator[tuple[str, str, int, A
 
 
 def _is_helper(x: Any) -> bool:
-    """An instance of a class of the user's or a library's."""
+    """Return whether `x` is a plain object, such as a cache, of a class of the user's or a library's."""
     if isinstance(x, torch.nn.Module | torch.Tensor | type) or type(getattr(x, "__dict__", None)) is not dict:
         return False
     home = type(x).__module__

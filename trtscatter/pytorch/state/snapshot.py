@@ -1,4 +1,4 @@
-"""Lending the user's module out, and returning it as it was. Weights are copied only if they are written."""
+"""Restoring the user's module after a run or a trace. Weights are copied only if they are written."""
 
 import copy
 from collections import deque
@@ -22,7 +22,7 @@ class Snapshot:
         self._containers = [(container, copy.copy(container)) for container in [*owners, *held]]
         leaves = pytree.tree_leaves([list(owner.values()) for owner in owners])
         self._tensors = [(x, x.data) for x in leaves if _has_storage(x)]
-        # `backward()` in `forward` adds to these.
+        # A `backward()` inside `forward` accumulates into the gradients, so they are saved too.
         self._gradients = [(x, x.grad) for x, _ in self._tensors if x.is_leaf and x.requires_grad]
         self._unwritten = {x.untyped_storage().data_ptr() for _, x in self._tensors}
         self._unwritten |= {x.untyped_storage().data_ptr() for _, x in self._gradients if _has_storage(x)}
@@ -50,7 +50,7 @@ class Snapshot:
 
 @contextmanager
 def borrowed(module: torch.nn.Module) -> Iterator[Snapshot]:
-    """The module in eval mode, with random numbers and whatever `forward` changes put back afterwards."""
+    """Put the module in eval mode; on exit restore it, and the CPU's random state, to what they were."""
     snapshot, random_state = Snapshot(module), torch.get_rng_state()
     try:
         for part in module.modules():

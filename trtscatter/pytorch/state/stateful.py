@@ -27,16 +27,16 @@ _STATE = "trtscatter_state"
 
 
 class StatefulModule(torch.nn.Module):
-    """It returns the module's result, the new state, and the arguments that the module changed."""
+    """A functional wrapper that returns the module's result, its new state and the arguments it changed."""
 
     def __init__(
         self, module: torch.nn.Module, state: Sequence[StateTensor], arguments: Sequence[Any]
     ) -> None:
-        """`arguments` are paths into `(args, kwargs)`."""
+        """`arguments` has the path, in `(args, kwargs)`, of each changed argument to return."""
         super().__init__()
         self.module, self._growing = module, [tensor.growing for tensor in state]
 
-        # A closure, so that the slots are no attributes of a module themselves.
+        # A closure, so that the slots do not become attributes of the wrapper and get surveyed as its state.
         def call(*args: Any, **kwargs: Any) -> Any:
             slots = [slot for tensor in state for slot in tensor.slots]
             kept = [(slot.table, slot.key, slot.table[slot.key]) for slot in slots]
@@ -59,7 +59,10 @@ class StatefulModule(torch.nn.Module):
         self.forward = call
 
     def dynamic_shapes(self, example: Example, shapes: Any, profile: Mapping[str, ShapeRange]) -> Any:
-        """The user's `dynamic_shapes`, in which a dict may name state too, with each axis that grows."""
+        """Extend the user's `dynamic_shapes` to the state inputs, with each axis that grows made dynamic.
+
+        If `shapes` is a dict, it may name state tensors too.
+        """
         if not self._growing:
             return shapes
         names = example.names[-len(self._growing) :]
@@ -80,7 +83,7 @@ class StatefulModule(torch.nn.Module):
 
 @dataclass(frozen=True)
 class PureCall:
-    """A module that leaves nothing behind that matters, with its example and what it returns for that."""
+    """A module without side effects that matter, with its example and its result for that example."""
 
     module: torch.nn.Module
     example: Example
@@ -93,7 +96,10 @@ class PureCall:
 def pure_call(
     module: torch.nn.Module, example: Example, given_names: Sequence[str], findings: list[Finding]
 ) -> PureCall:
-    """Run the module; if it changes tensors, wrap it and run that. `given_names` name the first outputs."""
+    """Run the module, and if it changes tensors wrap it in a `StatefulModule`.
+
+    `given_names` name the first outputs.
+    """
     survey = Survey()
     result = run_eagerly(module, example, findings, survey)
     names = output_names(result, given_names, example.names)
@@ -121,7 +127,7 @@ def pure_call(
         what = "its argument" if each.initial is None else "the module's"
         message = f"forward changes {what} {each.input!r}: output {each.output!r} is that input's new value"
         findings.append(CHANGED_STATE.finding(Problem("note", message)))
-    # With the state out of the way, this refuses whatever else a later call depends on.
+    # Survey the wrapper too: its state is explicit, so anything else that a later call depends on is refused.
     result = run_eagerly(wrapped, example, findings, again := Survey())
     if again.state:
         _refuse(f"forward changes {again.state[0].name!r} only in some calls", "change it in every call")

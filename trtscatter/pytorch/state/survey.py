@@ -18,7 +18,7 @@ from trtscatter.pytorch.state.watching import OperatorWatcher, tensors_in
 from trtscatter.rules.export.modules import CHANGED_STATE
 from trtscatter.rules.rule import Problem
 
-# In place of a slot and its value.
+# The default (slot, value) for a name that the module does not hold.
 _ABSENT: tuple[Any, Any] = (None, object())
 _AS_A_BUFFER = "keep it in a buffer that is a tensor from the start, or take it as an argument and return it"
 _FILL_THE_CACHE = "; if it is a cache that is filled once, call the module before the export"
@@ -35,7 +35,7 @@ class StateTensor:
 
 @dataclass
 class Survey:
-    """A caller for `run_eagerly`, which keeps what it finds."""
+    """A `Caller` for `run_eagerly` that records which module tensors and arguments `forward` changes."""
 
     state: list[StateTensor] = field(default_factory=list)
     # The names of the inputs that `forward` changes, with the position of the result that is the new value.
@@ -61,7 +61,7 @@ class Survey:
 
 
 def _storage(x: Any) -> Any:
-    """What a tensor shares with its views."""
+    """Return a key for the tensor's memory, which its views share."""
     return StorageWeakRef(x.untyped_storage()) if x.layout == torch.strided and not x.is_nested else id(x)
 
 
@@ -125,7 +125,10 @@ class _WatchedCall(OperatorWatcher):
         return list(filter(is_changed, {**self.old, **self.new}))
 
     def may_be_state(self, name: str) -> bool:
-        """A plain attribute that is replaced unread, such as the last attention weights, is only a record."""
+        """Return whether a changed tensor may be state: a buffer, or one whose old value was read or kept.
+
+        A plain attribute that is replaced unread, such as the last attention weights, is only a record.
+        """
         if name not in self._held or not torch.is_tensor(self.new.get(name, _ABSENT)[1]):
             return False
         slot, old = self.old[name]
@@ -136,6 +139,7 @@ class _WatchedCall(OperatorWatcher):
         )
 
     def is_surely_state(self, name: str) -> bool:
+        """Return whether the new value depends on the inputs, or is a buffer's with changed elements."""
         (slot, new), old = self.new[name], self._held[name]
         if _storage(new) in self.from_inputs:
             return True
@@ -171,7 +175,7 @@ class _WatchedCall(OperatorWatcher):
 def _carried_over(
     module: torch.nn.Module, call: Example, first: _WatchedCall, changed: list[str]
 ) -> str | None:
-    """Call again on the same inputs, and name something that the first call changed if that shows."""
+    """Call the module again on the same inputs; return a changed name that affects that call, or None."""
     left = {name: x for name in changed if torch.is_tensor(x := first.new.get(name, _ABSENT)[1])}
     values = {name: x.detach().clone() for name, x in left.items() if first.may_be_state(name)}
     spare = call.copy(torch.is_grad_enabled())
@@ -226,7 +230,7 @@ class _Tally:
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    """But for rounding, since a sum on a GPU need not repeat."""
+    """Compare the numbers in two pytrees up to rounding, since a sum on a GPU is not deterministic."""
     numbers = [
         [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor | int | float)] for tree in (a, b)
     ]

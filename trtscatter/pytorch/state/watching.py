@@ -16,10 +16,16 @@ class OperatorWatcher(TorchDispatchMode):
         return True
 
     def before(self, name: str, operands: dict[str, Any], written: list[Any]) -> None:
-        """`name` is the operator's without underscores at its ends; `operands` go by its schema's names."""
+        """Hook before an operator runs.
+
+        `name` has no underscores at its ends; `operands` are keyed as in its schema.
+        """
 
     def after(self, operands: Any, result: Any) -> None:
-        """Also called for an operator with no schema, such as `torch.cond`."""
+        """Hook after an operator has run.
+
+        Unlike `before`, it also sees one with no schema, such as `torch.cond`.
+        """
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         written = []

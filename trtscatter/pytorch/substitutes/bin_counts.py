@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 _IDIOM = re.compile(r"int\((.+)\.max\(\)\) \+ 1 if \1\.numel\(\)( > 0)? else 0[\s,)]")
-# It spreads the same over several lines.
+# The function of torch_scatter that spreads the idiom over several lines.
 _LIBRARY_FUNCTION = ("torch_scatter.scatter", "scatter_sum")
 
 
 def bin_count(index: Any) -> Any:
+    """Return the largest index plus one as a traced size, or 0 for an empty index."""
     return (_largest(index) + 1).item()
 
 

@@ -61,7 +61,10 @@ def _gather_coo(src: Any, index: Any, out: Any) -> Any:
 
 
 def _gather_csr(src: Any, indptr: Any, out: Any) -> Any:
-    """Places outside the offsets keep what `out` holds. Without it the library leaves them unset."""
+    """Repeat each row over its segment.
+
+    Places outside the offsets keep what `out` holds; without `out` the library leaves them unset.
+    """
     axis = indptr.dim() - 1
     length = indptr.flatten()[-1].item() if out is None else out.shape[axis]
     assume_valid_offsets(indptr, length)
@@ -87,7 +90,10 @@ def _initial(reduce: str, dtype: Any) -> Any:
 
 
 def _extremes(reduce: str, start: Any, axis: int, index: Any, src: Any) -> tuple[Any, Any]:
-    """With the first position of each, or the length of `src` where nothing beats `start`. NaN never does."""
+    """Return each bin's minimum or maximum, and the first position in `src` that has it.
+
+    The position is the length of `src` where no value beats `start`. A NaN never does.
+    """
     length, is_max = src.shape[axis], reduce == "max"
     rivals = src.detach()
     if src.is_floating_point():
@@ -99,14 +105,14 @@ def _extremes(reduce: str, start: Any, axis: int, index: Any, src: Any) -> tuple
     first = nowhere.expand(best.shape).scatter_reduce(axis, index, candidates, "amin")
     positions = torch.where(best > start if is_max else best < start, first, nowhere).long()
     if src.requires_grad and torch.is_grad_enabled():
-        # The whole gradient goes to that position, also of equal values.
+        # Gather the result, so that the whole gradient goes to that one position even among ties.
         padded = torch.cat([src, src.new_zeros(resized(src, axis, 1))], axis)
         best = torch.where(positions < nowhere, padded.gather(axis, positions), best)
     return best, positions
 
 
 def _counts(index: Any, axis: int, total: Any) -> Any:
-    """At least 1. They broadcast to `total`."""
+    """Return the number of updates to each bin, at least 1, in a shape that broadcasts to `total`."""
     index = with_rank_of(index, total)
     ones = torch.ones_like(index, dtype=torch.int32)
     return ones.new_zeros(resized(index, axis, total.shape[axis])).scatter_add(axis, index, ones).clamp(min=1)
@@ -127,7 +133,7 @@ _SUBSTITUTES = {
 
 
 def operators() -> dict[Any, str]:
-    """With their names. There are none until the module's own code has imported the library."""
+    """Return torch_scatter's operators with their names; none until the model has imported the library."""
     packets = {name: getattr(torch.ops.torch_scatter, name, None) for name in _SUBSTITUTES}
     return {each: name for name, packet in packets.items() if packet for each in (packet, packet.default)}
 

@@ -22,7 +22,7 @@ def searchsorted(
     sorter: Any = None,
     out: Any = None,
 ) -> Any:
-    """PyTorch calls the values `self` if they are one number."""
+    """Stand in for `torch.searchsorted`, which names the values `self` when they are a single number."""
     values = self if input is None else input
     dtype = torch.result_type(sorted_sequence, values)
     values = (
@@ -61,7 +61,7 @@ def _bucketize(input: Any = None, boundaries: Any = None, **options: Any) -> Any
 
 
 def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
-    """The exporter compares each place of the result with each count."""
+    """Repeat by a binary search of the summed counts. The exporter compares each place with each count."""
     given = {**dict(zip(("input", "repeats", "dim"), args, strict=False)), **kwargs}
     has_data = "input" in given and "repeats" in given
     counts: Any = given.get("repeats", given.get("input"))
@@ -72,7 +72,8 @@ def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
     if length is not None:
         assume(counts.sum() == length, "the counts of repeat_interleave add up to its output_size")
     elif pad_outputs:
-        # As the largest position plus one, which padding can bound. A plain sum suits TensorRT better.
+        # Write the length as the largest position plus one, a form that padding can bound. Otherwise a plain
+        # sum suits TensorRT better.
         length = bin_count(ends - 1)
     else:
         length = counts.sum().item()

@@ -23,7 +23,7 @@ def resized(data: Any, axis: int, length: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class TorchSegments:
-    """Rows before the first offset and after the last go to a spare bin at either end."""
+    """Consecutive rows of `data`, split at `offsets`. Rows outside them go to a spare bin at either end."""
 
     # (..., segments + 1). Its last axis is the data's axis of rows.
     offsets: Any
@@ -41,12 +41,12 @@ class TorchSegments:
         return self.offsets.shape[-1] - 1
 
     def bins(self) -> Any:
-        """In the shape of the data."""
+        """Return the bin of each element, in the shape of the data."""
         passed = offsets_passed(self.offsets, self.data.shape[self.axis])
         return with_rank_of(passed, self.data).expand_as(self.data)
 
     def lengths(self) -> Any:
-        """They broadcast to the result."""
+        """Return the number of rows in each segment, in a shape that broadcasts to the result."""
         starts, ends = (self.offsets.narrow(-1, first, self.count) for first in (0, 1))
         return with_rank_of(ends - starts, self.data)
 
@@ -72,7 +72,10 @@ def _segment_reduce(
     unsafe: bool = False,
     initial: Any = None,
 ) -> Any:
-    """PyTorch has already refused an `axis` that is not the last of the lengths or offsets."""
+    """Stand in for `torch.segment_reduce`.
+
+    `axis` is unused: PyTorch takes only the last axis of the lengths or offsets.
+    """
     if offsets is None:
         offsets = torch.cat([lengths.new_zeros(*lengths.shape[:-1], 1), lengths], -1).cumsum(-1)
         if not unsafe:
@@ -89,7 +92,7 @@ def _segment_reduce(
 
 
 def mean(total: Any, counts: Any) -> Any:
-    """Half precision cannot hold every count."""
+    """Divide sums by counts. Floats divide in at least float32, since a half cannot hold every count."""
     if not total.is_floating_point():
         return total.div(counts, rounding_mode="trunc").to(total.dtype)
     return (total.to(torch.promote_types(total.dtype, torch.float32)) / counts).to(total.dtype)

@@ -9,7 +9,10 @@ from trtscatter.pytorch.substitutes.bin_counts import bin_count
 
 
 def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    """PyTorch's has a length that depends on the values even with a `minlength`."""
+    """Count with `index_add`, taking `minlength` as the length if given.
+
+    PyTorch's length depends on the values even then.
+    """
     index = input.long()
     # The scatter would take a negative value to count from the end.
     assume(index >= 0, "no value of bincount is negative", "index")
@@ -26,7 +29,7 @@ def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: Any = None) -> Any:
-    """PyTorch's makes every axis static."""
+    """Gather with explicit broadcasting, since PyTorch's `take_along_dim` makes every axis static."""
     if dim is None:
         return torch.gather(input.reshape(-1), 0, indices.reshape(-1), out=out)
     data_shape, index_shape = list(input.shape), list(indices.shape)
@@ -40,7 +43,7 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: An
 
 
 def _remainder(input: Any, other: Any, **options: Any) -> Any:
-    """The exporter cannot translate `index % size` for a dynamic size."""
+    """Make a tensor of a symbolic divisor, since the exporter cannot translate `index % size` otherwise."""
     if isinstance(other, torch.SymInt):
         other = input.new_full([], other, dtype=torch.result_type(input, 1))
     return torch.remainder(input, other, **options)
@@ -49,7 +52,7 @@ def _remainder(input: Any, other: Any, **options: Any) -> Any:
 def _unique_consecutive(
     input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
-    """Tracing gives a wrong rank for an axis that counts from the end."""
+    """Normalise a negative axis, for which tracing gives the result a wrong rank."""
     axis = None if dim is None else dim % input.dim()
     values, inverse, counts = torch.ops.aten.unique_consecutive(input, return_inverse, return_counts, axis)
     asked = [inverse] * return_inverse + [counts] * return_counts

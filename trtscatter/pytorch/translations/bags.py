@@ -54,7 +54,7 @@ def padded_embedding_bag(
     include_last_offset: bool,
     padding_idx: Any,
 ) -> Any:
-    """In this overload a negative `padding_idx` counts from the end. In the others it means none."""
+    """Translate the overload whose negative `padding_idx` counts from the end. Elsewhere it means none."""
     if padding_idx is not None and padding_idx < 0:
         padding_idx = t.plus(t.size(weight, 0), padding_idx)
     options = (scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx)
@@ -62,7 +62,7 @@ def padded_embedding_bag(
 
 
 def _check_order(offsets: Tensor) -> None:
-    """That none is past the end is checked as the index of a scatter."""
+    """Check that the offsets start at 0 and ascend. The scatter that they index checks their upper bound."""
     is_ascending = op.LessOrEqual(t.head(offsets, 0, -1), op.Slice(offsets, t.ints([1]), t.ints([MAX_SIZE])))
     translate_check(is_ascending, "the offsets of embedding_bag ascend")
     translate_check(
@@ -71,7 +71,7 @@ def _check_order(offsets: Tensor) -> None:
 
 
 def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:
-    """One less than the number of bags that start at or before each position."""
+    """Return the bag of each position: one less than the number of bags that start at or before it."""
     starts = row_places(0, t.as_index(offsets), t.size(offsets, 0), [t.plus(length, 1)]).counts()
     started = op.CumSum(t.head(starts, 0, length), t.scalar(0, INT32))
     bag_of = op.Cast(op.Max(op.Sub(started, t.scalar(1, INT32)), t.scalar(0, INT32)), to=INT64)

@@ -9,9 +9,10 @@ from torch import fx
 
 from trtscatter.ir import checks
 
-# An assertion of PyTorch carries only a message. One that starts so becomes a check of the kind "index".
+# An assertion of PyTorch carries only a message, so this prefix marks a check of the kind "index".
 OF_AN_INDEX = "index: "
-# The `meta` key that marks a node as a check, and the operator that uses the results of checks for a while.
+# The `meta` key that marks a node as a check, and the temporary operator that keeps checks from being removed
+# as dead code.
 _ASSUMPTION, _KEEP = "trtscatter.assumption", "Keep"
 
 
@@ -21,14 +22,14 @@ def check(condition: Any, message: str) -> None:
 
 
 def translate_check(condition: Any, message: str) -> Any:
-    """A placeholder, which `name_checks` finishes: the exporter records only operators that have a schema."""
+    """Emit a placeholder for `name_checks` to finish: the exporter records only operators with a schema."""
     result = op.Identity(op.Cast(condition, to=ir.DataType.BOOL))
     result.producer().meta[_ASSUMPTION] = message
     return result
 
 
 def name_checks(model: ir.Model) -> None:
-    """Make `Check` nodes of the placeholders, and hang them on an output until `release_checks`."""
+    """Turn the placeholders into `Check` nodes, kept alive through a graph output until `release_checks`."""
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         nodes = [node for node in graph if _ASSUMPTION in node.meta]
         for node in nodes:
@@ -48,7 +49,7 @@ def name_checks(model: ir.Model) -> None:
 
 
 def release_checks(model: ir.Model) -> None:
-    """Undo the hold of `name_checks`, once the exporter's dead-code removal has run for the last time."""
+    """Remove the nodes that kept checks alive, once dead-code elimination has run for the last time."""
     for node in list(model.graph.all_nodes()):
         if (node.domain, node.op_type) == (checks.DOMAIN, _KEEP):
             assert node.graph is not None and node.inputs[0] is not None

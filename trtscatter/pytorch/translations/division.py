@@ -12,7 +12,10 @@ from trtscatter.pytorch.translations.tensors import Tensor
 
 
 def divide(x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
-    """Either operand may be a Python number. Tensors arrive in their common type."""
+    """Translate `div` with any rounding mode.
+
+    Either operand may be a number; tensors arrive in their common type.
+    """
     tensor: Tensor = x if isinstance(x, ir.Value) else other
     dtype: ir.DataType = tensor.dtype
     is_exact = rounding_mode is not None and not dtype.is_floating_point()
@@ -50,16 +53,17 @@ def remainder(x: Any, other: Any) -> Tensor:
 
 
 def _unrounded(divisor: Any) -> Any:
-    """The exporter casts a Python number to the tensor's type. PyTorch divides a half by it in float32."""
+    """Undo the exporter's cast of a Python divisor to the tensor's type: PyTorch divides in float32."""
     cast = producer_of(divisor, "Cast") if isinstance(divisor, ir.Value) else None
     number = None if cast is None else cast.inputs[0]
     return number if number is not None and producer_of(number, "Constant") is not None else divisor
 
 
 def _floor_and_rest(x: Any, other: Any, dtype: ir.DataType) -> tuple[Tensor, Tensor]:
-    """PyTorch floors the exact quotient: 1.0 // 0.1 is 9, though 1.0 / 0.1 rounds to 10.
+    """Return the floor of the exact quotient and the remainder, as PyTorch does: 1.0 // 0.1 is 9, not 10.
 
-    It has an exact `fmod`, which TensorRT has not. Products of half-length factors are exact anywhere.
+    PyTorch uses an exact `fmod`, which TensorRT lacks. So the factors are split in halves (Dekker's product),
+    whose products are exact in any runtime.
     """
     work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     top, bottom = (op.Cast(n, to=work) if isinstance(n, ir.Value) else t.scalar(n, work) for n in (x, other))

@@ -75,7 +75,10 @@ def _is_mask(index: Tensor) -> bool:
 
 
 def _has_counted_size(x: Tensor) -> bool:
-    """As `y[mask]` has. Its NonZero is there already, and `fix` removes it together with ours."""
+    """Return whether a size of `x` is data-dependent, as in `y[mask]`.
+
+    The graph then has a NonZero already, and `fix` removes it together with the one that we add.
+    """
     return any(re.search(r"\bu\d+\b", str(length)) for length in x.shape)
 
 
@@ -142,7 +145,10 @@ def _by_mask(put: _Put) -> Tensor:
 
 
 def _by_mask_and_points(put: _Put) -> Tensor:
-    """Every place of the mask writes. Those that it leaves out write to a spare row, which is cut off."""
+    """Scatter at every place of the mask, without NonZero.
+
+    Unselected places write to a spare row, which is cut off.
+    """
     axis = next(at for at, index in enumerate(put.indices) if _is_mask(index))
     end = axis + t.rank(put.indices[axis])
     before, after = put.indexed_shape[:axis], [*put.indexed_shape[end:], *put.slice_shape]
@@ -157,7 +163,7 @@ def _by_mask_and_points(put: _Put) -> Tensor:
 
 
 def _at_full_length(put: _Put, flat_mask: Tensor) -> Tensor:
-    """The values with one entry for each place of the mask, or with their single one."""
+    """Spread the values to one entry for each place of the mask. A single entry is left to broadcast."""
     axis, shape = put.selection_rank - 1, put.values_shape
     if t.is_one(count := shape[axis]):
         return put.values

@@ -25,7 +25,7 @@ def shift_right(x: Any, other: Any) -> Tensor:
 
 
 def _shift(x: Any, other: Any, direction: str, signed_shift: Any) -> Tensor:
-    """The exporter has no `x >> tensor`, and makes int8 of a shifted uint8."""
+    """Shift in the promoted type. The exporter has no `x >> tensor`, and makes int8 of a shifted uint8."""
     promoted = torch.result_type(_stand_in(x), _stand_in(other))
     dtype = ir.DataType[str(promoted).removeprefix("torch.").upper()]
     operands = [op.Cast(n, to=dtype) if isinstance(n, ir.Value) else t.scalar(n, dtype) for n in (x, other)]
@@ -42,7 +42,10 @@ def _stand_in(x: Any) -> Any:
 
 
 def at_most(x: Any, other: Any) -> Tensor:
-    """PyTorch asserts a bound for a selection from joined selections, and that bound may pass int64."""
+    """Translate `<=` with constants clamped to int64.
+
+    The bound that PyTorch asserts for a selection from concatenated selections can exceed that type.
+    """
     return op.LessOrEqual(*(min(n, INT64.max) if isinstance(n, int) else n for n in (x, other)))
 
 

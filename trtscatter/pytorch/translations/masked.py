@@ -31,7 +31,7 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 def is_all_true(self: Tensor) -> Tensor:
-    """What `torch._check_tensor_all` leaves behind when a model tests its mask."""
+    """Translate `_is_all_true`, which `torch._check_tensor_all` leaves behind when a model tests its mask."""
     if not t.rank(self):  # TensorRT reduces no scalar.
         return op.Identity(self)
     missing = op.ReduceSum(op.Cast(op.Not(self), to=INT32), keepdims=0)
@@ -39,13 +39,13 @@ def is_all_true(self: Tensor) -> Tensor:
 
 
 def ordinals(flat_mask: Tensor) -> Tensor:
-    """1 for the first selected place, 2 for the second, and so on; 0 for the others."""
+    """Number the selected places of a mask from 1, and give 0 to the others."""
     flags = op.Cast(flat_mask, to=INT32)
     return op.Mul(op.CumSum(flags, t.scalar(0, INT32)), flags)
 
 
 def spread_rows(rows: Tensor, row_shape: Sequence[Size], numbers: Tensor, dtype: ir.DataType) -> Tensor:
-    """The row for each ordinal, and zeros for 0. Too few rows show as an index out of range."""
+    """Gather the row for each ordinal, and zeros for 0. Too few rows show as an index out of range."""
     return op.Gather(op.Concat(t.full([1, *row_shape], 0, dtype), rows, axis=0), numbers, axis=0)
 
 

@@ -20,7 +20,7 @@ class Places:
     axis: int
     index: Tensor
     shape: list[Size]
-    # The shapes of `index` and of the data, with 1 on each axis that one index serves whole.
+    # The shapes of `index` and of the data, with 1 on each axis along which the index is broadcast.
     compact_shape: list[Size]
     compact_data_shape: list[Size]
 
@@ -35,7 +35,7 @@ class Places:
 
 
 def row_places(axis: int, index: Tensor, length: Size, data_shape: list[Size]) -> Places:
-    """For an int64 index of `length` values, one to each slice of the data."""
+    """Return the `Places` for an int64 index of `length` values, each naming a whole slice on `axis`."""
 
     def on_axis(value: Size, others: list[Size]) -> list[Size]:
         return [*others[:axis], value, *others[axis + 1 :]]
@@ -124,7 +124,11 @@ def _apply(self: Tensor, places: Places, updates: Tensor, reduce: str, include_s
 
 
 def _mean(data: Tensor, places: Places, updates: Tensor, dtype: ir.DataType, include_self: bool) -> Tensor:
-    """Two sums. The node's metadata still says "mean", so an overwrite here would be taken for a lost one."""
+    """Divide a scattered sum by a scattered count.
+
+    No overwriting scatter may be used: the nodes' metadata says "mean", so TS303 would take it for a lost
+    mean.
+    """
     counts, one, wide = places.counts(), t.scalar(1, INT32), t.work_type(dtype)
     if include_self:
         mean = t.divide(places.write(data, updates, "add"), op.Add(counts, one), wide)
@@ -157,5 +161,5 @@ def _at_least_1d(x: Tensor) -> Tensor:
 
 
 def _attribute(reduction: str) -> str | None:
-    """Some parsers refuse a spelled-out "none"."""
+    """Return the `reduction` attribute, or None for "none", which some parsers refuse if spelled out."""
     return None if reduction == "none" else reduction

@@ -6,7 +6,7 @@ from onnxscript import opset18 as op
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import INT32, INT64, Tensor
 
-# For any length that TensorRT takes.
+# Enough steps for any length that TensorRT takes.
 MOST_STEPS = 31
 
 
@@ -22,7 +22,10 @@ def _result(ascending: torch.Tensor, values: torch.Tensor, right: bool, steps: i
 
 
 def bisect(ascending: Tensor, values: Tensor, right: bool, steps: int) -> Tensor:
-    """It probes where PyTorch does, so the two agree even on NaN and on rows that are out of order."""
+    """Emit `steps` steps of binary search.
+
+    They probe where PyTorch does, so the two agree even on NaN and on unsorted rows.
+    """
     ascending, values = t.widened(ascending), t.widened(values)
     *batch, length = t.sizes(ascending)
     # The sum of two positions must fit.

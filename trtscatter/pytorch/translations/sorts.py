@@ -11,7 +11,7 @@ from trtscatter.pytorch.translations.tensors import INT32, INT64, Tensor
 
 
 def sort(self: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
-    """ONNX's TopK is stable in both directions. TensorRT's is not said to be, so `fix` is told."""
+    """Emit TopK, and mark a stable sort for `fix`: ONNX's TopK is stable, but TensorRT's may not be."""
     if not t.rank(self):
         return op.Identity(self), t.scalar(0, INT64)
     axis = dim % t.rank(self)
@@ -24,7 +24,7 @@ def sort(self: Tensor, dim: int = -1, descending: bool = False, *, stable: Any =
 def unique(
     self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """PyTorch sorts even if it is not asked to."""
+    """Translate a flat `unique`. `sorted` is ignored, since PyTorch sorts even if it is not asked to."""
     values, inverse, counts = _unique(self, None)
     inverse = inverse if t.rank(self) == 1 else t.reshape(inverse, t.sizes(self))
     return values, inverse if return_inverse else _unused(), counts if return_counts else _unused()
@@ -37,7 +37,7 @@ def unique_slices(
 
 
 def _unique(x: Tensor, axis: int | None) -> tuple[Tensor, Tensor, Tensor]:
-    """In a type that onnxruntime has it for."""
+    """Emit Unique in a type that onnxruntime supports; return the values, the inverse and the counts."""
     is_float = x.dtype.is_floating_point()
     wide = x.dtype if x.dtype.bitwidth == 64 else ir.DataType.FLOAT if is_float else INT64
     values, _, inverse, counts = op.Unique(x if wide == x.dtype else op.Cast(x, to=wide), axis=axis, sorted=1)
@@ -47,7 +47,7 @@ def _unique(x: Tensor, axis: int | None) -> tuple[Tensor, Tensor, Tensor]:
 def unique_consecutive(
     self: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
-    """A run starts at each slice that differs from the one before it."""
+    """Keep the first slice of each run, which starts wherever a slice differs from the one before it."""
     is_flat = dim is None
     axis = 0 if dim is None else dim % t.rank(self)
     length = t.product(t.sizes(self)) if is_flat else t.size(self, axis)

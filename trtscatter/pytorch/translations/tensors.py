@@ -58,7 +58,7 @@ def ints(parts: Sequence[Size]) -> Tensor:
 
 
 def scalar(number: Any, dtype: ir.DataType) -> Tensor:
-    """A Python number, or a size or a tensor with one element, in that type."""
+    """Return a scalar of `dtype` from a Python number, a size or a tensor with one element."""
     if isinstance(number, ir.Value):
         return op.Cast(reshape(number, []), to=dtype)
     with np.errstate(over="ignore"):
@@ -94,7 +94,7 @@ def as_index(index: Tensor) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """An argument of a small type in int32. Runtimes lack arithmetic, Where or constants for those."""
+    """Cast bool and small integers to int32, since runtimes lack arithmetic, Where or constants for them."""
     if work_type(x.dtype) == x.dtype:
         return x
     wide = op.Cast(x, to=INT32)
@@ -107,7 +107,7 @@ def work_type(dtype: ir.DataType) -> ir.DataType:
 
 
 def narrowed(x: Tensor, dtype: ir.DataType) -> Tensor:
-    """Back from the work type. It overflows as in PyTorch, where a cast alone may saturate."""
+    """Cast from the work type back to `dtype`, wrapping on overflow as PyTorch does; Cast may saturate."""
     if work_type(dtype) == dtype:
         return x
     if dtype != BOOL:
@@ -117,12 +117,12 @@ def narrowed(x: Tensor, dtype: ir.DataType) -> Tensor:
 
 
 def _remainder(x: Tensor, divisor: Tensor) -> Tensor:
-    """Not Mod, which standard TensorRT gets wrong above 2^24."""
+    """Compute the truncated remainder by division, since standard TensorRT gets Mod wrong above 2^24."""
     return op.Sub(x, op.Mul(op.Div(x, divisor), divisor))
 
 
 def divide(total: Tensor, count: Tensor, dtype: ir.DataType) -> Tensor:
-    """By a positive count, into `dtype`. Integers round down in PyTorch and toward zero in Div."""
+    """Divide by a positive count, giving `dtype`. Integers round down as in PyTorch, not toward zero."""
     wide = ir.DataType.FLOAT if dtype.is_floating_point() and dtype.bitwidth < 32 else dtype
     total, count = op.Cast(total, to=wide), op.Cast(count, to=wide)
     quotient = op.Div(total, count)
