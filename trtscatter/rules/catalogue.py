@@ -10,14 +10,14 @@ from trtscatter.rules.rule import Rule
 
 
 def rules_named(given: str | Sequence[str]) -> list[Rule]:
-    """Codes such as TS201, or beginnings such as TS2, in any case and with or without commas."""
+    """Return the rules for codes such as TS201 or prefixes such as TS2. Case and commas are ignored."""
     words = " ".join(map(str, given if isinstance(given, list | tuple | set | frozenset) else [given]))
     found = {rule.code: rule for word in words.replace(",", " ").split() for rule in _matching(word)}
     return [found[code] for code in sorted(found)]
 
 
 def _matching(word: str) -> list[Rule]:
-    # As copied from a report, `error[TS201]:`, or without its letters.
+    # Accept a code as copied from a report, `error[TS201]:`, or without its letters.
     code = re.sub(r"^(\w*\[)?(TS)?|\]:?$", "", word.upper())
     start = "TS" if code == "ALL" else f"TS{code}"
     if found := [rule for rule in RULES if rule.code.startswith(start)]:

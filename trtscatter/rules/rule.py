@@ -1,4 +1,4 @@
-"""What a rule is. Rules only read."""
+"""The types that rules are made of, and helpers to write their checks. A rule never edits the model."""
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ RUN_FIX = "`trtscatter fix` rewrites it"
 class Repair(enum.Enum):
     """What `fix` does about a problem."""
 
-    # A pass does it unasked.
+    # A pass repairs it without being asked by a rule.
     DONE = enum.auto()
     # Replace the site.
     SITE = enum.auto()
@@ -52,6 +52,7 @@ class Context:
         return self.settings.target
 
     def seen(self, site: Site) -> Sequence[Observation]:
+        """Return what was observed of the site's index values."""
         return self.observations.get(site, ())
 
 
@@ -61,7 +62,7 @@ class Problem:
     message: str
     details: tuple[str, ...] = ()
     repair: Repair | None = None
-    # In place of the rule's own.
+    # If set, this replaces the rule's own help.
     help: str = ""
     node: ir.Node | None = None
 
@@ -75,7 +76,7 @@ class Rule:
     title: str
     explanation: str
     help: str
-    # A rule without one names a finding that a later stage makes.
+    # A rule without a check only names a finding that a later stage makes.
     check: RuleCheck = lambda _: ()
 
     def finding(self, problem: Problem) -> Finding:
@@ -93,7 +94,7 @@ class Rule:
 
 
 def replaceable(message: str, obstacle: str | None, severity: Severity = "error") -> Problem:
-    """Of a node that a `Replacement` matched."""
+    """Return the problem for a node that a `Replacement` matched: repairable if `obstacle` is None."""
     if obstacle is None:
         return Problem(severity, message, (), Repair.NODE, RUN_FIX)
     return Problem(severity, message, (f"It cannot be rewritten: {obstacle}.",))

@@ -128,7 +128,7 @@ LOST_BRANCH_HELP = (
 
 
 def checked_condition(condition: str, why: str) -> Problem:
-    """For `NARROW_TRACE`."""
+    """Return the `NARROW_TRACE` note for a condition on sizes that the engine checks."""
     return Problem("note", f"the engine checks that {condition}: {why}", help="keep to such sizes")
 
 

@@ -7,7 +7,7 @@ _UNDEFINED = "TensorRT does not define which write wins. PyTorch on the CPU and 
 
 
 def is_open_overwrite(site: Site) -> bool:
-    """Whether it is a plain scatter that may write two values to one element."""
+    """Return whether the site is a scatter without a reduction that may write one element twice."""
     is_settled = is_own(site.node) and ASSUMES_DISTINCT not in site.node.metadata_props
     return site.is_scatter and site.reduction == "none" and not is_settled and not site.is_distinct
 

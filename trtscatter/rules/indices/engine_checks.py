@@ -37,7 +37,7 @@ UNMARKED = Rule(
 
 
 def finding(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
-    """It points at the first of them that has a source line."""
+    """Return the finding that lists the engine's checks, located at the first one that has a source line."""
     places = (each.source.rpartition(":") for each in assumptions)
     lines = (SourceLine(file=file, line=int(line)) for file, _, line in places if line.isdecimal())
     return replace(_listing(fixed, assumptions), source=next(lines, None))

@@ -13,7 +13,7 @@ def _check(context: Context) -> Iterator[Problem]:
     analysis, failure = context.analysis, max(context.failures, key=lambda each: each.is_certain)
     nodes = {node.name: node for node in analysis.model.graph.all_nodes()}
     node = next((nodes[name] for name in reversed(_NODE_NAME.findall(failure.reason)) if name in nodes), None)
-    # It may only follow from one of these, which has its own finding.
+    # The failure may just follow from an invalid node or a bad index, which has its own finding.
     has_known_cause = any(
         site.defect or any(seen.bad for seen in context.seen(site)) for site in analysis.sites
     )

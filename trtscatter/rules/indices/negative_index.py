@@ -53,7 +53,7 @@ def _reaches_below_zero(site: Site, coordinate: Coordinate) -> bool:
 
 
 def _counts_down(site: Site) -> bool:
-    """For an index without bounds: whether it is made by a subtraction, a negation or a negative constant."""
+    """Return whether an index without bounds comes from a subtraction, a negation or a negative constant."""
 
     def may_be_negative(value: ir.Value | None) -> bool:
         return site.facts[value].is_integer and not dims.at_most(0, im.of(site.facts[value]).low)

@@ -17,7 +17,7 @@ _SHAPES_HELP = "a profile (--trt-min-shapes, --trt-max-shapes) may prove it; --l
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    """One note for all the sites that the same inputs decide."""
+    """Yield one note for each group of unproved sites whose range depends on the same inputs."""
     model = context.analysis.model
     if not (sites := [site for site in context.analysis.sites if _is_open(site, context)]):
         return
@@ -42,7 +42,7 @@ def _open_coordinate(site: Site) -> Coordinate:
 
 
 def _deciders(site: Site, values: Origins, shapes: Origins) -> tuple[bool, frozenset[str]]:
-    """Whether values decide it, rather than shapes, and of which inputs."""
+    """Return whether the site's range depends on input values rather than shapes, and on which inputs."""
     coordinate = _open_coordinate(site)
     ends = () if coordinate.interval is None else (coordinate.interval.low, coordinate.interval.high)
     is_bound_by_shapes = not dims.is_static(ends) and im.is_made_of_input_sizes(*ends)

@@ -10,7 +10,7 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding import removal
 from trtscatter.rules.rule import Context, Problem, Rule, each_node
 
-# Where the builder was seen to compute an operator that leads to a size. Of the others nothing is claimed.
+# Where the builder was seen to compute each operator that feeds a size. Nothing is claimed of the others.
 _ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) - {"PRelu"} | {
     "Concat",
     "MatMul",
@@ -35,13 +35,19 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
 
 
 def _goes_with_a_selection(node: ir.Node, context: Context) -> bool:
-    """As the values of `x[mask] = v` do, which are sized by the mask's sum. TS120 speaks for them."""
+    """Return whether the node is in a region of selected rows, which TS120 reports.
+
+    An example is the values of `x[mask] = v`, which are sized by the mask's sum.
+    """
     plan = context.copy.matched(removal.match)
     return plan is not None and any(node in region.nodes for region in plan.regions)
 
 
 def _refused_source(operands: list[ir.Value], context: Context) -> str | None:
-    """The builder moves each step before a size to the host, as long as the host can compute it."""
+    """Describe the source of these sizes that the builder refuses, or return None.
+
+    The builder moves each step before a size to the host, as far back as the host can compute it.
+    """
     facts, target = context.analysis.facts, context.target
     pending, seen = list(operands), set()
     while pending and (limit := target.largest_size_source) is not None:
@@ -61,7 +67,7 @@ def _refused_source(operands: list[ir.Value], context: Context) -> str | None:
 
 
 def _static_volume(value: ir.Value, facts: Facts) -> int | None:
-    """None for a constant too."""
+    """Return the number of elements of a tensor, or None if it is constant or its shape is not static."""
     shape = facts[value].shape
     is_computed = facts[value].tensor is None and shape is not None and dims.is_static(shape)
     return dims.largest(dims.product(shape or ())) if is_computed else None

@@ -7,7 +7,7 @@ from trtscatter.passes.operators.bit_operations import BIT_OPERATIONS
 from trtscatter.passes.operators.pooling import UNPOOLS
 from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 
-# By a part of the operator's name.
+# Help for the operators whose name contains the key.
 _REMEDIES = {
     "Sequence": "keep the values in one tensor, not in a list: `torch.stack` a fixed number of them, or "
     "reduce rows by group with `index_add` or `scatter_reduce`",

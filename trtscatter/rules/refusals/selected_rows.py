@@ -1,4 +1,4 @@
-"""NonZero, Compress and Unique."""
+"""The rule for NonZero, Compress and Unique, whose output sizes depend on the data."""
 
 from collections.abc import Iterator
 from dataclasses import replace

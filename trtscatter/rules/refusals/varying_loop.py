@@ -37,7 +37,7 @@ def _varying_shape(body: ir.Graph, analysis: Analysis) -> str | None:
 
 
 def _growing_value(loop: ir.Node, context: Context) -> str | None:
-    """A carried tensor that the body lengthens or shortens, as `torch.cat([done, step])` does."""
+    """Describe a loop-carried tensor that the body resizes, as `torch.cat([done, step])` does, if any."""
     if operator(loop) != "Loop":
         return None
     body, facts = attribute(loop, "body"), context.analysis.facts
