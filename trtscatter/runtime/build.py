@@ -21,11 +21,11 @@ from trtscatter.target import Target
 class BuildRequest:
     target: Target
     model: Path
-    # None builds and keeps nothing.
+    # Where to write the engine. With None it is built and discarded.
     engine: Path | None = None
     # The shapes of the dynamic inputs. Each is tried in turn until one builds.
     profiles: Sequence[Mapping[str, ShapeRange]] = ({},)
-    # For each input that may turn out to be a shape tensor.
+    # The range of values of each input that may turn out to be a shape tensor.
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     compute_capabilities: tuple[int, ...] = ()
     tf32: bool = True
@@ -49,13 +49,13 @@ class BuildResult:
     parser_errors: Sequence[Complaint] = ()
     builder_errors: Sequence[Complaint] = ()
     kernels: Sequence[Kernel] = ()
-    # What the last try used.
+    # The shapes and shape values of the last attempt to build.
     profile: Mapping[str, ShapeRange] = field(default_factory=dict)
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
 
 
 def recording_logger(trt: ModuleType) -> Any:
-    """A TensorRT logger that keeps `errors` and `infos`, the list of kernels among them."""
+    """Return a TensorRT logger that collects `errors` and `infos`; the latter list the kernels."""
 
     class Recorder(trt.ILogger):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -76,7 +76,7 @@ def build_engine(request: BuildRequest) -> BuildResult:
     trt = import_tensorrt(request.target)
     log = recording_logger(trt)
     if request.plugin_library is not None:
-        # It brings ONNX with it, which takes longer to import than a small model takes to build.
+        # Imported here because it imports ONNX, which takes longer than a small model takes to build.
         from trtscatter.runtime.plugin_library import load_plugins
 
         load_plugins(request.plugin_library)

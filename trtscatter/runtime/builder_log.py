@@ -15,7 +15,7 @@ class Kernel:
 
 
 def kernels_in(log: str) -> list[Kernel]:
-    """TensorRT-RTX lists them when the profiling verbosity is DETAILED."""
+    """Return the kernels in a builder's log. TensorRT-RTX lists them at the profiling verbosity DETAILED."""
     found = {name: Kernel(name, rest) for name, kind, rest in _LAYER.findall(log) if kind not in _NOT_KERNELS}
     return list(found.values())
 

@@ -31,7 +31,7 @@ class Child:
     log: IO[bytes]
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """The function must be importable. Its progress and its `TrtscatterError` arrive here."""
+        """Call an importable function in the child, relaying its progress and any `TrtscatterError`."""
         assert self.process.stdin is not None and self.process.stdout is not None
         with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
             _send(self.process.stdin, (function, arguments))
@@ -47,7 +47,7 @@ class Child:
 
 @contextmanager
 def start_child() -> Iterator[Child]:
-    """It keeps its state from one call to the next."""
+    """Start a child process, which keeps its state from one call to the next and is killed on exit."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}  # noqa: PTH100
     with (
@@ -104,7 +104,7 @@ class _Relay(logging.Handler):
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:
-    """Ends the process, even in the middle of a call, when the parent is gone."""
+    """Queue the parent's requests. End the process, even during a call, when the parent is gone."""
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))

@@ -1,4 +1,4 @@
-"""The nodes that onnxruntime lacks or computes otherwise than PyTorch, in forms that it takes."""
+"""Rewrites for the nodes that onnxruntime lacks, or computes differently from PyTorch."""
 
 import re
 
@@ -12,14 +12,14 @@ from trtscatter.ir.nodes import OWN_MARK, attribute, nodes_of, operand, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
 
 _DOUBLE = ir.DataType.DOUBLE
-# Above every float32 there is room for infinity, and then for a number of its own for each NaN.
+# Finite doubles above every float32, which stand in for infinity and, as multiples, for each NaN.
 _INFINITY, _FIRST_NAN = 1e289, 1e290
 _KEEPS_ITS_TYPES = having(Trait.CAST | Trait.MEASURES) | {"", "Identity"}
 _FAILED_CHECK = re.compile(rf"Name:'check{OWN_MARK}\d+ assumes that (?P<message>.*)' Status Message")
 
 
 def corrected(model: ir.Model) -> ir.Model:
-    """A copy, or the model itself if it needs none."""
+    """Return a copy of the model with these rewrites applied, or the model itself if it needs none."""
     if check_nodes(model):
         for position, node in enumerate(check_nodes(model := model.clone())):
             _fail_unless_it_holds(node, position)
@@ -32,13 +32,13 @@ def corrected(model: ir.Model) -> ir.Model:
 
 
 def broken_assumption(error: str) -> str | None:
-    """What must hold, if a run ended with this error because a check failed."""
+    """Return the message of the check whose failure caused this onnxruntime error, or None."""
     found = _FAILED_CHECK.search(error)
     return found and found["message"]
 
 
 def _fail_unless_it_holds(check: ir.Node, position: int) -> None:
-    """A run on the CPU can raise, as PyTorch does: each false element moves a gather's index out of range."""
+    """Replace a check by a Gather that goes out of range if it fails, so that the run raises."""
     assert check.graph is not None
     stem = f"check{OWN_MARK}{position}"
     fails = ir.node("Not", check.inputs[:1])
@@ -54,7 +54,7 @@ def _fail_unless_it_holds(check: ir.Node, position: int) -> None:
 
 
 def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
-    """Each result is rounded once, as on a GPU."""
+    """Recompute a bfloat16 node in a wider type and round each result once, as a GPU does."""
     is_typed = all(b.facts[value].dtype for value in node.outputs)
     if operator(node) in _KEEPS_ITS_TYPES or any(subgraphs(node)) or not is_typed:
         return []
@@ -64,12 +64,12 @@ def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _unsorted(model: ir.Model) -> list[ir.Node]:
-    """`sorted=0` allows any order. TensorRT and the rewrite both sort, and onnxruntime does not."""
+    """Return the TopK nodes with `sorted=0`, which TensorRT and our rewrite sort, but not onnxruntime."""
     return [node for node in nodes_of(model, "TopK") if not attribute(node, "sorted", 1)]
 
 
 def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
-    """So that a mask that selects nothing gives the same with NonZero and without."""
+    """Define a mean or maximum of no selected rows, so that it is the same with NonZero and with padding."""
     if (result := result_of_nothing(node, b.facts)) is None or not has_computed_size(node.inputs[0], b.facts):
         return []
     inputs, dtype = list(filter(None, node.inputs)), b.dtype(node.outputs[0])
@@ -78,7 +78,7 @@ def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _unique(b: Builder, node: ir.Node) -> list[ir.Value]:
-    """The runtime's own still does the work. It lacks most types, and takes a NaN for any other number."""
+    """Run Unique on int64 or double keys: onnxruntime lacks most types, and equates NaN with any number."""
     dtype = b.facts[optional_operand(node, 0)].dtype
     if operator(node) != "Unique" or dtype in (None, INT64, ir.DataType.UINT64, ir.DataType.STRING):
         return []

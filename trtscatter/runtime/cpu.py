@@ -33,7 +33,7 @@ class RunError(Exception):
 
     @property
     def is_unsupported(self) -> bool:
-        """Whether the judge lacks something, so that the model may well be right."""
+        """Whether the runtime lacks a feature or memory, so that the model itself may well be right."""
         return _UNSUPPORTED.search(str(self)) is not None
 
 
@@ -43,7 +43,8 @@ class OnnxRuntime:
 
         self._types = [(value.name or "", value.dtype) for value in model.graph.outputs]
         self._model, self._weights = with_weights_as_inputs(_with_numpy_types(model))
-        # A session's generators go on where they stopped, so each run of such a model gets a new one.
+        # A session's random generators continue between runs, so such a model gets a new session for each
+        # run.
         self.repeats_its_noise = bool(random_nodes(model))
         self._session = _session(self._model)
         self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
@@ -90,7 +91,10 @@ Runner: TypeAlias = OnnxRuntime | ReferenceEvaluator
 
 
 def cpu_runner(model: ir.Model) -> Runner:
-    """Its random operators give the same numbers in each run, and in each form of the model."""
+    """Return a runner for the model: onnxruntime if it loads the model, else ONNX's reference evaluator.
+
+    Random operators are seeded, to give the same numbers in each run and in each form of the model.
+    """
     model = corrected(runnable(model))
     if random_nodes(model):
         set_seeds(random_nodes(model := model.clone()))
@@ -114,7 +118,7 @@ def _session(model: ir.Model) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    # The order of the file, in which each tensor is soon done with. The default keeps several times as many.
+    # Run nodes in the file's order, which frees tensors early. The default order keeps several times as many.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     # Several sessions are open at once, and each would keep the memory of its largest run.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
@@ -128,7 +132,10 @@ def _session(model: ir.Model) -> Any:
 
 
 def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:
-    """External weights are not copied: onnxruntime maps them where they lie, so sessions share them."""
+    """Return the model as a path or as bytes for a session.
+
+    External weights in one folder are not copied: onnxruntime maps them in place, so sessions share them.
+    """
     folders = {str(tensor.base_dir) for tensor in external_tensors(model)}
     if len(folders) != 1 or not is_utf8(*folders):
         saving.save(model, path, is_scratch=True)
@@ -139,7 +146,7 @@ def _source(model: ir.Model, path: Path, options: Any) -> Path | bytes:
 
 
 def _with_numpy_types(model: ir.Model) -> ir.Model:
-    """onnxruntime passes no bfloat16 to or from NumPy, so those tensors travel as float32."""
+    """Make bfloat16 inputs and outputs float32, since onnxruntime passes no bfloat16 to or from NumPy."""
     if ir.DataType.BFLOAT16 not in {value.dtype for value in [*model.graph.inputs, *model.graph.outputs]}:
         return model
     model = model.clone()

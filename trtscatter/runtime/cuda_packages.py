@@ -21,7 +21,7 @@ def cuda_runtimes() -> dict[int, Path]:
 
 
 def tensorrt_cuda_major(target: Target) -> int | None:
-    """None for a TensorRT that is not from pip.
+    """Return the major CUDA version of the installed TensorRT, or None if it is not from pip.
 
     The wheels for each CUDA write the same files, so pip may list several. The files' sizes tell which won.
     """

@@ -26,21 +26,21 @@ from trtscatter.target import Target
 
 T = TypeVar("T")
 
-# The first runs compile kernels for the shapes and raise the clocks. Each phase ends at either limit.
+# (most runs, most seconds) of each timing phase. The warm-up compiles kernels and raises the clocks.
 _WARM_UP, _TIMED = (200, 0.5), (100, 2.0)
 
 
 @dataclass(frozen=True)
 class EngineRunner:
     name: str
-    # Of its first optimisation profile, with every input in `shapes`.
+    # The engine's first optimisation profile. Its `shapes` has every input, static ones too.
     profile: Profile
     infer: Callable[[Arrays], Arrays]
     # The median seconds of a run with these inputs. Raises `EngineError`.
     time: Callable[[Arrays], float] | None = None
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        """Raises `RunError`, or `UnavailableError` if the machine is at fault."""
+        """Run the engine. Raises `RunError`, or `UnavailableError` if the machine is at fault."""
         try:
             return self.infer(inputs)
         except EngineError as error:
@@ -49,10 +49,13 @@ class EngineRunner:
 
 @contextmanager
 def open_engine(engine: EngineFile, target: Target, plugin_library: Path | None) -> Iterator[EngineRunner]:
-    """Raises `EngineError` if it does not load, or `UnavailableError` if the machine is at fault."""
+    """Load an engine in a child process and yield its runner.
+
+    Raises `EngineError` if the engine does not load, or `UnavailableError` if the machine is at fault.
+    """
     machine = this_machine()
     with start_child() as child:
-        # First without the engine, so that what fails here is not laid at its door.
+        # Start CUDA and TensorRT before loading, so that their failures are not blamed on the engine.
         try:
             child.call(start_cuda, target, machine)
             child.call(_start_runtime, target)
@@ -149,14 +152,15 @@ def _profile(trt: Any, engine: Any) -> Profile:
             *map(tuple, engine.get_tensor_profile_shape(name, 0) if is_dynamic else [shape] * 3)
         )
         if engine.is_shape_inference_io(name):
-            # The second is its name before 10. Both take the profile first, whatever their help says.
+            # `get_profile_shape_input` is the name before 10. Both take the profile first, whatever their
+            # help says.
             read = getattr(engine, "get_tensor_profile_values", None) or engine.get_profile_shape_input
             values[name] = ShapeRange(*map(tuple, read(0, name)))
     return Profile(shapes, values)
 
 
 def _infer(inputs: Arrays) -> Arrays:
-    """Tensors travel as bytes, since Polygraphy has no NumPy type for bfloat16."""
+    """Run the loaded engine. Tensors travel as bytes, since Polygraphy has no NumPy type for bfloat16."""
     from polygraphy.common import FormattedArray
     from polygraphy.exception import PolygraphyException
 
@@ -178,7 +182,7 @@ def _infer(inputs: Arrays) -> Arrays:
 
 
 def _median_seconds(inputs: Arrays) -> float:
-    """The first run leaves the inputs on the device and every buffer bound, so the others copy nothing."""
+    """Time the engine without copies: a first run leaves the inputs on the device and every buffer bound."""
     from polygraphy.exception import PolygraphyException
 
     _infer(inputs)
@@ -206,5 +210,5 @@ def _times(run: Callable[[], None], most_runs: int, most_seconds: float) -> list
 
 
 def numpy_type(name: str) -> np.dtype:
-    """For the name of a TensorRT type."""
+    """Return the NumPy type for the name of a TensorRT type."""
     return ir.DataType[{"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}.get(name, name)].numpy()

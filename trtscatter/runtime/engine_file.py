@@ -14,7 +14,7 @@ from trtscatter.target import Target
 _VERSION_BYTES = slice(24, 28)
 _OLDEST_STANDARD = 8
 
-# In TensorRT's words and in Polygraphy's, which gives only the number of a CUDA error.
+# Patterns for errors in TensorRT's words and in Polygraphy's, which gives only a CUDA error's number.
 _CUDA_ERROR = r"(?:cudaError|CUDA Error:?) (?:{})\b"
 _OTHER_CARD = r"incompatible device|compute capability|expecting compute|" + _CUDA_ERROR.format(209)
 _NO_MEMORY = r"out ?of ?memory|" + _CUDA_ERROR.format(2)
@@ -33,7 +33,7 @@ class EngineError(TrtscatterError):
 @dataclass(frozen=True)
 class EngineFile:
     path: Path
-    # Of the TensorRT that built it. Only ever used to word a message: the header's layout is not promised.
+    # The version of TensorRT that built it. Used only in messages: the header's layout is not promised.
     version: tuple[int, ...] | None
     holds_our_plugin: bool
 
@@ -53,7 +53,7 @@ def read_engine_file(path: Path) -> EngineFile:
     if head[1:4] != b"trt" or len(head) < 64:
         raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))
     with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        # The names of the other layers begin with it.
+        # The names of our other plugin layers begin with this one, so one search finds them all.
         holds_our_plugin = data.find(SCATTER.name.encode()) >= 0
     version = tuple(head[_VERSION_BYTES])
     is_known = head[:1] in b"fv" and 0 < version[0] < 32
@@ -63,7 +63,7 @@ def read_engine_file(path: Path) -> EngineFile:
 def load_failure(
     engine: EngineFile, target: Target, machine: Machine, installed: str, complaint: str
 ) -> EngineError | UnavailableError:
-    """TensorRT's complaint, with the cause in front."""
+    """Return the error for an engine that did not load: the likely cause, then TensorRT's complaint."""
     kind: type[EngineError | UnavailableError] = EngineError
     if engine.version is not None and engine.is_rtx != target.is_rtx:
         way = "--target rtx" if engine.is_rtx else "standard TensorRT, and its version as --target"
@@ -83,7 +83,10 @@ def load_failure(
 
 
 def run_failure(complaint: str) -> EngineError | UnavailableError:
-    """CUDA worked when the engine was loaded, so now only a lack of memory is the machine's fault."""
+    """Return the error for a failed run.
+
+    CUDA worked at loading, so only a lack of memory is the machine's fault.
+    """
     if _says(complaint, _NO_MEMORY):
         return UnavailableError(f"{_FREE_MEMORY}. TensorRT says: {complaint}")
     return EngineError(complaint)

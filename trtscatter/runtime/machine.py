@@ -47,18 +47,21 @@ class Machine:
     # CUDA's first device, on which engines run.
     gpu: Gpu | None = None
     missing_gpu: str | None = None
-    # What the installed TensorRT-RTX builds for. It is asked only where there is a GPU.
+    # The compute capabilities that the installed TensorRT-RTX builds for. Empty if there is no GPU.
     rtx_capabilities: tuple[int, ...] = ()
 
     @property
     def cuda_runtime(self) -> Path | None:
-        """The newest one from pip that the driver runs. It only moves buffers, so any TensorRT takes it."""
+        """The newest CUDA runtime from pip that the driver supports.
+
+        It only moves buffers, so it suits any TensorRT.
+        """
         found = cuda_runtimes()
         usable = [major for major in found if self.driver is None or major <= self.driver[0]]
         return found[max(usable)] if usable else None
 
     def default_capabilities(self, target: Target) -> tuple[int, ...]:
-        """What to build for so that the engine runs here too. Empty where the builder's default does."""
+        """Return the capabilities to build for so that the engine runs here; empty if the default does."""
         known = self.rtx_capabilities if target.is_rtx else ()
         if self.gpu is None or self.gpu.capability not in known or self.gpu.capability >= _OLDEST_RTX_DEFAULT:
             return ()
@@ -75,7 +78,7 @@ class Machine:
         return "; and ".join(filter(None, found)) or None
 
     def _is_foreign_to_rtx(self, capability: int) -> bool:
-        """An engine also runs on the cards that came after its builder."""
+        """Return whether TensorRT-RTX cannot run on this card. Cards newer than all that it knows do run."""
         return capability not in self.rtx_capabilities and capability < max(self.rtx_capabilities, default=0)
 
     def _other_card(self, target: Target, gpu: Gpu, built_for: Sequence[int] | None) -> str | None:
@@ -95,7 +98,7 @@ class Machine:
         return "build it with --compute-capabilities {}.{}".format(*divmod(self.gpu.capability, 10))
 
     def turing_remedy(self) -> str:
-        """For a model that TensorRT-RTX refuses for SM 75, whether or not that is this machine's card."""
+        """Return the remedy for a model that TensorRT-RTX refuses for SM 75, whatever card is here."""
         is_here = self.gpu is not None and self.gpu.capability == _TURING
         cuda = self.driver[0] if is_here and self.driver else max(_FIRST_DRIVERS)
         return (
@@ -117,7 +120,7 @@ def this_machine() -> Machine:
 
 
 def missing_tensorrt(target: Target) -> str | None:
-    """Why the target cannot be asked here."""
+    """Return a message if the target's TensorRT is not installed, else None."""
     if is_installed(target):
         return None
     if target.is_rtx:
@@ -153,7 +156,10 @@ def _old_driver(target: Target, driver: tuple[int, int]) -> str | None:
 
 
 def _standard_tensorrt_for(capability: int, cuda: int) -> str:
-    """10.4 is the last release for Volta and 8.6 the last for Pascal. Their plain wheels are for CUDA 12."""
+    """Return advice on which standard TensorRT to install for this GPU and CUDA version.
+
+    10.4 is the last release for Volta and 8.6 the last for Pascal. Their plain wheels are for CUDA 12.
+    """
     if capability < _VOLTA:
         how = "`pip install 'tensorrt==8.6.*'`" + (" and a driver from r525" if cuda < 12 else "")
     elif capability < _TURING and cuda < 12:
@@ -169,7 +175,10 @@ def _standard_tensorrt_for(capability: int, cuda: int) -> str:
 
 @cache
 def _probed(_environment: tuple[str | None, ...]) -> Machine:
-    """In a child: a broken driver may crash, and a process that has started CUDA cannot fork."""
+    """Probe the machine, once for each environment.
+
+    A child process does it: a broken driver may crash, and a process that has started CUDA cannot fork.
+    """
     try:
         machine = call_in_child(_ask_driver)
     except ChildCrash as crash:

@@ -80,7 +80,7 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 
 def _cmake_error(log: str) -> str:
-    """The project's own messages are one indented paragraph, which CMake has wrapped."""
+    """Extract the cause from CMake's log, where our own messages are one indented, wrapped paragraph."""
     if refusal := re.search(r"nvcc fatal *: *(Unsupported gpu architecture.*)", log):
         return f"nvcc says: {refusal[1]}. Check --arch, or use a newer CUDA toolkit"
     match = re.search(r"^CMake Error at .*\n((?:  .*\n)+)(?:Call Stack|\n\n)", log, re.MULTILINE)

@@ -29,7 +29,10 @@ def source_folder() -> Path:
 
 
 def library_folder() -> Path:
-    """The default is named after the sources, so that an upgrade never picks up an older build."""
+    """Return the folder of the built plugin.
+
+    The default is named by a hash of the sources, so that an upgrade never picks up an older build.
+    """
     if chosen := os.environ.get(_FOLDER_VARIABLE):
         return user_path(chosen).absolute()
     digest = hashlib.sha256()

@@ -50,7 +50,10 @@ _MESSAGE_LAYERS = {
 
 
 def selftest() -> Report:
-    """One stage for each element type. Raises `UnavailableError` if no engine can run here."""
+    """Test the plugin on the GPU, one stage for each element type.
+
+    Raises `UnavailableError` if no engine can run here.
+    """
     target = installed_standard()
     if target is None or not target.takes_our_plugin:
         raise UnavailableError("the self-test needs standard TensorRT 10.1 or later: `pip install tensorrt`")
@@ -69,7 +72,7 @@ def selftest() -> Report:
 
 
 def selftest_model(dtype: ir.DataType, target: Target) -> ir.Model:
-    """Every kind of layer, fed the same inputs. Values enter and leave as float32 or as integers."""
+    """Build a model with every kind of plugin layer on the same inputs. Floats enter and leave as float32."""
     outer = ir.DataType.FLOAT if dtype.is_floating_point() else dtype
     index_type = ir.DataType.INT32 if dtype.itemsize == 2 else ir.DataType.INT64
     tape = ir.tape.Tape()
@@ -105,7 +108,10 @@ def selftest_model(dtype: ir.DataType, target: Target) -> ir.Model:
 def _message_passes(
     tape: ir.tape.Tape, data: ir.Value, indices: ir.Value, updates: ir.Value
 ) -> dict[str, ir.Value]:
-    """On one order. The data are their own rows, and the first column of the updates weighs them."""
+    """Add the message-passing layers, which share one sort of the targets.
+
+    The data also serve as the source rows, and the first column of the updates as the weights.
+    """
 
     def constant(values: object, dtype: type = np.int64) -> ir.Value:
         return tape.op("Constant", [], {"value": ir.tensor(np.array(values, dtype))})
@@ -184,7 +190,7 @@ def _scatter(
 
 
 def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
-    """The engine goes through a file, as it does in deployment."""
+    """Build and compare the engine for one type. It goes through a file, as it does in deployment."""
     gpu = this_machine().gpu
     if dtype == ir.DataType.BFLOAT16 and gpu is not None and gpu.capability < 80:
         return Stage(name=type_name(dtype), status="skipped", reason="TensorRT has no bfloat16 before Ampere")
@@ -204,7 +210,7 @@ def _test_on_gpu(target: Target, library: Path, dtype: ir.DataType) -> Stage:
 
 
 def profile() -> dict[str, ShapeRange]:
-    """The maxima fit together, which the builder may rely on."""
+    """Return the profile that covers `_SHAPES`. Its maxima fit together, which the builder may rely on."""
     largest = [tuple(np.max(shapes, axis=0).tolist()) for shapes in zip(*_SHAPES, strict=True)]
     largest[1] = largest[2]
     return {

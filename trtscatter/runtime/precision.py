@@ -5,15 +5,18 @@ from typing import Any
 
 
 def network_flags(flags: Any) -> int:
-    """Strong typing keeps each float32 sum in float32. It came with 9, and explicit batch went with 10."""
+    """Return the flags for strong typing (from 9 on) and explicit batch (before 10), where they exist.
+
+    Strong typing keeps each float32 sum in float32.
+    """
     wanted = {"STRONGLY_TYPED", "EXPLICIT_BATCH"} & flags.__members__.keys()
     return sum({1 << int(flags.__members__[name]) for name in wanted})
 
 
 def allow_float16(trt: ModuleType, network: Any, config: Any) -> None:
-    """For TensorRT 8, which takes float16 only with a flag that frees it to use float16 in every layer.
+    """Enable float16 in TensorRT 8 if the model uses it, and pin the float32 layers to their type.
 
-    The layers that the model has in float32 are pinned: float16 cannot count past 2,048.
+    The flag frees the builder to use float16 in every layer, and float16 cannot count past 2,048.
     """
     if not any(tensor.dtype == trt.float16 for layer in _layers(network) for tensor in _tensors(layer)):
         return
@@ -27,7 +30,7 @@ def allow_float16(trt: ModuleType, network: Any, config: Any) -> None:
 
 
 def float32_layers(trt: ModuleType, network: Any) -> list[Any]:
-    """Those that read or write float32, and no float16."""
+    """Return the layers that read or write float32 and no float16."""
     return [
         layer
         for layer in _layers(network)
