@@ -1,1 +1,1 @@
-"""Inputs, references and comparison."""
+"""Verification on the CPU: test inputs, the reference model, and the comparisons against it."""

@@ -1,4 +1,4 @@
-"""The part of a model that lies between named tensors of its main graph."""
+"""Extract the subgraph that lies between named tensors of a model's main graph."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -17,13 +17,19 @@ from trtscatter.runtime.cpu import Arrays, Runner, cpu_runner
 def upstream(
     starts: Iterable[ir.Value], passes: Callable[[ir.Value], bool] = lambda _: True
 ) -> set[ir.Value]:
-    """The tensors and all that they are made from. The search goes on only behind sources that pass."""
+    """Return the tensors and all that they are computed from.
+
+    The search does not continue past a source for which `passes` is false.
+    """
     first = set(starts)
     return set(reachable(first, lambda v: operands(v.producer()) if v in first or passes(v) else ()))
 
 
 def downstream(model: ir.Model, nodes: Iterable[ir.Node]) -> set[ir.Value]:
-    """All that their results reach. What a body computes counts for each output of the node that holds it."""
+    """Return every tensor that depends on the nodes, including their own outputs.
+
+    A node inside an If or Loop body counts as reaching each output of the enclosing node.
+    """
     held_by = owners(model)
     seen = reachable(nodes, lambda node: [*node.successors(), held_by.get(node.graph or model.graph)])
     return {value for node in seen for value in node.outputs}
@@ -35,7 +41,10 @@ def named_values(graph: ir.Graph) -> dict[str, ir.Value]:
 
 
 def node_maker(graph: ir.Graph | None, stem: str, before: ir.Node | None = None) -> Callable[..., ir.Value]:
-    """Adds nodes of one output, at the end or before a node. Unlike a `Builder` it needs no facts."""
+    """Return a function that adds a single-output node to the graph, at the end or ahead of `before`.
+
+    Unlike a `Builder`, it needs no analysis results.
+    """
     serial = itertools.count()
 
     def add(op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
@@ -49,12 +58,18 @@ def node_maker(graph: ir.Graph | None, stem: str, before: ir.Node | None = None)
 
 
 def entry_name(name: str) -> str:
-    """A tensor may both leave one region and enter the next, so as an input it has another name."""
+    """Return the name under which a tensor is fed to a cut model.
+
+    It differs from the tensor's own name because a tensor may both leave one region and enter the next.
+    """
     return f"{name}{OWN_MARK}given"
 
 
 def cut(model: ir.Model, entries: Mapping[str, Fact], exits: Mapping[str, Fact]) -> ir.Model:
-    """A copy that makes only the exits. It is fed those of the entries and of its inputs that it reads."""
+    """Return a copy of the model that computes only `exits`, and is fed `entries` instead of computing them.
+
+    Entries are fed under their `entry_name`. Entries and inputs that the copy does not read are dropped.
+    """
     model = model.clone()
     graph, values = model.graph, named_values(model.graph)
     graph.outputs.clear()
@@ -78,7 +93,7 @@ def cut(model: ir.Model, entries: Mapping[str, Fact], exits: Mapping[str, Fact])
 
 
 class Piece:
-    """A cut model, which takes its inputs from any larger set of tensors."""
+    """A runnable model from `cut`, which picks the inputs that it needs from a larger set of arrays."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model, self.inputs = model, fed_inputs(model).keys()

@@ -19,12 +19,12 @@ _Requirement = Callable[[Builder, ir.Node], None]
 
 
 def takes_invalid_inputs(analysis: Analysis) -> bool:
-    """Whether `refuse_invalid_inputs` has anything to add."""
+    """Return whether `refuse_invalid_inputs` has any check to add."""
     return flag_of(analysis.model) is not None or bool(_forgiving_nodes(analysis))
 
 
 def refuse_invalid_inputs(analysis: Analysis) -> None:
-    """Edits `analysis.model`, but only adds nodes."""
+    """Add checks to `analysis.model` that raise on invalid inputs. No existing node is changed."""
     b = Builder(analysis.model, analysis.facts)
     for node, require in _forgiving_nodes(analysis).items():
         b.before(node)
@@ -36,7 +36,10 @@ def refuse_invalid_inputs(analysis: Analysis) -> None:
 
 
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
-    """onnxruntime has a maximum of no rows, and joins an empty selection to a tensor of any shape."""
+    """Map each node at which onnxruntime is laxer than PyTorch to the function that adds its check.
+
+    onnxruntime takes the maximum of no rows, and concatenates an empty selection with a tensor of any shape.
+    """
     model, facts = analysis.model, analysis.facts
     found: dict[ir.Node, _Requirement] = {}
     for node in nodes_of(model, "Concat", "ReduceMax", "ReduceMin") if nodes_of(model, *SELECTORS) else ():

@@ -1,4 +1,4 @@
-"""A model, made ready to run on the CPU."""
+"""One side of a comparison: a model with its analysis, prepared to run on the CPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,15 +21,15 @@ from trtscatter.verify.slicing import Fusion, fusions, in_slices
 @dataclass(frozen=True)
 class Judge:
     analyse: Callable[[], Analysis]
-    # Whether to run what the file says, and not what its author meant.
+    # Whether to run the file literally, without restoring the PyTorch semantics that the export lost.
     as_written: bool
-    # How its outputs stand for the original's.
+    # How to trim this model's padded outputs to the original's.
     padding: OutputPadding = field(default_factory=OutputPadding)
     _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def analysis(self) -> Analysis:
-        """Never edited."""
+        """The model's analysis, which is shared and must not be edited."""
         return self.analyse()
 
     @cached_property
@@ -44,7 +44,7 @@ class Judge:
         return cpu_runner(self.model)
 
     def model_for(self, inputs: Arrays) -> ir.Model:
-        """`model`, or where these inputs make a fused tensor large, a form that computes it in slices."""
+        """Return `model`, or a copy that computes in slices if these inputs make a fused tensor large."""
         planned = fusions(self.analysis, Point("", {name: np.shape(x) for name, x in inputs.items()}))
         if planned and planned not in self._sliced:
             self._sliced.clear()
@@ -52,7 +52,7 @@ class Judge:
         return self._sliced[planned] if planned else self.model
 
     def outputs(self, inputs: Arrays) -> Arrays:
-        """Raises `RunError`."""
+        """Run the model on the inputs and return its outputs. Raises `RunError`."""
         model = self.model_for(inputs)
         try:
             return (self.run if model is self.model else cpu_runner(model))(inputs)
@@ -63,7 +63,7 @@ class Judge:
 
     @cached_property
     def noisy(self) -> set[str]:
-        """The tensors that depend on the model's random numbers."""
+        """The names of the tensors that depend on the model's random numbers."""
         model = self.analysis.model
         drawing = set(random_nodes(model))
         calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
@@ -72,7 +72,7 @@ class Judge:
 
     @cached_property
     def values(self) -> dict[str, ir.Value]:
-        """What the nodes of the main graph make, in their order."""
+        """The outputs of the main graph's nodes by name, in node order."""
         made = (value for node in self.analysis.model.graph for value in node.outputs)
         return {value.name: value for value in made if value.name}
 

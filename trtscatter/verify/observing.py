@@ -31,7 +31,7 @@ _FIELDS = 5
 
 @dataclass
 class Watched:
-    """Sites go by their position in `analysis.sites`."""
+    """What `watch` recorded. A site is identified by its position in `analysis.sites`."""
 
     observations: dict[int, list[Observation]] = field(default_factory=dict)
     missed: set[int] = field(default_factory=set)
@@ -39,7 +39,7 @@ class Watched:
 
 
 def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
-    """Edits `analysis.model`."""
+    """Instrument `analysis.model` in place, run the samples, and return the indices seen at each site."""
     watched = Watched()
     b = Builder(analysis.model, analysis.facts)
     tracer, probed = Tracer(b), []
@@ -66,7 +66,10 @@ def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
 
 
 def _is_settled(site: Site) -> bool:
-    """Whether no input changes what it does. A proof is not enough: inputs may break its premise."""
+    """Return whether the site has a constant, valid index and static sizes, and so needs no watching.
+
+    A proof that the index is in range is not enough: the inputs may break its premise.
+    """
     is_static = dims.is_static(coordinate.size for coordinate in site.coordinates)
     is_constant = site.form != "cache" and site.facts[site.index].constant() is not None
     return is_static and is_constant and site.is_in_range
@@ -90,7 +93,7 @@ def _record(b: Builder, tracer: Tracer, site: Site, position: int) -> ir.Value:
 
 
 def _tensors(log: np.ndarray) -> Iterator[np.ndarray]:
-    """Each is its rank, its shape and its values."""
+    """Decode the flat log into tensors. Each is stored as its rank, its shape and its values."""
     at = 0
     while at < len(log):
         start = at + 1 + int(log[at])
@@ -113,7 +116,7 @@ def _read(log: np.ndarray, sites: Sequence[Site], sample: Sample, tracer: Tracer
 
 
 def _disarmed(b: Builder, site: Site) -> ir.Value:
-    """onnxruntime would stop at a bad index, so it gets 0 in its place."""
+    """Return the site's index with 0 in place of each out-of-range value, at which onnxruntime would stop."""
     assert site.index is not None
     if attribute(site.node, "mode") == "circular":
         return site.index
@@ -133,13 +136,13 @@ class _LoggedRuns:
 
     def __init__(self, model: ir.Model, probed: Sequence[int]) -> None:
         self._model, self._probed = model, probed
-        # Each holds the weights.
+        # Cache only one runner, because each holds a copy of the weights.
         self._runner = functools.lru_cache(1)(self._new_runner)
 
     def longest(
         self, feeds: dict[str, np.ndarray], sample: Sample, failures: list[RunFailure]
     ) -> tuple[np.ndarray, int]:
-        """The log, and how many of the sites it covers."""
+        """Return the log of the longest run that succeeds, and how many of the probed sites it covers."""
         runner = None
         try:
             runner = self._runner(None)
@@ -160,7 +163,7 @@ class _LoggedRuns:
         return logs[max(logs)], max(logs)
 
     def _new_runner(self, count: int | None) -> Runner:
-        """For the first `count` sites and nothing else; for the whole model if None."""
+        """Return a runner that logs only the first `count` sites, or for None runs the whole model too."""
         model, names = self._model.clone(), {f"{_LOG}_{position}" for position in self._probed[:count]}
         records = [node.outputs[0] for node in model.graph.all_nodes() if node.name in names]
         hoisting.hoist(model, records, _LOG, INT64, summed=False)

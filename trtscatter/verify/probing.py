@@ -1,4 +1,4 @@
-"""Looking inside a run: where two models first differ, and where a NaN is born."""
+"""Inspect a run's inner tensors to find where two models first differ, or where a NaN first appears."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
@@ -26,7 +26,10 @@ def on_cpu(model: ir.Model, inputs: Arrays) -> Arrays:
 
 
 def probe(judge: Judge, names: Iterable[str], sample: Sample, backend: Backend = on_cpu) -> Arrays:
-    """The outputs, and those of the named inner tensors that the model has. Raises `RunError`."""
+    """Run the model and return its inputs, its outputs and the named inner tensors.
+
+    Names that the model lacks are ignored. Raises `RunError`.
+    """
     model = judge.model_for(sample.arrays) if backend is on_cpu else judge.model
     return {**sample.arrays, **backend(_returning(judge, model, names), sample.arrays)}
 
@@ -46,9 +49,9 @@ def _returning(judge: Judge, model: ir.Model, names: Iterable[str]) -> ir.Model:
 def first_difference(
     reference: Judge, candidate: Judge, backend: Backend, output: str, sample: Sample, arithmetic: Arithmetic
 ) -> Difference | None:
-    """The earliest tensor from which differences lead to the output. None if this run shows none there.
+    """Return the difference in the earliest tensor from which differing tensors lead to `output`.
 
-    Tensors are matched by name, which a rewrite keeps.
+    Return None if `output` does not differ in this run. Tensors are matched by name, which a rewrite keeps.
     """
     names = _worth_probing(reference, output, sample, candidate.values)
     usual, actual = probe(reference, names, sample), probe(candidate, names, sample, backend)
@@ -67,7 +70,10 @@ def first_difference(
 
 
 def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample, kind: str) -> str | None:
-    """The tensor where the NaN or infinity of the output arises. None if an input or a constant has it."""
+    """Return the name of the tensor in which the output's NaN or infinity first appears.
+
+    Return None if it comes from an input or a constant.
+    """
     test = np.isnan if kind == "NaN" else np.isinf
 
     def has_it(array: object) -> bool:
@@ -84,7 +90,7 @@ def first_non_finite(judge: Judge, backend: Backend, output: str, sample: Sample
 
 
 def _worth_probing(judge: Judge, output: str, sample: Sample, shared: Collection[str]) -> list[str]:
-    """As many of the output's sources as fit in memory: the sites' results, then the latest."""
+    """Choose as many of the output's sources as fit in memory: sites' results first, then the latest."""
     analysis, point = judge.analysis, Point(sample.name, sample.shapes)
     sources = upstream([judge.values[output]])
     values = [

@@ -17,7 +17,10 @@ from trtscatter.verify.invalid_inputs import refuse_invalid_inputs, takes_invali
 
 
 def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
-    """Edits `analysis.model`. With `as_written`, only onnxruntime's own gaps are mended."""
+    """Turn `analysis.model` into the reference model, in place, and return it.
+
+    With `as_written`, only work around what onnxruntime lacks or gets wrong.
+    """
     if not as_written:
         refuse_invalid_inputs(analysis)
     b = Builder(analysis.model, analysis.facts)
@@ -35,7 +38,7 @@ def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
 
 
 def differs_from_reference(analysis: Analysis, *, as_written: bool) -> bool:
-    """Whether `make_reference` has anything to do."""
+    """Return whether `make_reference` may have anything to change."""
     if any(needs_repair(site) for site in analysis.sites if site.is_sound):
         return True
     return not as_written and takes_invalid_inputs(analysis)
@@ -48,7 +51,7 @@ def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:
 
 
 def _scatter(b: Builder, site: Site, index: ir.Value, *, as_written: bool = False) -> ir.Value:
-    """What PyTorch computes for a ScatterElements or ScatterND site."""
+    """Emit nodes that compute what PyTorch does for a ScatterElements or ScatterND site."""
     assert site.updates is not None
     dtype = _work_type(site)
     data, updates = b.cast(site.data, dtype), b.cast(site.updates, dtype)
@@ -86,7 +89,10 @@ def needs_repair(site: Site) -> bool:
 
 
 def _work_type(site: Site) -> ir.DataType:
-    """Halves would round at each step, and onnxruntime has no extremes of booleans."""
+    """Return the element type in which the reference computes the scatter.
+
+    16-bit floats would round at each step, and onnxruntime has no max or min of booleans.
+    """
     if site.dtype == ir.DataType.BOOL and site.reduction in ("max", "min"):
         return INT32
     return FLOAT if site.dtype in HALVES else site.dtype

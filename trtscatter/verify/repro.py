@@ -24,7 +24,7 @@ def repro_files(folder: files.PathLike | None) -> list[Path]:
 
 
 def save_repro(folder: Path, reference: Judge, candidate: Judge, name: str, sample: Sample) -> list[Path]:
-    """Write what makes the tensor `name` in each model, its inputs, and the reference's result."""
+    """Write the subgraph that computes `name` in each model, its inputs, and the reference's result."""
     shared = {
         shared
         for shared, value in reference.values.items()
@@ -46,7 +46,7 @@ def save_repro(folder: Path, reference: Judge, candidate: Judge, name: str, samp
 
 
 def _border(judges: Mapping[str, Judge], name: str, shared: set[str]) -> list[str]:
-    """The nearest tensors behind `name` that both models have."""
+    """Return the names of the nearest tensors upstream of `name` that both models have."""
     found = set()
     for judge in judges.values():
         for value in upstream([judge.values[name]], lambda value: value.name not in shared):

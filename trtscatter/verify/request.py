@@ -26,11 +26,15 @@ class Request:
 
     @property
     def files(self) -> list[Path]:
-        """All that was read, and so may not be written."""
+        """The files that the command reads, and so must not overwrite."""
         return [*self.source.files, *data_files([*self.settings.inputs, *self.settings.outputs])]
 
     def normalised(self, model: ir.Model, *, as_written: bool = False) -> WorkingCopy:
-        """The model, or one with the same inputs, after the first phase. It is shared: fork it to edit it."""
+        """Return the working copy of `model` after the Normalise phase.
+
+        `model` is the request's own or has the same inputs. The result is cached and shared: fork it to edit
+        it.
+        """
         if as_written:
             meant = self.normalised(model)
             if not any(meant.result(each).changed for each in REINTERPRETING):
@@ -43,11 +47,11 @@ class Request:
         return self._normalised[model, as_written]
 
     def analyse(self, model: ir.Model, *, as_written: bool = False) -> Analysis:
-        """Shared: copy it to edit its model."""
+        """Return the analysis of the normalised model. It is shared: copy it before editing its model."""
         return self.normalised(model, as_written=as_written).analysis
 
     def built_with(self, **choices: Any) -> "Request":
-        """With other settings of the builder, which no analysis reads."""
+        """Return a copy with other builder settings. No analysis reads those, so the cache is kept."""
         other = replace(self, settings=replace(self.settings, **choices))
         other._normalised.update(self._normalised)
         return other

@@ -17,9 +17,9 @@ from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.verify.cutting import named_values, node_maker
 from trtscatter.verify.inputs.sizes import Point, largest_bytes, value_bytes
 
-# A tensor above the first is not stored, and slices of the second size stay in the cache.
+# Slice a reduction's input above LARGE_BYTES, into slices small enough to stay in the CPU's cache.
 LARGE_BYTES, _SLICE_BYTES = 128 << 20, 8 << 20
-# More would take many minutes for each set of inputs.
+# Do not slice a larger tensor: it would take many minutes for each set of inputs.
 _MAX_BYTES = 128 << 30
 _MAX_SLICES = 2048
 # The first opset whose Slice takes its bounds as inputs.
@@ -39,19 +39,24 @@ class _SliceRecipe:
 
 @dataclass(frozen=True)
 class Fusion:
-    """Tensors go by name, so that it applies to any copy of the model."""
+    """The plan for computing one reduction in slices.
+
+    Tensors are identified by name, so that the plan applies to any copy of the model.
+    """
 
     result: str
-    # The axis of the reduction's input to slice, its length, and where the slices' results are joined.
+    # The axis of the reduction's input to slice, its length, the number of slices, and the axis on which
+    # their results are concatenated. That is None if the sliced axis is reduced: they are then reduced again.
     axis: int
     length: int
     count: int
     joined_on: int | None
-    # By each tensor that is made in slices, and its axis.
+    # The recipe for each tensor that is computed in slices, keyed by its name and the sliced axis.
     steps: tuple[tuple[tuple[str, int], _SliceRecipe], ...]
 
 
 def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
+    """Plan the slicing of each reduction whose input is too large to store at these shapes."""
     if opset(analysis.model) < _FIRST_OPSET:
         return ()
     planner = _Planner(analysis, point)
@@ -60,7 +65,7 @@ def fusions(analysis: Analysis, point: Point) -> tuple[Fusion, ...]:
 
 
 def largest_stored(analysis: Analysis, point: Point) -> int:
-    """The bytes of the largest tensor that a run in slices still has."""
+    """Return the size in bytes of the largest tensor that a run in slices still stores whole."""
     if not (planned := fusions(analysis, point)):
         return largest_bytes(analysis, point)
     sliced = {name for fusion in planned for (name, _), _ in fusion.steps}
@@ -75,7 +80,7 @@ def largest_stored(analysis: Analysis, point: Point) -> int:
 
 
 def in_slices(model: ir.Model, planned: Sequence[Fusion]) -> ir.Model:
-    """A copy for the shapes that the fusions were planned at."""
+    """Return a copy that computes the fusions in slices, valid only at the shapes they were planned for."""
     model = model.clone()
     values, replaced = named_values(model.graph), []
     # Last first, so that no step has been replaced when it is copied.
@@ -144,10 +149,13 @@ class _Planner:
         wanted, result = min(math.ceil(size / _SLICE_BYTES), _MAX_SLICES), self._bytes(node.outputs[0])
 
         def count_on(at: int) -> int:
-            """Each slice of a reduced axis leaves a whole result behind."""
+            """Return how many slices to cut along axis `at`.
+
+            A reduced axis gets fewer, because each of its slices leaves a partial result of full size.
+            """
             return min(shape[at], wanted, math.isqrt(size // result) if at in reduced else wanted)
 
-        # The first axis that gives slices enough, because those are contiguous.
+        # Of the axes that give the most slices take the first, whose slices are the most contiguous.
         axis = max(range(len(shape)), key=count_on)
         if not (steps := dict(self._steps(source, axis, set()))):
             return None

@@ -1,6 +1,7 @@
-"""Which element of which input each element of an index came from.
+"""Trace each element of an index back to the input element that it came from.
 
-Each input gets a twin that holds tags, one for each position. The nodes that move its values move the tags.
+Each input gets a twin: an extra input with a unique integer tag at each position. The nodes that move the
+input's values are duplicated to move the tags.
 """
 
 from collections.abc import Mapping
@@ -28,7 +29,10 @@ class Tracer:
         self._tags: dict[ir.Graph | None, dict[ir.Value, ir.Value | None]] = {}
 
     def tags(self, index: ir.Value, graph: ir.Graph | None) -> ir.Value | None:
-        """A tensor of the index's shape, made at the builder's place in `graph`, if any input is traced."""
+        """Return a tensor with the tag of each element of `index`, or None if no input can be traced to it.
+
+        Its nodes are emitted at the builder's insertion point, which must be in `graph`.
+        """
         made, pending = self._tags.setdefault(graph, {}), [index]
         while pending:
             if waiting := [source for source in self._sources(pending[-1]).values() if source not in made]:
@@ -38,7 +42,7 @@ class Tracer:
         return made[index]
 
     def feeds(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The twins' values."""
+        """Return the arrays of tags to feed to the twin inputs, given the real inputs."""
         found = {}
         for name, twin in self._twins.items():
             tags = np.arange(arrays[name].size, dtype=np.int64) * len(self._inputs) + self._inputs.index(name)
@@ -54,7 +58,7 @@ class Tracer:
         return InputElement(self._inputs[number], position, array[position].item())
 
     def _sources(self, value: ir.Value) -> dict[int, ir.Value]:
-        """By position, the operands whose tags pass to the value."""
+        """Return the operands whose tags flow into `value`, keyed by their position."""
         if (node := value.producer()) is None or not self._origins[value]:
             return {}
         operands = {position: found for position, found in enumerate(node.inputs) if found is not None}

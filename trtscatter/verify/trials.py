@@ -27,7 +27,8 @@ from trtscatter.verify.slicing import largest_stored
 # How many tensor elements the runs at one choice of shapes may add up to. It decides how many patterns
 # are tried there, where a clock would make the result depend on the machine.
 _QUICK_BUDGET, _THOROUGH_BUDGET = 20_000_000, 500_000_000
-# The second has distinct indices, which may be the only kind that an engine can be held to.
+# At least two, because the second pattern has distinct indices, which may be the only kind on which an
+# engine's result is defined. Keyed by `thorough`.
 _LEAST_PATTERNS = {False: 2, True: 4}
 
 Trial = tuple[Sample, Arrays]
@@ -35,7 +36,7 @@ Trial = tuple[Sample, Arrays]
 
 @dataclass(frozen=True)
 class UnjudgedInputs:
-    """Inputs that were not judged."""
+    """Inputs on which nothing was compared, and why."""
 
     what: str
     reason: str
@@ -47,15 +48,17 @@ class UnjudgedInputs:
 
 @dataclass
 class Trials:
+    """Iterate over the given and then the generated sets, and record those that the reference refuses."""
+
     reference: Judge
     given: Sequence[Sample]
-    # None for the given sets alone.
+    # None to use only the given sets.
     generator: Generator | None
     # Whether to cover the profile, or only small shapes.
     thorough: bool
     # Another model that will run on the CPU, and so must fit in memory too.
     also_run: Analysis | None = None
-    # For each dynamic size that the model must take below the profile's min shapes: how far down.
+    # For each dynamic size that the model must accept below the profile's min shapes, its least value.
     floors: Mapping[Hashable, int] = field(default_factory=dict)
     refused_given: list[UnjudgedInputs] = field(default_factory=list)
     # The profile's corners at which no set ran; or all shapes, if none ran anywhere.
@@ -81,7 +84,10 @@ class Trials:
             yield from self._generated(self.generator)
 
     def further(self, generator: Generator | None, is_wanted: Callable[[], object]) -> Iterator[Trial]:
-        """More sets, for as long as a comparison could not have failed. A refusal of these is no news."""
+        """Yield extra generated sets while `is_wanted()`, for a comparison that could not have failed so far.
+
+        Sets that the reference refuses are dropped without a report.
+        """
         more = self._further(generator)
         while is_wanted() and (trial := next(more, None)) is not None:
             yield trial
@@ -109,7 +115,7 @@ class Trials:
             refusals: list[UnjudgedInputs] = []
             yield from self._at(generator, point, refusals)
             if point.is_empty and not point.corner:
-                continue  # Few models are meant for no elements, so a refusal is no news.
+                continue  # Few models are meant for empty inputs, so a refusal is not reported.
             if point in self.covered:
                 self.refused_values += refusals
             elif refusals:
@@ -191,7 +197,7 @@ class Trials:
 
 
 def require_room(generator: Generator, thorough: bool) -> None:
-    """Refuse at once a profile whose inputs are too large to generate."""
+    """Raise `UsageError` early if the profile's inputs are too large to generate."""
     model = generator.analysis.model
     if ungenerable(model) is not None:
         return

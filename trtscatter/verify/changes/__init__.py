@@ -1,1 +1,1 @@
-"""What differs between a model and a file that claims to equal it, and inputs that make that act."""
+"""Find what differs between a model and a `--fixed` file, and search for inputs that exercise it."""

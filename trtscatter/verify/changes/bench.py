@@ -35,10 +35,10 @@ class Bench:
     samples: Sequence[Sample]
     # None if only the given sets may be used.
     generator: Generator | None
-    # As in `Trials`.
+    # For each dynamic size that may go below the profile's min shapes, its least value.
     floors: Mapping[Hashable, int]
-    # Compares the models on a set. A name says which of its arrays stands for an inner tensor; without one, a
-    # difference ends the stage.
+    # Compares the models on a set. The second argument names an array of the set that stands for an inner
+    # tensor; if it is None, a difference ends the stage.
     compare: Callable[[Sample, str | None], Agreement]
     _spent: int = field(default=0, init=False)
     _runs: int = field(default=0, init=False)
@@ -50,7 +50,7 @@ class Bench:
         return next((sample for sample in self.samples if sample.is_generated), self.samples[0])
 
     def spend(self, sample: Sample, runs: int = 1) -> bool:
-        """Count runs on this set against the limit, and tell whether they are within it."""
+        """Charge runs on this set to the search's budget, and return whether they are within it."""
         shapes = tuple(sample.shapes[name] for name in self.start.arrays)
         if shapes not in self._work:
             point = Point(sample.name, sample.shapes)
@@ -61,7 +61,7 @@ class Bench:
         return self._spent <= _BUDGET or self._runs <= _LEAST_RUNS
 
     def renew(self) -> None:
-        """Give the next search the whole limit."""
+        """Reset the budget for the next search."""
         self._spent = self._runs = 0
 
     def with_one_size(self, which: int, size: int) -> Point:
@@ -69,7 +69,7 @@ class Bench:
         return with_one_size(original.model, original.profile, self.floors, which, size)
 
     def sample_at(self, planned: Point) -> Sample | None:
-        """Generate a set of these shapes, unless a tensor would be too large."""
+        """Generate a set of these shapes, or return None if a tensor would be too large."""
         assert self.generator is not None
         point = self.generator.completed(planned)
         sizes = [largest_bytes(side.judge.analysis, point) for side in self.sides]
@@ -83,7 +83,7 @@ class Bench:
         return [Dial(n, sample.arrays[n], *limits[n]) for n in names if n in limits and sample.arrays[n].size]
 
     def changed(self, sample: Sample, name: str, arrays: Arrays) -> Sample:
-        """A generated set that is `sample` with these arrays, sorted where that is stated."""
+        """Return a generated set: `sample` with `arrays` replaced, sorted as --sorted-inputs states."""
         statements = self.sides[0].judge.analysis.profile.sorted_inputs
         merged = arranged(statements, {**sample.arrays, **arrays})
         return Sample(f"generated set {name}", merged, is_generated=True, is_unusual=True)

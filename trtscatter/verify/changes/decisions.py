@@ -21,38 +21,38 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.checks.proofs import is_always
 from trtscatter.verify.compare.comparison import rounding_of
 
-# How an operand can stand to a level.
+# How an operand can relate to a level, which is the threshold that a node tests it against.
 Relation: TypeAlias = Literal["below", "at", "above", "NaN", "infinite"]
 
 # For each comparison: whether an operand that equals the level counts with those above it.
 _COMPARISONS = {"Greater": False, "LessOrEqual": False, "GreaterOrEqual": True, "Less": True}
 _BENT_AT_ZERO = ("Abs", "Celu", "Elu", "LeakyRelu", "PRelu", "Selu", "Sign")
 _SIDES: tuple[Relation, ...] = ("below", "above")
-# A boolean is above this where it is true.
+# The level for a boolean condition, so that true is "above" and false is "below".
 _TRUTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """A node's test of one operand against one level. A Clip makes two."""
+    """A node's test of one operand against one threshold, its level. A Clip makes two."""
 
     node: ir.Node
     operand: ir.Value
     level: ir.Value | float
-    # The same for two decisions that part their operand's values in the same way, as `a > b` and `a <= b` do.
+    # Equal for two decisions that split their operand's values in the same way, as `a > b` and `a <= b` do.
     kind: Hashable
-    # What must occur before the node has acted in each of its ways.
+    # The relations that must all occur for the node to have taken each of its paths.
     relations: tuple[Relation, ...] = _SIDES
     # Whether the result is continuous at the level, so that a value very near it shows nothing.
     is_bend: bool = False
 
     def margin(self, facts: Facts) -> float:
-        """The share of the level by which the operand must pass it to be below or above."""
+        """Return the fraction of the level by which the operand must pass it to count as below or above."""
         dtype = facts[self.operand].dtype
         return 4 * rounding_of(dtype.numpy().name) if self.is_bend and dtype else 0
 
     def described(self, relation: Relation, name: str) -> str:
-        """Say what must occur in the node, which goes by `name`."""
+        """Describe the relation for a message, calling the node `name`."""
         truth = relation == "above"
         if operator(self.node) == "If":
             return f"the {'then' if truth else 'else'} branch of {name} is taken"
@@ -78,7 +78,7 @@ def decisions_of(node: ir.Node, facts: Facts) -> Iterator[Decision]:
         return
     elif op_type in _COMPARISONS or op_type == "Equal":
         yield _comparison(node, facts)
-    elif op_type == "Round":  # One tie tells how it breaks them all.
+    elif op_type == "Round":  # One tie, at 0.5, shows how Round breaks all of them.
         yield Decision(node, first, 0.5, op_type, ("below", "at", "above"))
     elif op_type in ("IsNaN", "IsInf"):
         settings = tuple(attribute(node, f"detect_{sign}", 1) for sign in ("negative", "positive"))
@@ -94,7 +94,10 @@ def decisions_of(node: ir.Node, facts: Facts) -> Iterator[Decision]:
 
 
 def open_relations(decision: Decision, facts: Facts) -> list[Relation]:
-    """The decision's relations, less those that the analysis rules out. None if it is proved constant."""
+    """Return the decision's relations that the analysis does not rule out.
+
+    The list is empty if the decision is proved constant.
+    """
     node, operand = decision.node, facts[decision.operand]
     if operator(node) == "If":
         truths = _truths(decision.operand, facts)
@@ -116,13 +119,13 @@ def _truths(condition: ir.Value, facts: Facts) -> set[bool]:
 
 
 def is_counterpart(first: Decision, second: Decision) -> bool:
-    """Whether they make the same test, of whatever tensors."""
+    """Return whether two decisions make the same test, even if on different tensors."""
     levels = [None if isinstance(each.level, ir.Value) else each.level for each in (first, second)]
     return first.kind == second.kind and (levels[0] == levels[1] or isinstance(first.kind, _WholeCut))
 
 
 def compared_tensors(decision: Decision) -> list[ir.Value]:
-    """What decides the node's result, seen through reshapes."""
+    """Return the tensors that determine the node's result, looking through reshapes."""
     node, level = decision.node, decision.level
     tensors = [decision.operand, *([level] if isinstance(level, ir.Value) else [])]
     tensors += filter(None, node.inputs[1:]) if operator(node) == "Where" else ()
@@ -131,7 +134,7 @@ def compared_tensors(decision: Decision) -> list[ir.Value]:
 
 @dataclass(frozen=True)
 class _WholeCut:
-    """The kind of each comparison that parts the integers up to `last` from those after it."""
+    """The `kind` of every integer comparison that separates the values up to `last` from those above it."""
 
     last: float
 
@@ -187,7 +190,8 @@ def _may_occur(decision: Decision, relation: Relation, facts: Facts) -> bool:
     if relation in ("NaN", "infinite"):
         return may_be_nan if relation == "NaN" else math.inf in (-low, high)
     least, most = float_bounds.of(facts[level])[:2] if isinstance(level, ir.Value) else (level, level)
-    # A limit at the end of its type stands for none. The analysis widens its bounds by a few roundings.
+    # A limit at the end of its type's range means no limit. The slack undoes the few roundings by which the
+    # analysis widens its bounds.
     assert operand.dtype is not None
     largest, slack = float(operand.dtype.max), 1 + rounding_of(operand.dtype.numpy().name)
     if relation == "at":
@@ -203,7 +207,7 @@ def _tightest(fact: Fact) -> Interval:
 
 
 def _outline(body: ir.Graph, facts: Facts) -> Hashable:
-    """A body's nodes and constants, without the names."""
+    """Return a key for a subgraph's nodes and constants that does not depend on any name."""
     numbers: dict[ir.Value | None, int] = {}
 
     def spelled(value: ir.Value | None) -> Hashable:

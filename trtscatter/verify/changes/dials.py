@@ -16,7 +16,7 @@ _MAGNITUDES = (1, 10, 100, 1000, 30000, 0.1, 0.001)
 
 @dataclass(frozen=True, eq=False)
 class Dial:
-    """An input or an inner tensor, with the values that it has in some set and those that it may have."""
+    """An input or inner tensor that a search may change: its values in one set, and its allowed range."""
 
     name: str
     values: np.ndarray
@@ -41,14 +41,14 @@ class Dial:
         return values
 
     def around(self, level: float) -> list[float]:
-        """The level, numbers that are clearly on each side of it, and its neighbours in the tensor's type."""
+        """Return the level, numbers clearly on each side of it, and its neighbours in the tensor's type."""
         scale = max(abs(level), 1)
         steps = (scale, scale / 10, 1, 0)
         far = [level + sign * step for step in steps for sign in (1, -1)]
         return self.allowed([*far, *self._neighbours(level)])
 
     def ladder(self, levels: Iterable[float], relation: Relation) -> list[float]:
-        """The numbers to try, the most promising first."""
+        """Return the numbers to try in order to reach `relation`, the most promising first."""
         if (
             relation in ("NaN", "infinite")
             and self._is_float
@@ -62,12 +62,12 @@ class Dial:
         return [*special, *self.allowed([*near, *general])]
 
     def between(self, first: float, second: float) -> float | None:
-        """The middle of two numbers. None once they are neighbours in the tensor's type."""
+        """Return the midpoint of two numbers, or None once they are neighbours in the tensor's type."""
         middle = self.allowed([first / 2 + second / 2])
         return middle[0] if middle and middle[0] not in (first, second) else None
 
     def allowed(self, numbers: Iterable[float]) -> list[float]:
-        """Each number as near as the tensor's type and range come to it, without repeats."""
+        """Return the numbers clamped to the dial's range and rounded to its type, without repeats."""
         dtype, low, high = self.values.dtype, self.low, self.high
         if not self._is_float:
             least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

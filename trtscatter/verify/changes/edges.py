@@ -39,7 +39,7 @@ def try_thresholds(bench: Bench) -> None:
 
 
 def try_extremes(bench: Bench, parts: Sequence[Part]) -> None:
-    """Compare where a narrower type, a remainder, a ranking or a slice's end in one of the parts shows."""
+    """Compare on extreme values and sizes, which expose a changed type, remainder, ranking or slice end."""
     if (generator := bench.generator) is None or ungenerable(generator.analysis.model) or not parts:
         return
     point = generator.completed(Point("extreme", bench.start.shapes))
@@ -67,7 +67,7 @@ def try_extremes(bench: Bench, parts: Sequence[Part]) -> None:
 
 
 def _try_around(bench: Bench, edges: Iterable[tuple[str, float]]) -> None:
-    """Each edge is an input's name and a number."""
+    """Compare on values at and around each edge, which is an input's name and a number."""
     for name, level in list(dict.fromkeys(edges))[:_MAX_EDGES]:
         for dial in bench.input_dials(bench.start, [name]):
             places, numbers = next(dial.places(bench.random(name))), dial.around(level)

@@ -1,4 +1,4 @@
-"""What a comparison must still see happen: each way of each decision that only one of two models makes."""
+"""The branch-coverage goals of a comparison: each outcome of each decision that only one model makes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ from trtscatter.verify.changes.decisions import (
 )
 from trtscatter.verify.changes.parts import Part, Side, value_operands
 
-# `fix` replaces these by many nodes, and those make decisions that no input is meant to turn.
+# `fix` lowers these operators to many nodes, whose decisions no input is meant to flip.
 _LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS | Trait.BITWISE) | {
     *("Loop", "MaxPool", "MaxUnpool", "Mod", "OneHot")
 }
@@ -32,14 +32,14 @@ _LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS | T
 
 @dataclass(eq=False)
 class Goal:
-    """One way of one decision. It is met by a set of inputs on which it acts and both models agree."""
+    """One outcome of one decision. It is met by inputs on which it affects a result and the models agree."""
 
     side: Side
     decision: Decision
     relation: Relation
     # The shared tensors, by their names in the original, at which its effect is compared.
     results: set[str] = field(default_factory=set)
-    # If not, the other model has a like node, and the goal is only worth a try.
+    # False if the other model has a similar node, in which case the goal is tried but may stay unmet.
     is_required: bool = False
 
     def __str__(self) -> str:
@@ -68,8 +68,9 @@ def find_goals(parts: Sequence[Part], sides: tuple[Side, Side]) -> list[Goal]:
 
 
 class _Exemptions:
-    """The decisions that are not the model's own: an exporter or a rewrite made them to carry out one
-    operation. No input is meant to turn them, and the sets that are generated for that operation test it.
+    """The decisions that need no goal, because an exporter or a rewrite made them to carry out one operation.
+
+    No input is meant to flip them, and the sets that are generated for that operation test it.
     """
 
     def __init__(self, parts: Sequence[Part], sides: tuple[Side, Side]) -> None:
@@ -87,13 +88,13 @@ class _Exemptions:
                 return True
         if operator(decision.node) == "If":
             return False
-        # A lowering's nodes are not known as its own once another tool has erased their names.
+        # A lowering's nodes cannot be recognised by name once another tool has renamed them.
         if not side.is_original and self._has_lowering:
             # An operation that is still there needs new tests of its indices only.
             is_typical = _is_bookkeeping if self._has_replacement else _tests_no_float_data
             if is_typical(decision, side):
                 return True
-        # Simplifiers fold the computations of shapes. A threshold on an input's size is none of those.
+        # Simplifiers fold shape computations, so exempt those, but not a threshold on an input's size.
         has_data = any(side.value_origins[value] for value in compared_tensors(decision)[:2])
         return not has_data and size_margin(decision, side.judge.analysis.facts) is None
 
@@ -106,7 +107,7 @@ def _lowerable(nodes: Iterable[ir.Node]) -> Counter[tuple[str, str]]:
 
 
 def size_margin(decision: Decision, facts: Facts) -> Dim | None:
-    """The operand less the level, if both are single numbers that follow from the inputs' sizes."""
+    """Return the operand minus the level if both are single numbers given by the inputs' sizes, else None."""
     level = decision.level
     if not facts[decision.operand].is_integer:
         return None
@@ -118,7 +119,7 @@ def size_margin(decision: Decision, facts: Facts) -> Dim | None:
 
 
 def _never_runs(node: ir.Node, side: Side) -> bool:
-    """Whether it lies in a branch that the analysis proves is not taken."""
+    """Return whether the node lies in an If branch that the analysis proves is never taken."""
     return any(
         operator(outer) == "If"
         and is_always(
@@ -129,7 +130,7 @@ def _never_runs(node: ir.Node, side: Side) -> bool:
 
 
 def _distinct(decisions: Iterable[Decision]) -> list[Decision]:
-    """Without those that repeat another's test of the same tensors, which a simplifier merges."""
+    """Drop the decisions that repeat another's test of the same tensors, since a simplifier merges those."""
     return list({(each.kind, each.level, *compared_tensors(each)): each for each in decisions}.values())
 
 
@@ -152,11 +153,11 @@ def _paired(
         if alike(decision, own_sources) > alike(decision, their_sources):
             yield decision, True
         elif side.is_original and operator(decision.node) in ("If", "Where"):
-            yield decision, False  # What it chooses between may still differ.
+            yield decision, False  # The values that the node chooses between may still differ.
 
 
 def _sources(side: Side, decision: Decision) -> list[object]:
-    """Name each of the decision's tensors in a way that holds in both models, or else by None."""
+    """Identify each of the decision's tensors in a way that holds in both models, or else by None."""
     facts = side.judge.analysis.facts
     return [
         side.shared.get(value) if facts[value].uniform is None else repr(facts[value].uniform)
@@ -165,7 +166,10 @@ def _sources(side: Side, decision: Decision) -> list[object]:
 
 
 def _is_bookkeeping(decision: Decision, side: Side) -> bool:
-    """Whether it tests indices or counts, two computed tensors, or for NaN: all that a lowering tests."""
+    """Return whether the decision is of a kind that lowerings make.
+
+    Those test indices or counts, compare two computed tensors, or test for NaN or infinity.
+    """
     facts, level = side.judge.analysis.facts, decision.level
     if isinstance(level, ir.Value) and facts[level].tensor is None:
         return True
@@ -173,7 +177,7 @@ def _is_bookkeeping(decision: Decision, side: Side) -> bool:
 
 
 def _tests_no_float_data(decision: Decision, side: Side) -> bool:
-    """Whether its operand is an integer, or a float that the differing nodes made from integers."""
+    """Return whether the operand is an integer, or a float that the differing nodes made from integers."""
     facts = side.judge.analysis.facts
 
     def is_float(value: ir.Value) -> bool:

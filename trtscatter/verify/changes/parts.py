@@ -20,7 +20,7 @@ _MAX_RESPELLED = 12
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One of the two models."""
+    """One of the two models under comparison: the original or the fixed one."""
 
     judge: Judge
     is_original: bool
@@ -37,7 +37,7 @@ class Side:
 
     @cached_property
     def shared(self) -> dict[ir.Value, str]:
-        """Its tensors that both models have, with their names in the original."""
+        """This model's tensors that the other has too, each mapped to its name in the original."""
         return {self.values[own]: name for name, own in self.names.items() if own in self.values}
 
     @cached_property
@@ -55,7 +55,7 @@ class Side:
         return {node: position for position, node in enumerate(self.judge.analysis.model.graph)}
 
     def around(self, node: ir.Node) -> list[tuple[ir.Node, ir.Graph]]:
-        """Each node that holds this one, with the body that leads to it."""
+        """Return each control-flow node that encloses `node`, with the body that leads to it."""
         return enclosing(node, self._owners)
 
     @cached_property
@@ -67,7 +67,7 @@ class Side:
 class Part:
     """What the two models do differently on the way to one tensor that they share."""
 
-    # That tensor's name in the original.
+    # The shared tensor's name in the original.
     result: str
     # The nodes of each side, in order and with those of their bodies.
     nodes: Mapping[Side, list[ir.Node]]
@@ -92,7 +92,7 @@ class Part:
 
 
 def _spelled(side: Side, value: ir.Value | None, inside: Collection[ir.Node]) -> Hashable:
-    """Describe how a tensor is computed from shared ones, without the names of the others."""
+    """Return a key for how a tensor is computed from shared ones, independent of the names in between."""
     facts, node = side.judge.analysis.facts, None if value is None else value.producer()
     if (constant := facts[value].constant(MAX_ELEMENTS)) is not None:
         return constant.dtype, constant.shape, constant.tobytes()
@@ -120,7 +120,10 @@ def sides_of(regions: Regions) -> tuple[Side, Side]:
 
 
 def changed_parts(regions: Regions, sides: tuple[Side, Side]) -> Iterator[Part]:
-    """A node that both models have still counts for a side if only that side's result depends on it."""
+    """Yield, for each result of a rewritten region, the nodes in which the two models differ.
+
+    A node that both models have still counts for a side if only that side's result depends on it.
+    """
     ancestry = _Ancestry(sides[0])
     for result in regions.exits:
         if any(side.names.get(result) not in side.values for side in sides):
@@ -138,7 +141,7 @@ def changed_parts(regions: Regions, sides: tuple[Side, Side]) -> Iterator[Part]:
 
 
 def value_operands(node: ir.Node) -> Iterator[ir.Value]:
-    """The operands of a node and of its bodies, except those of which only the shape or type is read."""
+    """Yield the operands of a node and of its bodies, except those read only for their shape or type."""
     for user in with_inner_nodes(node):
         unread = traits_of(operator(user)).unread_input
         yield from (value for position, value in enumerate(user.inputs) if value and position != unread)
@@ -162,7 +165,7 @@ def _in_order(side: Side, nodes: Collection[ir.Node]) -> list[ir.Node]:
 
 
 class _Ancestry:
-    """For each tensor of the original, the set of those that it is computed from, as bits of an integer."""
+    """For each tensor of the original, the set of tensors that it is computed from, as a bit mask."""
 
     def __init__(self, original: Side) -> None:
         self._names = list(original.values)

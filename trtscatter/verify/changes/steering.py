@@ -43,9 +43,9 @@ class Steering:
     def __init__(self, bench: Bench, goals: Sequence[Goal]) -> None:
         self._bench, self._goals = bench, goals
         self._open = dict.fromkeys(sorted(goals, key=lambda goal: not goal.is_required))
-        # Ties that occurred and changed nothing, as at a clamp that is written with Where.
+        # Ties that occurred without changing a result, as in a clamp that is written with Where.
         self._idle_ties: set[Goal] = set()
-        # Sets that met a goal. A decision behind another may act only on such a set.
+        # Sets to search from. Each that meets a goal is added: a nested decision may act only on such a set.
         self._starts = [bench.start]
         # Why the models cannot be called equal, once they have differed.
         self._difference: str | None = None
@@ -53,7 +53,7 @@ class Steering:
         self._flow = functools.cache(lambda side: Dataflow(side.judge.analysis.model, through_shapes=True))
 
     def obstacle(self) -> str | None:
-        """Search, and say what keeps the comparison from passing, if anything does."""
+        """Search for inputs that meet the goals, and return why the comparison cannot pass, or None."""
         for sample, side in itertools.product(self._bench.samples, self._bench.sides):
             if any(goal.side is side for goal in self._open):
                 self._try(side, sample)
@@ -92,7 +92,10 @@ class Steering:
         return goal in self._open and self._difference is None
 
     def _try(self, side: Side, sample: Sample, handle: str | None = None) -> Observation | None:
-        """Watch one set, and compare the models on it if it may meet a goal. None if it did not run."""
+        """Run one side on a set, and compare the models on it if it may meet a goal.
+
+        Return what was observed, or None if the set did not run.
+        """
         try:
             seen = self._watcher(side, handle).watch(sample.arrays)
         except (RunError, TrtscatterError):
@@ -131,7 +134,7 @@ class Steering:
                     self._try(goal.side, sample)
 
     def _points_at_zero(self, margin: Dim, which: int) -> list[Point]:
-        """Shapes in which one dynamic size lies at and beside the place where the margin changes its sign."""
+        """Return shapes that put dynamic size number `which` at and near where `margin` changes sign."""
         point = functools.partial(self._bench.with_one_size, which)
         low, high = 0, dims.MAX_SIZE
         signs = [np.sign(point(size).size(margin) or 0) for size in (low, high)]
@@ -176,7 +179,10 @@ class Steering:
                     self._turn(goal, start, Dial(name, values, low, high), name)
 
     def _turn(self, goal: Goal, start: Sample, dial: Dial, handle: str | None) -> None:
-        """Try a ladder of numbers at each choice of places. For a tie, bisect where the operand crosses."""
+        """Set the dial to each candidate number, at each choice of its elements, until the goal is met.
+
+        To hit a tie, bisect between two numbers at which the operand crosses the level.
+        """
         levels = [each.level for each in self._guides(goal) if not isinstance(each.level, ir.Value)]
         ladder = dial.ladder(list(dict.fromkeys(levels))[:_MAX_LEVELS], goal.relation)
 
@@ -204,7 +210,7 @@ class Steering:
                     low, high = (middle, high) if count == counts[low] else (low, middle)
 
     def _behind(self, goal: Goal) -> set[ir.Value]:
-        """The tensors that a decision depends on, and those that decide whether its body runs."""
+        """Return the tensors that the goal's decision depends on, and those that decide whether it runs."""
         decision = goal.decision
         tested = [decision.operand, *([decision.level] if isinstance(decision.level, ir.Value) else [])]
         tested += [value for outer, _ in goal.side.around(decision.node) for value in outer.inputs if value]
@@ -222,6 +228,6 @@ class Steering:
 
 
 def _crossings(counts: dict[float, int | None]) -> Iterator[tuple[float, float]]:
-    """The first two pairs of neighbouring numbers between which some element passes the level."""
+    """Return the first two pairs of adjacent numbers between which some element crosses the level."""
     known = sorted(number for number, count in counts.items() if count is not None and math.isfinite(number))
     return itertools.islice(((a, b) for a, b in itertools.pairwise(known) if counts[a] != counts[b]), 2)

@@ -13,7 +13,7 @@ from trtscatter.verify.inputs.samples import Sample
 
 
 def sweep(bench: Bench, table: Weight) -> str | None:
-    """Compare the models until each row was read. Say what keeps them from passing, if anything does."""
+    """Compare the models until every row of the table has been read. Return why they cannot pass, or None."""
     node, side = table.reader, table.side
     index, analysis = operand(node, 1), side.judge.analysis
     fact, problem = analysis.facts[index], f"the fixed model has other weights for the table of {label(node)}"

@@ -1,7 +1,8 @@
-"""A copy of a model that tells whether its decisions act on a set of inputs.
+"""Instrument a copy of a model to tell whether its decisions affect the results on a set of inputs.
 
-It counts how often each decision's operand is below, at and above its level. A switch spoils the result
-at the elements of one relation. If no compared tensor changes then, something later hides the decision.
+The copy counts how often each decision's operand is below, at and above its level. An extra input, the
+switch, corrupts the decision's result at the elements of one relation. If no compared tensor changes then,
+something later hides the decision.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,10 @@ _Way: TypeAlias = tuple[Decision, Relation]
 
 
 class Watcher:
-    """For goals of one side. With `handle`, it is fed that shared tensor instead of computing it."""
+    """The instrumented copy of one model, for that side's goals.
+
+    `handle` names a shared inner tensor that the copy is fed instead of computing it.
+    """
 
     def __init__(self, side: Side, goals: Sequence[Goal], handle: str | None = None) -> None:
         self._side, self._handle = side, handle
@@ -59,7 +63,10 @@ class Watcher:
         self._run = Piece(cut(model, known, wanted | {_COUNTS: Fact()}))
 
     def watch(self, arrays: Arrays) -> "Observation":
-        """`arrays` holds the inputs and the handle, by their names in the original. Raises `RunError`."""
+        """Run the copy and return what its decisions did. Raises `RunError`.
+
+        `arrays` holds the inputs and the handle, by their names in the original.
+        """
         feeds = dict(arrays)
         if self._handle is not None:
             feeds[entry_name(self._side.names[self._handle])] = arrays[self._handle]
@@ -78,7 +85,7 @@ class Observation:
         return bool(self.counts.get((goal.decision, goal.relation)))
 
     def acts(self, goal: Goal) -> bool:
-        """Whether it occurs at an element that matters to one of the goal's results."""
+        """Return whether the goal's relation occurs at an element that affects one of the goal's results."""
         if not self.occurs(goal) or operator(goal.decision.node) == "If":
             return self.occurs(goal)
         try:
@@ -142,7 +149,7 @@ class _Instruments:
         return self._add("Cast", self._node.inputs[self._decision.node.inputs.index(given)], to=int(DOUBLE))
 
     def _spoil(self, where: ir.Value) -> None:
-        """Flip a boolean result there. A zero becomes one, and any other number zero."""
+        """Corrupt the chosen elements of the node's result: zero or false becomes 1, all else 0."""
         add, dtype = self._add, self._facts[self._decision.node.outputs[0]].dtype
         if dtype is None or dtype == ir.DataType.STRING:
             return

@@ -1,4 +1,4 @@
-"""Comparing the weights of two models element by element, since no inputs may show a changed one."""
+"""Compare the weights of two models element by element, since the inputs tried may miss a changed one."""
 
 import hashlib
 import math
@@ -48,7 +48,7 @@ class Weight:
         return bool(self.side.origins[self.reader.inputs[1]])
 
     def array(self) -> np.ndarray:
-        """Raises `RunError`."""
+        """Return the weight's values, computing them if they are not stored. Raises `RunError`."""
         analysis, name = self.side.judge.analysis, self.value.name or ""
         fact = analysis.facts[self.value]
         if fact.tensor is not None:
@@ -63,7 +63,10 @@ class ChangedWeight:
 
 
 class WeightComparison:
-    """Stored weights must be equal, unless the user gave a tolerance. A folded one may be rounded."""
+    """Compares the weights of two models.
+
+    Stored weights must be equal, unless the user gave a tolerance. Computed ones may differ by rounding.
+    """
 
     def __init__(self, sides: tuple[Side, Side], tolerance: Tolerance) -> None:
         self._sides, self._tolerance = sides, tolerance
@@ -114,7 +117,7 @@ class WeightComparison:
         return self._digests[weight.value]
 
     def _limits(self, first: Weight, second: Weight) -> tuple[float, float]:
-        """rtol and atol."""
+        """Return the rtol and atol within which two weights count as equal."""
         dtype = first.side.judge.analysis.facts[first.value].dtype
         if not (rounding := rounding_of(dtype.numpy().name) if dtype else 0):
             return 0, 0
@@ -152,7 +155,11 @@ class WeightComparison:
 
 
 def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
-    """Bounds, fillers, indices, sizes and axes are no weights: each run uses them, and each has spellings."""
+    """Yield the weights that the nodes read.
+
+    Bounds, fill values, indices, sizes and axes are left out: every run exercises them, and each can be
+    written in several ways.
+    """
     facts, graph = side.judge.analysis.facts, side.judge.analysis.model.graph
     for node in nodes:
         is_folded = not any(side.origins[value] for value in node.outputs)
@@ -173,7 +180,10 @@ def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
 
 
 def _use(weight: Weight) -> Hashable:
-    """What is done with a weight, as far as a change of that could make up for other values."""
+    """Return a key for how a weight is used: its reader, and the neighbours that could be folded into it.
+
+    Only weights with equal keys are compared, since a different use could make up for different values.
+    """
     node, side = weight.reader, weight.side
 
     def makers(user: ir.Node) -> list[ir.Node | None]:

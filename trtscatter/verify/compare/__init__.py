@@ -1,1 +1,1 @@
-"""Whether two runs agree."""
+"""Decide whether the results of two runs agree."""

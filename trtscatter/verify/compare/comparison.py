@@ -1,4 +1,4 @@
-"""Whether two sets of tensors are the same, each element up to what rounding can do to it."""
+"""Compare two sets of tensors, allowing each element the error that rounding can cause in it."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _FEW_RUNS, _HOPELESS = 4, 100
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's, by output. "" holds for every other output."""
+    """The user's tolerances by output name. The key "" applies to every output that is not named."""
 
     rtol: Mapping[str, float] = field(default_factory=dict)
     atol: Mapping[str, float] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Tolerance:
     floor: float = 0
 
     def limits(self, name: str, type_name: str) -> tuple[float, float]:
-        """rtol and atol. Neither loosens an integer."""
+        """Return the rtol and atol for an output. Both are 0 unless its type is a float."""
         if type_name not in _ROUNDING:
             return 0, 0
         return (
@@ -39,7 +39,7 @@ class Tolerance:
         )
 
     def is_settled(self, name: str, type_name: str) -> bool:
-        """Whether the user gave both, so that nothing is added to them."""
+        """Return whether the user gave both rtol and atol, so that no allowance for rounding is added."""
         return type_name in _ROUNDING and all(
             name in given or "" in given for given in (self.rtol, self.atol)
         )
@@ -49,13 +49,16 @@ class Sensitivity(Protocol):
     """What rounding does to a model's results on one set of inputs."""
 
     def runs(self) -> Iterator[tuple[Arrays, Arrays]]:
-        """The usual results, each time with those of a run in which every rounding was perturbed anew."""
+        """Yield pairs of the unperturbed results and those of a run with newly drawn rounding errors."""
 
     def is_decided(self, name: str) -> bool:
-        """Whether a rounded number is compared, ranked or cut to a whole one on the way to the tensor."""
+        """Return whether the tensor depends on a decision about a rounded number.
+
+        A decision is a comparison, a ranking or a rounding to an integer.
+        """
 
     def runs_without_ties(self) -> Iterator[tuple[Arrays, Arrays]]:
-        """As `runs`, with each such decision held at its usual outcome."""
+        """Yield pairs as `runs` does, with each such decision held at its unperturbed outcome."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Difference:
 @dataclass(frozen=True)
 class Verdict:
     differences: list[Difference]
-    # Too large to be called equal, and yet within what rounding may do.
+    # Differences that are too large to be called equal, and yet within what rounding may cause.
     unjudged: list[Difference]
 
 
@@ -86,7 +89,10 @@ def non_finite_kind(array: object) -> str | None:
 def compare(
     actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
 ) -> Verdict:
-    """The model is run only for as long as some element is unexplained."""
+    """Compare each expected tensor with the actual one, and return the differences.
+
+    `sensitivity` widens the tolerance by perturbed runs, made only while some difference is unexplained.
+    """
     gaps = [gap for name in expected for gap in _gaps(name, actual.get(name), expected[name], tolerance)]
     open_gaps = [gap for gap in gaps if gap.may_be_rounding]
     if sensitivity is not None and open_gaps:
@@ -105,7 +111,10 @@ def compare(
 
 
 def _tell_ties_from_drift(gaps: Sequence["_ElementGap"], sensitivity: Sensitivity) -> None:
-    """A decision upstream excuses no element that rounding moves as far without turning it."""
+    """Measure how far rounding moves each element when no decision flips.
+
+    A decision upstream does not excuse a large difference that rounding can cause without flipping it.
+    """
     if gaps := [gap for gap in gaps if gap.relies_on_ties()]:
         for usual, perturbed in itertools.islice(sensitivity.runs_without_ties(), 2 * _FEW_RUNS):
             for gap in gaps:
@@ -114,10 +123,10 @@ def _tell_ties_from_drift(gaps: Sequence["_ElementGap"], sensitivity: Sensitivit
 
 @dataclass
 class _Gap:
-    """A difference that no rounding explains."""
+    """A mismatch in one tensor. No rounding explains this base kind; it may explain the subclasses."""
 
     name: str
-    # Its place in an ONNX sequence.
+    # The tensor's position if the output is an ONNX sequence.
     item: int | None
     description: str = ""
     may_be_rounding: bool = False
@@ -144,7 +153,7 @@ class _Gap:
 
 @dataclass
 class _ShapeGap(_Gap):
-    """A threshold may decide how many rows there are."""
+    """A mismatch of shapes, which rounding can explain where a threshold decides the number of rows."""
 
     varies: bool = False
 
@@ -175,7 +184,7 @@ class _ElementGap(_Gap):
         allowed = atol + rtol * _sizes(e) if self._is_float else np.zeros(unequal.size)
         kept = distances > allowed
         self.places, self._distances, self._allowed = unequal[kept], distances[kept], allowed[kept]
-        # How far each has moved in the perturbed runs, and in those in which no decision turned.
+        # How far each element has moved in the perturbed runs, and in the runs in which no decision flipped.
         self._moves, self._drifts = np.zeros((2, self.places.size))
 
     def widen(self, usual: np.ndarray | None, perturbed: np.ndarray | None) -> None:
@@ -208,7 +217,10 @@ class _ElementGap(_Gap):
         return Difference(self.name, description, non_finite_kind(a[is_new]))
 
     def doubt(self) -> Difference | None:
-        """A tie that fell the other way is no doubt, while most of the tensor is left to judge by."""
+        """Describe the differences that rounding explains but that are too large to call equal, if any.
+
+        Elements changed by a flipped tie do not count, while at least half of the tensor is left to judge by.
+        """
         beyond = self._beyond_cap()
         if self.is_decided and np.count_nonzero(beyond) <= self._expected.size // 2:
             beyond &= self._distances <= self._allowed + _MARGIN * self._drifts
@@ -218,7 +230,7 @@ class _ElementGap(_Gap):
         return Difference(self.name, f"{counted}, and rounding alone can move it that far")
 
     def relies_on_ties(self) -> bool:
-        """Whether a float tensor would pass only because ties excuse its large differences."""
+        """Return whether a float tensor would pass only because ties excuse its large differences."""
         if not (self._is_float and self.is_decided) or self.fault() or self.doubt():
             return False
         return bool(self._beyond_cap().any())
@@ -243,7 +255,10 @@ class _ElementGap(_Gap):
 
 
 class _IntegerGap(_ElementGap):
-    """A tie between positions 3 and 900 excuses none in between."""
+    """Differing integers, which are excused by the values seen in perturbed runs and not by distance.
+
+    A tie between positions 3 and 900 excuses no position in between.
+    """
 
     def __init__(
         self, name: str, item: int | None, actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance
@@ -284,7 +299,7 @@ def _gaps(
 
 
 def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A NaN equals a NaN, and is infinitely far from all else."""
+    """Return the elementwise absolute differences. A NaN equals a NaN and is infinitely far from all else."""
     if a.dtype.kind in "biu":
         return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(np.float64)
     a, b = a.astype(np.float64), b.astype(np.float64)
@@ -298,7 +313,10 @@ def _sizes(values: np.ndarray) -> np.ndarray:
 
 
 def _usual_size(expected: np.ndarray) -> float:
-    """Only for the cap of an element that has cancelled. A filler is one value however often it occurs."""
+    """Return the tensor's typical magnitude, which sets the cap for an element that has cancelled.
+
+    Take the median of distinct values, so that a repeated mask value such as -1e4 cannot set the scale.
+    """
     distinct = np.unique(_sizes(expected.ravel()[:: expected.size // 65536 | 1]))
     distinct = distinct[distinct > 0]
     return float(distinct[(distinct.size - 1) // 2]) if distinct.size else 0

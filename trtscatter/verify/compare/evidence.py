@@ -17,24 +17,24 @@ from trtscatter.verify.compare.comparison import Difference, Verdict, rounding_o
 from trtscatter.verify.cutting import node_maker
 from trtscatter.verify.inputs.samples import Sample
 
-# Two numbers for each site: how many elements it changed or read, and how many it at least wrote where a
-# misplaced write would have shown.
+# The name of an output with two counts for each site: the elements that it changed or read, and the elements
+# that it wrote, changed or not, where a misplaced write would have shown.
 COVERAGE = f"{OWN_MARK}coverage"
-# The first opset that has it.
+# The first opset whose Equal takes floats.
 _EQUAL_OF_FLOATS = 11
 
 
 class Evidence:
-    """What the reference's results have shown so far."""
+    """Tracks which of the reference's results have varied, since a constant result can hide a fault."""
 
     def __init__(self, analysis: Analysis) -> None:
         depends_on, graph = origins(analysis.model), analysis.model.graph
-        # No other input could change these, so one comparison is all that there is to make.
+        # These tensors are the same for all inputs, so one comparison settles them.
         made = [value for node in graph for value in node.outputs]
         self._fixed = {v.name for v in made if not depends_on[v] or analysis.facts[v].uniform is not None}
         self._fixed |= graph.initializers.keys()
         self._outputs = {value.name for value in graph.outputs}
-        # Of each tensor that has not varied: its one number, if it had any.
+        # For each tensor that has not varied: its only finite value, or None if it has held none.
         self._only: dict[str, object] = {}
         self._varied: set[str] = set()
         self._vouched: set[str | None] = set()
@@ -53,10 +53,11 @@ class Evidence:
 
     @property
     def is_empty(self) -> bool:
-        """Whether some tensors were compared, and none of them could have shown a fault."""
+        """Whether some tensors were compared and none has varied, so that no fault could have shown."""
         return bool(self._only) and not self._varied
 
     def gaps(self) -> list[str]:
+        """Describe each compared tensor that never varied, and so may hide a fault."""
         return [
             f"{'output' if name in self._outputs else 'tensor'} {name!r} "
             + ("held no finite number" if only is None else f"was {only!s} throughout")
@@ -70,7 +71,7 @@ class Evidence:
         numbers = array[np.isfinite(array)] if rounding_of(array.dtype.name) else array.ravel()
         if self._only.setdefault(name, None) is None and numbers.size:
             self._only[name] = numbers[0]
-        # One set cannot make a single number vary.
+        # A one-element tensor cannot vary within one set, so a given set is enough for it.
         is_single = array.size == 1 and not sample.is_generated
         return bool(numbers.size) and (is_single or bool((numbers != self._only[name]).any()))
 
@@ -87,7 +88,10 @@ def nothing_shown(gaps: Sequence[str]) -> str:
 def worth_covering(
     original: Analysis, fixed: Analysis, inside: Collection[ir.Value], kept: Collection[str]
 ) -> list[Site]:
-    """The sites with a result in `inside` that the fixed model lacks, and that some input could reach."""
+    """Return the rewritten sites that some input could exercise, and that the comparison must cover.
+
+    Only sites whose result is in `inside` and is not named in `kept` count.
+    """
 
     def outline(node: ir.Node) -> tuple:
         names = tuple(value and value.name for value in (*node.inputs, *node.outputs))
@@ -114,7 +118,7 @@ def worth_covering(
 
 
 def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
-    """A copy with the output `COVERAGE`. The sites are those of another copy."""
+    """Return a copy of the model with the extra output `COVERAGE`. `sites` belong to another copy of it."""
     model = upgraded(model) if sites and opset(model) < _EQUAL_OF_FLOATS else model.clone()
     known = {value.name: value for value in all_values(model)}
     counts = []
@@ -130,13 +134,13 @@ def with_coverage(model: ir.Model, sites: Sequence[Site]) -> ir.Model:
 def _counts(
     site: Site, known: Mapping[str | None, ir.Value], add: Callable[..., ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
-    """The site's two numbers in `COVERAGE`."""
+    """Emit the site's two counts for the `COVERAGE` output."""
     result = known[site.node.outputs[0].name]
     if site.updates is None:
         return (count := add("Size", result)), count
     writes = add("Size", known[site.updates.name])
     if site.facts[site.updates].uniform is not None:
-        # No input changes what it writes, and that may be what is there already.
+        # The updates are constant and may equal the data, so count every write as a change.
         return writes, writes
     work = site.dtype if site.dtype in (INT64, ir.DataType.INT32, ir.DataType.DOUBLE) else FLOAT
     after, before = (add("Cast", value, to=int(work)) for value in (result, known[site.data.name]))

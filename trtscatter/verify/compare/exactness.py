@@ -22,7 +22,7 @@ Summation = Callable[[Sequence[ir.Value]], ir.Value]
 
 
 def fits_type(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Test whether a cast to `dtype` keeps each element."""
+    """Emit a test of whether each element survives a cast to `dtype` unchanged."""
     return b.op("Equal", value, b.cast(b.cast(value, dtype), b.dtype(value)))
 
 
@@ -54,19 +54,19 @@ def exact_products(b: Builder, factors: Sequence[ir.Value], bits: int) -> ir.Val
 
 
 def _largest(b: Builder, sizes: ir.Value) -> ir.Value:
-    """The largest that is finite."""
+    """Emit the largest finite element of `sizes`."""
     return b.op("ReduceMax", b.op("Where", b.op("Less", sizes, math.inf), sizes, 0), keepdims=0)
 
 
 def _quantum(b: Builder, size: ir.Value, bits: int) -> ir.Value:
-    """The least power of two with which `bits` bits reach `size`."""
+    """Emit the least power of two q for which `size` < q * 2**bits."""
     logarithm = b.op("Div", b.op("Log", b.cast(b.op("Max", size, _LEAST_SIZE), DOUBLE)), math.log(2))
     exponent = b.op("Add", b.op("Floor", logarithm), 1 - bits)
     return b.cast(b.op("Pow", b.constant(2, DOUBLE), exponent), b.dtype(size))
 
 
 def _remainders(b: Builder, terms: ir.Value, quantum: ir.Value) -> ir.Value:
-    """Zero for each term that is a multiple of the quantum, and else positive or NaN."""
+    """Emit a tensor that is zero where a term is a multiple of `quantum`, and positive or NaN elsewhere."""
     multiples = b.op("Div", terms, quantum)
     return b.op("Abs", b.op("Sub", multiples, b.op("Round", multiples)))
 

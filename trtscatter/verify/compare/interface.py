@@ -40,7 +40,7 @@ def _changed_outputs(original: ir.Model, fixed: ir.Model) -> Iterator[str]:
 
 
 def _changed_axes(original: ir.Model, fixed: ir.Model, profile: Profile) -> Iterator[str]:
-    """Find each axis that is frozen, and each two that have come to share a name or have ceased to."""
+    """Describe each input axis that became static, and each pair that gained or lost a shared name."""
     ranges, own_inputs = size_ranges(original, profile), fed_inputs(fixed)
     # For each dynamic size of the fixed model: the first axis that has it, and that axis's original size.
     first: dict[Hashable, tuple[str, Hashable]] = {}

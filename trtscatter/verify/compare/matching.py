@@ -18,7 +18,10 @@ _CHUNK = 1 << 18
 
 
 class Matcher:
-    """Only `usable` inner tensors are matched. `sites` are looked for even under another name."""
+    """Pairs the tensors of a fixed model with the original's, and finds where the graphs differ.
+
+    Only inner tensors named in `usable` are paired. The results named in `sites` are found even if renamed.
+    """
 
     def __init__(
         self, original: ir.Model, fixed: ir.Model, usable: Collection[str], sites: Collection[str]
@@ -40,16 +43,19 @@ class Matcher:
         }
         self._follow_renamed(sites)
         kept = {own for own, theirs in self._pairs.items() if self._has_same_maker(theirs, own)}
-        # Both map the original's names to the fixed model's. If all exits are right, so are the outputs.
-        # Made by the same node in both, from tensors that are matched.
+        # `kept` and `exits` map the original's names to the fixed model's. If all exits are right, so are the
+        # outputs. A kept tensor is computed by the same node in both models, from matched tensors.
         self.kept = self._names(kept)
-        # Made in another way, and read by a kept node or returned.
+        # An exit is computed in another way, and is read by a kept node or is a graph output.
         self.exits = self._names(
             self._needed([own[v.name or ""] for v in original.graph.outputs], kept) - kept
         )
 
     def _follow_renamed(self, sites: Collection[str]) -> None:
-        """Forward through equal nodes, and back from a matched tensor as far as the result of a site."""
+        """Pair tensors whose names differ between the models.
+
+        Go forward through equal nodes, then back from each matched tensor as far as the result of a site.
+        """
         taken = set(self._pairs.values())
         for node in self._fixed.graph:
             source = next((self._pairs[v] for v in node.inputs if v in self._pairs), None)
@@ -100,7 +106,7 @@ class Matcher:
     def _unmatched(
         self, theirs: ir.Node | None, own: ir.Node | None
     ) -> set[tuple[ir.Value, ir.Value]] | None:
-        """The operands in which two nodes differ. None if they differ in more than that."""
+        """Return the pairs of operands in which two nodes differ, or None if more than that differs."""
         if theirs is None or own is None or not self._does_the_same(theirs, own):
             return None
         return {pair for pair in zip(_outer(theirs), _outer(own), strict=True) if not self._is_same(*pair)}
@@ -136,14 +142,14 @@ def _may_call(node: ir.Node) -> bool:
 
 
 def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
-    """The tensor that the file stores for an initializer or a Constant."""
+    """Return the tensor that the file stores for an initializer or a Constant, or None for other values."""
     node = value.producer()
     is_dense = operator(node) == "Constant" and node is not None and "sparse_value" not in node.attributes
     return ir.convenience.get_const_tensor(value) if is_dense else value.const_value
 
 
 def in_chunks(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield the flat position and the elements of each run of two arrays, so that no work copies all."""
+    """Yield the flat offset and the matching chunks of two arrays, so that no step copies a whole array."""
     first, second = first.reshape(-1), second.reshape(-1)
     for start in range(0, first.size, _CHUNK):
         yield start, first[start : start + _CHUNK], second[start : start + _CHUNK]

@@ -1,4 +1,4 @@
-"""Padded outputs against the original's short ones."""
+"""Compare outputs that are padded to their capacity with the original's unpadded ones."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,16 +15,19 @@ from trtscatter.verify.compare.comparison import Difference, Sensitivity, Tolera
 
 @dataclass(frozen=True)
 class OutputPadding:
-    """Results are taken to be padded only if they come with their count."""
+    """Describes which outputs may be padded. A result counts as padded only if its count comes with it."""
 
     # By output, the axes whose length depends on the data.
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    # The same where the original is padded already, as a file from `export` is.
+    # By output, the padded axes of an original that is padded already, as a file from `export` is.
     declared: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, original: Analysis, settings: Settings) -> "OutputPadding":
-        """What `pad_outputs` makes of the original. Neither a file nor an engine has to say so itself."""
+        """Derive the padding from what `pad_outputs` would do to the original.
+
+        So neither a fixed file nor an engine has to declare its padding.
+        """
         plan = removal.match(original, replace(settings, pad_outputs=True))
         axes = {output.name: output.axes for output in plan.outputs} if plan else {}
         return cls(axes, declared_axes(original.model.graph))
@@ -34,21 +37,21 @@ class OutputPadding:
         return set(map(count_name, self.axes))
 
     def trimmed(self, results: Arrays) -> Arrays:
-        """As the original gives them."""
+        """Return the results with each padded output cut to its count, as the original gives them."""
         parts = {name: self._real_part(name, results) for name in self._padded(results)}
         return {**results, **{name: results[name][part] for name, part in parts.items() if part}}
 
     def compare(
         self, actual: Arrays, expected: Arrays, tolerance: Tolerance, sensitivity: Sensitivity | None = None
     ) -> Verdict:
-        """A wrong count shows as a wrong shape. The padding itself must be zeros."""
+        """Compare after trimming `actual`. A wrong count shows as a wrong shape; padding must be zeros."""
         verdict = compare(self.trimmed(actual), self._filled_up(expected, actual), tolerance, sensitivity)
         faults = {fault.output: fault for fault in self._faults(actual) if fault.output in expected}
         others = [each for each in verdict.differences if each.output not in faults]
         return Verdict([*faults.values(), *others], verdict.unjudged)
 
     def _filled_up(self, expected: Arrays, actual: Arrays) -> Arrays:
-        """Short outputs that were saved from PyTorch, as a padded original gives them."""
+        """Pad outputs saved from PyTorch, and add their counts, to match an already padded original."""
         filled = dict(expected)
         for name, axes in self.declared.items():
             count = count_name(name)
@@ -69,7 +72,7 @@ class OutputPadding:
         return [name for name in self.axes if name in results and count_name(name) in results]
 
     def _real_part(self, name: str, results: Arrays) -> tuple[slice, ...] | None:
-        """None if the count cannot be one of this output."""
+        """Return the slices that select an output's unpadded part, or None if its count is invalid for it."""
         shape, count, axes = results[name].shape, results[count_name(name)], self.axes[name]
         if count.dtype != np.int32 or count.size != len(axes) or len(shape) <= max(axes):
             return None

@@ -40,14 +40,14 @@ class Outcome:
     expected: Arrays
     covered: list[Site]
     actual: Arrays
-    # Whether one of the candidate's checks failed.
+    # Whether one of the candidate's run-time checks failed.
     is_flagged: bool
-    # The overwrites that wrote something, if only the values that were there.
+    # The sites that wrote or read something, including overwrites that left the data unchanged.
     written: list[Site]
 
 
 class Regions:
-    """Tensors go by their names in the reference."""
+    """The subgraphs in which two models differ. Tensors are identified by their names in the reference."""
 
     def __init__(self, reference: Judge, candidate: Judge, unmatched: Collection[str] = ()) -> None:
         self.reference, self.candidate, self._unmatched = reference, candidate, set(unmatched)
@@ -59,9 +59,9 @@ class Regions:
         sites = {site.node.outputs[0].name or "" for site in analysis.sites}
         match = Matcher(reference.model, candidate.model, usable, sites)
         self.kept, exits = match.kept, match.exits
-        # In the reference's order, each with its name in the candidate.
+        # The regions' results in the reference's order, each mapped to its name in the candidate.
         self.exits = {n: exits[n] for n in named_values(reference.model.graph) if n in exits}
-        # The tensors that both models have, likewise.
+        # The tensors that both models have, each mapped to its name in the candidate.
         self.borders = {name: own for name, own in (self.kept | exits).items() if name in typed}
         self._results = exits | {name: name for name in counts | ({FLAG} & candidate.values.keys())}
         self._fronts = functools.lru_cache(1)(self._front)
@@ -69,19 +69,22 @@ class Regions:
 
     @classmethod
     def between(cls, reference: Judge, candidate: Judge) -> "Regions | None":
-        """None if the graphs are the same, or do not return the same tensors."""
+        """Return the regions, or None if the graphs are the same or the candidate lacks an output."""
         theirs, own = ({v.name for v in judge.model.graph.outputs} for judge in (reference, candidate))
         regions = cls(reference, candidate) if theirs <= own else None
         return regions if regions and regions.exits else None
 
     def fits(self, sample: Sample) -> bool:
-        """Whether the tensors at the borders can be held at once."""
+        """Return whether the tensors at the regions' borders fit in memory together for this sample."""
         point, values = Point(sample.name, sample.shapes), self.reference.values
         names = values.keys() & {*self._entries, *self.exits}
         return sum(value_bytes(self.reference.analysis, values[name], point) for name in names) <= MAX_BYTES
 
     def judge(self, sample: Sample, handle: str | None = None) -> Outcome:
-        """With `handle`, the sample also holds values for that inner tensor. Raises `RunError`."""
+        """Run both forms of every region on the sample, and compare their results. Raises `RunError`.
+
+        `handle` names an inner tensor whose values are taken from the sample instead of being computed.
+        """
         held = {} if handle is None else {handle: sample.arrays[handle]}
         seen = dict(self._fronts(handle)({**sample.arrays, **{entry_name(n): x for n, x in held.items()}}))
         seen |= {name: array for name, array in held.items() if name in seen}
@@ -99,9 +102,10 @@ class Regions:
         return Outcome(verdict, expected, covered, actual, is_flagged, written)
 
     def without_coincidences(self, outcome: Outcome) -> "Regions | None":
-        """Where one name has two meanings, a later region makes up for it, and so differs too.
+        """Return larger regions without the differing tensors that may share only a name, or None.
 
-        An index in another spelling is judged by what is done with it.
+        Where one name has two meanings, a later region makes up for it, and so differs too. An index of
+        another integer type, or counted from the end, is judged by what is done with it.
         """
         values, model = self.reference.values, self.reference.analysis.model
         wrong = {e.output: values[e.output] for e in outcome.verdict.differences if e.output in values}
@@ -118,7 +122,7 @@ class Regions:
 
     @cached_property
     def sites(self) -> list[Site]:
-        """Those of the reference that the candidate computes in another way."""
+        """The reference's sites that the candidate computes in another way."""
         values = self.reference.values
         exits = [values[name] for name in self.exits if name in values]
         inside = upstream(exits, lambda value: value.name not in self.kept)
@@ -144,21 +148,24 @@ class Regions:
         return [n for n, other in self.borders.items() if entry_name(n) in theirs or entry_name(other) in own]
 
     def _front(self, handle: str | None) -> Piece:
-        """The reference, as far as the regions need it."""
+        """Return the part of the reference that computes the regions' inputs and the coverage counts."""
         wanted = {name: self._facts[name] for name in self._entries} | {COVERAGE: Fact()}
         held = {} if handle is None else {handle: self._facts[handle]}
         return Piece(cut(with_coverage(self.reference.model, self.sites), held, wanted))
 
 
 def _may_be_one_index(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether they differ only in their integer types, or where just one counts from the end."""
+    """Return whether two arrays may be the same index, up to integer type and counting from the end."""
     if not all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in (first, second)):
         return False
     return first.shape == second.shape and bool(((first == second) | ((first < 0) != (second < 0))).all())
 
 
 def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
-    """The tensors sized by a selection that the candidate lacks. Under their names it holds more rows."""
+    """Return the names of the tensors whose size depends on a selection that the candidate has padded.
+
+    The candidate holds more rows under these names, so they cannot be matched.
+    """
     analysis = reference.analysis
     removed = [
         node

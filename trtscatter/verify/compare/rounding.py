@@ -1,7 +1,7 @@
-"""A twin of a model in which each result is off by as much as rounding could make it.
+"""Build the perturbed model, or twin, in which each result is off by as much as rounding could make it.
 
-The twin draws new errors in each run. How far they move an element is its tolerance, so that follows from
-the element's own terms and from the layers that it went through, and from nothing else in its tensor.
+The twin draws new errors in each run. How far they move an element is that element's tolerance, which
+therefore depends on its own terms and the layers that it went through, and on nothing else in its tensor.
 """
 
 import math
@@ -21,9 +21,10 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.compare.comparison import rounding_of
 from trtscatter.verify.compare.exactness import DOUBLE, Summation, exact_products, exact_sums, fits_type
 
-# The distance from 1 to the next number.
+# Machine epsilon: the distance from 1 to the next number.
 _SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
-# A library's float32 function is off by a few units. A half is computed in float32 and rounded once.
+# A library's float32 function is off by a few units in the last place. A 16-bit float is computed in float32
+# and rounded once.
 _UNITS = 4
 # The relative error of each term of a matrix product. TensorRT's default is TF32.
 FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-5, 2e-3, 4e-3
@@ -36,7 +37,7 @@ class Arithmetic:
     """How the other side of a comparison may compute."""
 
     products: float = FLOAT32_PRODUCTS
-    # Whether an operator on halves may round its inner steps, as PyTorch's scatter does each addition.
+    # Whether an operator on 16-bit floats may round each inner step, as PyTorch's scatter does its additions.
     sums_in_own_type: bool = False
     has_float64: bool = True
 
@@ -45,11 +46,12 @@ class Arithmetic:
         return 0 if self.has_float64 else rounding_of("float32")
 
 
-# Of the framework that the model came from.
+# The arithmetic of the framework that the model came from.
 FOREIGN = Arithmetic(sums_in_own_type=True)
 
 
 def rounds(b: Builder, node: ir.Node) -> bool:
+    """Return whether the node's floating-point result can have a rounding error."""
     op_type, dtype = operator(node), b.facts[node.outputs[0]].dtype
     if dtype not in _SPACING or op_type in having(Trait.EXACT) or any(subgraphs(node)):
         return False
@@ -62,16 +64,17 @@ def rounds(b: Builder, node: ir.Node) -> bool:
 
 
 def perturbed(b: Builder, node: ir.Node, arithmetic: Arithmetic, keeps_exact_results: bool) -> list[ir.Value]:
-    """The results of a node that `rounds`.
+    """Emit the results of a node that `rounds`, each with a random rounding error.
 
-    A result that is compared or ranked later is moved only where it was rounded, since a move makes a tie.
+    With `keeps_exact_results`, elements that were computed exactly are left alone. That is for results that
+    are compared or ranked later, where a perturbation would pass for a tie.
     """
     results = _PerturbedNode(b, node, arithmetic, keeps_exact_results).results()
     return [b.cast(new, b.dtype(old)) for old, new in zip(node.outputs, results, strict=False)]
 
 
 def _bits(spacing: float) -> int:
-    """How many significant bits a type with this spacing has."""
+    """Return the number of significant bits of a float type with this machine epsilon."""
     return 1 - round(math.log2(spacing))
 
 
@@ -84,7 +87,7 @@ class _PerturbedNode:
         self._b, self._node, self._arithmetic = b, node, arithmetic
         self._keeps_exact_results, self._operands = keeps_exact_results, widened_operands(b, node)
         self._dtype = b.dtype(node.outputs[0])
-        # Of the type that the operator computes in, and of the one that it stores.
+        # The relative errors of the type that the operator computes in, and of the result that it stores.
         self._inner = _SPACING[DOUBLE if self._dtype == DOUBLE and arithmetic.has_float64 else FLOAT]
         self._stored = max(_SPACING[self._dtype], _UNITS * self._inner)
 
@@ -104,7 +107,11 @@ class _PerturbedNode:
         return [self._product()] if op_type in having(Trait.MATRIX_PRODUCT) else self._function()
 
     def _rounded_once(self, result: ir.Value) -> ir.Value:
-        """A result is exact if the same operation in float64 gives a number that its type holds."""
+        """Perturb the result of an operator that rounds once.
+
+        An element counts as exact if the same operation in float64 gives a number that the result's type
+        holds.
+        """
         b, node, moved = self._b, self._node, self._scaled(result, self._stored)
         if not self._keeps_exact_results:
             return moved
@@ -124,7 +131,11 @@ class _PerturbedNode:
         return [value for value in self._operands if self._b.dtype(value) in _SPACING]
 
     def _scatter(self) -> ir.Value:
-        """In float64: a long sum of like values drifts, and the usual run's own drift must show."""
+        """Emit the scatter's perturbed result.
+
+        It is computed in float64: a long sum of like values drifts, and the unperturbed run's drift must
+        show.
+        """
         b, node = self._b, self._node
         positions = plugin.term_positions(node) if plugin.layer_of(node) else [0, 2]
         data, *updates = terms = [self._operands[position] for position in positions]
@@ -178,7 +189,10 @@ class _PerturbedNode:
     def _summed(
         self, result: ir.Value, sizes: ir.Value, count: ir.Value, terms: Sequence[ir.Value]
     ) -> ir.Value:
-        """The errors of a sum's steps are independent, so they grow with the root of their number."""
+        """Perturb a sum of `count` terms whose magnitudes add up to `sizes`.
+
+        The errors of its steps are independent, so they grow with the square root of their number.
+        """
         b = self._b
         growth = b.op("Mul", b.op("Sqrt", count), 1.5 * max(self._inner, self._spacing_of_steps()))
         moved = self._shifted(result, b.op("Mul", sizes, growth))
@@ -189,7 +203,10 @@ class _PerturbedNode:
         return b.op("Where", b.op("Equal", b.op("Sum", *fractions), 0), b.op("Round", moved), moved)
 
     def _spacing_of_steps(self) -> float:
-        """The reference has a scatter of halves between casts."""
+        """Return the machine epsilon to which the other side may round each step of a scatter, or 0.
+
+        The reference computes a 16-bit scatter between casts, so the type is read before the cast.
+        """
         if not self._arithmetic.sums_in_own_type or not _is_scatter(self._node):
             return 0
         cast = producer_of(operand(self._node, 2), "Cast") if is_own(self._node) else None
@@ -213,7 +230,10 @@ class _PerturbedNode:
         return max(self._arithmetic.products, self._stored)
 
     def _interpolation(self) -> ir.Value:
-        """A coordinate is off by a few units of its axis's length, which shifts weight between neighbours."""
+        """Emit an interpolation with the error that inexact coordinates cause.
+
+        A coordinate is off by a few roundings of its axis's length, which shifts weight between neighbours.
+        """
         b, (image, *rest) = self._b, self._operands
         if self._node.op_type == "GridSample":
             grid = self._shifted(rest[0], max(_UNITS * self._inner, self._spacing_inside()))
@@ -233,7 +253,11 @@ class _PerturbedNode:
         return _SPACING[self._dtype] if self._arithmetic.sums_in_own_type else 0
 
     def _function(self) -> list[ir.Value]:
-        """What a normalisation or an activation loses inside, it would also lose from an inexact input."""
+        """Emit the perturbed results of any other operator, such as a normalisation or an activation.
+
+        Its input is perturbed too: the precision that it loses inside, it would also lose from an inexact
+        input.
+        """
         b, op_type = self._b, self._node.op_type
         inner = self._of_products() if op_type in having(Trait.HOLDS_PRODUCTS) else _UNITS * self._inner
         count = 3 if op_type == "Attention" else 1
@@ -257,7 +281,10 @@ class _PerturbedNode:
         return b.op("Mul", value, b.op("Add", b.op("Mul", self._noise(value), share), 1))
 
     def _shifted(self, value: ir.Value, bound: Operand) -> ir.Value:
-        """An infinity among the terms is exact, and a bound that overflows says nothing."""
+        """Add a random error of at most `bound` to each element, unless that error is not finite.
+
+        An infinity among the terms is exact, and a bound that overflows says nothing.
+        """
         b = self._b
         error = b.op("Mul", self._noise(value), bound)
         return b.op("Add", value, b.op("Where", b.op("Less", b.op("Abs", error), float("inf")), error, 0))

@@ -21,19 +21,19 @@ from trtscatter.runtime.cpu import Arrays, OnnxRuntime, RunError, Runner, cpu_ru
 from trtscatter.verify.compare.rounding import Arithmetic, perturbed, rounds
 from trtscatter.verify.cutting import Piece, cut, downstream, entry_name
 
-# A tie falls the other way in about every second run. Only a fault or a tie needs more than a few.
+# The most perturbed runs. A tie flips in about every second one; only a fault or a tie needs more than a few.
 _RUNS = 32
 
 
 class Twin:
-    """Nothing is made or run until a comparison needs it."""
+    """A model's perturbed copy, which is neither built nor run until a comparison needs it."""
 
     def __init__(self, model: ir.Model, arithmetic: Arithmetic) -> None:
         self._model, self._arithmetic = model, arithmetic
         self._runner: Runner | None = None
 
     def on(self, inputs: Arrays, usual: Callable[[], Arrays]) -> "Perturbed":
-        """`usual` gives the model's own results."""
+        """Return the model's sensitivity on these inputs. `usual` returns its unperturbed results."""
         return Perturbed([(self, usual)], inputs)
 
     @property
@@ -49,7 +49,7 @@ class Twin:
         return self._runner(inputs)
 
     def without_ties(self, inputs: Arrays, usual: Callable[[], Arrays]) -> "Perturbed":
-        """A twin of the model's other nodes, fed the usual results of its decisions. Raises `RunError`."""
+        """Return the sensitivity with each decision held at its unperturbed result. Raises `RunError`."""
         deciding, rest = self._split
         given = {entry_name(name): array for name, array in Piece(deciding)(inputs).items()}
         return rest.on(Piece(rest._model).feeds({**inputs, **given}), usual)
@@ -72,7 +72,7 @@ class Twin:
 
     @cached_property
     def _made(self) -> tuple[ir.Model, set[str]]:
-        """The twin, and those of its outputs that hang on a decision about a rounded number."""
+        """The perturbed model, and its outputs that depend on a decision about a rounded number."""
         model = self._inlined()
         b, flow = Builder(model, Facts(model, Profile())), Dataflow(model, through_shapes=True)
         nodes = [node for node in model.graph.all_nodes() if node.outputs]
@@ -88,7 +88,7 @@ class Twin:
 
 @dataclass(frozen=True)
 class Perturbed:
-    """The `Sensitivity` on one set of inputs. Of several forms of a model, the first that runs is asked."""
+    """The `Sensitivity` on one set of inputs, measured on the first of `forms` that runs."""
 
     forms: Sequence[tuple[Twin, Callable[[], Arrays]]]
     inputs: Arrays

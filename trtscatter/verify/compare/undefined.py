@@ -12,7 +12,10 @@ from trtscatter.emit.builder import Builder
 
 
 def make_contrary(analysis: Analysis, loses_negatives: bool) -> ir.Model:
-    """The first of several writes wins, and if asked a negative index is 0. Edits `analysis.model`."""
+    """Edit `analysis.model` so that the first of several writes to an element wins, and return it.
+
+    With `loses_negatives`, a negative index also becomes 0.
+    """
     b = Builder(analysis.model, analysis.facts)
     for site in analysis.sites:
         if not site.is_sound or site.form == "cache" or site.index is None:

@@ -28,9 +28,9 @@ from trtscatter.ir.nodes import (
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.inputs.sizes import Point
 
-# For an axis whose length depends on the indices themselves.
+# The size assumed for an axis whose length depends on the indices themselves.
 _OPEN_SIZE = 8
-# Arithmetic can reach one tensor with ever new constraints.
+# Limit the constraints on one tensor, since arithmetic can reach it with ever new ones.
 _MAX_PER_VALUE = 32
 _MAX_MARKERS = 16
 _MOVES = having(Trait.MOVES | Trait.GATHER | Trait.CAST) | {"Pad"}
@@ -38,12 +38,15 @@ _MOVES = having(Trait.MOVES | Trait.GATHER | Trait.CAST) | {"Pad"}
 
 @dataclass(frozen=True)
 class Constraint:
-    """Integers from `low` to `high`, or floats between the two that round to `cells` different indices."""
+    """The range of values that a tensor should hold for the indices computed from it to be valid.
+
+    Integers run from `low` to `high`. Floats lie between the two, and round to `cells` different indices.
+    """
 
     low: float
     high: float
     cells: int
-    # Only for this position on this axis, counted from the last: one coordinate of several.
+    # (axis counted from the last, position on it), if the range holds for only one coordinate of several.
     column: tuple[int, int] | None = None
     # Whether the values arrive unchanged, so that negative ones count from the end.
     is_direct: bool = True
@@ -58,7 +61,10 @@ _Steps = Iterator[tuple[ir.Value | None, Constraint]]
 
 
 def constraints(analysis: Analysis, point: Point) -> dict[str, list[Constraint]]:
-    """By input. One that feeds no index is absent."""
+    """Propagate each index's valid range back to the inputs, and return the constraints by input name.
+
+    An input that feeds no index is absent.
+    """
     propagator = _Propagator(analysis.facts, point)
     seen: dict[ir.Value, list[Constraint]] = {}
     pending = list(_roots(analysis, point))[::-1]
@@ -76,12 +82,12 @@ def constraints(analysis: Analysis, point: Point) -> dict[str, list[Constraint]]
 
 
 def index_inputs(analysis: Analysis) -> set[str]:
-    """The inputs whose values become indices unchanged."""
+    """Return the names of the inputs whose values become indices unchanged."""
     return sources(analysis, [site.index for site in analysis.sites if site.is_sound])
 
 
 def sources(analysis: Analysis, values: list[ir.Value | None]) -> set[str]:
-    """The inputs whose elements these tensors hold."""
+    """Return the names of the inputs whose elements reach these tensors by being moved, cast or sorted."""
 
     def moved_from(value: ir.Value) -> Sequence[ir.Value | None]:
         node = producer_of(value, *_MOVES, "Concat") or _sort_of(value)
@@ -96,7 +102,10 @@ def _sort_of(value: ir.Value) -> ir.Node | None:
 
 
 def markers(analysis: Analysis) -> dict[str, set[int]]:
-    """By input, the numbers that the model looks for, such as an image token. Chance seldom draws one."""
+    """Return, by input, the integers that the model tests it for, such as an image token.
+
+    A random draw would seldom hit one.
+    """
     found: dict[str, set[int]] = {}
     for node in itertools.filterfalse(is_own, nodes_of(analysis.model, "Equal")):
         for value, other in zip(node.inputs, node.inputs[::-1], strict=True):
@@ -135,7 +144,7 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
 
 
 def _is_users(value: ir.Value | None) -> bool:
-    """Whether it holds values that a rewrite only moved."""
+    """Return whether a tensor holds the original model's values, which a rewrite has at most moved."""
     while value is not None and (node := value.producer()) is not None and is_own(node):
         if node.op_type not in _MOVES:
             return False
@@ -144,7 +153,7 @@ def _is_users(value: ir.Value | None) -> bool:
 
 
 class _Propagator:
-    """One step back through a node. Each method yields the constraints on its operands."""
+    """Propagates a constraint backwards through one node. Each step yields constraints on the operands."""
 
     def __init__(self, facts: Facts, point: Point) -> None:
         self.facts, self.point = facts, point
@@ -261,14 +270,14 @@ class _Propagator:
                 yield value, replace(constraint, is_guarded=True)
 
     def _is_wrapped(self, value: ir.Value | None, node: ir.Node) -> bool:
-        """In `Where(x < 0, x + size, x)` only the plain branch tells the range."""
+        """Return whether `value` is the `x + size` of `Where(x < 0, x + size, x)`. Only `x` gives a range."""
         shifted = None if value is None else producer_of(value, "Add")
         return (
             node.op_type == "Where" and shifted is not None and bool({*shifted.inputs} & {*node.inputs[1:]})
         )
 
     def _bounds(self, value: ir.Value | None, constraint: Constraint | None) -> tuple[float, float] | None:
-        """Of a constant, or of a tensor that follows from shapes."""
+        """Return the least and greatest value of a constant or a tensor computed from shapes, or None."""
         fact = self.facts[value]
         if (constant := fact.constant(1 << 16)) is not None and constant.size:
             axis, position = constraint.column if constraint and constraint.column else (0, 0)
@@ -282,7 +291,10 @@ class _Propagator:
         return None if low is None or high is None else (low, high)
 
     def _comes_from_input(self, value: ir.Value | None) -> bool:
-        """Then its bounds are only those of its type, or of --val-range."""
+        """Return whether the tensor is an input, moved or scaled.
+
+        Its bounds are then only those of its type, or of --val-range.
+        """
         while value is not None and (node := producer_of(value, *_MOVES, "Mul")) is not None:
             value = next((v for v in node.inputs if self.facts[v].tensor is None), None)
         return value is not None and value.producer() is None

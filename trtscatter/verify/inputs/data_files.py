@@ -21,7 +21,10 @@ _FORMATS = "an .npz, Polygraphy's JSON or an ONNX test_data_set folder"
 
 
 def read_sets(path: Path, side: Side) -> list[Arrays]:
-    """Arrays that the file does not name are called arr_0, arr_1 and so on, as `numpy.savez` calls them."""
+    """Read every set of inputs or outputs in a file or folder.
+
+    Arrays that the file does not name are called arr_0, arr_1 and so on, as `numpy.savez` calls them.
+    """
     try:
         with files.reading(path):
             sets = _read_folder(path, side) if path.is_dir() else _read_file(path)
@@ -43,14 +46,14 @@ def read_sets(path: Path, side: Side) -> list[Arrays]:
 
 
 def inputs_json(sets: Iterable[Arrays]) -> str:
-    """For `polygraphy run --load-inputs`."""
+    """Return the sets as JSON for `polygraphy run --load-inputs`."""
     from polygraphy.json import to_json
 
     return to_json([_plain(arrays) for arrays in sets])
 
 
 def outputs_json(sets: Iterable[Arrays], runner: str) -> str:
-    """For `polygraphy run --load-outputs`."""
+    """Return the sets as JSON for `polygraphy run --load-outputs`."""
     from polygraphy.comparator import IterationResult, RunResults
 
     iterations = [IterationResult(_plain(arrays), runner_name=runner) for arrays in sets]
@@ -62,7 +65,10 @@ def write_text(path: Path, text: str) -> list[Path]:
 
 
 def _plain(arrays: Arrays) -> dict[str, np.ndarray]:
-    """NumPy's file format has no bfloat16, and without pickle no objects and no sequences."""
+    """Convert the arrays to types that NumPy's file format can store.
+
+    It has no bfloat16, and without pickle no objects and no sequences.
+    """
     if odd := [name for name, x in arrays.items() if not isinstance(x, np.ndarray)]:
         raise UsageError(f"{odd[0]!r} cannot be saved, because it is not a tensor")
     stored = {"bfloat16": "float32", "object": "str"}
@@ -90,7 +96,7 @@ def _read_file(path: Path) -> list[Arrays]:
 
 
 def _read_folder(folder: Path, side: Side) -> list[Arrays]:
-    """ONNX's layout, else Polygraphy's, which has one JSON file for each set."""
+    """Read a folder in ONNX's test layout, or else in Polygraphy's, which has one JSON file for each set."""
     sets: list[Arrays] = []
     for each in _in_number_order(folder.glob("test_data_set_*")) or [folder]:
         tensors = [onnx.load_tensor(path) for path in _in_number_order(each.glob(f"{side}_*.pb"))]
@@ -106,7 +112,7 @@ def _in_number_order(paths: Iterable[Path]) -> list[Path]:
 
 
 def _read_json(path: Path) -> list[Arrays]:
-    """Polygraphy's own reader passes torch tensors to `torch.load`, so its format is decoded here."""
+    """Decode Polygraphy's JSON without its own reader, which would unpickle tensors with `torch.load`."""
 
     def decode(found: dict[str, Any]) -> Any:
         kind = found.get("polygraphy_class")
@@ -125,7 +131,10 @@ def _read_json(path: Path) -> list[Arrays]:
 
 
 def _only_run(runs: Sequence[tuple[str, list[Arrays]]], path: Path) -> list[Arrays]:
-    """Of a file from `polygraphy run --trt --onnxrt`, the runner that is not TensorRT."""
+    """Return the outputs of the file's one runner, ignoring TensorRT's if there is another.
+
+    `polygraphy run --trt --onnxrt` saves both.
+    """
     judges = [run for run in runs if not run[0].startswith("trt")] or runs
     if len(judges) != 1:
         names = ", ".join(name for name, _ in judges) or "none"

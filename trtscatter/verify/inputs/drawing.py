@@ -1,4 +1,4 @@
-"""The values of one input, given what the model does with it."""
+"""Draw random values for one input, according to what the model does with it."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -25,7 +25,7 @@ Use = Literal[
 
 @dataclass(frozen=True)
 class Offsets:
-    """Where each bag of an `embedding_bag` starts, among this many rows."""
+    """Marks an input as the offsets of an `embedding_bag`: where each bag starts among `rows` rows."""
 
     rows: int
     includes_end: bool
@@ -33,6 +33,8 @@ class Offsets:
 
 @dataclass(frozen=True)
 class Role:
+    """What is known about one input and its uses, which decides the values that are drawn for it."""
+
     name: str
     dtype: ir.DataType
     shape: Shape
@@ -40,9 +42,9 @@ class Role:
     # From --val-range.
     allowed: tuple[float, float] | None
     uses: Collection[Use]
-    # The most that an integer may be in the target.
+    # The largest integer that the target supports.
     largest: int
-    # The numbers that the model tests it for.
+    # The integers that the model tests the input for, such as an image token.
     markers: Collection[int] = ()
     offsets: Offsets | None = None
 
@@ -63,7 +65,7 @@ class Role:
         return sorted(n for n in self.markers if max(low, least) <= n <= min(high, most, self.largest))
 
     def takes(self, twist: str | None) -> bool:
-        """Whether the twist changes its values."""
+        """Return whether a pattern with this twist changes the values drawn for the input."""
         if twist == "negative":
             is_allowed = self.dtype.is_signed() and (self.allowed is None or self.allowed[0] < 0)
             return is_allowed and bool(self.constraints) and all(c.is_direct for c in self.constraints)
@@ -77,7 +79,10 @@ class Role:
 
 
 def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> np.ndarray:
-    """A cautious draw keeps integers of unknown meaning to 0 and 1, and sets little of a mask."""
+    """Draw one input's values in the given pattern.
+
+    A cautious draw keeps integers of unknown meaning to 0 and 1, and sets few elements of a mask.
+    """
     if role.offsets is not None:
         values = _offsets(role.offsets, role.shape, pattern, random)
     elif role.constraints:
@@ -97,7 +102,7 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
 
 
 def marked(role: Role, values: np.ndarray, share: float, random: Generator) -> np.ndarray:
-    """With markers in that share of the places, and in one at least."""
+    """Return `values` with the input's markers in `share` of the elements, and in at least one."""
     if not role.valid_markers or not values.size:
         return values
     places = random.choice(values.size, max(int(share * values.size), 1), replace=False)
@@ -109,14 +114,14 @@ def marked(role: Role, values: np.ndarray, share: float, random: Generator) -> n
 
 
 def _with_repeats(values: np.ndarray, pattern: Pattern, random: Generator) -> np.ndarray:
-    """Chance gives no two equal floats, and seldom two equal rows."""
+    """Repeat slices of `values` to make ties: chance gives no two equal floats, and seldom two equal rows."""
     axis = int(np.argmax(values.shape))
     length = values.shape[axis]
     return np.take(values, draw_bins(pattern.spread, [length], (length,), random)[0], axis)
 
 
 def _offsets(offsets: Offsets, shape: Shape, pattern: Pattern, random: Generator) -> np.ndarray:
-    """As PyTorch demands: ascending from 0."""
+    """Draw bag offsets that ascend from 0, as PyTorch demands."""
     starts = np.sort(draw_bins(pattern.spread, [offsets.rows + 1], (math.prod(shape),), random)[0])
     starts[-1:] = offsets.rows if offsets.includes_end else starts[-1:]
     starts[:1] = 0
@@ -140,7 +145,7 @@ def _floats(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
 
 
 def _factors(role: Role, random: Generator) -> np.ndarray:
-    """A long product of these neither vanishes nor overflows, either of which would hide a lost factor."""
+    """Draw factors whose long product neither vanishes nor overflows, which would hide a lost factor."""
     if not role.is_float:
         return np.asarray(random.choice([-1, 1, 3] if role.dtype.is_signed() else [1, 3], role.shape))
     spread = min(0.5, 2 / math.sqrt(math.prod(role.shape) + 1))
@@ -200,7 +205,7 @@ def _columns(
 
 
 def _span(role: Role, constraints: Sequence[Constraint], pattern: Pattern) -> tuple[float, float, int]:
-    """The least and greatest value, and how many different indices lie between them."""
+    """Return the least and greatest value to draw, and how many different indices lie between them."""
     low, high = max(each.low for each in constraints), min(each.high for each in constraints)
     if low > high:
         low, high = constraints[0].low, constraints[0].high

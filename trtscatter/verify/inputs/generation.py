@@ -25,14 +25,14 @@ from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import CORNERS, Point
 
-# For an input whose value is a size, where nothing tells its range.
+# The largest value tried for an input that holds a size, where nothing gives its range.
 _GUESSED_SIZE = 5
-# For any value from which a size is computed, since the model allocates by it.
+# The cap on any value from which a size is computed, since the model allocates memory by it.
 LARGEST_SIZE_VALUE = 4099
 
 
 def ungenerable(model: ir.Model) -> str | None:
-    """Why no inputs can be made for the model."""
+    """Return why no inputs can be generated for the model, or None if they can."""
     for name, value in fed_inputs(model).items():
         if not isinstance(value.type, ir.TensorType) or value.shape is None or value.dtype is None:
             return f"input {name!r} is not a tensor of known type and rank"
@@ -43,7 +43,7 @@ def ungenerable(model: ir.Model) -> str | None:
 
 @dataclass(frozen=True)
 class Generator:
-    """A set depends only on the seed and on its own name, not on which sets came before it."""
+    """Generates sets of inputs. Each depends only on the seed and its own name, not on earlier sets."""
 
     analysis: Analysis
     profile: Profile
@@ -51,7 +51,7 @@ class Generator:
     largest_integer: int = 2**63 - 1
 
     def completed(self, point: Point) -> Point:
-        """With values for the inputs that are sizes."""
+        """Return the point with values chosen for the inputs that hold sizes."""
         inputs, values = fed_inputs(self.analysis.model), {}
         for name in self._size_inputs:
             shape, dtype = point.shapes[name], inputs[name].dtype
@@ -84,13 +84,13 @@ class Generator:
         ]
 
     def patterns(self, roles: list[Role]) -> list[Pattern]:
-        """Those that make a difference to these inputs."""
+        """Return the patterns that make a difference to these inputs."""
         if not roles:
             return [PATTERNS[0]]
         return [p for p in PATTERNS if p.twist is None or any(role.takes(p.twist) for role in roles)]
 
     def tries(self, point: Point, roles: list[Role], pattern: Pattern) -> Iterator[Sample]:
-        """The set, and in case the model refuses it, more cautious ones."""
+        """Yield the pattern's set of inputs, then more cautious ones in case the model refuses it."""
         name = pattern.name if point.name == "static" else f"{point.name}/{pattern.name}"
         is_unsure = any(not r.is_float and not r.constraints and r.allowed is None for r in roles)
         # A model may have room for only a few markers, or for none.
@@ -106,13 +106,13 @@ class Generator:
             yield Sample(f"generated set {name}", arrays, is_generated=True, is_unusual=is_unusual)
 
     def lacks_valid_indices(self, point: Point) -> bool:
-        """Whether a site addresses an empty axis while an input still holds indices."""
+        """Return whether a site addresses an empty axis at `point` while an input still holds indices."""
         sites = [site for site in self.analysis.sites if site.is_sound]
         is_empty = any(point.size(each.size) == 0 for site in sites for each in site.coordinates)
         return is_empty and any(math.prod(point.shapes[name]) for name in constraints(self.analysis, point))
 
     def limits(self, point: Point) -> dict[str, tuple[float, float]]:
-        """For each input whose elements may be set one by one, the least and greatest value to set."""
+        """Return the least and greatest value to set, for each input whose elements may be set one by one."""
         found, offsets = {}, self._offsets(point)
         for name, value in fed_inputs(self.analysis.model).items():
             most = math.inf if value.dtype and value.dtype.is_floating_point() else self.largest_integer
@@ -122,7 +122,10 @@ class Generator:
         return found
 
     def _allowed(self, name: str) -> tuple[float, float] | None:
-        """An index that TensorRT keeps on the host has its range in the profile."""
+        """Return the input's range from the profile's shape values, or else from --val-range.
+
+        An index that TensorRT keeps on the host has its range in the profile.
+        """
         if (given := self.profile.shape_values.get(name)) is not None and given.min:
             return max(given.min), min(given.max)
         return self.profile.value_ranges.get(name)
@@ -146,7 +149,7 @@ class Generator:
 
     @cached_property
     def _uses(self) -> dict[Use, set[str]]:
-        """The inputs whose elements reach each kind of place."""
+        """For each `Use`, the names of the inputs whose elements are used in that way."""
         model, sites = self.analysis.model, self.analysis.sites
         reaching = functools.partial(sources, self.analysis)
         terms = [value for site in sites if site.is_scatter for value in site.node.inputs[::2]]

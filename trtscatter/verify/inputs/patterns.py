@@ -17,17 +17,17 @@ Spread = Literal["random", "one-bin", "distinct", "ends", "few-bins", "sorted", 
 class Pattern:
     name: str
     spread: Spread = "random"
-    # Not centred on zero: long sums would cancel, and leave only rounding to compare.
+    # The range of floats. It is not centred on zero: long sums would cancel and leave only rounding.
     floats: tuple[float, float] = (-0.5, 1)
     # The share of a mask that is set.
     density: float = 0.6
-    # What it adds that a model is seldom meant for.
+    # The unusual kind of value that the pattern adds, which a model is seldom meant for.
     twist: Literal["negative", "outside", "wide", "infinite", "far"] | None = None
-    # The share of an input that holds the numbers that the model tests it for.
+    # The share of an input's elements set to the numbers that the model tests it for.
     markers: float = 0
 
 
-# The most searching first: a large model gets only the first few.
+# The likeliest to find a fault come first: a large model gets only the first few.
 PATTERNS = (
     Pattern("random", markers=0.3),
     Pattern("distinct", "distinct", density=1),
@@ -41,19 +41,19 @@ PATTERNS = (
     Pattern("wide", twist="wide"),
     Pattern("infinite", twist="infinite"),
 )
-# For a comparison that all of those left constant, or without a number, or short of a site.
+# Extreme ranges, for when `PATTERNS` left a result constant or without a finite value, or missed a site.
 FAR_PATTERNS = tuple(
     Pattern(f"far{number}", floats=ends, twist="far")
     for number, ends in enumerate(
         [(-30, 30), (0, 1000), (-1000, 0), (-30000, 30000), (-0.01, 0.01), (0, 0)], 1
     )
 )
-# For a model that refuses all of those.
+# The last resort, for a model that refuses every other pattern.
 PLAINEST = Pattern("zeros", "first", (0, 1), density=1)
 
 
 def draw_bins(spread: Spread, counts: Sequence[int], shape: Shape, random: Generator) -> list[np.ndarray]:
-    """For each coordinate, an array of that shape with numbers below its count."""
+    """Draw one index array of `shape` for each coordinate, with values below that coordinate's count."""
     if spread == "distinct" and (total := math.prod(counts)) < 2**62:
         return [np.asarray(each) for each in np.unravel_index(_distinct(total, shape, random), counts)]
     return [_bins(spread, count, shape, random) for count in counts]
@@ -86,7 +86,7 @@ def _bins(spread: Spread, count: int, shape: Shape, random: Generator) -> np.nda
 
 
 def _distinct(count: int, shape: Shape, random: Generator) -> np.ndarray:
-    """All different if there are bins enough; else different along each axis that is short enough."""
+    """Draw indices below `count` that all differ, or else differ along each axis that is short enough."""
     if math.prod(shape) <= count:
         return np.asarray(random.choice(count, math.prod(shape), replace=False)).reshape(shape)
     offsets = [np.resize(random.permutation(count), size) for size in shape]

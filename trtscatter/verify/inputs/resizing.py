@@ -1,4 +1,4 @@
-"""Inputs like a given set, at other sizes."""
+"""Make sets of inputs that resemble a given set, at other sizes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from trtscatter.verify.inputs.patterns import PLAINEST, Pattern
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import Point, input_bytes, largest_bytes
 
-# Offsets and batch vectors must be sorted, and no other index minds.
+# Offsets and batch vectors must be sorted, and sorting does no harm to any other index.
 _PATTERNS = (Pattern("sorted", "sorted"), PLAINEST)
-# Of the inputs, or of one tensor, unless the example takes as much itself.
+# The limit on the inputs, and on any one tensor, unless the example is nearly as large itself.
 _MAX_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class Resizer:
-    """An input that `sizes` leaves out keeps the example's shape."""
+    """Makes inputs like the example at other sizes. An input that `sizes` leaves out keeps its shape."""
 
     generator: Generator
     example: Sample
@@ -30,7 +30,7 @@ class Resizer:
         return self._bytes(sizes) <= max(_MAX_BYTES, 2 * self._bytes({}))
 
     def samples(self, sizes: InputSizes) -> Iterator[Sample]:
-        """The example's own values first, as far as they go: they are likelier to be valid."""
+        """Yield sets of these sizes, first with the example's own values, which are likelier to be valid."""
         own = self.example.arrays
         for number, sample in enumerate(self.generated(sizes)):
             drawn = sample.arrays
@@ -64,7 +64,10 @@ class Resizer:
 
 
 def _resized(own: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    """Cut, or lengthened by its last slice. Floats are not lengthened: that would make ties."""
+    """Return `own` in the shape of `drawn`, truncated or extended by repeating its last slice.
+
+    Extending floats would make ties, so `drawn` is returned instead.
+    """
     grows = any(wanted > size for wanted, size in zip(drawn.shape, own.shape, strict=True))
     if not own.size or (grows and own.dtype.kind not in "biu"):
         return drawn

@@ -23,7 +23,7 @@ from trtscatter.verify.inputs.data_files import Side, read_sets
 class Sample:
     name: str
     arrays: Mapping[str, np.ndarray]
-    # What the user's own framework gave for these inputs.
+    # The outputs that the user's own framework gave for these inputs.
     expected: Mapping[str, np.ndarray] | None = None
     is_generated: bool = False
     # Generated with values that a model is seldom meant for: negative indices, infinities.
@@ -106,7 +106,10 @@ def _conformed_inputs(given: Mapping[str, Any], model: ir.Model) -> dict[str, np
 
 
 def _conformed_outputs(given: Mapping[str, Any], model: ir.Model) -> dict[str, np.ndarray]:
-    """Only a wider spelling of the model's type is converted; the comparison names any other difference."""
+    """Check the saved outputs' names, and convert those that were saved in a wider form of the model's type.
+
+    Any other difference is left for the comparison to report.
+    """
     types = {value.name or "": value.dtype for value in model.graph.outputs}
     arrays = _named(given, list(types), "output")
     if not arrays:
@@ -139,7 +142,7 @@ def _converted(name: str, array: np.ndarray, value: ir.Value) -> np.ndarray:
 
 
 def _plainly(array: np.ndarray, dtype: ir.DataType) -> np.ndarray | None:
-    """The array in that type, if no more than a float's last digits are lost."""
+    """Return the array converted to `dtype`, or None if that loses more than a float's last digits."""
     if dtype == ir.DataType.STRING:
         return array.astype(object) if array.dtype.kind == "U" else None
     if dtype == ir.DataType.BFLOAT16 and array.dtype == np.dtype("V2"):  # As numpy.savez stores it.

@@ -1,4 +1,4 @@
-"""The shapes that inputs are generated at, and what a model's tensors measure there."""
+"""The shapes that inputs are generated at, and the sizes of a model's tensors at those shapes."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ MAX_BYTES = 4 << 30
 
 Corner = Literal["min", "opt", "max"]
 CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
-# Given a dynamic size's number, and its range if the profile has one: the size to try.
+# Chooses a value for a dynamic size, given that size's number and its range if the profile has one.
 _Wish = Callable[[int, SizeRange | None], int]
 
 _SMALL = (7, 37, 5, 11, 3, 13)
@@ -38,7 +38,7 @@ class Point:
     shapes: Mapping[str, Shape]
     # Which of the profile's shapes it is, if any. The model must take these; others are only tried.
     corner: Corner | None = None
-    # The inputs whose values are sizes.
+    # The values of the inputs that hold sizes.
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -47,7 +47,7 @@ class Point:
         return any(0 in shape for shape in self.shapes.values())
 
     def size(self, size: Dim) -> int | None:
-        """Its value here, unless it depends on data."""
+        """Evaluate a symbolic size at these shapes. Return None if it depends on data."""
         return dims.evaluated(size, self._symbol)
 
     def _symbol(self, symbol: Symbol) -> int | None:
@@ -59,7 +59,7 @@ class Point:
 
 
 def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
-    """Small ones first, so that a fault is shown on the smallest inputs that have it."""
+    """Return the shapes to try, small ones first, so that a fault shows on the smallest inputs."""
     wishes: dict[str, _Wish] = {
         "small": lambda number, _: _SMALL[number % len(_SMALL)],
         "min": lambda _, known: known.min if known else 1,
@@ -86,7 +86,7 @@ def points(model: ir.Model, profile: Profile, thorough: bool) -> list[Point]:
 
 
 def points_below(model: ir.Model, profile: Profile, floors: Mapping[Hashable, int]) -> list[Point]:
-    """Shapes below the profile's, for dynamic sizes that may be as small as their `floors`."""
+    """Return shapes below the profile's, for dynamic sizes that may be as small as their `floors`."""
     ranges = _down_to(floors, size_ranges(model, profile))
     wishes: dict[str, _Wish] = {
         "small": lambda number, _: _SMALL[number % len(_SMALL)],
@@ -103,13 +103,13 @@ def points_below(model: ir.Model, profile: Profile, floors: Mapping[Hashable, in
 def with_one_size(
     model: ir.Model, profile: Profile, floors: Mapping[Hashable, int], which: int, size: int
 ) -> Point:
-    """Small shapes, in which the dynamic size of that number is as near to `size` as is allowed."""
+    """Return small shapes in which dynamic size number `which` is as near to `size` as is allowed."""
     ranges = _down_to(floors, size_ranges(model, profile))
     return Point(f"size{which + 1}-{size}", _shapes(model, ranges, _one_apart(which, size)))
 
 
 def last_resorts(model: ir.Model, profile: Profile) -> Iterator[Point]:
-    """For a model that takes none of the `points`: one that needs multiples of a block, or tiny sizes."""
+    """Yield shapes for a model that refuses all `points`, because it needs tiny sizes or whole blocks."""
     for size in (2, 16, 64):
         shapes = _shapes(model, size_ranges(model, profile), lambda *_, size=size: size)
         yield Point(f"all-{size}", shapes)
@@ -133,7 +133,7 @@ def largest_bytes(analysis: Analysis, point: Point) -> int:
 
 
 def work_at(analysis: Analysis, point: Point) -> int:
-    """The elements of all tensors, and a share of the weights: a measure of a run's time."""
+    """Estimate a run's cost as the elements of all computed tensors, plus a share of the weights."""
     # Of an embedding table only a few rows are read.
     weights = analysis.model.graph.initializers.values()
     read = [weight for weight in weights if any(user.op_type != "Gather" for user in weight.consumers())]
@@ -175,7 +175,10 @@ def _shapes(model: ir.Model, ranges: Mapping[Hashable, SizeRange], wish: _Wish) 
 
 
 def _sum_named(key: Hashable, chosen: Mapping[Hashable, int]) -> int | None:
-    """Exporters name a size that follows from others `past + sequence` or `2*n + 1`."""
+    """Evaluate a size that an exporter named by a formula, such as `past + sequence` or `2*n + 1`.
+
+    Return None if the name is no such formula, or uses a size that is not chosen yet.
+    """
     if not isinstance(key, str) or not re.search(r"[+*]", key):
         return None
     terms = [[word.strip() for word in term.split("*")] for term in key.split("+")]

@@ -1,4 +1,4 @@
-"""The second half of `validate --fixed`: what differs between the files must be compared or made to act."""
+"""The second half of `validate --fixed`: compare the weights, and exercise the parts that differ."""
 
 from collections.abc import Callable, Sequence
 
@@ -30,7 +30,10 @@ def judge_changes(
     samples: Sequence[Sample],
     compare: Callable[[Sample, str | None], Agreement],
 ) -> tuple[Status, str] | None:
-    """The stage's outcome, unless nothing keeps it from passing. The models agree on `samples`."""
+    """Return the stage's outcome if the differing parts keep it from passing, else None.
+
+    `samples` are sets on which the models are already known to agree.
+    """
     progress.step("Comparing the parts that differ")
     settings, sides = verifier.request.settings, sides_of(regions)
     parts = list(changed_parts(regions, sides))

@@ -1,4 +1,4 @@
-"""From a mismatch, a NaN or a refusal to a finding that names the node."""
+"""Turn a mismatch, a NaN or a refused set of inputs into a finding that names the node."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,10 @@ _NOT_AGAIN = (
 
 
 def report_mismatch(verifier: Verifier, rule: Rule, mismatch: Mismatch, backend: Backend) -> None:
-    """`backend` runs the shipped model the way that gave the mismatch."""
+    """Report a mismatch at the outputs, naming the first node that differs if it can be found.
+
+    `backend` runs the shipped model the way that gave the mismatch.
+    """
     progress.step("Looking for the first node that differs")
     first, sample, details = mismatch.differences[0], mismatch.sample, []
     reference, shipped, culprit = verifier.reference, verifier.shipped, None
@@ -46,7 +49,10 @@ def report_mismatch(verifier: Verifier, rule: Rule, mismatch: Mismatch, backend:
 
 
 def report_region(verifier: Verifier, rule: Rule, mismatch: Mismatch, own_name: str) -> None:
-    """The differences are in results of rewritten regions. The fixed model calls the first `own_name`."""
+    """Report a mismatch in the results of rewritten regions.
+
+    `own_name` is the fixed model's name for the first tensor that differs.
+    """
     first = mismatch.differences[0]
     birth = birth_of_non_finite(verifier.shipped, on_cpu, replace(first, output=own_name), mismatch.sample)
     _blame(verifier, rule, mismatch, first, birth)
@@ -77,6 +83,7 @@ def mismatch_problem(
 
 
 def circumstances(verifier: Verifier, sample: Sample) -> list[str]:
+    """Return a finding's closing lines: the input shapes, any broken promise, and the command to repeat."""
     shapes = " ".join(f"{name}:{list(shape)}".replace(", ", ",") for name, shape in sample.shapes.items())
     lines = [f"input shapes: {shapes}"] if sample.is_generated else []
     if verifier.is_rewritten and not sample.is_generated:
@@ -107,7 +114,7 @@ def birth_of_non_finite(judge: Judge, backend: Backend, difference: Difference, 
 
 
 def keep_repro(verifier: Verifier, name: str, sample: Sample) -> None:
-    """Of the first failure, if the user asked for it."""
+    """Save a repro for tensor `name`, if the user asked for one and this is the first failure."""
     folder, reference = verifier.request.settings.save_repro, verifier.reference
     candidate = verifier.shipped if verifier.is_rewritten else reference
     if folder is None or verifier.has_saved_repro or name not in reference.values.keys() & candidate.values:
@@ -118,7 +125,10 @@ def keep_repro(verifier: Verifier, name: str, sample: Sample) -> None:
 
 
 def report_non_finite(verifier: Verifier, sample: Sample, outputs: Arrays) -> bool:
-    """Whether the reference's outputs have a NaN or an infinity that the model itself made."""
+    """Report the first NaN or infinity in the outputs that the reference made from finite inputs.
+
+    Return whether there was one.
+    """
     for output, array in outputs.items():
         kind = non_finite_kind(array)
         if kind is None or output not in verifier.reference.values:
@@ -140,7 +150,7 @@ def report_non_finite(verifier: Verifier, sample: Sample, outputs: Arrays) -> bo
 
 
 def report_refusals(verifier: Verifier, trials: Trials) -> None:
-    """Say what the reference did not judge. No finding is made twice."""
+    """Report the inputs that the reference refused or that could not be tried, each only once."""
     is_told = any(finding.code == failed_run.RULE.code for finding in verifier.report.findings)
     groups: dict[Severity, list[UnjudgedInputs]] = {
         "error": [each for each in trials.refused_given if each.error is None or not is_told],
@@ -173,7 +183,7 @@ def report_refusals(verifier: Verifier, trials: Trials) -> None:
 
 
 def blamed_node(judge: Judge, error: RunError) -> ir.Node | None:
-    """The node that onnxruntime's message names."""
+    """Return the node that onnxruntime's error message names, if any."""
     nodes = {node.name: node for node in judge.analysis.model.graph.all_nodes() if node.name}
     for quoted in re.findall(r"[Nn]ame:? ?'(.*?)'|Node \((.*?)\)|Node:(\S+)", str(error)):
         name = "".join(quoted)

@@ -23,7 +23,7 @@ from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.stages.diagnosis import blamed_node, mismatch_problem
 from trtscatter.verify.stages.verifier import Mismatch, Verifier
 
-# As a share of the example's usual output.
+# The difference ignored at other sizes, as a share of the median magnitude of the example's output.
 _NOISE = 1e-4
 _WAY_PAST = "--no-verify writes it unchecked"
 
@@ -42,9 +42,9 @@ _UNCOMPARED = {
 class Eager:
     """The module's side of the comparison."""
 
-    # A sample with the module's outputs; None if the module refuses it.
+    # Returns the sample with the module's outputs added, or None if the module refuses it.
     run: Callable[[Sample], Sample | None]
-    # The model under comparison has no check of these.
+    # The conditions on sizes that the trace assumed, and that the model under comparison does not check.
     conditions: Sequence[SizeCondition]
 
 
@@ -100,7 +100,11 @@ class _EagerComparison:
         return "passed", f"equal to eager PyTorch on {sets} in {verifier.shipped.run.name}"
 
     def difference(self, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
-        """It points to the line that makes the output. Outputs that are all within `noise` do not differ."""
+        """Return a problem if the model differs from the module on this sample, else None.
+
+        The problem points to the node that makes the output. Outputs that are all within `noise` count as
+        equal.
+        """
         assert sample.expected is not None
         verifier = self.verifier
         try:
@@ -126,7 +130,7 @@ class _EagerComparison:
         return Resizer(generator, request.samples[0])
 
     def _samples(self) -> Iterator[Sample]:
-        """The user's; and if they show nothing, as zeros often do, made-up values in the example's shapes."""
+        """Yield the user's samples, then generated ones in those shapes if no output varied, as on zeros."""
         yield from self.verifier.request.samples
         if self._evidence.is_empty and self.resizer.can_make({}):
             for sample in self.resizer.generated({}):
@@ -146,7 +150,7 @@ class _OtherSizes:
         return list(self._outcomes.values()).count("equal")
 
     def outcome(self, condition: SizeCondition) -> _Outcome:
-        """Of all the sizes that break it."""
+        """Compare at all the sizes that break the condition, and return the gravest outcome."""
         outcomes = [self._outcome(sizes) for sizes in condition.breaking]
         if problem := next((each for each in outcomes if isinstance(each, Problem)), None):
             claim = f"the export holds only where {condition.text}"
@@ -164,9 +168,10 @@ class _OtherSizes:
         return self._outcomes[name]
 
     def _try(self, sizes: InputSizes) -> _Outcome:
-        """Made-up values can differ by themselves, as ties in a sort or a row that is all padding do.
+        """Compare the model with the module on generated inputs of these sizes.
 
-        So the size is blamed only if every set differs, and such a set at the example's sizes does not.
+        Generated values can cause a difference by themselves, as ties in a sort or a row that is all padding
+        do. So the size is blamed only if every set differs, and such a set at the example's sizes does not.
         """
         problems = self._problems(self._resizer.samples(sizes))
         first = next(problems, "refused")
@@ -177,13 +182,16 @@ class _OtherSizes:
         return first if all(problems) and next(usual, None) is None else "unsure"
 
     def _problems(self, samples: Iterable[Sample]) -> Iterator[Problem | None]:
-        """For each sample that the module takes."""
+        """Yield the problem, or None if they agree, for each sample that the module accepts."""
         for sample in filter(None, map(self._eager.run, samples)):
             yield self._comparison.difference(sample, self._noise)
 
     @cached_property
     def _noise(self) -> Tolerance:
-        """An output that cancels to nothing at another size, as a norm of one value does, has no scale."""
+        """An absolute tolerance for each output, scaled by the example's output.
+
+        An output that cancels to zero at another size, as a norm of one value does, has no scale of its own.
+        """
         assert self._example.expected is not None
         usual = {
             name: np.median(np.abs(output.astype(np.float64))) if output.size else 0

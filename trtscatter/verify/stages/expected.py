@@ -69,7 +69,7 @@ def _verdict(verifier: Verifier, judge: Judge, sample: Sample) -> Verdict:
 
 
 def _report(verifier: Verifier, mismatch: Mismatch) -> None:
-    """Only the outputs were saved, so a node can be suspected but not convicted."""
+    """Report a mismatch with the saved outputs. Without inner tensors, only a likely cause is named."""
     first, sample = mismatch.differences[0], mismatch.sample
     details = birth_of_non_finite(verifier.shipped, on_cpu, first, sample)
     node, why = _suspect(verifier.reference, first.output, sample)
@@ -105,7 +105,10 @@ def _suspect(judge: Judge, output: str, sample: Sample) -> tuple[ir.Node | None,
 
 
 def fullest_bin(index: np.ndarray, axis: int | None) -> int:
-    """How often one value occurs along the axis; or with None, one tuple of the last axis."""
+    """Return the most times that one index value occurs along `axis`.
+
+    With `axis` None, count equal tuples of the last axis instead.
+    """
     if not index.size:
         return 1
     if axis is None:

@@ -33,13 +33,13 @@ from trtscatter.verify.trials import Trial, Trials, require_room
 
 # Up to this many tensor elements, the fixed model is also run as a whole once.
 _CHEAP_RUN = 50_000_000
-# Of the generated sets of up to this many bytes, this many of each shape are kept.
+# Keep up to _SETS_KEPT generated sets of each shape, if they take at most _SMALL_SET bytes.
 _SMALL_SET, _SETS_KEPT = 1 << 20, 3
 _MAX_CHECKS_LISTED = 5
 
 
 def verify(verifier: Verifier) -> None:
-    """The quick checks of `fix` and `convert`."""
+    """Run and record the quick `expected` and `fixed` stages of `fix` and `convert`."""
     check_expected(verifier)
     outcome: tuple[Status, str]
     if not verifier.request.settings.verify:
@@ -87,7 +87,7 @@ def compare_fixed(
 
 
 class _StageEnd(Exception):
-    """One set of inputs has decided the stage."""
+    """Raised when one set of inputs has decided the stage's outcome."""
 
     def __init__(self, status: Status, reason: str) -> None:
         self.outcome = status, reason
@@ -100,7 +100,10 @@ class _Compared(NamedTuple):
 
 
 class _FixedComparison:
-    """Region by region. At the outputs where that cannot be done, or the user gave them a tolerance."""
+    """Compares the fixed model with the original, region by region.
+
+    It compares the outputs instead where that cannot be done, or where the user gave a tolerance.
+    """
 
     def __init__(self, verifier: Verifier) -> None:
         self._verifier, self.evidence = verifier, Evidence(verifier.reference.analysis)
@@ -116,11 +119,11 @@ class _FixedComparison:
         self.compared: list[bool] = []
 
     def gaps(self) -> list[str]:
-        """Why no fault could have shown so far."""
+        """Return the reasons why a fault could have gone unseen so far."""
         return [f"no set of inputs reached {site.label}" for site in self._uncovered] + self.evidence.gaps()
 
     def compare(self, sample: Sample, expected: Arrays) -> None:
-        """Raises `_StageEnd` if the models differ."""
+        """Compare the models on one set and record the evidence. Raises `_StageEnd` if they differ."""
         found = self._compared(sample, expected)
         self.evidence.add(sample, found.expected, found.verdict)
         is_small = sum(array.nbytes for array in sample.arrays.values()) <= _SMALL_SET
@@ -129,13 +132,18 @@ class _FixedComparison:
             self._samples.append(sample)
 
     def accept_idle_writes(self) -> None:
-        """Call when no further set is left. Tracing writes `x[i] += y` as two overwrites, of which the second
-        never changes anything. Writing the same values to the right places is then all there is to check.
+        """Count sites that wrote only unchanged values as covered. Call this when no further set is left.
+
+        Tracing writes `x[i] += y` as two overwrites, of which the second never changes anything. Writing the
+        same values to the right places is then all there is to check.
         """
         self._uncovered = [site for site in self._uncovered if site not in self._written]
 
     def judge_changes(self, trials: Trials) -> tuple[Status, str] | None:
-        """`fix` changes no weight and no decision of the model's, so only a given file needs this."""
+        """Examine the differing parts of a `--fixed` file, and return the outcome if it cannot pass.
+
+        `fix` changes none of the model's weights or decisions, so its own result does not need this.
+        """
         if not self._is_foreign or self._regions is None:
             return None
         return judge_changes(
@@ -143,7 +151,7 @@ class _FixedComparison:
         )
 
     def _agreement(self, sample: Sample, handle: str | None) -> Agreement:
-        """Compare on a set that a search chose. That it cannot be judged is no news."""
+        """Compare the models on a set that a search chose. A set that cannot be judged is not reported."""
         assert self._regions is not None
         try:
             if handle is None:
@@ -162,7 +170,7 @@ class _FixedComparison:
         return "tied" if near.differences else "equal"
 
     def _without_ties(self, expected: Arrays) -> Tolerance:
-        """A tolerance that allows for ordinary rounding, and not for a decision that fell the other way."""
+        """Return a tolerance that allows for ordinary rounding, but not for a decision that flipped."""
         settings = self._verifier.request.settings
         arrays = {name: x for name, x in expected.items() if isinstance(x, np.ndarray)}
         floats = {name: x.astype(np.float64) for name, x in arrays.items() if rounding_of(x.dtype.name)}
@@ -185,7 +193,11 @@ class _FixedComparison:
         return found
 
     def _require_valid(self, sample: Sample) -> None:
-        """ONNX's evaluator forgives an invalid graph. If onnxruntime took the original, it must take this."""
+        """Raise `RunError` if the fixed model is invalid or does not accept the sample's shapes.
+
+        ONNX's evaluator forgives an invalid graph, so if onnxruntime loaded the original it must load this
+        too.
+        """
         shipped = self._verifier.shipped
         # A given set may lie outside the profile that a size was frozen for, and no region may read it.
         for name, value in fed_inputs(shipped.model).items():

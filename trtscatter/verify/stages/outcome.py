@@ -1,4 +1,4 @@
-"""What follows when a comparison did not cover all that it had to."""
+"""Decide and record the outcome of a comparison that did not cover all that it had to."""
 
 from trtscatter.findings import Status
 from trtscatter.verify.stages.verifier import Verifier, coverage
@@ -14,7 +14,10 @@ def record_comparison(verifier: Verifier, stage: str, outcome: tuple[Status, str
 
 
 def shortfall(trials: Trials, compared: list[bool]) -> tuple[Status, str] | None:
-    """A stage has not passed unless it compared something, each given set and each corner of the profile."""
+    """Return a "skipped" outcome if the stage compared too little to pass, else None.
+
+    It must have compared at least one set, each given set, and each corner of the profile.
+    """
     corners = [refusal for refusal in trials.refused_shapes if refusal.is_corner]
     if compared and not trials.refused_given and not corners:
         return None

@@ -62,7 +62,11 @@ class Verifier:
         return OutputPadding.of(self.reference.analysis, self.request.settings)
 
     def generator(self, profile: Profile | None = None, *, in_reserve: bool = False) -> Generator | None:
-        """A quick run trusts the user's inputs, if there are any and they show something."""
+        """Return the input generator, or None if no inputs are to be generated.
+
+        A quick run relies on the user's inputs if there are any. `in_reserve` asks for a generator even then,
+        for when those could show no fault.
+        """
         settings = self.request.settings
         if not settings.generate or (self.request.samples and not self.thorough and not in_reserve):
             return None
@@ -81,9 +85,13 @@ class Verifier:
         *,
         shares_noise: bool = False,
     ) -> Verdict:
-        """At the outputs. Only two runs on the CPU can be given the same random numbers."""
+        """Compare the outputs of two runs, allowing for the rounding of `arithmetic`.
+
+        A differing output that depends on random numbers is left unjudged, unless `shares_noise`: only two
+        runs on the CPU can be given the same random numbers.
+        """
         settings, inputs = self.request.settings, sample.arrays
-        # An original that only a repair makes runnable says nothing of its rounding.
+        # Fall back on the fixed model to measure rounding, for an original that runs only once repaired.
         forms = [
             (self._twin(judge.model_for(inputs), arithmetic), partial(judge.outputs, inputs))
             for judge in (self.reference, self.shipped)[: 1 + self.is_rewritten]
@@ -111,7 +119,7 @@ class Verifier:
 
 
 def coverage(samples: Sequence[bool], trials: Trials) -> str:
-    """`samples` says for each set that was compared whether it was generated."""
+    """Describe the compared sets for a stage's reason. `samples` says whether each one was generated."""
     counts = {"given": samples.count(False), "generated": samples.count(True)}
     sets = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     corners = [point.corner for point in trials.covered if point.corner and trials.thorough]
