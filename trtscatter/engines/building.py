@@ -1,4 +1,4 @@
-"""The `build` stage: asking the installed TensorRT."""
+"""The `build` stage: have the installed TensorRT build the model, and report what it says."""
 
 import re
 from dataclasses import replace
@@ -27,12 +27,15 @@ _UNKNOWN_CARD = re.compile(r"GPU SM \d+ is not supported|Unsupported SM")
 
 
 def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
-    """The library that the target needs for this model. Raises `UnavailableError` if it is not built."""
+    """Return the path of the plugin library if the target needs it for this model, else None.
+
+    Raises `UnavailableError` if it is needed and not built.
+    """
     return built_library() if target.takes_our_plugin and plugin.plugin_nodes(model) else None
 
 
 def why_unbuilt(settings: Settings) -> str | None:
-    """For the commands that can do without TensorRT."""
+    """Return why the build is skipped, or None, for the commands that can do without TensorRT."""
     if settings.engine is not None:
         return "an engine was given"
     return missing_tensorrt(settings.target) if settings.build else "turned off (--no-build)"
@@ -60,7 +63,10 @@ def ask_builder(request: Request, model: ir.Model, engine: Path | None) -> Build
 def record_build(
     request: Request, model: ir.Model, result: BuildResult, report: Report, *, is_used: bool
 ) -> None:
-    """Guessed shapes matter more for an engine that `is_used` than for one that only proves the build."""
+    """Add the build's findings and its stage to the report.
+
+    Guessed shapes are a warning if the engine `is_used`, and a note if it only proves that the model builds.
+    """
     settings = request.settings
     report.engine = result.engine
     rule, part = (PARSER_REFUSAL, "parser") if result.parser_errors else (BUILD_FAILURE, "builder")
@@ -84,7 +90,10 @@ def record_build(
 
 
 def _blame_machine(target: Target, complaint: str) -> None:
-    """Standard TensorRT builds on the GPU, so its failure may say nothing about the model."""
+    """Raise `UnavailableError` if this machine, and not the model, explains the builder's complaint.
+
+    Standard TensorRT builds on the GPU, so its failure may say nothing about the model.
+    """
     if target.is_rtx:
         return
     machine = this_machine()

@@ -40,7 +40,7 @@ from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
 
 
 def check_engine(verifier: Verifier, engine: Path | None) -> None:
-    """`engine` is None where none was built."""
+    """Compare the engine with the original, and record the stage. `engine` is None if none was built."""
     settings, built = verifier.request.settings, verifier.report.engine
     obstacle = this_machine().obstacle(settings.target, None if built is None else built.compute_capabilities)
     reason = verifier.obstacle or obstacle or missing_tensorrt(settings.target)
@@ -94,7 +94,7 @@ class _EngineComparison:
             # TensorRT may fuse and reorder on the assumption that values are finite.
             if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
                 continue
-            # Asked first, because a negative index may write outside the engine's memory.
+            # Test this before running the engine, because a negative index may write outside its memory.
             if sample.is_unusual and self._is_undefined(sample, expected):
                 undefined.append(sample.name)
                 continue
@@ -139,7 +139,10 @@ class _EngineComparison:
         self.verifier.tell(NOT_COMPARED, Problem("note", message, (why,)))
 
     def _profile(self) -> Profile:
-        """The user's, and the engine's own where the user gave none."""
+        """Return the user's profile, completed from the engine's.
+
+        Raises `EngineError` if the engine is of another model, or does not take the user's shapes.
+        """
         own, asked = self.engine.profile, self.verifier.request.profile
         inputs = fed_inputs(self.verifier.model)
         for name, taken in own.shapes.items():
@@ -158,7 +161,11 @@ class _EngineComparison:
         )
 
     def _shape_values(self) -> dict[str, ShapeRange]:
-        """Before 10, TensorRT tells one value per axis, not per element. Then those of a build stand in."""
+        """Return the engine's value ranges for the inputs that are shape tensors.
+
+        TensorRT before 10 reports one value per axis, not per element. The ranges of a new build then stand
+        in.
+        """
         own, request = self.engine.profile, self.verifier.request
         whole = {
             name: values
@@ -176,7 +183,7 @@ class _EngineComparison:
         yield from ((sample.name, sample.shapes[name]) for sample in self.verifier.request.samples)
 
     def _widened(self, outputs: Arrays, model: ir.Model) -> Arrays:
-        """An engine has no float64, and before TensorRT 10 no int64."""
+        """Cast the engine's outputs back to the model's types: it has no float64, and before 10 no int64."""
         stand_ins: dict[ir.DataType | None, type] = {ir.DataType.DOUBLE: np.float32}
         if not self.verifier.request.settings.target.has_int64:
             stand_ins[ir.DataType.INT64] = np.int32
@@ -188,7 +195,10 @@ class _EngineComparison:
         return widened
 
     def _is_undefined(self, sample: Sample, expected: Arrays) -> bool:
-        """Whether the outputs hang on something that the user never promised and TensorRT leaves open."""
+        """Return whether the outputs depend on what TensorRT leaves open: repeated or negative indices.
+
+        Only a generated set is excused in this way, since the user never promised such values.
+        """
         if not sample.is_generated or self.verifier.request.settings.harden:
             return False
         ranges = self.verifier.request.profile.value_ranges
@@ -216,7 +226,7 @@ class _EngineComparison:
         return {choice: twin(choice) for choice in (False, True)}
 
     def _rebuilt(self, model: ir.Model, inputs: Arrays) -> Arrays:
-        """Runs a variant of the model as an engine of its own, built for these very inputs."""
+        """Run a variant of the model as an engine of its own, built for exactly these inputs."""
         request = replace(self.verifier.request, samples=[Sample("probe", inputs)])
         report = request.new_report()
         with files.scratch_folder() as folder:

@@ -21,7 +21,7 @@ _FORESEEN = {
     "has no runners that implement it": {"TS121"},
     "isInFlight": {"TS121"},
 }
-# Applied in order.
+# Regular expressions and replacements that strip TensorRT's boilerplate from a message, applied in order.
 _CLEANING = (
     # Without a GPU, TensorRT-RTX adds this to any error.
     (r"\[checkMacros\.cpp::catchCudaError::\d+\] Error Code \d+: Cuda Runtime \(.*", ""),
@@ -49,7 +49,7 @@ _REMEDIES = {
 def read_complaints(
     rule: Rule, speaker: str, complaints: Sequence[Complaint], model: ir.Model, earlier: Sequence[Finding]
 ) -> tuple[list[Finding], set[str]]:
-    """The new findings, and the codes of the earlier ones that said the rest."""
+    """Return new findings for the complaints, and the codes of `earlier` findings that already cover some."""
     errors = [finding for finding in earlier if finding.severity == "error" and not finding.repaired]
     # The parser names a node that has no name after its output.
     names = {n.name or f"node_of_{n.outputs[0].name}": n for n in every_node(model) if n.outputs}
@@ -86,7 +86,7 @@ def _node_of(
 
 
 def _mention(name: str, message: str) -> int | None:
-    """Where the message names the node. A name that could be a plain word must stand before a colon."""
+    """Return where the message names the node, or None. A name that could be a word must precede a colon."""
     if name not in message:
         return None
     end = ":" if name.isalnum() else r"(?![\w/])"

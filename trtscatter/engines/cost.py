@@ -28,14 +28,17 @@ from trtscatter.verify.inputs.patterns import PATTERNS
 from trtscatter.verify.inputs.sizes import MAX_BYTES, Point, input_bytes, value_bytes
 from trtscatter.verify.stages.verifier import Verifier
 
-# A fused kernel ends at one of these, so its result is stored.
+# These operators are fusion barriers, so their results are stored.
 _STORING = {*REDUCERS.values(), "CumSum", "ScatterElements", "ScatterND"}
 # Below this share of the scratch memory, no change to a site is worth advising.
 _NOTABLE_SHARE = 0.1
 
 
 def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
-    """The log gives no dynamic size, so what each rewrite stores is estimated from its shapes."""
+    """Return the rewritten site that needs the most scratch memory, with ways to shrink it.
+
+    The builder's log gives no dynamic size, so what each rewrite stores is estimated from its shapes.
+    """
     if result.engine is None or not any(map(is_own, verifier.model.graph.all_nodes())):
         return None
     analysis, scratch = verifier.shipped.analysis, result.engine.scratch_bytes
@@ -55,7 +58,7 @@ def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
 
 
 def time_engine(verifier: Verifier, engine: EngineRunner) -> None:
-    """Adds the median time to the report. It is no check, so a failure is only announced."""
+    """Add the engine's median run time to the report. Timing is no check, so a failure only warns."""
     if verifier.report.engine is None or engine.time is None:
         return
     progress.step("Timing the engine")
@@ -95,11 +98,11 @@ def _largest_point(model: ir.Model, result: BuildResult) -> Point:
 
 
 def _peak_bytes(analysis: Analysis, point: Point) -> Counter[str]:
-    """By site: the most that it holds at one time."""
+    """Return, for each site, the peak number of bytes in its stored tensors that are live at once."""
     nodes = list(analysis.model.graph.all_nodes())
     owners = _stored_tensors(analysis, nodes)
     first, last = dict[ir.Value, int](), dict[ir.Value, int]()
-    # The stored tensors that the kernel reads which computes each value.
+    # For each value, the stored tensors that the fused kernel computing it reads.
     reads: dict[ir.Value | None, set[ir.Value]] = {}
     for position, node in enumerate(nodes):
         read = {each for value in node.inputs if operator(node) != "Shape" for each in reads.get(value, ())}
@@ -117,7 +120,7 @@ def _peak_bytes(analysis: Analysis, point: Point) -> Counter[str]:
 
 
 def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Value, str]:
-    """Each with its site: partial results, and the computed tensors that a site gathers from."""
+    """Map each stored tensor to its site: partial results, and computed tensors that a site gathers from."""
     owners: dict[ir.Value, str] = {}
     for node in nodes:
         if (site := _site_of(node)) is None:
@@ -133,7 +136,7 @@ def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Val
 
 
 def _remedies(verifier: Verifier, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
-    # It may share another site's sort.
+    # Look upstream too, because the site may share another site's sort.
     sources = Dataflow(verifier.model).upstream([value for node in nodes for value in node.outputs])
     sorts = any(is_sorting(node) for value in sources if (node := value.producer()) is not None)
     if result.profile:

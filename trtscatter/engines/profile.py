@@ -14,14 +14,14 @@ from trtscatter.profiles.signature import dynamic_axes, size_key, size_ranges, s
 from trtscatter.verify.inputs.constraints import index_inputs, sources
 from trtscatter.verify.request import Request
 
-# For a size that nothing tells. A model may refuse a range and take a single size.
+# Ranges to try in turn for a size that nothing specifies. A model may refuse a range and take a single size.
 _GUESSES = (SizeRange(1, 16, 256), SizeRange.only(16), SizeRange.only(1))
 # TensorRT keeps shape tensors on the host and takes none that is large.
 _MAX_SHAPE_TENSOR = 1 << 16
 
 
 def candidate_profiles(request: Request) -> list[Mapping[str, ShapeRange]]:
-    """Shapes for every dynamic input, the most useful first."""
+    """Return the profiles to try, the most useful first. Each has shapes for every dynamic input."""
     model = request.source.model
     known = size_ranges(model, request.profile)
     limits = size_limits.by_size(model)
@@ -45,7 +45,7 @@ def guessed_inputs(request: Request) -> list[str]:
 
 
 def shape_values(request: Request, analysis: Analysis) -> dict[str, ShapeRange]:
-    """Values for each input that TensorRT may treat as a shape tensor."""
+    """Return the range of values for each input that TensorRT may treat as a shape tensor."""
     # A model that is already fixed has no sites, and still takes its bin count from `index.max()`.
     maxima = nodes_of(analysis.model, "ReduceMax")
     indices = index_inputs(analysis) | sources(analysis, [optional_operand(node, 0) for node in maxima])

@@ -20,7 +20,10 @@ from trtscatter.verify.stages.verifier import Verifier
 
 
 def build_shipped(verifier: Verifier, engine: Path | None) -> None:
-    """The `build` stage. The verifier keeps the choices, for the engines that look for a differing node."""
+    """Run the `build` stage for the model that ships.
+
+    The chosen settings are kept in `verifier.request`, for the engines built later to find a differing node.
+    """
     _choose_tf32(verifier)
     model = as_built(verifier, verifier.model)
     result = _build_for_this_gpu(verifier, model, engine)
@@ -30,6 +33,7 @@ def build_shipped(verifier: Verifier, engine: Path | None) -> None:
 
 
 def as_built(verifier: Verifier, model: ir.Model) -> ir.Model:
+    """Return the model as TensorRT is given it: with --fp16, a copy whose matrix products are in float16."""
     request = verifier.request
     return rewritten_copy(model, half_matrix_product, request.profile) if request.settings.fp16 else model
 
@@ -44,7 +48,7 @@ def _build_for_this_gpu(verifier: Verifier, model: ir.Model, engine: Path | None
     result = ask_builder(verifier.request, model, engine)
     if cards == given or not result.builder_errors:
         return result
-    # A card that nobody asked for must not cost the engine.
+    # The user did not ask for this card, so if it makes the build fail, build again without it.
     verifier.request = asked
     result = ask_builder(asked, model, engine)
     if result.engine is not None:
