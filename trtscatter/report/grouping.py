@@ -1,4 +1,4 @@
-"""Findings that say the same of different nodes, as each layer of a model gives them."""
+"""Group findings that say the same about different nodes, as a model's repeated layers produce."""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -9,7 +9,7 @@ _ORDER = ("error", "warning", "note")
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """The gravest first, and what was repaired last."""
+    """Group the findings that differ only in their node: the gravest first, and repaired ones last."""
     groups: dict[Hashable, list[Finding]] = {}
     for finding in findings:
         texts = tuple(
@@ -24,7 +24,10 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 
 def _unnamed(text: str, node: str | None) -> str:
-    """A name that is a number must not hide the numbers in which two findings differ."""
+    """Remove the node's name from the text.
+
+    A numeric name is removed only after "of ", so that it cannot hide numbers in which two findings differ.
+    """
     if not node or node not in text:
         return text
     before = r"(?<=of )" if node.isdigit() else r"(?<!\w)"

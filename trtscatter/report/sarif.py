@@ -73,7 +73,7 @@ def _result(finding: Finding, model: str) -> dict[str, Any]:
 
 
 def _message(*lines: str) -> dict[str, str]:
-    """In a message, `[text](target)` is a link and braces are placeholders."""
+    """Return a SARIF message, escaped because `[text](target)` is a link and braces are placeholders."""
     text = "\n".join(map(printable, lines))
     if "](" in text:
         text = re.sub(r"[\[\]\\]", r"\\\g<0>", text)
@@ -81,7 +81,7 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def _uri(file: str) -> str:
-    """Relative to the working folder where it lies inside, as code scanning wants it."""
+    """Return the file's URI, relative to the working folder if it lies inside, as code scanning wants."""
     path = Path(file.replace("\\", "/"))
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())

@@ -52,7 +52,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
 
 
 def _others(findings: list[Finding]) -> Iterator[Text]:
-    """One node for each source line comes first: those are the places to edit."""
+    """Yield a line that lists a group's other nodes, one per source line, as the places to edit."""
     if not findings:
         return
     by_line = {finding.source or finding.node: finding for finding in reversed(findings)}
