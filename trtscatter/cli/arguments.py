@@ -11,7 +11,7 @@ _REPORTING = {
     "format": Option("--format", "of the report on stdout", choices=FORMATS, read_word=str.lower),
     "use_config": Option("--no-config", "do not read [tool.trtscatter] in pyproject.toml", is_setting=False),
 }
-# Of all commands together.
+# The options of all commands, by keyword.
 OPTIONS = _REPORTING | {
     name: option
     for options in (CheckOptions, ConvertOptions, ValidateOptions, ExportOptions)
@@ -20,7 +20,7 @@ OPTIONS = _REPORTING | {
 
 
 def add_command(subparsers: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    """A flag that is not given is left out, so that the Python function's default holds."""
+    """Add a subcommand's parser. It omits flags that are not given, so that the API's defaults hold."""
     return subparsers.add_parser(
         name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
@@ -52,6 +52,6 @@ def keyword_value(option: Option, parsed: Any) -> Any:
 
 
 def keywords(args: argparse.Namespace) -> Any:
-    """The keyword arguments for the command's function."""
+    """Return the keyword arguments for the command's function."""
     given = {name: value for name, value in vars(args).items() if name in args.options.keys() - _REPORTING}
     return {name: keyword_value(OPTIONS[name], value) for name, value in given.items()}

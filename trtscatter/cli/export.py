@@ -55,7 +55,7 @@ def _run(args: argparse.Namespace) -> int:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """What the user's code prints, or a compiler that it starts, must not end up in the report."""
+    """Send stdout to stderr, so that the user's code and its subprocesses cannot print into the report."""
     kept = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -67,7 +67,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _find(text: str) -> tuple[Callable[[], Any], list[Path]]:
-    """The function, and the file that defines it."""
+    """Import the function that MODULE:FUNCTION names, and return it with the file that defines it."""
     place, _, name = text.removesuffix("()").rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(

@@ -42,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Unwinding removes drafts and stops the child process.
+    # Turn these signals into SystemExit, so that unwinding removes half-written files and stops the child.
     previous = {
         number: signal.signal(number, lambda received, _: sys.exit(128 + received))
         for number in _ENDING_SIGNALS
@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _with_model_first(words: list[str]) -> list[str]:
-    """A flag that takes a list would swallow a model that is named after it."""
+    """Move the model's argument to the front if it follows a flag that takes a list and would swallow it."""
     flag = ""
     for position, word in enumerate(words):
         if word.startswith("-"):

@@ -21,7 +21,7 @@ FORMATS = ("text", "json", "sarif", "junit")
 
 
 def print_report(report: Report, format_name: str) -> int:
-    """Returns the exit code."""
+    """Print the report to stdout in the given format, and return the exit code."""
     from rich.console import Console
 
     from trtscatter.report.json_report import render_json
@@ -30,7 +30,7 @@ def print_report(report: Report, format_name: str) -> int:
     from trtscatter.report.text import render_text
 
     if format_name == "text":
-        # Left to write it, rich would turn a closed pipe into exit 1.
+        # Capture the text, because rich would turn a closed pipe into exit 1 if it wrote it itself.
         console = Console()
         with console.capture() as capture:
             console.print(render_text(report), soft_wrap=True, end="")
@@ -41,13 +41,13 @@ def print_report(report: Report, format_name: str) -> int:
 
 
 def print_result(text: str) -> None:
-    """To stdout. A letter that its encoding lacks becomes an escape."""
+    """Print to stdout, escaping any character that its encoding lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(text, flush=True)
     except OSError as error:
-        # Python flushes once more as it exits.
+        # Point stdout at the null device, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             raise
@@ -60,7 +60,7 @@ def print_error(message: str) -> None:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A spinner with the time taken on a terminal; one line for each step in a log."""
+    """Show progress on stderr: a spinner with the time taken on a terminal, or else a line per step."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

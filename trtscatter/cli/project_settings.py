@@ -21,7 +21,10 @@ from trtscatter.options import checked
 
 
 def with_settings(args: argparse.Namespace) -> argparse.Namespace:
-    """The table may also hold settings that only the other commands have."""
+    """Return `args` with the project's settings filled in for the flags that were not given.
+
+    Settings that only other commands have are ignored.
+    """
     if "options" not in args:
         return args
     settings = _load() if "use_config" not in args else {}
@@ -65,7 +68,7 @@ def _table(path: Path) -> dict[str, Any] | None:
 
 
 def _settings(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """By keyword, as the parser would have read them."""
+    """Validate the table, and return its settings by keyword, as the parser would have read them."""
     from trtscatter.rules.catalogue import rules_named
 
     keywords = {
@@ -85,7 +88,7 @@ def _settings(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         settings[keyword] = _value(name, value, option)
         if option.check is check_data:
             settings[keyword] = [str(folder / user_path(file)) for file in settings[keyword]]
-        # One at a time, because a flag may yet replace one of two settings that do not go together.
+        # Check each setting alone, because a flag may yet replace one of two that do not go together.
         checked(keyword, option, keyword_value(option, settings[keyword]))
     rules_named([*settings.get("select", ()), *settings.get("ignore", ())])
     return settings
