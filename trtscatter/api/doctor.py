@@ -49,7 +49,7 @@ def environment(version: str) -> dict[str, str]:
 
 
 def try_stages(target: Target, require_gpu: bool) -> list[Stage]:
-    """Each stage is really run, on a model of one node."""
+    """Run each stage of `validate` on a one-node model, and return the outcome of each."""
     model = ir.from_proto(onnx.parser.parse_model(_GATHER))
     data, index = np.arange(8, dtype=np.float32), np.array([7, 0, 3, 3], np.int32)
     report = validate(

@@ -90,7 +90,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     request = exported.request([each.text for each in conditions if not each.is_unrecorded])
     fixed = repair(request, report)
     if uncompared := check_against_eager(Verifier(request, fixed, report), exported.eager):
-        # Once more, with a check of each condition on sizes that no comparison could settle.
+        # Repair again, now keeping a runtime check for each size condition that could not be compared.
         report = before
         report.findings += [NARROW_TRACE.finding(checked_condition(*each)) for each in uncompared.items()]
         request = exported.request(
@@ -104,7 +104,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
 
 
 def _files_read(module: Any, settings: Settings) -> list[Path]:
-    """The sets of inputs, and the source of each class that the module is made of."""
+    """Return the files that the export must not overwrite: input data and the module's Python sources."""
     parts = module.modules() if hasattr(module, "named_modules") else ()
     homes = {sys.modules.get(kind.__module__) for part in parts for kind in type(part).__mro__}
     sources = [Path(file) for home in homes if (file := getattr(home, "__file__", None))]
@@ -113,7 +113,8 @@ def _files_read(module: Any, settings: Settings) -> list[Path]:
 
 @dataclass(frozen=True)
 class _Exported:
-    # Gives the unfixed model without the checks that have these messages, and samples with PyTorch's outputs.
+    # Opens a request for the unfixed model, less the checks that have the given messages. Its samples carry
+    # PyTorch's outputs.
     request: Callable[[Collection[str]], Request]
     eager: Eager
 
@@ -181,7 +182,11 @@ def _translate(
 def _next_call(
     first: Sample, carried: Sequence[Carried], model: ir.Model, settings: Settings
 ) -> list[Sample]:
-    """The example with the state that it leaves, if that is within the limits: a first state is often 0."""
+    """Return a sample for a second call: the example inputs with the state that the first call left.
+
+    An initial state is often all zeros, and so tests little. The list is empty if the module has no state, or
+    if the new state is outside the model's limits.
+    """
     assert first.expected is not None
     state = {each.input: first.expected[each.output] for each in carried if each.initial is not None}
     if not state:
@@ -195,7 +200,7 @@ def _next_call(
 
 
 def _with_initial_state(settings: Settings, carried: Sequence[Carried]) -> Settings:
-    """A set of the user's may leave the state out."""
+    """Fill in the initial state wherever one of the user's input sets leaves it out."""
     if not (initial := initial_values(carried)):
         return settings
     sets = [
@@ -216,7 +221,7 @@ def _without_settled(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _account(report: Report) -> str:
-    """For a caller who sees only the traceback."""
+    """Format the report's errors as an exception message, for a caller who sees only the traceback."""
     lines = []
     for finding in report.findings:
         if finding.severity == "error" and not finding.repaired:

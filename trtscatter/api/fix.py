@@ -42,19 +42,20 @@ def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpac
 
 
 def fix_and_verify(request: Request, report: Report) -> ir.Model | None:
-    """The fixed model, or None if a comparison failed or a required one did not run."""
+    """Return the fixed model, or None if a comparison failed or a required one did not run."""
     fixed = repair(request, report)
     verify(Verifier(request, fixed, report))
     return fixed if is_cleared(report) else None
 
 
 def is_cleared(report: Report) -> bool:
+    """Return whether the comparisons allow the fixed model to be written."""
     stages = [stage for stage in report.stages if stage.name in ("expected", "fixed")]
     return all(s.status == "passed" or (s.status == "skipped" and not s.required) for s in stages)
 
 
 def model_files(request: Request, path: Path | None) -> list[Path]:
-    """The files that writing the fixed model to `path` makes."""
+    """Return the files that writing the fixed model to `path` would create."""
     if path is None:
         return []
     has_weights_file = path.name and saving.needs_weights_file(request.source.model)

@@ -37,7 +37,8 @@ from trtscatter.verify.stages.fixed import compare_fixed
 from trtscatter.verify.stages.verifier import Verifier
 from trtscatter.verify.trials import Trial, Trials, UnjudgedInputs, require_room
 
-# Looking for a NaN's source takes a run of its own, and an intended infinity is in every set.
+# Cap the searches for the source of a NaN or infinity: each takes an extra run, and an intended infinity
+# shows up in every input set.
 _MAX_SEARCHES = 12
 
 
@@ -104,7 +105,7 @@ def _check_outputs(settings: Settings, inputs: list[Path]) -> None:
 
 
 def _run_on_cpu(verifier: Verifier) -> None:
-    """The `fixed` stage. With no fixed model the original still runs, to show its NaNs and refusals."""
+    """Run the `fixed` stage. With no fixed model, run the original to find NaNs and refused inputs."""
     settings, kept = verifier.request.settings, list[Trial]()
     trials = verifier.trials(also_run=verifier.shipped.analysis if verifier.is_rewritten else None)
     trials.floors = _floors(verifier.request, verifier.model)
@@ -141,9 +142,9 @@ def _run_on_cpu(verifier: Verifier) -> None:
 
 
 def _floors(request: Request, shipped: ir.Model) -> dict[Hashable, int]:
-    """For each dynamic size that was given no min shape, the least size that the shipped model must take.
+    """Return the least size that the shipped model must take, for each dynamic size with no min shape.
 
-    That is what the file is marked good for, which may be 0. It is 1 for a file without marks.
+    That is the minimum recorded in the file's metadata, which may be 0, or 1 if none is recorded.
     """
     inputs, own_inputs, profile = fed_inputs(request.source.model), fed_inputs(shipped), request.profile
     limits, own_limits = size_limits.by_size(request.source.model), size_limits.by_size(shipped)
@@ -171,13 +172,13 @@ def _build(verifier: Verifier, path: Path) -> Path | None:
 
 
 def _command(model: ModelLike, options: Mapping[str, Any], settings: Settings) -> str | None:
-    """It saves nothing. None if something was given from memory."""
+    """Return the command line that repeats this run without saving; None if any data came from memory."""
     read = (model, model if settings.fixed is None else settings.fixed, *settings.inputs, *settings.outputs)
     if not all(isinstance(each, str | os.PathLike) for each in read):
         return None
     words = ["trtscatter", "validate", str(model), "--target", settings.target.name]
     for name, option in declared(ValidateOptions).items():
         if options.get(name) is not None and name != "target" and not name.startswith("save_"):
-            # An iterator of inputs is spent by now.
+            # Prefer `settings`: an iterator of inputs in `options` is exhausted by now.
             words += option.words(getattr(settings, name, None) or checked(name, option, options[name]))
     return shlex.join(words)

@@ -1,1 +1,1 @@
-"""The steps that the verbs share."""
+"""The steps that the public functions share."""

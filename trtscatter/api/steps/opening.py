@@ -26,7 +26,7 @@ def open_request(model: ModelLike, settings: Settings) -> Request:
 
 
 def within_limits_of(request: Request, fixed: ir.Model) -> Request:
-    """Held to the shapes and values that another form of its model was made for."""
+    """Restrict the request to the shapes and values that `fixed`, a form of its model, was made for."""
     _require_fitting(fixed, request.samples)
     profile = _profile(request.source.model, fixed, request.settings)
     profile = replace(profile, sorted_inputs=request.profile.sorted_inputs)
@@ -34,7 +34,7 @@ def within_limits_of(request: Request, fixed: ir.Model) -> Request:
 
 
 def with_sorted_inputs(request: Request, model: ir.Model) -> Request:
-    """With what the user and that form of the model state to be sorted. The samples must agree."""
+    """Add the inputs that the user or the model's metadata states to be sorted; check the samples."""
     stated = sorted_inputs.stated(model, request.settings.sorted_inputs)
     statements = tuple(dict.fromkeys([*request.profile.sorted_inputs, *stated]))
     for sample in request.samples:
@@ -43,7 +43,10 @@ def with_sorted_inputs(request: Request, model: ir.Model) -> Request:
 
 
 def _profile(model: ir.Model, limited: ir.Model, settings: Settings) -> Profile:
-    """The model's own limits hold where `limited` has none, as after another tool."""
+    """Bind the settings to `model`, within the size and value limits recorded in `limited`.
+
+    The limits of `model` apply where `limited` has none, as when another tool has dropped its metadata.
+    """
     shapes = size_limits.within_limits(limited if size_limits.by_size(limited) else model, settings.shapes)
     own, other = (value_limits.within_limits(each, settings.value_ranges) for each in (model, limited))
     return bind_profile(model, shapes, {**own, **other})

@@ -27,7 +27,7 @@ from trtscatter.verify.request import Request
 
 
 def repair(request: Request, report: Report) -> ir.Model:
-    """The fixed model; if nothing needed a rewrite, the original with the user's limits in its metadata."""
+    """Return the fixed model, or the original if nothing needed a rewrite; both record the user's limits."""
     target = request.settings.target
     progress.step("Analysing the graph")
     copy = request.normalised(request.source.model).fork()
@@ -43,7 +43,7 @@ def repair(request: Request, report: Report) -> ir.Model:
     notes = {site.label: nvidia_plugin_use.note_on_rewrite(site) for site in sites_to_lower(copy)}
     run_phase(Phase.LOWER, copy)
     findings += [found for found in _late_findings(copy) if found not in findings]
-    # What was said of NVIDIA's plugin no longer holds for a replaced site, unless it is chosen again.
+    # A note about NVIDIA's plugin no longer holds for a replaced site, unless its lowering uses that plugin.
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in notes)]
     findings += [notes[done.node] for done in copy.rewrites if done.lowering == BUILTIN.name]
 
@@ -56,7 +56,7 @@ def repair(request: Request, report: Report) -> ir.Model:
 
 
 def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = None) -> Inspection:
-    """Run the rules, unless they have seen this state, and tell the passes what they ask for."""
+    """Run the rules, unless `earlier` saw this same graph, and note on `copy` what they want replaced."""
     if earlier is not None and earlier.analysis is copy.analysis:
         return earlier
     inspection = apply_rules(request, copy)
@@ -70,7 +70,8 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
 def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
     for rule, problem in inspection.problems:
         finding, is_site = rule.finding(problem), problem.repair in (Repair.SITE, Repair.DUPLICATES)
-        if rule is failed_run.RULE:  # it skips the comparison, which `require_verify` makes a failure
+        # A failed run skips the comparison, which `require_verify` already makes a failure.
+        if rule is failed_run.RULE:
             yield replace(finding, severity="warning")
         elif is_site and (reason := obstacle(inspection.analysis.site_at[problem.node], target)):
             yield replace(finding, help=f"it cannot be rewritten: {reason}")
@@ -79,7 +80,10 @@ def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
 
 
 def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: frozenset[str]) -> list[Finding]:
-    """Findings speak of the user's graph. The rewritten one adds its errors, and tells which notes hold."""
+    """Merge the findings on the user's graph (`before`) with those on the legalised graph (`after`).
+
+    `after` only adds its unrepaired errors, and decides which of the earlier notes still hold.
+    """
     old, new = ({(finding.code, finding.node) for finding in found} for found in (before, after))
     new -= {(assumed_distinct.RULE.code, name) for name in resolved}
     kept = [f for f in before if f.severity != "note" or f.repaired or (f.code, f.node) in new]
@@ -89,7 +93,7 @@ def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: froze
 
 
 def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
-    """The meaning of the counts and of the flag, and the casts that a rewrite needed and the target lacks."""
+    """Yield the findings known only after lowering: on bad-index counts, runtime checks and refused casts."""
     if is_counting(copy.original, copy.settings):
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
     if copy.assumptions:

@@ -1,4 +1,4 @@
-"""`select` and `ignore`. They decide what is reported, never what is repaired, built or compared."""
+"""The options `select` and `ignore`: they decide what is reported, not what is fixed, built or compared."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ _Arguments = ParamSpec("_Arguments")
 
 
 def record_rules(report: Report, findings: Sequence[Finding], settings: Settings) -> None:
-    """Add the rules' findings and their stage. An error that is left out does not fail the stage."""
+    """Add the rules' findings and stage to the report. A hidden error does not fail the stage."""
     hidden = _hidden_codes(settings.select, settings.ignore)
     shown = [finding for finding in findings if finding.code not in hidden]
     errors = sum(finding.severity == "error" and not finding.repaired for finding in shown)
@@ -25,7 +25,10 @@ def record_rules(report: Report, findings: Sequence[Finding], settings: Settings
 
 
 def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report]:
-    """Leave the hidden findings of the later stages out of a verb's report, and keep its verdict."""
+    """Decorate a command so that `select` and `ignore` also hide the findings of its later stages.
+
+    A hidden error stays if no stage has failed, so that hiding it cannot change the verdict.
+    """
 
     @functools.wraps(verb)
     def run(*args: _Arguments.args, **options: _Arguments.kwargs) -> Report:
