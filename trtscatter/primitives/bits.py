@@ -15,14 +15,14 @@ from trtscatter.emit.builder import INT32, Builder, Operand
 Logic = Literal["and", "or", "xor"]
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
-# The table of two digits takes 16 KB.
+# A digit has 6 bits, so that the lookup table for a pair of digits takes 16 KB.
 _DIGIT_BITS = 6
 _LONGEST_SHIFT = 30
 
 
 @dataclass(frozen=True)
 class Bits:
-    """Integers in [low, high], in two's complement."""
+    """A tensor of two's complement integers that are known to lie in [low, high]."""
 
     values: ir.Value
     low: int
@@ -30,7 +30,7 @@ class Bits:
 
     @property
     def length(self) -> int:
-        """All bits from this one on equal the sign."""
+        """The number of significant bits: all higher bits equal the sign."""
         return max(self.high, ~self.low, 0).bit_length()
 
 
@@ -45,20 +45,20 @@ def bitwise(b: Builder, logic: Logic, x: Bits, y: Bits) -> ir.Value:
 
 
 def shift_left(b: Builder, x: ir.Value, amount: Bits) -> ir.Value:
-    """Zero if the amount is negative, or no less than the width."""
+    """Return `x << amount`, which is zero if the amount is negative or at least the bit width."""
     for power in _powers(b, amount, b.dtype(x)):
         x = b.op("Mul", x, power)
     return x
 
 
 def shift_right(b: Builder, x: Bits, amount: Bits, *, keeps_sign: bool) -> ir.Value:
-    """An amount that is negative, or no less than the width, shifts every bit out."""
+    """Return `x >> amount`. An amount that is negative or at least the bit width shifts every bit out."""
     result, dtype = x.values, b.dtype(x.values)
     for power in _powers(b, amount, dtype):
         result, _ = b.floor_divmod(result, power, may_be_negative=x.low < 0)
     if keeps_sign or x.low >= 0:
         return result
-    # The ones that came in at the top overflow to zeros.
+    # Make the shift logical: adding 2^(width - amount) overflows the sign-extended ones to zeros.
     rest = Bits(b.op("Sub", dtype.bitwidth, _limited(b, amount, dtype).values), 0, dtype.bitwidth)
     carry = shift_left(b, b.constant(1, dtype), rest)
     return b.op("Where", b.op("Less", x.values, 0), b.op("Add", result, carry), result)
@@ -73,7 +73,7 @@ def _limited(b: Builder, amount: Bits, dtype: ir.DataType) -> Bits:
 
 
 def _powers(b: Builder, amount: Bits, dtype: ir.DataType) -> list[ir.Value]:
-    """Factors of two to that power. There is one at least, which carries the amount's shape."""
+    """Return factors whose product is 2^amount. There is at least one, to carry the amount's shape."""
     amount, table = _limited(b, amount, dtype), b.constant(1 << np.arange(_LONGEST_SHIFT + 1), dtype)
     exponents = (
         b.op("Min", b.op("Max", b.op("Sub", amount.values, done), 0), _LONGEST_SHIFT)
@@ -83,14 +83,14 @@ def _powers(b: Builder, amount: Bits, dtype: ir.DataType) -> list[ir.Value]:
 
 
 def _field(b: Builder, x: Bits, mask: Bits) -> ir.Value | None:
-    """`x & mask`, if the mask is one number whose ones, or whose zeros, are all adjacent."""
+    """Return `x & mask` for a constant mask whose ones, or whose zeros, are all adjacent; else None."""
     ones = mask.low if mask.low >= 0 else ~mask.low
     start, end = max((ones & -ones).bit_length() - 1, 0), ones.bit_length()
     if ones != (1 << end) - (1 << start) or end in (31, 63):
         return None
 
     def below(bit: int) -> ir.Value:
-        # An operand of the mask's shape, so that the result has it too.
+        # Give the divisor the mask's shape, so that the result broadcasts as `x & mask` does.
         size: Operand = b.op("Add", b.op("Mul", mask.values, 0), 1 << bit)
         return b.floor_divmod(x.values, size, may_be_negative=x.low < 0)[1]
 
@@ -101,12 +101,12 @@ def _field(b: Builder, x: Bits, mask: Bits) -> ir.Value | None:
 def _by_digits(b: Builder, logic: Logic, x: Bits, y: Bits) -> ir.Value:
     dtype, base, function = b.dtype(x.values), 1 << _DIGIT_BITS, LOGIC[logic]
     table = b.constant(function(*np.indices((base, base))).ravel(), INT32)
-    # No bit of a conjunction lies above those of an operand that is not negative.
+    # An AND has no more significant bits than any non-negative operand.
     bounding = [each.length for each in (x, y) if logic == "and" and each.low >= 0]
     count = max(-(-min(bounding, default=max(x.length, y.length)) // _DIGIT_BITS), 1)
 
     def digits(bits: Bits) -> list[ir.Value]:
-        """The sign, then the digits from the highest down."""
+        """Return the sign bit, then the digits from the highest down."""
         rest, found = bits.values, []
         for _ in range(count):
             rest, digit = b.floor_divmod(rest, base, may_be_negative=bits.low < 0)

@@ -8,14 +8,14 @@ from trtscatter.ir.dims import Dim, Shape, with_size
 
 
 def blocks_in(length: Dim, block: int) -> Dim:
-    """How many blocks hold that many elements."""
+    """Return how many blocks of size `block` hold `length` elements."""
     count = dims.quotient(dims.maximum(length, 0) + (block - 1), block)
     assert count is not None
     return count
 
 
 def block_of(b: Builder, positions: ir.Value, block: int) -> ir.Value:
-    """The first block that starts at or after each position."""
+    """Return the number of the first block that starts at or after each position."""
     return b.op("Div", b.op("Add", positions, block - 1), block)
 
 
@@ -26,7 +26,7 @@ def power_of_two_from(size: int) -> int:
 def lengthened(
     b: Builder, value: ir.Value, shape: Shape, axis: int, length: Dim, filler: Dim | float
 ) -> ir.Value:
-    """`value`, which has that shape, filled up to `length` at the end of the axis."""
+    """Pad `value`, whose shape is `shape`, with `filler` at the end of `axis` up to `length`."""
     if length == shape[axis]:
         return value
     extra = with_size(shape, axis, length - shape[axis])
@@ -34,14 +34,17 @@ def lengthened(
 
 
 def stored(b: Builder, value: ir.Value, axis: int) -> ir.Value:
-    """The same values, behind a scatter that changes nothing and that TensorRT fuses nothing across."""
+    """Return `value` behind a fusion barrier: a no-op scatter that makes TensorRT store the tensor."""
     first = b.slice(value, axis, 0, 1)
     places = b.op("Expand", b.constant(0, INT32), b.op("Shape", first))
     return b.op("ScatterElements", value, places, first, axis=axis)
 
 
 def within_profile(b: Builder, value: ir.Value, shape: Shape, axis: int) -> ir.Value:
-    """The profile sets how many steps are emitted. Past it, this Reshape fails before they go wrong."""
+    """Return `value` behind a Reshape that fails if `axis` is longer than the profile allows.
+
+    The profile sets how many steps are unrolled, so a longer axis would otherwise give wrong values.
+    """
     size = shape[axis]
     if isinstance(size, int) or dims.largest(size) >= dims.MAX_SIZE:
         return value

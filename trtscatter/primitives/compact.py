@@ -12,21 +12,21 @@ from trtscatter.primitives.scan import prefix_sum
 
 @dataclass(frozen=True)
 class Compaction:
-    """All int32."""
+    """The result of `compact`. All tensors are int32."""
 
     # (length,): the true positions in order, then zeros.
     positions: ir.Value
-    # (length,): where each true element went. -1 before the first.
+    # (length,): the packed position of the latest true element up to here; -1 before the first.
     slots: ir.Value
-    # A scalar.
+    # A scalar: the number of true elements.
     count: ir.Value
 
 
 def compact(b: Builder, mask: ir.Value, length: Dim) -> Compaction:
-    """Of a bool `mask` (length,)."""
+    """Pack the positions of the true elements of the bool `mask` (length,) to the front."""
     seen, count = _running_count(b, mask, length), count_true(b, mask, length)
     everywhere, slots = b.arange(length), b.op("Sub", seen, 1)
-    # The false elements go behind the true ones, so that no two writes meet.
+    # The false elements go behind the true ones, so that the scatter has no duplicate index.
     places = b.op("Where", mask, slots, b.op("Add", b.op("Sub", everywhere, seen), count))
     positions = b.op("ScatterElements", everywhere, places, b.op("Where", mask, everywhere, 0), axis=0)
     return Compaction(positions, slots, count)
@@ -38,7 +38,7 @@ def count_true(b: Builder, mask: ir.Value, length: Dim) -> ir.Value:
     else:
         totals = b.op("Concat", b.constant([0], INT32), _running_count(b, mask, length), axis=0)
         count = b.op("Gather", totals, b.scalar(length))
-    # It changes no value, and lets the range analysis bound a sum of blocks.
+    # The clamp changes no value, but lets the range analysis bound the blockwise sum.
     return b.op("Min", b.op("Max", count, 0), length)
 
 

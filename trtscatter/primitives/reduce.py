@@ -14,6 +14,7 @@ LONGEST_REDUCTION = 1024
 
 
 def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
+    """Apply the reduction to two tensors, element by element. The reduction "none" keeps `later`."""
     if reduction == "none":
         return later
     if reduction not in ("max", "min"):
@@ -26,16 +27,19 @@ def combine(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> i
 
 
 def has_reducer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
+    """Return whether the target's Reduce layer is usable for this reduction and type at this opset."""
     if not dtype.is_floating_point() and not b.target.has_integer_reduce:
         return False
-    # A parser that does not read the `axes` input reduces over all axes. ReduceSum's is older.
+    # From opset 18 `axes` is an input, and a parser that ignores it reduces over all axes. ReduceSum has had
+    # that input for longer, so every parser reads it.
     return reduction == "add" or b.opset < 18 or b.target.reads_reduce_axes_input
 
 
 def reduce_in_pairs(b: Builder, values: ir.Value, axis: int, size: int, reduction: str) -> ir.Value:
-    """Exact in every type, and needs no reduction layer. `size` is a small power of two.
+    """Reduce an axis whose `size` is a small power of two by combining its halves repeatedly.
 
-    The result is stored, since a chain of these takes the builder exponential time.
+    This is exact in every type and needs no Reduce layer. A fusion barrier follows, since a chain of such
+    reductions takes TensorRT's builder exponential time.
     """
     while size > 1:
         size //= 2
@@ -44,7 +48,7 @@ def reduce_in_pairs(b: Builder, values: ir.Value, axis: int, size: int, reductio
 
 
 def reduce_in_blocks(b: Builder, values: ir.Value, shape: Shape, axis: int, reduction: str) -> ir.Value:
-    """An axis of any length, by the plain reduction layer, with no long serial reduction."""
+    """Reduce an axis of any length with Reduce layers, block by block, to avoid a long serial reduction."""
     most = dims.largest(shape[axis])
     while most > LONGEST_REDUCTION:
         before, after, blocks = shape[:axis], shape[axis + 1 :], blocks_in(shape[axis], LONGEST_REDUCTION)

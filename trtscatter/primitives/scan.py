@@ -18,7 +18,10 @@ _WITH_CUMSUM, _WITHOUT_CUMSUM = (1024, 8192), (16, 16)
 def prefix_sum(
     b: Builder, values: ir.Value, groups: Dim, length: Dim, *, exclusive: bool = False
 ) -> ir.Value:
-    """Of int32 `values` (groups, length), along the second axis. `exclusive` leaves each value itself out."""
+    """Return the prefix sums of each row of int32 `values` (groups, length).
+
+    With `exclusive`, each sum leaves out its own element.
+    """
     if not b.target.has_fast_integer_cumsum:
         values = within_profile(b, values, (groups, length), 1)
     return _scanned(b, values, groups, length, dims.largest(length), exclusive)
@@ -50,13 +53,13 @@ def _scanned(b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, 
 def _within_blocks(b: Builder, rows: ir.Value, block: int, exclusive: bool) -> ir.Value:
     if b.target.has_fast_integer_cumsum:
         return b.op("CumSum", rows, b.constant(2, INT32), exclusive=int(exclusive))
-    # CumSum is a sequential loop there.
+    # On this target CumSum is a sequential loop, so sum under a triangular mask instead.
     is_earlier = b.constant(np.tri(block, k=-int(exclusive)), BOOL)
     return _summed(b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), 0), 3, block)
 
 
 def _summed(b: Builder, values: ir.Value, axis: int, size: int) -> ir.Value:
-    """Never a float ReduceSum, which a build with the FP16 flag may run in half precision."""
+    """Sum an axis in integers: a build with the FP16 flag may run a float ReduceSum in half precision."""
     if b.target.has_integer_reduce:
         return b.reduce("ReduceSum", values, axis)
     return reduce_in_pairs(b, values, axis, size, "add")

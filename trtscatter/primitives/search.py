@@ -12,7 +12,7 @@ _LONGEST_FUSED = 2**20
 
 
 def searchable(b: Builder, ascending: ir.Value, length: Dim) -> ir.Value:
-    """`ascending` (groups, length), which is computed from an input, stored if its search is long.
+    """Put a computed `ascending` (groups, length) behind a fusion barrier if its search is long.
 
     TensorRT-RTX's builder may otherwise take time in proportion to the largest length, as when a check
     reads the same input: seconds for a million, and many minutes for an unbounded axis.
@@ -23,7 +23,7 @@ def searchable(b: Builder, ascending: ir.Value, length: Dim) -> ir.Value:
 def search_sorted(
     b: Builder, ascending: ir.Value, groups: Dim, length: Dim, wanted: ir.Value, *, right: bool = False
 ) -> ir.Value:
-    """How many of `ascending` (groups, length) are below each of `wanted` (groups, any), as int32.
+    """Count, as int32, the elements of `ascending` (groups, length) below each of `wanted` (groups, any).
 
     With `right`, equal values count too. Both have one type, and no NaN. If the values are out of
     order, the result still lies in [0, length], and does not fall as `wanted` rises.
@@ -46,7 +46,7 @@ def search_cost(length: Dim, wanted: Dim) -> float:
 
 
 def taken(b: Builder, values: ir.Value, groups: Dim, length: Dim, positions: ir.Value) -> ir.Value:
-    """Each group's `values` (groups, length) at its `positions` (groups, any)."""
+    """Gather each group's `values` (groups, length) at its `positions` (groups, any)."""
     if groups == 1:
         return b.op("Gather", b.reshape(values, (length,)), positions)
     return b.op("GatherElements", values, positions, axis=1)

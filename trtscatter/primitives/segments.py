@@ -30,9 +30,10 @@ from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import REDUCERS, combine, has_reducer, reduce_in_pairs
 from trtscatter.primitives.search import search_cost, search_sorted
 
-# By level; the last repeats. A block for each row of a level is no more work than the first level.
+# The block size of each level; the last repeats. With these sizes, even one block for each row of a later
+# level is no more work than the first level.
 _BLOCKS = (16, 16, 256)
-# The builder writes out each element of a reduction in pairs.
+# Smaller blocks for `reduce_in_pairs`, each element of which TensorRT's builder unrolls.
 _BLOCKS_IN_PAIRS = (8,)
 
 
@@ -48,19 +49,19 @@ class Segments:
     groups: Dim
     count: Dim
     length: Dim
-    # No segment has more rows.
+    # An upper bound on the rows of any one segment.
     longest: int
 
     def sizes(self, b: Builder) -> ir.Value:
-        """(groups, count) int32"""
+        """Return the number of rows in each segment, as (groups, count) int32."""
         return b.op("Sub", b.slice(self.offsets, 1, 1), b.slice(self.offsets, 1, 0, self.count))
 
 
 @dataclass(frozen=True)
 class RowSource:
-    """Rows that need not exist as a tensor (*leading, groups * length, *trailing)."""
+    """A virtual tensor (*leading, groups * length, *trailing) whose rows are computed when they are read."""
 
-    # Gathers from it: the shape of the int32 positions takes the place of the rows' axis.
+    # Gathers the rows at int32 positions, whose shape takes the place of the row axis.
     read: Callable[[ir.Value], ir.Value]
     dtype: ir.DataType
     leading: Shape
@@ -70,20 +71,21 @@ class RowSource:
 def segments_of_keys(
     b: Builder, keys: ir.Value, groups: Dim, length: Dim, count: Dim, first: Dim = 0
 ) -> Segments:
-    """Segment k holds the rows whose key is `first` + k. `keys` (groups, length) are ascending integers."""
+    """Find the segments of the ascending integers `keys` (groups, length): segment k has key `first` + k."""
     wanted = b.op("Range", b.scalar(first, INT32), first + count + 1, 1)
     wanted = b.expand(b.cast(wanted, b.dtype(keys)), (groups, count + 1))
-    # Else TensorRT repeats the search for each column of the rows.
+    # Without a fusion barrier, TensorRT repeats the search for each column of the rows.
     offsets = stored(b, search_sorted(b, keys, groups, length, wanted), 1)
-    # A sort of the keys allowed for no more segments than the profile has.
+    # If the keys were sorted here, that sort handles no more segments than the profile allows.
     offsets = within_profile(b, offsets, (groups, count + 1), 1)
     return Segments(offsets, groups, count, length, dims.largest(length))
 
 
 def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: str) -> ir.Value:
-    """(*leading, groups * count, *trailing), by add, mul, max or min. An empty segment gives the identity.
+    """Reduce each segment by add, mul, max or min, giving (*leading, groups * count, *trailing).
 
-    The reduction "none" takes each segment's last row, and gives anything for an empty one.
+    An empty segment gives the identity. The reduction "none" takes each segment's last row, and gives
+    anything for an empty one.
     """
     count, length = segments.groups * segments.count, segments.groups * segments.length
     axis = len(rows.leading)
@@ -108,7 +110,7 @@ def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: 
 
 
 def segments_cost(count: Dim, length: Dim, width: Dim, longest: int, reduction: str) -> float:
-    """`count` and `length` are those of all groups together."""
+    """Estimate the cost of `reduce_segments`. `count` and `length` are totals over all groups."""
     segments, rows, wide = typical(count), typical(length), typical(width)
     if reduction == "none":
         return KERNEL_LAUNCH + 2 * segments * wide
@@ -124,26 +126,26 @@ def segments_cost(count: Dim, length: Dim, width: Dim, longest: int, reduction: 
 class _Level:
     rows: RowSource
     length: Dim
-    # Of each segment.
+    # The first row of each segment, and the row past its last.
     starts: ir.Value
     ends: ir.Value
-    # Given some rows and their number: the end of the segment that each is in.
+    # Maps row positions, and how many there are, to the end of the segment that each row is in.
     ends_at: Callable[[ir.Value, Dim], ir.Value]
 
 
 def _first(b: Builder, values: ir.Value, count: Dim) -> ir.Value:
-    """The Reshape changes nothing, and tells the analysis of the fixed model that `count` are there."""
+    """Return the first `count` values. The no-op Reshape tells the fixed model's analysis their length."""
     return b.reshape(b.slice(values, 0, 0, count), (count,))
 
 
 def _has_layer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
-    """onnxruntime's layers reduce integers as doubles, and saturate."""
+    """Return whether a Reduce layer is usable and exact: onnxruntime's saturates and rounds integers."""
     is_exact = dtype.is_floating_point() or (dtype == INT32 and reduction in ("max", "min"))
     return is_exact and has_reducer(b, reduction, dtype)
 
 
 def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> Iterator[tuple[int, bool]]:
-    """Each level's block, and whether that holds any segment whole."""
+    """Yield each level's block size, and whether it is the last: one block then holds the longest segment."""
     # A head is as much work as a whole block, so short segments get short blocks first.
     first = min(blocks[0], max(4, power_of_two_from(rows // max(segments, 1) + 1)))
     for block in itertools.chain((first, *blocks[1:]), itertools.repeat(blocks[-1])):
@@ -178,7 +180,7 @@ def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reductio
 
 
 def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, ir.Value]:
-    """Where each head's segment starts and ends, and which head each of the `count` segments has.
+    """Return where each head's segment starts and ends, and which head each of the `count` segments has.
 
     Where rows are fewer than segments, each row gets the head of a segment that would start there.
     """
@@ -200,7 +202,7 @@ def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, i
 def _next_level(
     b: Builder, level: _Level, pieces: ir.Value, leads: Dim, ends: ir.Value, block: int
 ) -> _Level:
-    """Its rows are the first `leads` of `pieces`, whose segments end at `ends`."""
+    """Return the next level: its rows are the first `leads` of `pieces`, whose segments end at `ends`."""
     return _Level(
         replace(level.rows, read=lambda at: b.op("Gather", pieces, at, axis=len(level.rows.leading))),
         leads,
@@ -211,7 +213,7 @@ def _next_level(
 
 
 def _ends_at(b: Builder, offsets: ir.Value, segments: Segments, rows: ir.Value, count: Dim) -> ir.Value:
-    """The first offset past each row, or the last offset for a row that is past them all."""
+    """Return the first offset past each row, or the last offset for a row that is past them all."""
     size = segments.groups * (segments.count + 1)
     found = search_sorted(b, b.reshape(offsets, (1, size)), 1, size, b.unsqueeze(rows, 0), right=True)
     found = b.op("Min", b.reshape(found, (count,)), size - 1)
@@ -221,7 +223,7 @@ def _ends_at(b: Builder, offsets: ir.Value, segments: Segments, rows: ir.Value, 
 def _windows(
     b: Builder, level: _Level, starts: ir.Value, ends: ir.Value, block: int, reduction: str
 ) -> ir.Value:
-    """The rows from each start to its end, reduced, but at most `block` of them."""
+    """Reduce the rows from each start to its end, but at most `block` of them."""
     at = b.op("Add", b.unsqueeze(starts, 1), b.constant(np.arange(block), INT32))
     is_inside = b.op("Less", at, b.unsqueeze(ends, 1))
     # Past its end a window reads its last row again, which is in the cache.
@@ -232,7 +234,8 @@ def _windows(
     if not _has_layer(b, reduction, dtype):
         return reduce_in_pairs(b, values, axis, block, reduction)
     result = b.reduce(REDUCERS[reduction], values, axis)
-    if reduction in ("max", "min") and dtype.is_floating_point():  # they may drop a NaN
+    # ReduceMax and ReduceMin may drop a NaN.
+    if reduction in ("max", "min") and dtype.is_floating_point():
         nans = b.reduce("ReduceSum", b.op("Where", b.op("IsNaN", values), values, 0), axis)
         result = b.op("Where", b.op("IsNaN", nans), nans, result)
     return result
@@ -241,6 +244,6 @@ def _windows(
 def _masked(
     b: Builder, values: ir.Value, kept: ir.Value, rank: int, rows: RowSource, reduction: str
 ) -> ir.Value:
-    """Where, not a product, so that a NaN stays in its own segment."""
+    """Put the identity where `kept` is false. Multiplying by the mask would leak NaNs across segments."""
     kept = b.unsqueeze(kept, *range(rank, rank + len(rows.trailing)))
     return b.op("Where", kept, values, identity_of(reduction, b.dtype(values)))

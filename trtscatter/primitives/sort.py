@@ -33,9 +33,9 @@ class SortKey:
 
 
 def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) -> ir.Value:
-    """(groups, length) int32: the positions by ascending key, equal keys by position.
+    """Return the permutation, (groups, length) int32, that sorts each group stably by ascending key.
 
-    The first key decides, and each further one breaks ties. So a wider value is sorted in parts.
+    The first key is the most significant, so a value too wide for one key can be split over several.
     """
     block, keys = _block(b.target), _packed(b, keys)
     if dims.largest(length) <= block:
@@ -67,12 +67,12 @@ def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> flo
 
 
 def is_sorting(node: ir.Node) -> bool:
-    """Whether it ends a pass, by scattering the order into itself."""
+    """Return whether the node ends a pass of the sort, which scatters the permutation into itself."""
     return is_own(node) and operator(node) == "ScatterElements" and node.inputs[0] is node.inputs[2]
 
 
 def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:
-    """Neighbours that fit into one key share its passes."""
+    """Merge adjacent keys that fit into one int32, so that they share its passes."""
     packed = [keys[0]]
     for key in keys[1:]:
         first, span = packed[-1], key.largest + 1
@@ -84,18 +84,21 @@ def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:
 
 
 def _block(target: Target) -> int:
-    """Also the largest radix. An older TensorRT may store the comparisons, so it gets fewer."""
+    """Return the block size, which is also the largest radix.
+
+    An older TensorRT may store the comparisons instead of fusing them, so it gets smaller blocks.
+    """
     return 64 if target.has_fast_integer_cumsum else 16
 
 
 def _passes(largest: int, block: int) -> tuple[int, int]:
-    """The fewest passes, and the smallest radix that needs no more."""
+    """Return the fewest passes that sort keys up to `largest`, and the smallest radix that needs no more."""
     passes = max(math.ceil(largest.bit_length() / math.log2(block)), 1)
     return passes, next(radix for radix in range(1, block + 1) if radix**passes > largest)
 
 
 def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int) -> ir.Value:
-    """Where each of `digits` (groups, blocks, block) goes in its group."""
+    """Return the position in its group to which one pass moves each of `digits` (groups, blocks, block)."""
     block = _block(b.target)
     each_digit = b.constant(np.arange(radix).reshape(radix, 1, 1), INT32)
     counts = _count(b, b.op("Equal", b.unsqueeze(digits, 1), each_digit), 3)
@@ -109,7 +112,7 @@ def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int) 
 
 
 def _order_by_comparison(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) -> ir.Value:
-    """In a short row, a key's place is the number of keys that go before it."""
+    """Sort short rows in one step: a key's position is the number of keys that go before it."""
     positions = b.arange(length)
     is_before = b.op("Less", positions, b.unsqueeze(positions, 1))
     for key in reversed(keys):
@@ -121,6 +124,6 @@ def _order_by_comparison(b: Builder, keys: Sequence[SortKey], groups: Dim, lengt
 
 
 def _count(b: Builder, flags: ir.Value, axis: int) -> ir.Value:
-    """Of one block, which even a sum in half precision counts exactly."""
+    """Count the true flags along an axis of at most one block, which even a float16 sum does exactly."""
     dtype = INT32 if b.target.has_integer_reduce else FLOAT
     return b.cast(b.reduce("ReduceSum", b.cast(flags, dtype), axis), INT32)

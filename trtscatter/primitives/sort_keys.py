@@ -12,11 +12,12 @@ from trtscatter.emit.element_types import widen
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.sort import LARGEST_KEY, SortKey, stable_order
 
-# A whole number of passes at either radix, and exact in float32.
+# The bits of each part of a wide value: a whole number of passes at either radix, and exact in float32.
 _PART_BITS = 24
 _HALVINGS = (32, 16, 8, 4, 2, 1)
-# The bits of the fraction, and steps that add up to more than any exponent, a subnormal's too.
-# No step is above 64, since an engine holds a float64 constant in float32.
+# For each type: the bits of its fraction, and the steps of a binary search for its exponent, whose sum
+# exceeds any exponent, a subnormal's too. No step is above 64, since an engine holds a float64 constant in
+# float32.
 _FLOATS = {
     ir.DataType.FLOAT16: (10, _HALVINGS[1:]),
     ir.DataType.BFLOAT16: (7, (64,) * 2 + _HALVINGS),
@@ -34,7 +35,7 @@ def argsort(
     descending: bool = False,
     interval: Interval | None = None,
 ) -> ir.Value:
-    """(groups, length) int32: PyTorch's stable argsort of each row of `values` (groups, length)."""
+    """Return PyTorch's stable argsort of each row of `values` (groups, length), as int32."""
     keys = sort_keys(b, values, descending=descending, interval=interval)
     return stable_order(b, keys, groups, length)
 
@@ -42,7 +43,7 @@ def argsort(
 def sort_keys(
     b: Builder, values: ir.Value, *, descending: bool = False, interval: Interval | None = None
 ) -> list[SortKey]:
-    """Keys of the same shape that order the values as PyTorch does, the deciding one first.
+    """Return keys of the values' shape that order them as PyTorch does, the most significant key first.
 
     All NaNs are equal and above infinity, and -0.0 equals 0.0. An integer's `interval` saves passes.
     """
@@ -83,7 +84,10 @@ def _float_keys(b: Builder, values: ir.Value, bits: int, steps: tuple[int, ...])
 
 
 def _normalised(b: Builder, size: ir.Value, steps: tuple[int, ...]) -> tuple[ir.Value, ir.Value]:
-    """The exponent, counted from that of zero, and the size scaled into [1, 2) unless it is 0 or infinite."""
+    """Split the magnitude `size` into a biased exponent and a mantissa.
+
+    The exponent is 0 for zero. The mantissa lies in [1, 2) unless `size` is 0 or infinite.
+    """
     level, one = b.constant(sum(steps), INT32), b.constant(1, b.dtype(size))
     for step in steps:
         is_large, is_small = b.op("GreaterOrEqual", size, 2.0**step), b.op("Less", size, 2.0 ** (1 - step))

@@ -20,7 +20,10 @@ from trtscatter.primitives.sort_keys import sort_keys
 
 @dataclass(frozen=True)
 class DistinctItems:
-    """All int32. Past `count`, and in `inverse` past the real items, positions are valid and mean nothing."""
+    """The result of `distinct_items`. All tensors are int32.
+
+    Entries past `count`, and in `inverse` past the real items, mean nothing but are safe as indices.
+    """
 
     # (length,): where each distinct item first occurs.
     firsts: ir.Value
@@ -28,14 +31,14 @@ class DistinctItems:
     inverse: ir.Value
     # (length,): how often each distinct item occurs.
     occurrences: ir.Value
-    # A scalar.
+    # A scalar: the number of distinct items.
     count: ir.Value
 
 
 def distinct_items(
     b: Builder, table: ir.Value, width: int, length: Dim, *, real: Dim, interval: Interval | None = None
 ) -> DistinctItems:
-    """Of the first `real` columns of `table` (width, length), in ascending order. The first row decides.
+    """Find the distinct columns among the first `real` of `table` (width, length), in lexicographic order.
 
     As in PyTorch, no NaN equals another, and they come last.
     """
@@ -79,7 +82,10 @@ def in_order_of_appearance(b: Builder, items: DistinctItems, length: Dim, *, rea
 def _dense_ranks(
     b: Builder, compared: Sequence[ir.Value], keys: Sequence[SortKey], rows: int, length: Dim
 ) -> ir.Value:
-    """How many distinct values of its row are below each one. A row of zeros pairs up an odd one."""
+    """Return, for each value, how many distinct values of its row are below it.
+
+    A row of zeros is appended to an odd number of rows, so that they can be paired.
+    """
     order = stable_order(b, keys, rows, length)
     starts = b.cast(_starts_a_run(b, compared, order, rows, length), INT32)
     ranks = b.op("Sub", prefix_sum(b, starts, rows, length), 1)
@@ -90,7 +96,7 @@ def _dense_ranks(
 def _starts_a_run(
     b: Builder, compared: Sequence[ir.Value], order: ir.Value, rows: int, length: Dim
 ) -> ir.Value:
-    """(rows, length) in sorted order: whether any of `compared` differs from the item before."""
+    """Return (rows, length) flags in sorted order: whether any of `compared` differs from the item before."""
     positions = b.arange(length)
     before = b.op("Gather", order, b.op("Max", b.op("Sub", positions, 1), 0), axis=1)
     changes = [
