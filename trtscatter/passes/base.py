@@ -22,11 +22,11 @@ _Found = TypeVar("_Found")
 
 
 class Preserved(enum.Enum):
-    """What is still true after a pass. The pass manager drops the rest."""
+    """Which analysis results stay valid after a pass. The pass manager invalidates the rest."""
 
     # The pass changed no node.
     GRAPH = enum.auto()
-    # It only added nodes that no other reads, so all that is known of the other tensors holds.
+    # The pass only added nodes that no existing node reads, so the facts of all other tensors hold.
     ANALYSIS = enum.auto()
     # Each tensor keeps its element type, and each new one declares it.
     TYPES = enum.auto()
@@ -35,11 +35,11 @@ class Preserved(enum.Enum):
 
 @dataclass(frozen=True)
 class PassResult:
-    # What the report lists.
+    # The rewrites that the report lists.
     rewrites: Sequence[Rewrite] = ()
     # The nodes that the pass replaced or edited.
     changed: Sequence[ir.Node] = ()
-    # The nodes that it should have replaced and could not, each with its reason.
+    # The nodes that the pass should have replaced and could not, each with the reason.
     refused: Mapping[ir.Node, str] = field(default_factory=dict)
     preserved: Preserved = Preserved.GRAPH
 
@@ -52,7 +52,7 @@ Pass: TypeAlias = Callable[["WorkingCopy"], PassResult | None]
 class WorkingCopy:
     """A model on its way through the passes."""
 
-    # The user's, which is never edited.
+    # The user's model, which is never edited.
     original: ir.Model
     model: ir.Model
     settings: Settings
@@ -61,14 +61,14 @@ class WorkingCopy:
     samples: Mapping[str, Shapes] = field(default_factory=dict)
     # From the rules: each site to replace, with whether the last of its duplicate writes must win.
     asked_sites: Mapping[Site, bool] = field(default_factory=dict)
-    # From the rules: whether any other node is to be replaced.
+    # From the rules: whether any node that is not a site is to be replaced.
     has_asked_nodes: bool = False
     results: dict[Pass, PassResult] = field(default_factory=dict)
-    # By label, the plain scatters in which a pass has made duplicate writes.
+    # The labels of the overwriting scatters to which a pass has given duplicate indices.
     overwrites: frozenset[str] = frozenset()
-    # Whether anything is rewritten. It is settled before the sites are lowered; only then are checks added.
+    # Whether anything is rewritten, decided before the sites are lowered. Only a rewritten model gets checks.
     is_repaired: bool = False
-    # What the flag stands for.
+    # The assumptions that the engine checks at run time, and whose failure raises its flag.
     assumptions: Sequence[Assumption] = ()
     _analysis: Analysis | None = None
     _is_stale: bool = True
@@ -76,7 +76,7 @@ class WorkingCopy:
 
     @property
     def analysis(self) -> Analysis:
-        """Of the model as it is now. It is computed when first asked for, once for each state."""
+        """The analysis of the current graph, computed on first use and cached until a pass invalidates it."""
         if self._is_stale or self._analysis is None:
             precision = Precision.of(self.settings.target, fp16=self.settings.fp16)
             self._analysis = analyse(self.model, self.profile, self.samples, precision)
@@ -85,7 +85,7 @@ class WorkingCopy:
 
     @property
     def last_analysis(self) -> Analysis:
-        """Perhaps of an earlier state: enough for element types, since the `Builder` declares its own."""
+        """The latest analysis, perhaps stale. Its element types hold, as the `Builder` types new tensors."""
         return self._analysis or self.analysis
 
     @property
@@ -93,7 +93,7 @@ class WorkingCopy:
         return [rewrite for result in self.results.values() for rewrite in result.rewrites]
 
     def keep_only(self, preserved: Preserved) -> None:
-        """For the pass manager: forget what a pass has made stale."""
+        """Invalidate the cached results that a pass has not preserved. Only the pass manager calls this."""
         if preserved in (Preserved.TYPES, Preserved.NOTHING):
             self._is_stale = True
             self._matches.clear()
@@ -101,7 +101,7 @@ class WorkingCopy:
             self._analysis = None
 
     def matched(self, match: Callable[[Analysis, Settings], _Found]) -> _Found:
-        """A pass's match step on this state, shared by the pass and its rule."""
+        """Run a pass's match step on the current graph, cached so that the pass and its rule share it."""
         if match not in self._matches:
             self._matches[match] = match(self.analysis, self.settings)
         found: _Found = self._matches[match]
@@ -111,7 +111,7 @@ class WorkingCopy:
         return self.results.get(done, PassResult())
 
     def fork(self) -> WorkingCopy:
-        """Another to edit, which starts with this one's analysis."""
+        """Return an independent working copy that reuses this one's analysis."""
         analysis = self.analysis.copy()
         return replace(
             self, model=analysis.model, results=dict(self.results), _analysis=analysis, _matches={}
@@ -121,7 +121,7 @@ class WorkingCopy:
 def rewritten(
     nodes: Iterable[ir.Node], name: str, summary: str, refused: Mapping[ir.Node, str] | None = None
 ) -> PassResult:
-    """The result of a pass that did the same to each of these nodes, and typed its new tensors."""
+    """Return the result of a pass that rewrote each of these nodes alike, and typed its new tensors."""
     changed = list(nodes)
     rewrites = [Rewrite(node=label(node), lowering=name, summary=summary) for node in changed]
     return PassResult(rewrites, changed, refused or {}, Preserved.TYPES if changed else Preserved.GRAPH)

@@ -1,4 +1,4 @@
-"""The types and shapes that a file declares for its tensors, which an edit of its inputs leaves stale."""
+"""Correcting the declared types and shapes of tensors, which go stale when a model's inputs are edited."""
 
 import onnx_ir as ir
 
@@ -10,7 +10,10 @@ from trtscatter.profiles.signature import dynamic_axes
 
 
 def forget_stale(copy: WorkingCopy) -> None:
-    """A runtime trusts them, and then refuses the graph or gives a tensor another one's buffer."""
+    """Correct or drop each declared type and shape that the analysis contradicts.
+
+    A runtime trusts the declarations, and then refuses the graph or gives a tensor another one's buffer.
+    """
     model, facts = copy.model, copy.analysis.facts
     inputs = [value for value in fed_inputs(model).values() if facts[value].shape]
     named = {key: facts[v].sizes[axis] for v in inputs for axis, key in dynamic_axes(v).items()}
@@ -19,7 +22,7 @@ def forget_stale(copy: WorkingCopy) -> None:
         claimed = declared if isinstance(declared, int) else named.get(declared.value)
         if claimed is None or claimed == size:
             return True
-        # Of a size that the facts cannot follow, the model's signature is believed.
+        # Where the analysis cannot derive a size from the inputs, trust the model's signature.
         return not _is_followed(size) and (is_returned or not named or not isinstance(claimed, int))
 
     for node in model.graph.all_nodes():
@@ -42,6 +45,6 @@ def _plain(size: Dim) -> int | None:
 
 
 def _is_followed(size: Dim) -> bool:
-    """Whether it is a number or a plain function of the inputs' sizes."""
+    """Return whether the size is a constant or depends only on the sizes of the graph's inputs."""
     recipes = [symbol.recipe for symbol in size.symbols] if isinstance(size, dims.Expr) else []
     return all(kind == "dim" and source.producer() is None for kind, source, _ in recipes)

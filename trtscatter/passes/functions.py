@@ -1,4 +1,4 @@
-"""Inlining the model's local functions. One that is in nobody's way stays."""
+"""Inlining the model's local functions where they hinder a pass or the target. All others stay."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -26,7 +26,7 @@ _REPLACED = having(Trait.GATHER | Trait.SCATTER | Trait.BITWISE) | {
 
 
 def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
-    """The calls for which the target may take another function of the same name."""
+    """Return the calls that the target may resolve to another overload of the same function."""
     if target.reads_function_overloads or not target.takes_local_functions or not model.functions:
         return []
     bodies = Counter((domain, name) for domain, name, _ in model.functions)
@@ -34,14 +34,17 @@ def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
 
 
 def inline_indexing(copy: WorkingCopy) -> PassResult:
-    """The rows that a mask selects are followed into any function."""
+    """Inline the functions that hold a node which a pass may replace.
+
+    If the model selects rows by data, inline all functions, since padding follows those rows into any.
+    """
     model = copy.model
     selects = model.functions and any(operator(node) in SELECTORS for node in every_node(model))
     return _inline(copy, model.functions if selects else _indexing_functions(model))
 
 
 def inline_opaque(copy: WorkingCopy) -> PassResult:
-    """Another function may hide the type or rank of a site's operand."""
+    """Inline all functions if an operand of a replaceable node has no known type or rank: one may hide it."""
     if plugin.users_functions(copy.model):
         facts = copy.analysis.facts
         operands = [facts[v] for node in nodes_of(copy.model, *_REPLACED) for v in node.inputs if v]
@@ -52,6 +55,7 @@ def inline_opaque(copy: WorkingCopy) -> PassResult:
 
 
 def inline_unreadable(copy: WorkingCopy) -> PassResult:
+    """Inline all functions if the target takes none, or may confuse their overloads."""
     target = copy.settings.target
     if target.takes_local_functions and not confused_calls(copy.original, target):
         return PassResult()
@@ -64,7 +68,7 @@ def inline_unreadable(copy: WorkingCopy) -> PassResult:
 
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
-    """Those that hold a node which a pass may replace, and each that calls one of them, directly or not."""
+    """Return the functions that hold a replaceable node, and all that call them, directly or not."""
     bodies = {name: list(body.all_nodes()) for name, body in plugin.users_functions(model).items()}
     calls = {name: {node.op_identifier() for node in nodes} for name, nodes in bodies.items()}
     indexing = [name for name, nodes in bodies.items() if not _REPLACED.isdisjoint(map(operator, nodes))]

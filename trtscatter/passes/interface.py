@@ -18,21 +18,22 @@ def import_plugin(copy: WorkingCopy) -> PassResult:
 
 
 def record_limits(model: ir.Model, profile: Profile) -> None:
-    """Also in a model that is left alone: that it needs no repair may hold only within these limits."""
+    """Store the limits in the metadata, even of an unchanged model, which may be right only within them."""
     sorted_inputs.record(model, profile.sorted_inputs)
     size_limits.record(model, profile.shapes)
     value_limits.record(model, profile.value_ranges)
 
 
 def settle_defaults(copy: WorkingCopy) -> PassResult:
-    """TensorRT takes an input's default for a constant, and so did the rewrites. No caller may replace it."""
+    """Turn each input that has a default into a constant, as TensorRT and the rewrites already treat it."""
     model = copy.model
     defaults = [value for value in model.graph.inputs if value.const_value is not None]
     if not defaults or not copy.rewrites:
         return PassResult()
     for value in defaults:
         model.graph.inputs.remove(value)
-    model.ir_version = max(model.ir_version, 4)  # before it, each constant had to be an input too
+    # Before IR version 4, each initializer had to be an input too.
+    model.ir_version = max(model.ir_version, 4)
     others = f" and {len(defaults) - 1} more" if len(defaults) > 1 else ""
     summary = f"this input{others} had a default, which is now a constant"
     return PassResult([Rewrite(node=defaults[0].name or "", lowering="default", summary=summary)])

@@ -35,7 +35,7 @@ def run_pass(step: Pass, copy: WorkingCopy) -> None:
 
 
 def name_of(step: Pass) -> str:
-    """A function's name, or the `name` of a `Replacement`."""
+    """Return a pass's name: that of its function, or the `name` of a `Replacement`."""
     return str(getattr(step, "__name__", None) or getattr(step, "name", step))
 
 
@@ -47,13 +47,13 @@ def _blamed(step: Pass, cause: str) -> InternalError:
 
 
 def _dump(model: ir.Model, folder: str, name: str) -> None:
-    """As text, which a diff can show. It has the values of only the smallest constants."""
+    """Write the graph as text that can be diffed. Only the smallest constants show their values."""
     path = files.user_path(folder) / f"{next(_dump_numbers):03}_{name}.txt"
     files.write(path, lambda draft: draft.write_text(f"{model.graph}\n", encoding="utf-8"))
 
 
 def _fault(graph: ir.Graph, outer: set[ir.Value]) -> str | None:
-    """The first tensor that is read before it is made, or that shares its name with another in its graph."""
+    """Describe the first tensor that is read before it is made or has a duplicate name; None if none is."""
     given = {*graph.inputs, *graph.initializers.values()}
     known, names = outer | given, {value.name for value in given}
     for node in graph:

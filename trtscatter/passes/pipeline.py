@@ -18,7 +18,7 @@ class Phase(enum.Enum):
     # Make the graph say what its author meant. Every command starts here.
     NORMALISE = enum.auto()
     UPGRADE = enum.auto()
-    # Replace what is no site. The rules then check the sites that this has made or moved.
+    # Replace the nodes that are not sites. The rules then check the sites that this has made or moved.
     LEGALISE = enum.auto()
     LOWER = enum.auto()
 
@@ -69,7 +69,7 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
 }
 
 
-# These make the model compute what its author meant, and so not what the file says.
+# The passes that change what the file computes, to what its author meant.
 REINTERPRETING = (
     mask_indices.restore_masks,
     accumulation.raise_for_sums,
@@ -79,7 +79,7 @@ REINTERPRETING = (
 
 
 def run_phase(phase: Phase, copy: WorkingCopy, *, as_written: bool = False) -> None:
-    """With `as_written`, the model goes on computing what the file says."""
+    """Run the passes of a phase in order. With `as_written`, skip those in `REINTERPRETING`."""
     for each in PIPELINE[phase]:
         if not (as_written and each in REINTERPRETING):
             run_pass(each, copy)

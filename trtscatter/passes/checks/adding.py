@@ -1,4 +1,4 @@
-"""Which checks a model gets. One that needs no repair gets none."""
+"""The passes that add runtime checks. A model that needs no repair gets none."""
 
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.checks import Assumption, check_nodes
@@ -11,13 +11,13 @@ from trtscatter.passes.scatter.rewrite import sites_to_lower
 def is_being_repaired(copy: WorkingCopy) -> bool:
     if copy.rewrites or copy.has_asked_nodes or sites_to_lower(copy) or check_nodes(copy.model):
         return True
-    # A stated range may have proved a check of the exporter's, and must then be checked in its place.
+    # A --val-range may have proved one of the exporter's checks; the range is then checked in its place.
     is_relied_on = bool(copy.profile.value_ranges and check_nodes(copy.original))
     return is_relied_on or indices.is_counting(copy.model, copy.settings)
 
 
 def check_indices(copy: WorkingCopy) -> PassResult:
-    """Before the sites are lowered."""
+    """Add a range check for each index that is not proved in range. Runs before the sites are lowered."""
     analysis, settings = copy.analysis, copy.settings
     copy.is_repaired = is_being_repaired(copy)
     if not copy.is_repaired:
@@ -38,7 +38,11 @@ def check_indices(copy: WorkingCopy) -> PassResult:
 
 
 def check_inputs(copy: WorkingCopy) -> PassResult:
-    """After all that reads the analysis: it takes the user's statements for true, and would prove these."""
+    """Add checks of --val-range and --sorted-inputs.
+
+    This runs after every pass that needs a fresh analysis, which assumes those statements and so would prove
+    their checks.
+    """
     profile, graph = copy.profile, copy.model.graph
     if not copy.is_repaired or not (profile.value_ranges or profile.sorted_inputs):
         return PassResult()
@@ -48,7 +52,7 @@ def check_inputs(copy: WorkingCopy) -> PassResult:
         with placeholder(graph, "inputs", at_start=True) as start:
             b.before(start)
             inputs.check_ranges(b, {n: e for n, e in ranges if _is_new(copy, inputs.range_assumption(n, e))})
-    # At the end, since their counts come after those of the sites.
+    # The order checks go at the graph's end, since their counts come after those of the sites.
     with placeholder(graph, "inputs") as end:
         b.before(end)
         for statement in profile.sorted_inputs:
@@ -60,5 +64,5 @@ def check_inputs(copy: WorkingCopy) -> PassResult:
 
 
 def _is_new(copy: WorkingCopy, assumption: Assumption) -> bool:
-    """Whether it is to be checked, and no earlier fix has done so."""
+    """Return whether the assumption needs a check: checks are on, and no earlier `fix` has added it."""
     return not copy.settings.unchecked and not records.holds(copy.model, assumption)

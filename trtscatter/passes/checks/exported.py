@@ -9,7 +9,7 @@ from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 
 
 def split_checks(copy: WorkingCopy) -> PassResult:
-    """A check that gives a value becomes a Where, from which analysis learns bounds, and a bare check."""
+    """Split each check that yields a value into a bare check and a Where, which gives the analysis bounds."""
     settings, checks = copy.settings, check_nodes(copy.model)
     for check in checks:
         is_left_to_guards = settings.report_bad_indices and Assumption.of(check).kind == "index"

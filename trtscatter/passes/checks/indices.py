@@ -1,4 +1,4 @@
-"""A check beside each scatter and gather whose index is not proved in range, whichever lowering guards it."""
+"""Range checks for the scatters and gathers whose index is not proved in range, whatever their lowering."""
 
 from collections.abc import Collection
 
@@ -19,7 +19,7 @@ from trtscatter.passes.scatter.lowering import obstacle
 
 
 def has_counts(model: ir.Model) -> bool:
-    """Whether an earlier fix added the output of --report-bad-indices."""
+    """Return whether an earlier `fix` added the output of --report-bad-indices."""
     if any(value.name == bad_indices.OUTPUT for value in model.graph.outputs):
         bad_indices.decoded(model.metadata_props)
         return True
@@ -29,11 +29,12 @@ def has_counts(model: ir.Model) -> bool:
 
 
 def is_counting(model: ir.Model, settings: Settings) -> bool:
+    """Return whether this run has to add the output of --report-bad-indices."""
     return settings.report_bad_indices and not has_counts(model)
 
 
 def sites_to_count(analysis: Analysis, settings: Settings) -> dict[Site, str | None]:
-    """Each site that --report-bad-indices should guard and count, with why it cannot."""
+    """Map each site that --report-bad-indices should guard and count to why it cannot, or to None."""
     if not is_counting(analysis.model, settings):
         return {}
     hidden = "it is in a body other than If, Loop or Scan"
@@ -45,9 +46,10 @@ def sites_to_count(analysis: Analysis, settings: Settings) -> dict[Site, str | N
 
 
 def sites_to_check(analysis: Analysis, guarded: Collection[Site]) -> list[Site]:
-    """`guarded` are those that get a guard, which would hide even an index into an empty axis.
+    """Return the sites whose index needs a runtime check.
 
-    A gather that stays as it is gets a check too: at a bad index TensorRT reads a zero, which is plausible.
+    `guarded` are the sites that get a guard, which would hide even an index into an empty axis. A gather that
+    stays as it is gets a check too: at a bad index TensorRT reads a zero, which looks plausible.
     """
     return [
         site
@@ -58,7 +60,10 @@ def sites_to_check(analysis: Analysis, guarded: Collection[Site]) -> list[Site]:
 
 
 def _is_proved(site: Site, is_guarded: bool) -> bool:
-    """x[0] needs no check on an axis of an input. It does on one of selected rows, which may be none."""
+    """Return whether the index is proved in range, so that it needs no check.
+
+    An unguarded `x[0]` needs none on an axis of an input, but does on selected rows, which may be empty.
+    """
     if is_guarded or not is_made_of_input_sizes(*(each.size for each in site.coordinates)):
         return site.is_in_range
     return site.is_in_range_unless_empty
@@ -73,9 +78,9 @@ def assumption_of(site: Site) -> Assumption:
 
 
 def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
-    """One element of the condition for each value of the index; in a TensorScatter, for each position.
+    """Emit the range check of a site's index: one boolean per index value, or per TensorScatter position.
 
-    Without `counts_repeats` it reads the index before an Expand has made it as large as the updates.
+    Unless `counts_repeats`, check the index as it is before an Expand makes it as large as the updates.
     """
     if not site.is_outlined:
         b.check(_is_within_shape(b, site), assumption_of(site))
@@ -92,13 +97,14 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
     is_valid = b.op("And", b.op("Greater", index, below), b.op("Less", index, above))
     if site.form != "cache":
         repeats = dims.product(full for full, own in zip(site.index_shape, shape, strict=True) if own != full)
-        if not dims.at_most(1, repeats):  # an index that is repeated no times names nothing
+        # An index that is expanded to zero elements addresses nothing, and so is valid.
+        if not dims.at_most(1, repeats):
             is_valid = b.op("Or", is_valid, b.op("Equal", b.scalar(repeats), 0))
     b.check(is_valid, assumption_of(site), dims.product(shape) * len(site.coordinates))
 
 
 def _is_within_shape(b: Builder, gather: Site) -> ir.Value:
-    """For a gather whose ranks only TensorRT knows, as behind a custom operator."""
+    """Emit the in-range condition of a gather whose ranks only TensorRT knows, as after a custom operator."""
     index, shape = b.cast(operand(gather.node, 1), INT64), b.op("Shape", gather.data)
     if gather.form == "nd":
         first, count = b.constant([gather.written_axis]), b.slice(b.op("Shape", index), 0, -1)

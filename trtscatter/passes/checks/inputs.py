@@ -29,7 +29,7 @@ def range_assumption(name: str, ends: _Ends) -> Assumption:
 
 
 def check_order(b: Builder, statement: SortedInput) -> None:
-    """The condition has one element for each value but the first."""
+    """Emit a check that the input is sorted, with one boolean for each pair of neighbours."""
     given = fed_inputs(b.model)[statement.name]
     values = b.cast(given, INT64)
     if statement.part is not None:
@@ -42,8 +42,8 @@ def check_order(b: Builder, statement: SortedInput) -> None:
 def check_ranges(b: Builder, ranges: Mapping[str, _Ends]) -> None:
     """Check each range, and clamp the inputs that reach an index or a size. `b` is at the graph's start.
 
-    The rewrites left out guards on the word of the range. Without the clamp, a value outside it could make
-    the engine write past a buffer before the flag is read.
+    The rewrites relied on the range to leave out guards. Without the clamp, a value outside it could make the
+    engine write past a buffer before the flag is read.
     """
     inputs = fed_inputs(b.model)
     limited = {n: ends for n in ranges if (ends := _in_type(b.dtype(inputs[n]), *ranges[n])) is not None}
@@ -69,7 +69,7 @@ def check_ranges(b: Builder, ranges: Mapping[str, _Ends]) -> None:
 
 
 def _in_type(dtype: ir.DataType, low: float, high: float) -> _Ends | None:
-    """The ends as the input's type holds them. None if the range leaves out no value of that type."""
+    """Convert a range to the input type; None if the range excludes nothing or cannot be checked."""
     if not is_supported(dtype):
         return None
     if dtype.is_floating_point():
@@ -82,7 +82,7 @@ def _in_type(dtype: ir.DataType, low: float, high: float) -> _Ends | None:
 
 
 def _is_inside(b: Builder, value: ir.Value, ends: _Ends) -> ir.Value:
-    """False for a NaN."""
+    """Emit `low <= value <= high`, which is false for a NaN."""
     return b.op("And", b.op("GreaterOrEqual", value, ends[0]), b.op("LessOrEqual", value, ends[1]))
 
 
@@ -96,7 +96,7 @@ def _volume(b: Builder, given: ir.Value) -> dims.Dim:
 
 
 def _addressing_tensors(model: ir.Model) -> set[ir.Value]:
-    """The tensors whose values reach an index or a size."""
+    """Return the tensors whose values flow into an index or a size."""
     flow, ends = Dataflow(model), list[ir.Value | None]()
     for node in model.graph.all_nodes():
         ends += flow.shape_operands(node)
@@ -108,7 +108,10 @@ def _addressing_tensors(model: ir.Model) -> set[ir.Value]:
 
 
 def _wide_forms(b: Builder, given: ir.Value) -> list[ir.Value]:
-    """The input itself; or, since TensorRT computes nothing in 8 bits, its casts to wider types."""
+    """Return the tensors to clamp: the input, or its casts to wider types if it has only 8 bits.
+
+    TensorRT computes nothing in 8 bits.
+    """
 
     def moved(value: ir.Value) -> list[ir.Value]:
         return [v for user, at in value.uses() if not at and operator(user) in _VIEWS for v in user.outputs]

@@ -59,7 +59,7 @@ def lower_checks(copy: WorkingCopy) -> PassResult:
 
 
 def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.Value:
-    """A boolean scalar. The conditions of one graph share one reduction, however many they are."""
+    """Emit a boolean scalar that is true if any check fails. The checks of one graph share one reduction."""
     by_graph = defaultdict[ir.Graph | None, dict[ir.Value, int]](dict)
     for node in nodes:
         by_graph[node.graph][operand(node, 0)] = _most_elements(b, node)
@@ -79,7 +79,7 @@ def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.
         b.before(end)
         raised = [b.op("Greater", b.reduce("ReduceSum", total, 0), 0) for total in totals]
         if earlier is not None and raised:
-            # Not `op`, which would fold a flag that the analysis proves on the word of a stated range.
+            # Avoid `b.op`: it would fold a flag that the analysis proves false by trusting --val-range.
             return b.node("Or", [earlier, *raised], {}, [BOOL])[0]
         return earlier or raised[0]
 
@@ -91,7 +91,10 @@ def _most_elements(b: Builder, check: ir.Node) -> int:
 
 
 def _output_counts(b: Builder, nodes: Sequence[ir.Node], *, has_spare_count: bool) -> None:
-    """A spare count is always zero. It is there to carry the mark of the other checks."""
+    """Add the output that counts the failing elements of each check.
+
+    A spare count is always zero. It gives the other checks an output on which to show their mark.
+    """
     counts, sites = [], [_described(Assumption.of(node)) for node in nodes]
     for node in nodes:
         b.before(node)

@@ -31,7 +31,7 @@ def drop_proved(copy: WorkingCopy) -> PassResult:
 
 
 def is_always(truth: bool, condition: ir.Value, facts: Facts, depth: int = 0) -> bool:
-    """Whether every element of a boolean tensor is proved to be `truth`."""
+    """Return whether every element of a boolean tensor is proved to be `truth`."""
     condition = behind(condition, *having(Trait.VIEW))
     if (constant := facts[condition].constant()) is not None:
         return bool((constant == truth).all())

@@ -14,7 +14,7 @@ _VERSION = 1
 
 
 def recorded(model: ir.Model) -> list[Assumption]:
-    """None are in force once another tool has taken the marks off the outputs."""
+    """Return the checks that an earlier `fix` recorded; none if another tool removed the outputs' marks."""
     if METADATA_KEY not in model.graph.metadata_props or marks.flag_of(model) is None:
         return []
     return loads(
@@ -26,6 +26,7 @@ def recorded(model: ir.Model) -> list[Assumption]:
 
 
 def holds(model: ir.Model, assumption: Assumption) -> bool:
+    """Return whether an earlier `fix` has already added a check of this assumption."""
     return any(each.message == assumption.message for each in recorded(model))
 
 

@@ -1,4 +1,4 @@
-"""Making a sum again of each sum that an exporter wrote as an overwrite."""
+"""Restoring the `add` reduction of scatters that an exporter wrote as overwrites."""
 
 import onnx_ir as ir
 
@@ -13,12 +13,12 @@ from trtscatter.passes.opset import raise_opset
 
 # The first opset whose scatters have a reduction.
 _ACCUMULATING_OPSET = 16
-# In a repaired node's `meta`: the `LostSum` that it was.
+# The `meta` key under which a repaired node keeps its `LostSum`.
 REPAIRED = "lost_sum"
 
 
 def raise_for_sums(copy: WorkingCopy) -> PassResult:
-    """Raise the opset to one that can say a sum. If that fails, each such sum is refused."""
+    """Raise the opset to one whose scatters can add. If that fails, refuse each lost sum."""
     if opset(copy.model) >= _ACCUMULATING_OPSET or not (wanted := _to_restore(copy)):
         return PassResult()
     try:

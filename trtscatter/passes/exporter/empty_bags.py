@@ -1,4 +1,4 @@
-"""PyTorch's `embedding_bag` gives zeros for an empty bag. TorchScript's loop reduces nothing there."""
+"""Making an empty bag give zeros, as in `embedding_bag`. TorchScript's loop reduces an empty slice."""
 
 import onnx_ir as ir
 

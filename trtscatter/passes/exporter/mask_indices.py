@@ -12,18 +12,19 @@ from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import OWN_MARK, is_from_dynamo, label, nodes_of, operand, operator, producer_of
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
-# From a NonZero to the index of a scatter: each operator, and the inputs at which it takes the last.
+# The path from a NonZero to a scatter's index: each operator, and the input positions at which it may read
+# the one before (None: any).
 _PATH = (("Expand", (0,)), ("Unsqueeze", (0,)), ("Concat", None), ("ScatterND", (1,)))
 
 
 def misread_masks(model: ir.Model, facts: Facts) -> list[ir.Node]:
-    """Each NonZero whose several rows of coordinates all serve as the index of one axis."""
+    """Return each NonZero whose several rows of coordinates are all used as the index of one axis."""
     indices = filter(_is_an_index, nodes_of(model, "NonZero"))
     return [node for node in indices if (facts[node.inputs[0]].rank or 0) > 1]
 
 
 def restore_masks(copy: WorkingCopy) -> PassResult:
-    """Reshape the positions in place of the mask, where it had one axis."""
+    """Move the exporter's Reshape from a one-dimensional mask to the positions that NonZero finds in it."""
     model, facts, restored = copy.model, copy.analysis.facts, []
     for node in misread_masks(model, facts):
         reshape = producer_of(operand(node, 0), "Reshape")
@@ -36,7 +37,7 @@ def restore_masks(copy: WorkingCopy) -> PassResult:
 
 
 def _is_an_index(node: ir.Node) -> bool:
-    """PyTorch's own `nonzero` is always transposed first."""
+    """Return whether the NonZero feeds a ScatterND's index as is. PyTorch's `nonzero` is transposed first."""
     if len(node.inputs) != 1 or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
         return False
     if is_from_dynamo(node):
@@ -64,7 +65,7 @@ def _reshape_after(node: ir.Node, reshape: ir.Node) -> None:
 
 
 def _forget_shapes_after(node: ir.Node) -> None:
-    """A tool may have declared the sizes of the faulty index on the way to the scatter."""
+    """Clear the declared sizes up to the scatter: a tool may have inferred them from the bad index."""
     seen = reachable([node], lambda n: (user for user in n.successors() if operator(user) != "ScatterND"))
     for value in (value for each in seen for value in each.outputs):
         if value.shape is not None and not value.is_graph_output():

@@ -30,7 +30,7 @@ class LostSum:
     site: Site
     # The call that the exporter writes this way.
     call: str
-    # Whether only that call leaves these nodes.
+    # Whether the nodes prove a sum, because no other call is exported as them.
     is_proved: bool
     # Whether the exporter also gave the index and the updates shapes that do not match.
     is_misshapen: bool = False
@@ -58,12 +58,12 @@ def _overwrites_zeros(site: Site) -> bool:
 
 
 def _is_zero(fact: Fact) -> bool:
-    """A static export holds the zeros as a constant, which may be too large for the facts to have read."""
+    """Return whether a tensor is all zeros, even a constant too large for the analysis to have read."""
     return bool(fact.uniform == 0) or (fact.tensor is not None and not fact.tensor.numpy().any())
 
 
 def _from_tensorflow(site: Site) -> LostSum | None:
-    """tf2onnx adds a ConstantOfShape for `scatter_nd`. `tf.zeros` becomes an Expand or a constant."""
+    """Recognise `tf.scatter_nd`, whose zeros are a ConstantOfShape; `tf.zeros` is an Expand or a constant."""
     name, zeros = site.node.name or "", producer_of(site.data, "ConstantOfShape")
     if site.form != "nd" or _TENSORFLOW_OVERWRITE.search(name):
         return None
@@ -121,7 +121,7 @@ def _index_add(site: Site) -> LostSum | None:
         return None
     if not _is_spread_over(spread, site):
         return None
-    # It also shrinks each axis of a constant along which all values are equal.
+    # The exporter also shrinks to 1 each axis of a constant along which all values are equal.
     if source.tensor is not None and source.sizes[axis] == 1:
         return LostSum(site, "index_add", is_proved=True, is_misshapen=True)
     is_broadcast = any(
@@ -131,14 +131,14 @@ def _index_add(site: Site) -> LostSum | None:
 
 
 def _is_spread_over(expand: ir.Node, site: Site) -> bool:
-    """Whether the index is expanded to the whole shape of the updates, as `expand_as` does."""
+    """Return whether the index is expanded to the whole shape of the updates, as `expand_as` does."""
     shape = optional_operand(expand, 1)
     sizes = site.facts[shape].ints()
     return _measured(shape) is site.updates or (sizes is not None and tuple(sizes) == site.updates_shape)
 
 
 def _is_accumulating_put(site: Site, added_to: ir.Value) -> bool:
-    """Whether the updates were reshaped for the tensor that the zeros are added to, and not for the zeros.
+    """Return whether the updates were reshaped for `added_to`, and not for the zeros.
 
     `index_put` reshapes them to the index's shape and the last axes of the tensor that it was called on.
     """

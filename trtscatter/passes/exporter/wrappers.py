@@ -57,7 +57,7 @@ def _splice(node: ir.Node, branch: ir.Graph) -> None:
 
 
 def _bypass(identities: list[ir.Node]) -> None:
-    """So that a scatter that clears the data feeds the next one directly."""
+    """Remove the Identity nodes, so that a scatter that clears the data feeds the next scatter directly."""
     for node in identities:
         if not node.outputs[0].is_graph_output():
             node.outputs[0].replace_all_uses_with(operand(node, 0))
@@ -66,7 +66,7 @@ def _bypass(identities: list[ir.Node]) -> None:
 
 
 def correct_declared_ranks(copy: WorkingCopy) -> None:
-    """The exporter declares the rank of a wrapper's other branch for the tensors behind it."""
+    """Correct the ranks declared after a removed wrapper: the exporter took them from the untaken branch."""
     for value in made_values(copy.model) if copy.result(unwrap).changed else ():
         shape = copy.analysis.facts[value].shape
         if shape is not None and value.shape is not None and len(value.shape) != len(shape):

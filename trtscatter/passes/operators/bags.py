@@ -19,7 +19,8 @@ from trtscatter.primitives.blocks import stored
 from trtscatter.primitives.search import search_sorted, searchable
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 
-# The first in which a scatter has every reduction. Raising a model to it would spoil it for TensorRT 8.
+# The first opset whose scatters have every reduction. Models are not raised to it, since that would break
+# them for TensorRT 8.
 _SCATTERING_OPSET = 18
 
 
@@ -32,7 +33,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
 
 
 def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
-    """All that go with the matched nodes."""
+    """Return every node of the bag loops that this pass replaces."""
     return {node for bags in _refused(analysis, settings) for node in bags.nodes}
 
 
@@ -73,7 +74,7 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _looked_up(b: Builder, bags: Bags) -> ir.Value:
-    """The rows of all words. The gather stays the user's, so that its index is checked and counted."""
+    """Gather the table's row for every index. The Gather stays the user's, to be checked and counted."""
     lookup, indices = bags.lookup, bags.indices
     assert lookup is not None and indices is not None
     if lookup not in bags.nodes:
@@ -86,7 +87,7 @@ def _looked_up(b: Builder, bags: Bags) -> ir.Value:
 
 
 def _rows(b: Builder, bags: Bags, at: ir.Value | None = None) -> ir.Value:
-    """Those at these positions, or all."""
+    """Return the weighted table rows for the positions `at` of the indices, or for all positions."""
 
     def picked(value: ir.Value) -> ir.Value:
         return value if at is None else b.op("Gather", value, at)
@@ -101,11 +102,14 @@ def _rows(b: Builder, bags: Bags, at: ir.Value | None = None) -> ir.Value:
 def _scattered(
     b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim
 ) -> tuple[ir.Value, ir.Value | None]:
-    """With padding, also the number of rows that each bag keeps. A row in no bag goes to a spare one."""
+    """Reduce the bags with one ScatterND. A row that is in no bag goes to a spare one.
+
+    Also return how many rows each bag keeps, if there is a padding index and the reduction needs that.
+    """
     count, positions = bags.count, b.unsqueeze(b.arange(length), 0)
     edges = searchable(b, edges, count + 1)
     found = b.reshape(search_sorted(b, edges, 1, count + 1, positions, right=True), (length,))
-    # It changes no value, and lets the range analysis bound the search.
+    # The clamp changes no value, but lets the range analysis bound the search's result.
     slots = b.op("Min", b.op("Max", found, 0), count + 1)
     if (padding := bags.padding) is not None:
         words = b.reshape(padding.words, (length,))
@@ -126,7 +130,8 @@ def _scattered(
 
 
 def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim) -> ir.Value:
-    if b.settings.report_bad_indices and bags.lookup is not None:  # the segments read some words twice
+    # Segment reduction reads some indices twice, which would count a bad one twice; so gather first.
+    if b.settings.report_bad_indices and bags.lookup is not None:
         bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
     elif bags.indices is not None and bags.lookup is not None:
         words, size = bags.indices, b.facts[bags.table].sizes[0]

@@ -55,7 +55,7 @@ def _leaves_unsigned(node: ir.Node, facts: Facts) -> bool:
 
 
 def _signed_shift(node: ir.Node, facts: Facts) -> ir.Node | None:
-    """The BitShift, if this is the Where with which dynamo's exporter keeps the sign of `x >> n`."""
+    """Return the BitShift if `node` is the Where with which dynamo's exporter keeps the sign of `x >> n`."""
     if operator(node) != "Where" or len(node.inputs) != 3 or None in node.inputs:
         return None
     test = producer_of(operand(node, 0), "Less")
@@ -105,7 +105,7 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     else:
         result = _computed(b, node, fact.dtype)
     if fact.interval is not None and im.fits(fact.interval, INT32):
-        # It changes no value, and keeps the bounds for the range analysis.
+        # The clamp changes no value, but keeps the bounds for the range analysis.
         result = b.op("Min", b.op("Max", result, fact.interval.low), fact.interval.high)
     return [b.cast(result, fact.dtype)]
 
@@ -123,7 +123,7 @@ def _computed(b: Builder, node: ir.Node, dtype: ir.DataType) -> ir.Value:
 
 
 def _bits(b: Builder, value: ir.Value) -> Bits:
-    """In int32 or int64. A smaller type keeps its value."""
+    """Return the value and its bounds in int32 or int64: small types widened, wide unsigned as signed."""
     fact, dtype = b.facts[value], b.dtype(value)
     low, high = im.static(im.of(fact))
     if dtype not in _SIGNED:
@@ -143,7 +143,7 @@ def _bits(b: Builder, value: ir.Value) -> Bits:
 
 
 def _converted(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """What a cast of the value to that type gives, with any unsigned one still held as signed."""
+    """Emit a cast of `value` to `dtype`, holding an unsigned result in a signed type."""
     source = b.dtype(value)
     held = _bits(b, value).values if source.is_integer() else value
     if source == ir.DataType.UINT32 and (dtype.bitwidth > 32 or not dtype.is_integer()):

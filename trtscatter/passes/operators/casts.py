@@ -18,7 +18,10 @@ _QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 
 def cast_types(node: ir.Node, facts: Facts) -> tuple[ir.DataType, ir.DataType] | None:
-    """From and to, if the node is a cast whose types are known. Types outlive a rewrite of the graph."""
+    """Return a cast's source and result types, or None if it is no cast or a type is unknown.
+
+    `facts` may be stale, since rewrites keep element types.
+    """
     if operator(node) not in having(Trait.CAST) or not node.inputs or not node.outputs:
         return None
     source, result = (
@@ -34,7 +37,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
         if (pair := cast_types(node, analysis.facts)) is None:
             continue
         if lacking := [name for name in map(type_name, pair) if name not in target.cast_types]:
-            # A type that the target does not even move may go away with the scatter that it feeds.
+            # If the target cannot even gather the type, the cast may go away with the scatter that it feeds.
             if is_own(node) or (
                 lacking[0] in target.gather_types and not _is_quantising(node, analysis.facts)
             ):
@@ -45,7 +48,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
 
 
 def _is_quantising(cast: ir.Node, facts: Facts) -> bool:
-    """Exporters cast zero points and quantised values, and the builder drops those casts."""
+    """Return whether the cast is of a constant or quantised value. TensorRT's builder drops such casts."""
     value = operand(cast, 0)
     neighbours = map(operator, [value.producer(), *cast.outputs[0].consumers()])
     return facts[value].tensor is not None or not _QUANTISERS.isdisjoint(neighbours)
@@ -55,7 +58,8 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     value, pair = operand(node, 0), cast_types(node, b.facts)
     assert pair is not None
     source, result = pair
-    # A float outside [0, 256) becomes any uint8. Our own casts come after the overflow.
+    # Casting a float outside [0, 256) to uint8 is undefined, so wrap first. Casts that a pass emitted already
+    # have a wrapped input.
     if result == UINT8 and source.is_integer() and source != UINT8 and not is_own(node):
         interval = b.facts[value].interval
         if interval is None or not im.fits(interval, UINT8):

@@ -1,4 +1,4 @@
-"""A Where of ours that computes a shape, on one axis: with more, the builder fails an assertion."""
+"""Flattening each emitted Where that computes a shape: above rank 1, the builder fails an assertion."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from trtscatter.passes.operators.replacement import Matches, Replacement
 
 
 def flatten_choices(copy: WorkingCopy) -> PassResult:
-    """Part of the rewrites that made them, so the report does not list it."""
+    """Flatten the Where nodes without a line in the report: they belong to the rewrites that made them."""
     return replace(_FLAT(copy), rewrites=()) if copy.rewrites and _choices(copy.model) else PassResult()
 
 

@@ -29,7 +29,7 @@ from trtscatter.primitives.search import taken
 from trtscatter.primitives.sort import SortKey, stable_order
 from trtscatter.target import Target
 
-# A place in a window is counted twice over in float32.
+# `_winners` scores the positions of a window in steps of 0.5, which float32 holds exactly up to here.
 _LARGEST_WINDOW = 1 << 23
 
 
@@ -50,7 +50,7 @@ def returns_indices(node: ir.Node) -> bool:
 
 
 def _axes(node: ir.Node) -> list[_Axis] | None:
-    """None if the attributes do not fit together."""
+    """Return the pooling geometry of each spatial axis, or None if the attributes are inconsistent."""
     kernel = attribute(node, "kernel_shape", ())
     rank = len(kernel)
     strides, dilations = (attribute(node, name) or [1] * rank for name in ("strides", "dilations"))
@@ -93,7 +93,7 @@ def _emit_pool(b: Builder, node: ir.Node) -> list[ir.Value]:
     along = [_positions(b, *each) for each in zip(axes, sizes, layouts, taps, strict=True)]
 
     def flat(steps: list[Dim]) -> ir.Value:
-        """(count, room): where each place of each window lies in its plane."""
+        """Return the flat position in its plane of each element of each window, as (count, room)."""
         terms = [
             b.unsqueeze(b.op("Mul", positions, step), *(other for other in range(len(axes)) if other != at))
             for at, (positions, step) in enumerate(zip(along, steps, strict=True))
@@ -118,7 +118,7 @@ def _emit_pool(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _layout(node: ir.Node, axis: _Axis, size: Dim) -> tuple[Dim, Dim]:
-    """The number of windows, and how far before the input the first one starts."""
+    """Return the number of windows along an axis, and how far before the input the first one starts."""
     mode = attribute(node, "auto_pad", "NOTSET")
     if mode.startswith("SAME"):
         count = blocks_in(size, axis.stride)
@@ -134,7 +134,10 @@ def _layout(node: ir.Node, axis: _Axis, size: Dim) -> tuple[Dim, Dim]:
 
 
 def _positions(b: Builder, axis: _Axis, size: Dim, layout: tuple[Dim, Dim], taps: np.ndarray) -> ir.Value:
-    """(windows, taps). A tap in the padding repeats the nearest one inside, which changes no maximum."""
+    """Return the input position of each kernel tap along an axis, as (windows, taps).
+
+    A tap in the padding repeats the nearest one inside, which changes no maximum.
+    """
     count, before = layout
     starts = b.unsqueeze(b.op("Sub", b.op("Mul", b.arange(count), axis.stride), before), 1)
     first = b.op("Div", b.op("Sub", axis.dilation - 1, b.op("Min", starts, 0)), axis.dilation)
@@ -145,7 +148,7 @@ def _positions(b: Builder, axis: _Axis, size: Dim, layout: tuple[Dim, Dim], taps
 
 
 def _winners(b: Builder, windows: ir.Value, room: int) -> ir.Value:
-    """The place in each of `windows` (planes, count, room) of its last NaN, else of its first maximum."""
+    """Return the position in each of `windows` (planes, count, room) of its last NaN or first maximum."""
 
     def greatest(values: ir.Value) -> ir.Value:
         if has_reducer(b, "max", FLOAT):

@@ -17,7 +17,7 @@ EXACT_UP_TO = 1 << 24
 
 
 def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
-    """Each integer Mod whose dividend or result is not proved small enough for the target."""
+    """Return each integer Mod whose dividend or result is not proved small enough for the target."""
     if settings.target.has_exact_mod:
         return []
     mods = nodes_of(analysis.model, "Mod")
@@ -46,7 +46,7 @@ def is_small(fact: Fact) -> bool:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    """All but those that only compute a shape, which happens on the host, where no fault is known."""
+    """Match the inexact Mods, except those that only compute a shape: no fault is known on the host."""
     if not (mods := inexact_mods(analysis, settings)):
         return {}
     indices = [site.index for site in analysis.sites]

@@ -13,7 +13,8 @@ from trtscatter.ir.nodes import OWN_MARK
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
-# The nodes that the target refuses or gets wrong, in the graph's order, each with why it must stay.
+# The nodes that the target refuses or gets wrong, in graph order. Each maps to why it cannot be replaced, or
+# to None if it can.
 Matches: TypeAlias = Mapping[ir.Node, str | None]
 
 
@@ -21,15 +22,15 @@ Matches: TypeAlias = Mapping[ir.Node, str | None]
 class Replacement:
     name: str
     summary: str
-    # Only reads. The pass's rule asks it too.
+    # Finds the nodes without editing the graph. The rule that reports them calls it too.
     match: Callable[[Analysis, Settings], Matches]
-    # What takes the place of a matched node's outputs.
+    # Builds the values that replace a matched node's outputs.
     emit: Emitter
-    # Whether both need nothing but element types, so that no edit before them calls for a new analysis.
+    # Whether `match` and `emit` need only element types, so that a stale analysis will do.
     reads_only_types: bool = False
-    # Whether it computes small integers in int32 and casts them back.
+    # Whether `emit` computes small integers in int32 and casts them back.
     widens: bool = False
-    # Whether it runs only if a rule asked for some node, because a new analysis is seldom worth its time.
+    # Whether to run only if a rule asked for a node's replacement: else a new analysis is seldom worth it.
     waits_for_rules: bool = False
 
     def __call__(self, copy: WorkingCopy) -> PassResult:

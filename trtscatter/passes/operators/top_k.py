@@ -29,7 +29,7 @@ from trtscatter.target import Target
 
 
 def refusal(node: ir.Node, facts: Facts, target: Target) -> str | None:
-    """What the target has against a TopK, to follow its name."""
+    """Return why the target refuses this TopK, as a phrase to follow the target's name; else None."""
     data, k = facts[optional_operand(node, 0)], optional_operand(node, 1)
     # The builder drops a node that nothing reads before it looks at K.
     if not is_read(node):
@@ -46,7 +46,7 @@ def refusal(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 
 def is_stable(node: ir.Node) -> bool:
-    """Only the positions show the order of equal values."""
+    """Return whether the TopK must be stable: it is marked so, and its indices, which show ties, are used."""
     return STABLE in node.metadata_props and any(map(is_used, node.outputs[1:]))
 
 
@@ -74,7 +74,7 @@ def _excess(node: ir.Node, facts: Facts, limit: int) -> str | None:
 
 
 def _largest_k(node: ir.Node, facts: Facts) -> int | None:
-    """No K exceeds the length of its axis."""
+    """Return the largest K that the node can get, capped at the length of its axis; None if unknown."""
     shape, axis = facts[optional_operand(node, 0)].shape or (), attribute(node, "axis", -1)
     most = largest_attained(_k(node, facts), facts)
     length = largest_attained(shape[axis], facts) if -len(shape) <= axis < len(shape) else None
@@ -102,21 +102,21 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     axis = attribute(node, "axis", -1) % len(fact.sizes)
     before, length, after = fact.sizes[:axis], fact.sizes[axis], fact.sizes[axis + 1 :]
     outer, inner = dims.product(before), dims.product(after)
-    # Halves stay as they are: they take fewer passes.
+    # Half-precision floats are not widened: their keys take fewer sort passes.
     wide = rows = widen(b, data) if fact.is_integer else data
     if inner != 1:
         rows = b.op("Transpose", b.reshape(rows, (outer, length, inner)), perm=[0, 2, 1])
     is_descending = bool(attribute(node, "largest", 1))
     shape, interval = (outer * inner, length), im.of(fact) if fact.is_integer else None
     order = argsort(b, b.reshape(rows, shape), *shape, descending=is_descending, interval=interval)
-    # It changes no value, and lets the range analysis bound the positions.
+    # The Min changes no value, but lets the range analysis bound the positions.
     order = b.op("Min", order, length - 1)
     k = im.only_value(b.facts[node.inputs[1]])
     if k != length:
         order = b.op("Slice", order, b.constant([0]), operand(node, 1), b.constant([1]))
     if inner != 1:
         order = b.op("Transpose", _shaped(b, order, [outer, inner, operand(node, 1)]), perm=[0, 2, 1])
-    # This fails, as TopK does, if K is more than the axis has.
+    # This Reshape fails, as TopK does, if K exceeds the length of the axis.
     order = _shaped(b, order, [*before, operand(node, 1), *after])
     return [b.cast(b.op("GatherElements", wide, order, axis=axis), b.dtype(data)), b.cast(order, INT64)]
 

@@ -1,4 +1,4 @@
-"""Sizes that depend on a mask, and the room that each needs."""
+"""Data-dependent sizes (counts), and their capacities: the lengths to which their axes are padded."""
 
 import onnx_ir as ir
 
@@ -8,7 +8,7 @@ from trtscatter.ir.dims import Dim, Expr, Symbol
 
 
 class Blocked(Exception):
-    """The node cannot work on padded tensors. `reason` follows its name in a sentence."""
+    """Raised when a node cannot work on padded tensors. `reason` follows the node's name in a sentence."""
 
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason)
@@ -40,27 +40,32 @@ class Counts:
         self.derived: set[ir.Value] = set()
 
     def new(self, count: ir.Value, capacity: Dim) -> Dim:
-        """The size that a scalar holds, which is at most `capacity`."""
+        """Return a new symbolic size for the run-time scalar `count`, which is at most `capacity`."""
         symbol = Symbol(("element", count, 0), count.name or "", 0, dims.largest(capacity))
         self._capacities[symbol] = capacity
         return symbol.dim
 
     def define(self, symbol: Symbol, size: Dim) -> None:
+        """Record what a symbol of the original graph equals in the padded graph."""
         self._meanings[symbol] = size
 
     def resolve(self, size: Dim) -> Dim:
-        """A size of the original graph, in terms that outlive the nodes that are replaced."""
+        """Rewrite a size of the original graph in symbols that outlive the replaced nodes."""
         return known(dims.substituted(size, self._meaning))
 
     def varies(self, size: Dim) -> bool:
+        """Return whether the size depends on a count, so that an axis of this size is padded."""
         return any(symbol in self._capacities for symbol in im.roots(size))
 
     def capacity(self, size: Dim) -> Dim:
-        """The length of an axis of this size, with its padding."""
+        """Return the length of an axis of this size, including its padding."""
         return dims.maximum(self._bound(size, upper=True), 0) if self.varies(size) else size
 
     def require_fit(self, size: Dim, wanted: Dim) -> None:
-        """Sizes of one count that differ agree at one count at most. Padding would hide the failure."""
+        """Refuse two different expressions in the same counts, which agree at one count at most.
+
+        The original fails at any other count, and padding would hide that failure.
+        """
         if not (isinstance(size, Expr) and isinstance(wanted, Expr) and self.varies(size)):
             return
         are_plain = all(symbol.recipe[0] not in dims.DERIVED for symbol in size.symbols)

@@ -14,7 +14,7 @@ from trtscatter.passes.padding.step import Handler, Step
 
 
 def common_sizes(s: Step, operands: Sequence[Shape]) -> dict[int, Dim]:
-    """The broadcast size of each axis, counted from the end, on which some operand is padded."""
+    """Return the broadcast size of each axis, counted from the end, on which some operand is padded."""
     found = {}
     for axis in range(-max(map(len, operands)), 0):
         sizes = list(
@@ -26,7 +26,7 @@ def common_sizes(s: Step, operands: Sequence[Shape]) -> dict[int, Dim]:
 
 
 def _common_size(s: Step, sizes: Sequence[Dim]) -> Dim:
-    """Whenever the original runs, they are equal or 1."""
+    """Return the broadcast of these sizes, which are equal or 1 whenever the original model runs."""
     for size in sizes:
         if not s.counts.varies(size) and dims.at_most(2, size):
             return size
@@ -39,7 +39,10 @@ def _common_size(s: Step, sizes: Sequence[Dim]) -> Dim:
 
 
 def stretched(s: Step, tensor: Padded, sizes: dict[int, Dim]) -> Padded:
-    """A selection of one row broadcasts, which the padded operator cannot see."""
+    """Broadcast the tensor explicitly to `sizes` on the padded axes.
+
+    A selection of one row broadcasts in the original, but the padded operator sees its whole capacity.
+    """
     is_constant = s.facts[tensor.value].tensor is not None or s.facts[tensor.value].uniform is not None
     for axis, size in sizes.items():
         if -axis > tensor.rank or tensor.shape[axis] == 1:
@@ -70,7 +73,10 @@ def _elementwise(s: Step) -> list[Padded]:
 
 
 def _safe_divisor(s: Step, divisor: Padded, sizes: dict[int, Dim]) -> ir.Value:
-    """A division by 0 in the padding would stop onnxruntime. A divisor may be 0 if nothing is selected."""
+    """Return the divisor with 1 in the padding, where a division by 0 would stop onnxruntime.
+
+    Even an unpadded divisor may be 0 if nothing is selected.
+    """
     if s.facts[s.node.inputs[1]].uniform not in (None, 0, -1):
         return divisor.value
     real = s.is_real(tuple(sizes.get(axis, 1) for axis in range(min(sizes, default=0), 0)))
@@ -78,7 +84,7 @@ def _safe_divisor(s: Step, divisor: Padded, sizes: dict[int, Dim]) -> ir.Value:
 
 
 def checked_rows(s: Step) -> None:
-    """A check on selected rows, in which the padding does not count."""
+    """Emit the node's check again so that it ignores the padding."""
     condition = s.input(0)
     if (real := s.is_real(condition.shape)) is not None:
         s.b.check(s.b.op("Or", condition.value, s.b.op("Not", real)), Assumption.of(s.node))

@@ -1,4 +1,4 @@
-"""Gathers. Padding in an index reads element 0."""
+"""Gathers on padded tensors. The padding of an index reads element 0."""
 
 import onnx_ir as ir
 
@@ -10,7 +10,7 @@ from trtscatter.passes.padding.step import Handler, Step
 
 
 def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
-    """A negative index counts from the last real row. There is one size for each coordinate.
+    """Wrap negative indices by the real sizes, not the capacities. `sizes` has one for each coordinate.
 
     An index past the real rows would name the padding, where no guard stops it, so it is checked here.
     """
@@ -28,7 +28,7 @@ def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
 
 
 def covering(s: Step, data: Padded, index: Padded, axis: int) -> tuple[ir.Value, Shape]:
-    """The data and its room, no smaller than an index of one element each is off its axis."""
+    """Pad the data to at least an elementwise index's capacity off `axis`; return it and its padded shape."""
     value, room = data.value, s.room(data.shape)
     for other in sorted({*s.padded_axes(data), *s.padded_axes(index)} - {axis}):
         s.require_at_most(index.shape[other], data.shape[other], "has no more indices than selected rows")

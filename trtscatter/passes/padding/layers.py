@@ -17,7 +17,11 @@ Labels = Sequence[Hashable]
 def _contract(
     s: Step, tensors: list[Padded], labels: Sequence[Labels], output: Labels
 ) -> tuple[list[ir.Value], dict[int, Dim]]:
-    """Line up the axes of one label, and zero the padding of those that are summed, on every side."""
+    """Prepare the operands of a contraction whose axes are labelled as in Einsum.
+
+    Axes that share a label get one size, and the padding of summed axes is zeroed in every operand. Return
+    the operands, and the sizes of the output's padded axes.
+    """
     sizes: dict[Hashable, Dim] = {}
     for label in dict.fromkeys(label for found in labels for label in found):
         places = [
@@ -26,7 +30,8 @@ def _contract(
         for size in common_sizes(s, [(tensors[i].shape[axis],) for i, axis in places]).values():
             sizes[label] = size
             for i, axis in places:
-                if label not in output and s.node.op_type != "Einsum":  # only that broadcasts what it sums
+                # Only Einsum broadcasts an axis that it sums over.
+                if label not in output and s.node.op_type != "Einsum":
                     s.require_equal(tensors[i].shape[axis], size)
                 tensors[i] = stretched(s, tensors[i], {axis - tensors[i].rank: size})
     values = []
@@ -97,7 +102,7 @@ def _is_pointwise(s: Step) -> bool:
 
 
 def _grid_sample(s: Step) -> list[Padded]:
-    """Each point of the grid is sampled by itself. An image's own size scales the coordinates."""
+    """Pad a GridSample, whose points are independent. Refuse a padded image: its size scales coordinates."""
     images, grid = s.input(0), s.input(1)
     if any(map(s.counts.varies, images.shape[2:])):
         raise Blocked("samples an image that is made of them", "scatter them into an image of a fixed size")

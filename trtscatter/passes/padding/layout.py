@@ -15,7 +15,7 @@ from trtscatter.passes.padding.step import Handler, Step
 def reshape(s: Step, tensor: Padded, shape: Shape) -> Padded:
     before, after = ([size for size in sizes if size != 1] for sizes in (tensor.shape, shape))
     if before == after:
-        # With one coordinate to a row, no reshape can mix them up.
+        # With one axis longer than 1, each row has one coordinate, so the tensor still lists the selection.
         selection = tensor.selection if len(before) == 1 else None
         return Padded(s.reshaped(tensor.value, s.room(shape)), shape, selection=selection)
     outer, inner = [], []
@@ -35,7 +35,10 @@ def reshape(s: Step, tensor: Padded, shape: Shape) -> Padded:
 
 
 def _sources(s: Step, before: list[Dim], after: list[Dim]) -> ir.Value:
-    """Where padding lies between the elements: the flat place in `before` of each element of `after`."""
+    """Return the flat position in the padded `before` of each element of the padded `after`.
+
+    A reshape needs this gather when padding lies between the real elements.
+    """
     b = s.b
     ordinal = b.constant([0])
     for size in after:
@@ -50,7 +53,7 @@ def _sources(s: Step, before: list[Dim], after: list[Dim]) -> ir.Value:
 
 
 def new_shape(s: Step) -> list[Dim]:
-    """The sizes that a Reshape gives."""
+    """Return the output sizes of a Reshape, with 0 and -1 resolved."""
     source, sizes = s.input(0), s.sizes(1)
     if not s.attribute("allowzero"):
         sizes = [source.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]

@@ -18,7 +18,7 @@ from trtscatter.passes.padding.step import Step
 
 
 def repaired(s: Step) -> list[Padded] | None:
-    """The broadcast value, if the node makes the updates of a scatter and nothing else."""
+    """Return the broadcast value if the node only makes a ScatterND's updates in this way; else None."""
     if (form := _FORMS.get(operator(s.node))) is None:
         return None
     uses = list(s.node.outputs[0].uses())
@@ -38,7 +38,10 @@ def _reshaped(s: Step, _: list[ir.Node]) -> Padded | None:
 
 
 def _cut(s: Step, scatters: list[ir.Node]) -> Padded | None:
-    """`masked_scatter` is exported alike, and only a run tells them apart: a short source is broadcast."""
+    """Repair the form with a Slice, broadcasting a source that is shorter than the count.
+
+    `masked_scatter` is exported as the same nodes, so only the length at run time tells the two apart.
+    """
     source, scatter = s.input(0), scatters[0]
     index = s.state.tensors.get(operand(scatter, 1))
     if index is None or (selection := selection_of(scatter, index)) is None or is_from_dynamo(scatter):
@@ -73,7 +76,7 @@ def _is_cut_to(s: Step, count: dims.Dim) -> bool:
 
 
 def _can_broadcast(s: Step, sizes: Shape, wanted: Shape, count: dims.Dim) -> ir.Value:
-    """Whether a tensor of `sizes` broadcasts to `count` selected elements of one of shape `wanted`."""
+    """Emit whether a tensor of `sizes` broadcasts to `count` selected elements of one of shape `wanted`."""
 
     def are_equal(first: dims.Dim, second: dims.Dim) -> ir.Value:
         return s.b.op("Equal", s.b.scalar(first), s.b.scalar(second))
@@ -82,7 +85,8 @@ def _can_broadcast(s: Step, sizes: Shape, wanted: Shape, count: dims.Dim) -> ir.
     for axis in range(-len(sizes), 0):
         size, inner = sizes[axis], dims.product(wanted[len(wanted) + axis + 1 :])
         choices = [are_equal(size, 1)]
-        if axis == -len(sizes):  # it may have one row for each that is selected
+        # The value's first axis may have one entry for each selected row.
+        if axis == -len(sizes):
             choices.append(are_equal(size * inner, count))
         if axis > -len(wanted):
             rest = s.b.remainder(s.b.scalar(count), dims.maximum(wanted[axis] * inner, 1))
@@ -92,7 +96,7 @@ def _can_broadcast(s: Step, sizes: Shape, wanted: Shape, count: dims.Dim) -> ir.
 
 
 def _broadcast(s: Step, positions: ir.Value, sizes: Shape, wanted: Shape) -> ir.Value:
-    """Where each flat position lies in a tensor of `sizes` that is repeated to the last axes of `wanted`."""
+    """Map flat positions to those in a tensor of `sizes` that is broadcast to the last axes of `wanted`."""
     b, parts, rest = s.b, [], positions
     for axis in range(-1, -len(sizes) - 1, -1):
         own = b.remainder(rest, dims.maximum(sizes[axis], 1))

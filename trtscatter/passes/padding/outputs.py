@@ -19,12 +19,12 @@ _AXES = "trtscatter.padded_axes"
 @dataclass(frozen=True)
 class PaddedOutput:
     name: str
-    # The node that makes it in the original.
+    # The node that makes this output in the original graph.
     maker: ir.Node
     value: ir.Value
     room: Shape
     axes: tuple[int, ...]
-    # int32: a scalar for one padded axis, and else a length for each.
+    # The real length, in int32: a scalar for one padded axis, else a vector with one entry for each.
     count: ir.Value
 
     @property
@@ -58,7 +58,10 @@ def padded_output(s: Step, old: ir.Value, new: Padded) -> PaddedOutput:
 
 
 def declare(graph: ir.Graph, output: PaddedOutput) -> None:
-    """Before the padded tensor takes the original's place, and with it this declaration."""
+    """Declare the output's padded shape, and add its count as a graph output.
+
+    Call this before the padded tensor replaces the original, from which it inherits the declaration.
+    """
     name = count_name(output.name)
     made = (value for node in graph.all_nodes() for value in node.outputs)
     for value in [value for value in (*graph.initializers.values(), *made) if value.name == name]:
@@ -73,7 +76,7 @@ def declare(graph: ir.Graph, output: PaddedOutput) -> None:
 
 
 def declared_axes(graph: ir.Graph) -> dict[str, tuple[int, ...]]:
-    """By output, the axes that an earlier fix has padded."""
+    """Map each output that an earlier `fix` has padded to its padded axes."""
     notes = {v.name: node.metadata_props.get(_AXES, "") for v in graph.outputs if (node := v.producer())}
     found = {v.name: notes.get(count_name(v.name), "").split(",") for v in graph.outputs if v.name}
     return {name: tuple(map(int, axes)) for name, axes in found.items() if all(map(str.isdecimal, axes))}

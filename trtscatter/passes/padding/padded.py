@@ -14,7 +14,7 @@ from trtscatter.passes.padding.counts import Blocked, Counts, known
 
 @dataclass(frozen=True)
 class Selection:
-    """A mask of this shape, as `rows` values that each stand for `width` elements."""
+    """A mask of shape `shape`, flattened to `rows` booleans that each stand for `width` elements."""
 
     shape: Shape
     mask: ir.Value
@@ -26,7 +26,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Padded:
-    """`shape` is that of the original tensor. Each axis of `value` has the capacity of its size."""
+    """A tensor of the original `shape`, held in `value` with each axis padded to its capacity."""
 
     value: ir.Value
     shape: Shape
@@ -45,19 +45,20 @@ class Padding:
         self.b, self.counts = b, counts
 
     def room(self, shape: Iterable[Dim]) -> Shape:
+        """Return the padded shape: the capacity of each size."""
         return tuple(map(self.counts.capacity, shape))
 
     def padded_axes(self, tensor: Padded) -> list[int]:
         return [axis for axis, size in enumerate(tensor.shape) if self.counts.varies(size)]
 
     def named(self, size: Dim) -> Dim:
-        """The same size as one symbol, whose bounds are plain."""
+        """Return the same size as a single new symbol, which has simple bounds."""
         if not self.counts.varies(size):
             return size
         return self.counts.new(self.b.scalar(size), self.counts.capacity(size))
 
     def steps_in(self, span: Dim, step: int) -> Dim:
-        """How many positions a slice or a range has."""
+        """Return how many elements a slice or a range with this span and step has."""
         span = dims.maximum(span, 0)
         if abs(step) > 1 and dims.bounds(span)[0] < 0:
             span = self.named(span)
@@ -74,7 +75,7 @@ class Padding:
         return self.b.op("Reshape", value, self.b.sizes(room), allowzero=1)
 
     def is_real(self, shape: Shape, axes: Iterable[int] | None = None) -> ir.Value | None:
-        """False in the padding of these axes, or of all. None if they have none."""
+        """Return a mask that is false in the padding of `axes` (default: all), or None if they have none."""
         tests = [
             self.along(self.b.op("Less", self.positions(shape[axis]), shape[axis]), axis, len(shape))
             for axis in (range(len(shape)) if axes is None else axes)
@@ -83,11 +84,12 @@ class Padding:
         return self.b.chain("And", tests) if tests else None
 
     def cleared(self, tensor: Padded, fill: Operand, axes: Iterable[int] | None = None) -> ir.Value:
+        """Return the tensor's value with `fill` in the padding of `axes` (default: all)."""
         real = self.is_real(tensor.shape, axes)
         return tensor.value if real is None else self.choose(real, tensor.value, fill)
 
     def choose(self, condition: ir.Value, chosen: ir.Value, other: Operand) -> ir.Value:
-        """Where, for every element type."""
+        """Emit a Where for any element type, widening the types that TensorRT cannot select."""
         b, dtype = self.b, self.b.dtype(chosen)
         if dtype == ir.DataType.FLOAT16:
             return b.op("Where", condition, chosen, other)
@@ -100,7 +102,7 @@ class Padding:
         return element_types.widen(self.b, value)
 
     def filled(self, room: Shape, number: float, dtype: ir.DataType) -> ir.Value:
-        """TensorRT takes an 8-bit constant for a quantised one."""
+        """Fill a tensor with `number`. 8-bit types are cast: TensorRT takes such constants as quantised."""
         if dtype in (ir.DataType.INT8, ir.DataType.UINT8):
             return self.b.cast(self.b.full(room, int(number), INT32), dtype)
         return self.b.full(room, number, dtype)
@@ -110,25 +112,28 @@ class Padding:
         return self.joined(value, zeros, axis)
 
     def joined(self, first: ir.Value, second: ir.Value, axis: int) -> ir.Value:
-        """TensorRT has no inner tensors of uint8. A cast at the end is one that later steps look through."""
+        """Concatenate two tensors, in a wider type for uint8, of which TensorRT has no inner tensors.
+
+        Later steps look through the cast back to uint8.
+        """
         if self.b.dtype(first) != ir.DataType.UINT8:
             return self.b.op("Concat", first, second, axis=axis)
         wide = self.b.op("Concat", self.widened(first), self.widened(second), axis=axis)
         return self.b.cast(wide, ir.DataType.UINT8)
 
     def resized(self, value: ir.Value, room: Shape, axis: int, wanted: Dim) -> ir.Value:
-        """Cut or lengthened at the end of the axis."""
+        """Truncate or zero-pad the end of the axis to the length `wanted`."""
         if not dims.at_most(wanted, room[axis]):
             value = self.extended(value, room, axis, dims.maximum(wanted - room[axis], 0))
         return value if dims.at_most(room[axis], wanted) else self.b.slice(value, axis, 0, wanted)
 
     def fitted(self, tensor: Padded, axis: int, size: Dim) -> Padded:
-        """The first `size` rows of a tensor that has as many whenever the original runs."""
+        """Return the first `size` rows of a tensor that has at least as many whenever the original runs."""
         value = self.resized(tensor.value, self.room(tensor.shape), axis, self.counts.capacity(size))
         return Padded(value, with_size(tensor.shape, axis, size))
 
     def take(self, value: ir.Value, room: Shape, axis: int, positions: ir.Value) -> ir.Value:
-        """A gather whose positions may be anything in the padding."""
+        """Gather along the axis, clamping the positions, whose padding may hold anything."""
         last = room[axis] - 1
         if not dims.at_most(0, last):
             value, last = self.extended(value, room, axis, 1), room[axis]

@@ -1,4 +1,4 @@
-"""Operators that read across an axis. Its padding first gets a value that changes nothing."""
+"""Operators that read across an axis. Its padding is first filled with the reduction's identity."""
 
 import numpy as np
 import onnx_ir as ir
@@ -67,7 +67,7 @@ def _arg_extreme(s: Step) -> list[Padded]:
 
 
 def _real_position(s: Step, found: ir.Value, source: Padded, axis: int) -> ir.Value:
-    """Padding can only win a tie with real values that are as extreme as its own."""
+    """Clamp positions to the real rows. Padding is picked only in a tie with equally extreme real values."""
     size = source.shape[axis]
     return s.b.op("Min", found, dims.maximum(size - 1, 0)) if s.counts.varies(size) else found
 
@@ -83,7 +83,7 @@ def _top_k(s: Step) -> list[Padded]:
     s.require_at_most(count, source.shape[axis], "has at least K selected rows")
     is_long = any(k > s.b.target.largest_top_k for (k,) in dims.corners(taken).values())
     if is_long or is_stable(s.node):
-        # It becomes a stable sort, in which the padding stays behind equal values, and behind real NaNs.
+        # This TopK is lowered to a stable sort, which keeps the padding behind equal values and real NaNs.
         ends_in_nan = not s.attribute("largest", 1) and s.b.dtype(value).is_floating_point()
         value = s.cleared(source, np.nan, [axis]) if ends_in_nan else value
         values, positions = s.copy([value, s.b.sizes([taken])])
@@ -102,7 +102,10 @@ def _top_k(s: Step) -> list[Padded]:
 
 
 def _sorting_last(s: Step) -> float:
-    """For integers the nearest such value, since a long sort takes a pass for every few bits of its keys."""
+    """Return a fill value that TopK ranks last.
+
+    For integers it is the nearest such value, since a long sort takes a pass for every few bits of its keys.
+    """
     fact, is_descending = s.facts[s.node.inputs[0]], s.attribute("largest", 1)
     end = identity_of("max" if is_descending else "min", s.b.dtype(s.input(0).value))
     if fact.interval is None:
@@ -112,7 +115,7 @@ def _sorting_last(s: Step) -> float:
 
 
 def _keys(s: Step, source: Padded, axis: int) -> ir.Value | None:
-    """What TopK should compare, where a real value could tie with the padding and lose its place to it."""
+    """Return keys for TopK under which no real value loses a tie to the padding; None to use the values."""
     b, fact, is_descending = s.b, s.facts[s.node.inputs[0]], s.attribute("largest", 1)
     dtype, last = b.dtype(source.value), _sorting_last(s)
     if dtype.is_floating_point() and not is_descending:
@@ -132,7 +135,7 @@ def _keys(s: Step, source: Padded, axis: int) -> ir.Value | None:
 
 
 def _descending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
-    """Only the padding is minus infinity. A real one becomes the least number, and that the next."""
+    """Return keys in which only the padding is -inf: a real -inf and the least float each move up a step."""
     b, value, least = s.b, widened(s.b, source.value), np.finfo(np.float32).min
     following = np.nextafter(least, 0, dtype=np.float32)
     keys = b.op("Where", b.op("LessOrEqual", value, float(least)), float(following), value)
@@ -141,7 +144,10 @@ def _descending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
 
 
 def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
-    """A NaN sorts after infinity, so no value is left for the padding. These keys make room at the top."""
+    """Return keys in which only the padding is +inf.
+
+    A NaN sorts after infinity, which leaves no value for the padding, so both become large finite floats.
+    """
     b, value = s.b, widened(s.b, source.value)
     # An engine has no float64, and its constants are clamped to float32.
     nan = np.finfo(np.float32).max

@@ -1,4 +1,4 @@
-"""The pass: follow each selection forward until no size depends on it, and then replace that region."""
+"""The padding pass: follow each selection forward until no size depends on it, and replace that region."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -73,30 +73,30 @@ class _Region:
     exits: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
     obstacle: Obstacle | None = None
     outputs: list[PaddedOutput] = field(default_factory=list)
-    # Whether a size of an output depends on the count, be it past an obstacle.
+    # Whether an output's size depends on the count, even through a node that cannot be padded.
     is_returned: bool = False
 
 
 @dataclass(frozen=True)
 class PaddingPlan:
-    # Of the model that the nodes below belong to.
+    # The analysis of the model that the nodes below belong to.
     analysis: Analysis
-    # Each selection or bin count that should go, with what keeps it in the graph.
+    # Each selection or bin count that should be removed, with the obstacle that prevents it, if any.
     selectors: dict[ir.Node, Obstacle | None]
-    # Those without an obstacle, and the nodes that are to replace them.
+    # The regions that have no obstacle. `draft` holds the nodes that are to replace them.
     regions: list[_Region]
     draft: DraftBuilder
     state: State
 
     @property
     def outputs(self) -> list[PaddedOutput]:
-        """In the order of the model's."""
+        """The padded outputs, in the order of the model's outputs."""
         found = {output.name: output for region in self.regions for output in region.outputs}
         return [found[value.name] for value in self.analysis.model.graph.outputs if value.name in found]
 
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
-    """Each selection that the target cannot build, with what it refuses."""
+    """Map each selection that the target cannot build to a description of what it refuses."""
     nodes = nodes_of(analysis.model, *SELECTORS)
     sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
     refused = {}
@@ -109,7 +109,7 @@ def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
 
 
 def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
-    """The nodes from which a scatter's operands may have a size that depends on the data."""
+    """Return the nodes from which a scatter's operands may get a data-dependent size."""
 
     def may_vary(value: ir.Value, *, or_holds_sizes: bool = True) -> bool:
         fact = analysis.facts[value]
@@ -123,7 +123,7 @@ def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
 
 
 def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
-    """Only reads: the padded form is drafted beside the graph. None if no selection should go."""
+    """Draft the padded form without editing the graph. Return None if no selection should be removed."""
     returned = bin_counts.returned_maxima(analysis) if settings.pad_outputs else {}
     maxima = {node for node, is_bounded in returned.items() if is_bounded}
     nodes = [
@@ -132,7 +132,8 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     unwanted = set(nodes if settings.remove_nonzero else refused_selectors(analysis, settings.target))
     if not unwanted and not returned and not (nodes and settings.pad_outputs):
         return None
-    if opset(analysis.model) < OLDEST_OPSET:  # as the pass would find it
+    # Match at the opset to which the model is raised before this pass runs.
+    if opset(analysis.model) < OLDEST_OPSET:
         raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
         return match(raised, settings)
     draft = DraftBuilder(analysis.model, analysis.facts, settings)
@@ -159,7 +160,7 @@ def _unbounded(maximum: ir.Node) -> Obstacle:
 
 
 def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
-    """Padding an output changes the model's interface, so the user has to ask for it."""
+    """Return an obstacle if the region pads an output without --pad-outputs: that changes the interface."""
     if not region.outputs or settings.pad_outputs:
         return None
     name = region.outputs[0].name
@@ -208,7 +209,7 @@ def _producer(value: ir.Value) -> ir.Node:
 
 
 def _leftover(region: _Region, draft: DraftBuilder, state: State) -> Obstacle | None:
-    """A drafted node that would keep the selection in the graph."""
+    """Return an obstacle if a drafted node still reads an unpadded original, which keeps the selection."""
 
     def drafted_from(value: ir.Value) -> Sequence[ir.Value | None]:
         return node.inputs if (node := value.producer()) is not None and node.graph is None else ()
@@ -222,7 +223,10 @@ def _leftover(region: _Region, draft: DraftBuilder, state: State) -> Obstacle | 
 
 
 def _name_copies(copies: dict[ir.Node, ir.Node]) -> list[ir.Node]:
-    """A name without our mark keeps a node under the rules for the user's nodes."""
+    """Name each surviving copy after its original, and return those copies.
+
+    The names lack `OWN_MARK`, so the rules still treat the copies as the user's nodes.
+    """
     kept = [made for made in copies if made.graph is not None]
     taken: set[ir.Node] = set()
     for made in kept:
@@ -266,7 +270,10 @@ class _Walk:
         return value in self.state.tensors or value in self.counts.derived or value in self._lost
 
     def _lose(self, node: ir.Node) -> None:
-        """What has a size of unknown origin may still depend on the count."""
+        """Give up on the node, and mark each output that may still depend on the count.
+
+        That includes any output with a size of unknown origin.
+        """
         for value in node.outputs:
             self.state.tensors.pop(value, None)
             fact = self.facts[value]
@@ -292,7 +299,7 @@ class _Walk:
         return region
 
     def _summed_mask(self, node: ir.Node) -> ir.Value | None:
-        """The mask whose true elements the node counts. Exporters size the values of `x[mask] = v` so."""
+        """Return the mask whose true elements the node counts, as exporters do for `x[mask] = v`."""
         if operator(node) != "ReduceSum" or not node.inputs or node.inputs[0] is None:
             return None
         cast, elements = producer_of(node.inputs[0], "Cast"), self.facts[node.outputs[0]].elements
@@ -341,7 +348,7 @@ class _Walk:
     def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:
         for size in new.shape:
             s.require_at_most(0, size, "has no size below zero")
-        # In a deep graph the expressions would grow without end.
+        # Give each complex size a symbol of its own; in a deep graph the expressions would grow without end.
         new = replace(new, shape=tuple(size if dims.is_simple(size) else s.named(size) for size in new.shape))
         for axis, size in enumerate(new.shape):
             self.counts.define(own_symbol(old, axis), size)
@@ -363,7 +370,7 @@ class _Walk:
             self.counts.derived.add(old)
 
     def _compute_on_count(self, s: Step, region: _Region) -> None:
-        """The node stays, and reads the count as data."""
+        """Handle a node that reads a count as data. It stays, unless it yields sizes free of any count."""
         node = s.node
         known = [self.facts[value] for value in node.inputs if value not in self.counts.derived and value]
         if len(node.outputs) == 1 and (sizes := self._whole_sizes(node.outputs[0])) is not None:

@@ -56,7 +56,7 @@ def _scatter_nd(s: Step) -> list[Padded]:
 
 
 def selection_of(scatter: ir.Node, index: Padded) -> Selection | None:
-    """The mask of a ScatterND that is `data[mask] = updates`."""
+    """Return the mask's selection if the ScatterND is `data[mask] = updates`; else None."""
     return index.selection if index.rank == 2 and attribute(scatter, "reduction") != "mean" else None
 
 
@@ -98,7 +98,7 @@ def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:
 
 
 def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
-    """The first coordinate skips the spare bin. One that was out of range stays so."""
+    """Shift the first coordinate past the spare bin. An index that was out of range stays out of range."""
     b, site = s.b, s.state.sites.get(s.node)
     step = b.constant([1] + [0] * (len(sizes) - 1) if len(sizes) > 1 else 1, b.dtype(index))
     shifted = b.op("Add", index, step)
@@ -109,7 +109,7 @@ def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
 
 
 def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) -> ir.Value:
-    """`data[mask] = updates` needs no scatter: each selected row fetches its update."""
+    """Emit `data[mask] = updates` without a scatter: each selected row gathers its update."""
     b, room, dtype = s.b, s.room(data.shape), s.b.dtype(data.value)
     reduction = s.attribute("reduction", "none")
     table = (selection.rows, selection.width * dims.product(room[len(selection.shape) :]))

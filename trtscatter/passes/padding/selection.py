@@ -16,13 +16,13 @@ from trtscatter.primitives.compact import compact, count_true
 
 
 def count_of(s: Step, mask: ir.Value) -> Dim:
-    """How many elements are true. Each spelling of one mask gets the same size."""
+    """Return the number of true elements as a size. Equivalent forms of one mask get the same symbol."""
     flat, rows, width = _row_mask(s, mask)
     return s.counts.new(count_true(s.b, flat, rows), rows) * width
 
 
 def _row_mask(s: Step, value: ir.Value) -> tuple[ir.Value, Dim, Dim]:
-    """The mask as a flat one, its length, and how many elements in a row each of its values stands for.
+    """Return the mask flattened, its length, and how many consecutive elements each value stands for.
 
     Exporters expand a mask of rows to every element. Counting the rows is cheaper by their width.
     """
@@ -51,7 +51,10 @@ def _trailing_repeats(before: dims.Shape, after: dims.Shape) -> Dim | None:
 
 
 def _packed(s: Step, mask: ir.Value) -> tuple[Padded, Selection | None]:
-    """The flat positions of the true elements, in order. The padding repeats the first row."""
+    """Return the flat positions of the mask's true elements in order, and its `Selection` unless constant.
+
+    The padding repeats the first row.
+    """
     b, fact = s.b, s.facts[mask]
     if (constant := fact.constant()) is not None:
         found = np.flatnonzero(constant)

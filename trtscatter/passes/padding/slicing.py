@@ -27,7 +27,10 @@ def _slice(s: Step) -> list[Padded]:
 
 
 def refuse_traced_head(s: Step, tensor: Padded, axis: int, end: Dim) -> None:
-    """`zeros(len(rows))[:count]`: past its length, whatever meets the slice no longer fits it."""
+    """Refuse `zeros(len(rows))[:count]` where tracing has made a constant of `len(rows)`.
+
+    At a larger count the slice is too short for whatever it is combined with.
+    """
     size, fact = tensor.shape[axis], s.facts[tensor.value]
     is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
     is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
@@ -52,7 +55,7 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
 
 
 def _is_a_head(s: Step, tensor: Padded) -> bool:
-    """Whether it is `x[:3]`, flattened or not, as tracing writes `x[:len(rows)]`."""
+    """Return whether the tensor is like `x[:3]`, reshaped or not, as tracing writes `x[:len(rows)]`."""
     node = producer_of(behind(tensor.value, *RESHAPES), "Slice")
     if node is None or len(node.inputs) < 4 or s.padded_axes(tensor):
         return False

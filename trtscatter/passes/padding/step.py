@@ -1,4 +1,4 @@
-"""One node of the original, as the function that rewrites it sees it."""
+"""`Step`: one node of the original graph, with the helpers that its padding handler uses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,9 +27,9 @@ class State:
     sites: Mapping[ir.Node | None, Site]
     counts: Counts = field(default_factory=Counts)
     tensors: dict[ir.Value, Padded] = field(default_factory=dict)
-    # Each node that does the work of one of the user's, and that one.
+    # Maps each new node to the user's node whose work it does.
     copies: dict[ir.Node, ir.Node] = field(default_factory=dict)
-    # The copies of plain scatters that write differing values to their spare bin.
+    # The copies of overwriting scatters that write differing values to their spare bin.
     overwrites: set[ir.Node | None] = field(default_factory=set)
 
 
@@ -54,7 +54,7 @@ class Step(Padding):
         return self.state.tensors.get(value) or Padded(value, self._shape(value, value, {}))
 
     def sizes(self, position: int) -> list[Dim]:
-        """The elements of an operand that holds sizes or bounds."""
+        """Return the elements of an operand that holds sizes or bounds, as symbolic sizes."""
         elements = self.facts[self.node.inputs[position]].elements
         if elements is None:
             raise unknown_size()
@@ -70,16 +70,17 @@ class Step(Padding):
         return range(rank)[self.attribute("axis", default)]
 
     def require_whole(self, tensor: Padded, axes: Sequence[int]) -> None:
+        """Refuse the node if any of these axes is padded."""
         if any(self.counts.varies(tensor.shape[axis]) for axis in axes):
             raise Blocked("works across the selected rows, in a way that padding would change")
 
     def require_at_most(self, lesser: Dim, greater: Dim, message: str) -> None:
-        """Have the engine check it. The original fails otherwise, where padded tensors would still fit."""
+        """Have the engine check `lesser <= greater`: the original fails otherwise, but padded tensors fit."""
         if self.counts.varies(lesser - greater) and not dims.at_most(lesser, greater):
             self.check(self.b.op("LessOrEqual", self.b.scalar(lesser), self.b.scalar(greater)), message)
 
     def require_equal(self, size: Dim, wanted: Dim, *, may_broadcast: bool = False) -> None:
-        """Likewise, for two sizes that meet in this node."""
+        """Have the engine check that two sizes are equal, or with `may_broadcast` that `size` is 1."""
         if size == wanted or not any(map(self.counts.varies, (size, wanted))):
             return
         fits = self.b.op("Equal", self.b.scalar(size), self.b.scalar(wanted))
@@ -88,11 +89,14 @@ class Step(Padding):
         self.check(fits, "gets a number of selected rows that fits its other sizes")
 
     def check(self, condition: ir.Value, message: str) -> None:
-        """`message` says what must hold, and follows the node's name."""
+        """Emit a runtime check. `message` says what must hold, and follows the node's name."""
         self.b.check(condition, f"{label(self.node)} {message}")
 
     def refuse_traced_count(self) -> None:
-        """The original fails at any other count, where the padded graph would go on with wrong values."""
+        """Refuse a node that works at only one count, unless it comes from the dynamo exporter.
+
+        The original fails at any other count, where the padded graph would go on with wrong values.
+        """
         if not is_from_dynamo(self.node):
             raise Blocked(
                 "needs one fixed count of them, most likely the one that was seen in tracing",
@@ -100,7 +104,7 @@ class Step(Padding):
             )
 
     def refuse_traced_length(self, value: ir.Value, size: Dim) -> None:
-        """For a size of `value` that meets a count. Tracing writes `len(rows)` into the graph as a number."""
+        """Refuse the node if `size` must match a count, but is a constant traced from `len(rows)`."""
 
         def makers(node: ir.Node) -> list[ir.Node | None]:
             return [v.producer() for v in node.inputs if v and size in (self.facts[v].shape or ())]
@@ -111,7 +115,7 @@ class Step(Padding):
                     self.refuse_traced_count()
 
     def copy(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
-        """The node again, with these as its first inputs. It stays the user's, so rules still check it."""
+        """Emit the node again with `values` as its first inputs. Rules still check the copy as the user's."""
         node = self.node
         dtypes = [self.facts[value].dtype or self.b.dtype(values[0]) for value in node.outputs]
         inputs: list[Any] = [*values, *node.inputs[len(values) :]]
@@ -122,12 +126,13 @@ class Step(Padding):
         return outputs
 
     def stand_for(self, original: ir.Node, result: ir.Value) -> None:
+        """Record that the node which makes `result` does the work of `original`."""
         made = result.producer()
         assert made is not None
         self.state.copies[made] = original
 
     def results(self, values: Sequence[ir.Value], sizes: Mapping[int, Dim] | Shape) -> list[Padded]:
-        """The node's outputs, given the sizes of at least their padded axes."""
+        """Wrap `values` as the node's padded outputs, given the sizes of at least their padded axes."""
         known = sizes if isinstance(sizes, Mapping) else dict(enumerate(sizes))
         varying = {axis: size for axis, size in known.items() if self.counts.varies(size)}
         rank = None if isinstance(sizes, Mapping) else len(sizes)
@@ -159,7 +164,7 @@ class Step(Padding):
 
 
 def own_symbol(value: ir.Value, axis: int) -> Symbol:
-    """What the facts call a size that they could not work out."""
+    """Return the symbol that the analysis gives to an axis whose size it cannot infer."""
     return Symbol(("dim", value, axis), "")
 
 
@@ -167,7 +172,7 @@ Handler: TypeAlias = Callable[[Step], Sequence[Padded]]
 
 
 def _is_numbered(size: Dim) -> bool:
-    """Whether it is a number, or a size that is cut off at one, as in `x[:3]`."""
+    """Return whether the size is a constant, or is capped by one as in `x[:3]`."""
     if isinstance(size, int):
         return True
     limits = [symbol.recipe[1:] for symbol in size.symbols if symbol.recipe[0] == "Min"]

@@ -22,7 +22,7 @@ from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
 
 # The opset from which ONNX has each reduction.
 _FIRST_OPSETS = {"add": 16, "mean": 16, "mul": 16, "max": 18, "min": 18}
-# For each update: its 8-byte index and itself, each stored and read, then an atomic read and write.
+# The cost of one update: its 8-byte index and its value, each stored and read, then an atomic read and write.
 _ATOMIC = 8
 
 
@@ -66,7 +66,7 @@ def _emit(b: Builder, scatter: Scatter) -> ir.Value:
 
 
 def _per_bin(b: Builder, scatter: Scatter, values: ir.Value, shape: Shape, reduction: str) -> ir.Value:
-    """`values`, which have that shape, reduced bin by bin."""
+    """Reduce `values`, whose shape is `shape`, into bins that start at the reduction's identity."""
     dtype, bins = b.dtype(values), with_size(shape, scatter.axis, scatter.room)
     return _scatter(b, scatter, b.full(bins, identity_of(reduction, dtype), dtype), values, shape, reduction)
 
@@ -74,7 +74,7 @@ def _per_bin(b: Builder, scatter: Scatter, values: ir.Value, shape: Shape, reduc
 def _scatter(
     b: Builder, scatter: Scatter, into: ir.Value, values: ir.Value, shape: Shape, reduction: str
 ) -> ir.Value:
-    """`into` has `scatter.room` bins."""
+    """Emit the guarded ScatterElements. `into` has `scatter.room` bins; the result drops the spare one."""
     keys = b.cast(guard.keys(b, scatter.index, scatter.coordinate), INT64)
     if scatter.index_shape != shape:
         keys = b.expand(keys, shape)

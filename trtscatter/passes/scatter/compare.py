@@ -18,7 +18,7 @@ from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import LONGEST_REDUCTION, REDUCERS, has_reducer, reduce_in_blocks
 from trtscatter.primitives.segments import RowSource
 
-# The work is updates x bins, and past 2^40 the build fails. Either the bins are few or all is small.
+# The work is updates x bins, and past 2^40 the build fails. So the bins must be few or that product small.
 _FEW_BINS = 64
 _SMALL_PROBLEM = 1 << 22
 
@@ -38,7 +38,7 @@ def _cost(job: Job) -> float | None:
     if scatter.reduction in ("max", "min") and work_type(scatter.site.dtype) == INT64:
         return None
     layout, is_extreme = scatter.layout, scatter.reduction in ("max", "min") and not is_integer
-    # How wide each comparison is: of the values, of their NaNs, and for the counts.
+    # The row width of each comparison: one for the values, one for their NaNs, and one for the counts.
     widths = [1] if scatter.reduction == "none" else [typical(layout.width)] * (1 + is_extreme)
     widths += [1] * (scatter.needs_counts and scatter.reduction != "none")
     kernels = len(widths) + (dims.largest(layout.writes) > LONGEST_REDUCTION)
@@ -47,7 +47,7 @@ def _cost(job: Job) -> float | None:
 
 
 def _sums_exactly(scatter: Scatter) -> bool:
-    """onnxruntime reduces integers as doubles and saturates, so the sum must be proved small."""
+    """Return whether an integer sum is proved small: onnxruntime sums in doubles, and saturates."""
     interval = scatter.site.facts[scatter.site.updates].interval
     if scatter.reduction == "mul" or interval is None:
         return False
@@ -62,10 +62,10 @@ class _Blocks:
     """The writes of each group, cut into blocks that are reduced side by side."""
 
     layout: Layout
-    # Groups, 1 in the place of the bins, blocks, and the writes of a block.
+    # (groups, 1, blocks, writes per block); the 1 broadcasts against the bins.
     shape: Shape
     keys: ir.Value
-    # Of each write in its group. Those that fill up the last block repeat the last, and are dropped.
+    # Each write's position in its group. The last block's padding repeats the last write, and is dropped.
     positions: ir.Value
 
 
@@ -99,7 +99,10 @@ def _blocks(b: Builder, layout: Layout, keys: ir.Value) -> _Blocks:
 
 
 def _last_writes(b: Builder, rows: Rows, last: ir.Value) -> Reduced:
-    """`last` is no count, but it is positive in the same bins, and an overwrite asks no more."""
+    """Gather each bin's last write. `last` holds its position plus 1, or 0 for an empty bin.
+
+    `last` also stands in for the counts, since an overwrite only asks whether they are positive.
+    """
     layout = rows.layout
     room = dims.maximum(layout.writes, 1)
     updates = lengthened(b, rows.updates, (layout.groups, layout.writes, layout.width), 1, room, 0)
@@ -110,9 +113,9 @@ def _last_writes(b: Builder, rows: Rows, last: ir.Value) -> Reduced:
 def _per_bin(
     b: Builder, blocks: _Blocks, reduction: str, values: ir.Value, like: RowSource, identity: float
 ) -> ir.Value:
-    """Where, not a product with a one-hot matrix, so that a NaN stays in its own bin."""
+    """Reduce `values` by bin. Masking with Where, not a one-hot product, keeps a NaN in its own bin."""
     layout, axis, count = blocks.layout, len(like.leading) + 2, blocks.shape[2]
-    # TensorRT stores an Equal that it sees twice. An offset of its own keeps each one fused.
+    # TensorRT stores an Equal that is a common subexpression. A distinct offset keeps each one fused.
     offset = b.ordinal((blocks.keys, reduction, values))
     keys = b.op("Add", blocks.keys, offset) if offset else blocks.keys
     is_own = b.op("Equal", keys, b.unsqueeze(b.arange(layout.bins, start=offset), 1, 2))

@@ -23,7 +23,7 @@ def _cost(job: Job) -> tuple[float, int] | None:
     if not has_room_for_bins(job) or (index := known_index(job)) is None:
         return None
     layout = job.scatter.layout
-    # Which of a negative and a plain write is the later one, a merge of their runs does not know.
+    # Merging the runs of a negative and a non-negative index loses which write to the bin came last.
     if index.min() < 0 and job.scatter.reduction == "none":
         return None
     searching = 0 if _has_table(layout) else ascending_cost(layout, bool(index.min() < 0))
@@ -50,7 +50,7 @@ def _runs(job: Job, rows: Rows) -> Runs:
 
 
 def known_index(job: Job) -> np.ndarray | None:
-    """(groups, writes). It is wrapped and checked too if the number of bins is fixed."""
+    """Return a constant index as (groups, writes), else None. With static bins it is wrapped and guarded."""
     b, scatter = job.builder, job.scatter
     if b.constant_of(scatter.index) is None and dims.is_static(scatter.index_shape):
         array = constant_index(scatter.site) if len(scatter.site.coordinates) == 1 else None

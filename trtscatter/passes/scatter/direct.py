@@ -17,7 +17,7 @@ _MOVABLE = {ir.DataType.FLOAT16, ir.DataType.BOOL}
 
 def _cost(job: Job) -> float | None:
     scatter = job.scatter
-    # More writes than bins would trip the size assertion, even if the surplus is out of range.
+    # More writes than bins would trip TensorRT's size assertion, even if the surplus is out of range.
     is_longer = any(writes > bins for writes, bins in dims.corners(scatter.writes, scatter.bins).values())
     if is_longer and not dims.at_most(scatter.writes, 1) and not job.assumes_distinct:
         return None

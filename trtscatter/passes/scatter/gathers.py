@@ -44,7 +44,7 @@ def _may_read_undefined(site: Site) -> bool:
 
 
 def emit_gather(b: Builder, site: Site) -> ir.Value:
-    """The result, in the work type."""
+    """Emit the guarded gather, and return its result in the work type."""
     assert site.index is not None
     # Widening comes after the gather where it can: the data may be a large embedding table.
     is_taken = site.dtype.is_floating_point() and type_name(site.dtype) in b.target.gather_types

@@ -8,7 +8,7 @@ from trtscatter.emit.builder import INT32, INT64, Builder
 
 
 def checked(b: Builder, index: ir.Value, coordinate: Coordinate) -> tuple[ir.Value, ir.Value | None]:
-    """The index with negatives wrapped, and where it is in range (None: proved to be everywhere)."""
+    """Return the index with negatives wrapped, and a mask of where it is in range (None if proved)."""
     size, valid = coordinate.size, None
     if not coordinate.is_in_range:
         valid = b.op("Less", index, size)
@@ -20,13 +20,13 @@ def checked(b: Builder, index: ir.Value, coordinate: Coordinate) -> tuple[ir.Val
 
 
 def keys(b: Builder, index: ir.Value, coordinate: Coordinate) -> ir.Value:
-    """int32 values in [0, size], where `size` stands for a bad index. Narrowing comes last."""
+    """Return the index as int32 in [0, size], with `size` for a bad one. It is checked before narrowing."""
     index, valid = checked(b, index, coordinate)
     return b.cast(index if valid is None else b.op("Where", valid, index, coordinate.size), INT32)
 
 
 def checked_columns(b: Builder, index: ir.Value, site: Site) -> tuple[list[ir.Value], ir.Value | None]:
-    """`checked` for an ND index: each coordinate apart, and where all are in range."""
+    """Apply `checked` to each coordinate of an ND index; return the columns, and where all are in range."""
     columns, all_valid = [], None
     for position, coordinate in enumerate(site.coordinates):
         column, valid = checked(b, b.slice(b.cast(index, INT64), -1, position, position + 1), coordinate)
@@ -37,7 +37,7 @@ def checked_columns(b: Builder, index: ir.Value, site: Site) -> tuple[list[ir.Va
 
 
 def linear_index(b: Builder, index: ir.Value, site: Site) -> tuple[ir.Value, Coordinate]:
-    """ND coordinates as one row number. A row with any bad coordinate gets the number past the last."""
+    """Flatten ND coordinates to one row number. A point with a bad coordinate gets the row past the last."""
     columns, valid = checked_columns(b, index, site)
     linear = columns[0]
     for column, coordinate in zip(columns[1:], site.coordinates[1:], strict=True):

@@ -20,7 +20,7 @@ class Job:
 
     builder: Builder
     scatter: Scatter
-    # An overwrite that has no known duplicates keeps assuming so, as the original did.
+    # Whether this is an overwrite with no known duplicates, which may assume none, as the original did.
     assumes_distinct: bool
     # How many of the scatters to lower have this index. They share the work on it.
     sharers: int = 1
@@ -31,16 +31,16 @@ class Lowering:
     name: str
     summary: str
     strategies: frozenset[str] = frozenset(get_args(Strategy))
-    # In the units of `primitives.cost`. None where it would be wrong or would not build.
+    # Estimates the cost in the units of `primitives.cost`; None if the lowering would be wrong or not build.
     cost: Callable[[Job], float | None]
-    # The result, in the shape and type of `job.scatter.data`.
+    # Builds the result, in the shape and type of `job.scatter.data`.
     emit: Callable[[Job], ir.Value]
     # Whether the data and updates arrive in their work type. Otherwise they are as the site has them.
     widens: Callable[[Job], bool] = lambda _: True
 
 
 def obstacle(site: Site, target: Target) -> str | None:
-    """Why no lowering can replace the site."""
+    """Return why no lowering can replace the site, or None if one can."""
     if site.defect is not None:
         return "the node is invalid"
     if not site.is_outlined:

@@ -36,9 +36,9 @@ def _match(job: Job) -> _Messages | None:
     if producer is None or len(producer.factors) > 2:
         return None
     if len(producer.factors) == 2:
-        # The layer does not round a product, which only the site's own type may hide.
+        # The plugin does not round the product, so it must be computed in the site's own type.
         return _weighted(producer) if producer.dtype == site.dtype else None
-    # Stored updates gain only where the other layer would sort them once more.
+    # Updates that are stored anyway gain only where the plain scatter plugin would sort the index again.
     would_sort = job.builder.settings.deterministic and scatter.reduction in ("add", "mean")
     has_order = job.sharers > 1 or is_sorted(site) or known_index(job) is not None
     [rows] = producer.factors
@@ -47,7 +47,7 @@ def _match(job: Job) -> _Messages | None:
 
 def _weighted(producer: Producer) -> _Messages | None:
     row = (*producer.leading, *producer.trailing)
-    # Of two whole rows, the one that is looked up gains most.
+    # If both factors span a whole row, take the gathered one as the rows: fusing it saves most.
     rows, weights = sorted(producer.factors, key=lambda factor: (_row(factor) != row, not factor.path))
     varying = [axis for axis, size in enumerate(_row(weights)) if size != 1]
     heads = row[: max(varying, default=-1) + 1]
@@ -78,7 +78,7 @@ def _emit(job: Job) -> ir.Value:
 
 
 def _order(job: Job) -> list[ir.Value]:
-    """The index in ascending order, and where each value stood."""
+    """Return the index in ascending order, and the permutation that sorts it."""
     b, scatter = job.builder, job.scatter
     if (known := known_index(job)) is not None:
         narrow = known[0].astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE)
@@ -91,7 +91,7 @@ def _order(job: Job) -> list[ir.Value]:
 
 
 def _table(b: Builder, factor: Factor, dtype: ir.DataType) -> ir.Value:
-    """In any shape that has the elements of (rows, *leading, *trailing) in that order."""
+    """Return the factor's table with its elements ordered as (rows, *leading, *trailing), in any shape."""
     table = b.cast(factor.table, dtype)
     if (leading := dims.product(factor.leading)) == 1:
         return table
@@ -101,7 +101,7 @@ def _table(b: Builder, factor: Factor, dtype: ir.DataType) -> ir.Value:
 
 
 def _row_numbers(b: Builder, factor: Factor) -> ir.Value:
-    """The row of the table for each write. The layer wraps and checks it."""
+    """Return the table row that each write reads. The plugin wraps and checks these numbers."""
     numbers = None
     for step in reversed(factor.path):
         if isinstance(step, RowBroadcast):
@@ -132,7 +132,7 @@ def _weights(b: Builder, messages: _Messages, writes: Dim, dtype: ir.DataType) -
 
 
 def _looked_up(factor: Factor) -> bool:
-    """Not so one row that all writes share."""
+    """Return whether the factor's rows are gathered or repeated; one row that all writes share is not."""
     is_shared = factor.rows == 1 and not any(isinstance(step, RowIndex) for step in factor.path)
     return bool(factor.path) and not is_shared
 

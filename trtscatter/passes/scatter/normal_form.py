@@ -15,7 +15,7 @@ from trtscatter.passes.scatter import guard
 
 @dataclass(frozen=True)
 class Layout:
-    """Each of `groups` sets of `bins` takes `writes` rows of `width` values, one index to a row."""
+    """A scatter as `groups` independent ones, each of `writes` rows of `width` values into `bins` rows."""
 
     groups: Dim
     bins: Dim
@@ -25,7 +25,7 @@ class Layout:
 
 @dataclass(frozen=True, kw_only=True)
 class Scatter:
-    """Tensors of one rank.
+    """A scatter in ScatterElements form: data, index and updates have the same rank.
 
     Off `axis` the updates may be smaller than the data. `index_shape` is `updates_shape`, with 1 on
     each axis along which one index serves a whole row.
@@ -53,7 +53,7 @@ class Scatter:
 
     @property
     def room(self) -> Dim:
-        """The bins, and unless the index is proved in range a spare last one that takes the bad writes."""
+        """The number of bins, plus a spare last one for bad writes unless the index is proved in range."""
         return self.bins + int(not self.coordinate.is_in_range)
 
     @property
@@ -67,12 +67,12 @@ class Scatter:
 
     @property
     def combiner(self) -> str:
-        """How the updates are reduced. A mean is a sum until it is divided."""
+        """The reduction that combines the updates: a mean is a sum until it is divided."""
         return "add" if self.reduction == "mean" else self.reduction
 
     @property
     def row_order(self) -> list[int]:
-        """The axes that count the groups, then `axis`, then those of a row."""
+        """The permutation to `Layout` order: the group axes, then `axis`, then the axes of a row."""
         others = [axis for axis in range(len(self.index_shape)) if axis != self.axis]
         groups = [axis for axis in others if self.index_shape[axis] != 1]
         return [*groups, self.axis, *(axis for axis in others if axis not in groups)]
@@ -84,13 +84,13 @@ class Scatter:
 
     @property
     def narrow_axes(self) -> list[int]:
-        """Where the updates may not span the data."""
+        """The axes other than `axis` on which the updates may be smaller than the data."""
         pairs = enumerate(zip(self.data_shape, self.updates_shape, strict=True))
         return [axis for axis, (size, span) in pairs if axis != self.axis and size != span]
 
 
 def normal_form(b: Builder, site: Site, data: ir.Value, updates: ir.Value) -> Scatter:
-    """`data` and `updates` are the site's, in whichever type the lowering wants them."""
+    """Return the site as a `Scatter`. `data` and `updates` are its operands, in the lowering's type."""
     reduction = site.reduction
     if site.dtype == ir.DataType.BOOL:
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
@@ -120,7 +120,7 @@ def _from_elements(b: Builder, scatter: Scatter) -> Scatter:
 
 
 def index_before_expand(b: Builder, index: ir.Value, axis: int) -> tuple[ir.Value, Shape]:
-    """The smallest tensor that broadcasts to the index and is whole on `axis`, with its shape."""
+    """Return the smallest tensor that broadcasts to the index and is whole on `axis`, with its shape."""
     full = b.facts[index].shape or ()
     source, aligned = unrepeated(b.facts, index)
     compact = tuple(1 if size == 1 and at != axis else full[at] for at, size in enumerate(aligned))
@@ -159,7 +159,8 @@ def _from_cache(b: Builder, scatter: Scatter) -> Scatter:
         index = b.op("Add", b.unsqueeze(b.cast(site.index, INT64), 1), index)
     if attribute(site.node, "mode") == "circular":
         index = b.remainder(b.op("Add", b.remainder(index, site.bins), site.bins), site.bins)
-    elif site.may_be_negative:  # such a position is bad, and does not count from the end
+    # In a TensorScatter a negative position is bad, and does not count from the end.
+    elif site.may_be_negative:
         index = b.op("Where", b.op("Less", index, 0), site.bins, index)
     index_shape = tuple(batch if at == 0 else size if at == axis else 1 for at, size in enumerate(shape))
     return replace(scatter, index=b.reshape(index, index_shape), index_shape=index_shape, updates_shape=shape)

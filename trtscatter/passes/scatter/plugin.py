@@ -24,7 +24,7 @@ def plugin_node(
 
 
 def _emit(job: Job) -> ir.Value:
-    """The plugin wraps and checks the index itself."""
+    """Emit the plugin node with no guard: the plugin wraps and checks the index itself."""
     scatter = job.scatter
     return plugin_node(
         job.builder,
@@ -42,7 +42,7 @@ PLUGIN = Lowering(
     name="plugin",
     summary=f"a {plugin.SCATTER.name} layer, {NEEDS_LIBRARY}",
     strategies=frozenset({"plugin"}),
-    # Asked for by name, so it wins wherever it fits.
+    # The user asked for the plugin with --strategy, so a negative cost makes it win wherever it fits.
     cost=lambda job: -1 if fits_plugin(job.scatter.site) else None,
     emit=_emit,
     widens=lambda _: False,

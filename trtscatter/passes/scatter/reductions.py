@@ -9,7 +9,7 @@ from trtscatter.primitives.reduce import combine
 
 
 def finished(b: Builder, scatter: Scatter, data: ir.Value, reduced: ir.Value, count: Operand) -> ir.Value:
-    """The new value of an element that `count` updates reached, which together gave `reduced`."""
+    """Return the new value of `data`, given the `count` updates that reached it, reduced to `reduced`."""
     total = combine(b, scatter.reduction, data, reduced) if scatter.include_self else reduced
     if scatter.reduction in ("add", "mul", "mean"):
         total = wrapped(b, total, scatter.site.dtype)

@@ -33,15 +33,15 @@ LOWERINGS = (DIRECT, CONSTANT, PRESORTED, COMPARE, SORT, BUILTIN, PLUGIN, MESSAG
 
 
 def sites_to_lower(copy: WorkingCopy) -> dict[Site, bool]:
-    """Each with whether the last of its duplicate writes must win."""
+    """Map each site that will be lowered to whether the last of its duplicate writes must win."""
     return {site: v for site, v in _wanted(copy).items() if obstacle(site, copy.settings.target) is None}
 
 
 def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
     sites = copy.analysis.sites
-    # Under that strategy no reduction is left to NVIDIA's plugin, even where that is right.
+    # With --strategy plugin no reduction is left to NVIDIA's plugin, even one that it computes correctly.
     reducing = [s for s in sites if s.reduction != "none"] if copy.settings.strategy == "plugin" else []
-    # A counted site's guard lets the model run on to its outputs.
+    # A site whose bad indices are counted needs a guard, so that the model runs on to its outputs.
     counted = [site for site, reason in copy.matched(sites_to_count).items() if reason is None]
     wanted = dict.fromkeys([*reducing, *counted], False) | dict(copy.asked_sites)
     return wanted | {site: True for site in sites if site.label in copy.overwrites}
@@ -63,7 +63,7 @@ def rewrite(
     settings: Settings,
     lowerings: Sequence[Lowering] = LOWERINGS,
 ) -> list[Rewrite]:
-    """Edit `analysis.model`. `wanted` maps each site to replace to whether it may have duplicates."""
+    """Lower the `wanted` sites in `analysis.model`. Each maps to whether it may have duplicate writes."""
     b = Builder(analysis.model, analysis.facts, settings)
     in_shapes = shape_arithmetic.match(analysis, settings)
     rewrites = []

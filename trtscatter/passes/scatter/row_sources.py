@@ -27,7 +27,7 @@ def row_source(job: Job, rows: Rows) -> RowSource:
 
 
 def by_bin(b: Builder, reduced: ir.Value, source: RowSource, layout: Layout) -> ir.Value:
-    """From (*leading, groups * bins, *trailing) to (groups, bins, width)."""
+    """Rearrange `reduced` from (*leading, groups * bins, *trailing) to (groups, bins, width)."""
     if (leading := dims.product(source.leading)) != 1:
         shape = (leading, layout.groups * layout.bins, dims.product(source.trailing))
         reduced = b.op("Transpose", b.reshape(reduced, shape), perm=[1, 0, 2])
@@ -35,7 +35,7 @@ def by_bin(b: Builder, reduced: ir.Value, source: RowSource, layout: Layout) -> 
 
 
 def _product(b: Builder, producer: Producer, at: ir.Value) -> ir.Value:
-    """In the work type, but rounded after each multiplication as the original is."""
+    """Multiply the factors' rows `at` in the work type, rounding after each step as the original does."""
     wide = work_type(producer.dtype)
     product, *others = (read_factor(b, factor, at, wide) for factor in producer.factors)
     for other in others:
@@ -44,7 +44,7 @@ def _product(b: Builder, producer: Producer, at: ir.Value) -> ir.Value:
 
 
 def read_factor(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """A gather on the way is checked like any that is rewritten: a bad index reads zero."""
+    """Read the factor's rows for the writes `at`. Each gather on its path is guarded: a bad index reads 0."""
     is_valid = None
     for step in factor.path:
         if isinstance(step, RowBroadcast):
@@ -64,7 +64,7 @@ def read_factor(b: Builder, factor: Factor, at: ir.Value, dtype: ir.DataType) ->
 
 
 def row_keys(b: Builder, step: RowIndex) -> tuple[ir.Value, bool]:
-    """The row that each point names, and whether some may be the row past the last, for a bad one."""
+    """Return the row that each index point names, and whether any may be bad: the row past the last."""
     index, coordinate = step.index, step.site.coordinates[0]
     if len(step.site.coordinates) > 1:
         index, coordinate = guard.linear_index(b, index, step.site)

@@ -26,22 +26,26 @@ class Rows:
 
 @dataclass(frozen=True)
 class Reduced:
-    # (groups, bins, width): the updates of each bin, reduced. Anything where there were none.
+    # (groups, bins, width): the reduced updates of each bin. Undefined for a bin with no updates.
     values: ir.Value
-    # (groups, bins, 1) int32. None if `values` holds the identity for empty bins and only that is needed.
+    # (groups, bins, 1) int32: each bin's number of updates. None if `values` holds the identity for empty
+    # bins and the reduction needs no counts.
     counts: ir.Value | None
 
 
 def index_of(b: Builder, scatter: Scatter) -> ir.Value:
-    """(groups, writes), not yet wrapped or checked."""
+    """Return the index as (groups, writes), not yet wrapped or checked."""
     layout = scatter.layout
     return _gathered(b, scatter, scatter.index, scatter.index_shape, (layout.groups, layout.writes))
 
 
 def uniform_update(scatter: Scatter) -> float | None:
-    """The value of all updates, if the counts then give the result: a degree, or the divisor of a mean."""
+    """Return the constant that all updates equal, if the bins' counts then give the result; else None.
+
+    Such scatters compute a node's degree, or the divisor of a mean.
+    """
     site = scatter.site
-    # A gather reads zero at a bad index, whatever its data holds.
+    # Require a real fill: a gather of uniform data still reads zero at a bad index.
     source = behind(site.updates or site.data, "Cast", "Expand", *RESHAPES)
     value = site.facts[site.updates].uniform
     is_fill = site.facts[source].tensor is not None or producer_of(source, "ConstantOfShape")
@@ -49,7 +53,7 @@ def uniform_update(scatter: Scatter) -> float | None:
 
 
 def reduce_rows(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduced]) -> ir.Value:
-    """The scatter's result, given a way to reduce rows."""
+    """Emit the scatter's result, given a function that reduces its rows by key."""
     return within_span(b, scatter, lambda spanned: _reduce_spanned(b, spanned, reduce))
 
 
@@ -81,7 +85,7 @@ def _reduce_spanned(b: Builder, scatter: Scatter, reduce: Callable[[Rows], Reduc
 
 
 def by_rows(b: Builder, scatter: Scatter, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
-    """Give `change` the data as (groups, bins, width), and its result the data's shape again."""
+    """Apply `change` to the data as (groups, bins, width), and restore the data's shape afterwards."""
     layout, order = scatter.layout, scatter.row_order
     shape = (layout.groups, layout.bins, layout.width)
     result = change(_gathered(b, scatter, scatter.data, scatter.data_shape, shape))

@@ -22,7 +22,7 @@ _MAX_OFFSETS = dims.MAX_SIZE
 
 @dataclass(frozen=True)
 class Runs:
-    # One for each bin, unless there are `slots`.
+    # One segment for each bin, unless `slots` is set.
     segments: Segments
     # (groups, writes) int32: the write at each position of the segments. None if they are in order.
     order: ir.Value | None = None
@@ -31,13 +31,13 @@ class Runs:
 
 
 def has_room_for_bins(job: Job) -> bool:
-    """Whether int32 counts two segments for each bin of each group."""
+    """Return whether int32 can number two segments for each bin of each group."""
     layout = job.scatter.layout
     return (largest_attained(layout.groups * (2 * layout.bins + 1), job.builder.facts) or 0) <= _MAX_OFFSETS
 
 
 def runs_of_ascending(b: Builder, index: ir.Value, layout: Layout, may_be_negative: bool) -> Runs:
-    """`index` (groups, writes) is not wrapped or checked: a bad value is in no segment."""
+    """Find each bin's run in a sorted, unguarded `index` (groups, writes). A bad value is in no segment."""
     first = -layout.bins if may_be_negative else 0
     segments = segments_of_keys(b, index, layout.groups, layout.writes, layout.bins - first, first)
     return _merged(b, segments.offsets, layout) if may_be_negative else Runs(segments)
@@ -51,7 +51,10 @@ def ascending_cost(layout: Layout, may_be_negative: bool) -> float:
 
 
 def runs_of_written_bins(b: Builder, keys: ir.Value, layout: Layout) -> Runs:
-    """`keys` are ascending. A run is the segment numbered by its first position; the last is empty."""
+    """Find the runs of the ascending `keys` with segments for only the bins that are written.
+
+    Each run is the segment numbered by its first position. All other bins share the last, empty segment.
+    """
     rows = layout.groups, layout.writes
     segments = segments_of_keys(b, search_sorted(b, keys, *rows, keys), *rows, layout.writes + 1)
     shape = layout.groups, layout.bins
@@ -66,7 +69,7 @@ def by_runs(
     cost: Callable[[Job], tuple[float, int] | None],
     find: Callable[[Job, Rows], Runs],
 ) -> Lowering:
-    """A lowering that only has to find the runs. `cost` is that of finding them, with the longest run."""
+    """Make a lowering from `find`, which finds the runs. `cost` returns its cost and the longest run."""
 
     def total(job: Job) -> float | None:
         if (found := cost(job)) is None:
@@ -89,14 +92,17 @@ def _cost(job: Job, longest: int) -> float:
 
 
 def _merged(b: Builder, starts: ir.Value, layout: Layout) -> Runs:
-    """`starts` are those of the values from -bins to bins. A bin takes its negative run, then its other."""
+    """Merge each bin's two runs: first that of its negative index, then that of its non-negative one.
+
+    `starts` holds where each index value from -bins to bins starts.
+    """
     groups, bins, writes = layout.groups, layout.bins, layout.writes
     negative, plain = b.slice(starts, 1, 0, bins + 1), b.slice(starts, 1, bins)
     origin = b.op("Add", b.slice(negative, 1, 0, 1), b.slice(plain, 1, 0, 1))
     offsets = stored(b, b.op("Sub", b.op("Add", negative, plain), origin), 1)
     positions = b.expand(b.arange(writes), (groups, writes))
     next_bin = search_sorted(b, offsets, groups, bins + 1, positions, right=True)
-    # A write lies as far behind its place as the other run has writes before it.
+    # To find a write's sorted position, subtract the writes of the other sign that the merge puts before it.
     shifted = b.op("Add", positions, origin)
     negatives_end = taken(b, negative, groups, bins + 1, b.op("Min", next_bin, bins))
     if_negative = b.op("Sub", shifted, taken(b, plain, groups, bins + 1, b.op("Sub", next_bin, 1)))
@@ -119,7 +125,7 @@ def _reduced(job: Job, rows: Rows, runs: Runs) -> Reduced:
 
 
 def _each_run(job: Job, rows: Rows, runs: Runs, reduction: str) -> ir.Value:
-    """(groups, runs, width)"""
+    """Reduce the rows of each run, giving (groups, runs, width)."""
     b, layout, source = job.builder, rows.layout, row_source(job, rows)
     if (order := runs.order) is not None:
         if layout.groups != 1:

@@ -22,7 +22,7 @@ from trtscatter.target import Target
 
 
 def match(analysis: Analysis, settings: Settings) -> Matches:
-    """Both the scatters and the OneHot nodes."""
+    """Match the scatters and OneHot nodes that compute a shape, if the target refuses them there."""
     if (target := settings.target).scatters_shape_tensors:
         return {}
     writers = (n for n in analysis.model.graph.all_nodes() if _writes(n, analysis))
