@@ -1,1 +1,1 @@
-"""The model as a graph: loading, saving, and questions and edits that need no analysis."""
+"""The graph layer: loading and saving models, and the queries and edits that need no analysis."""

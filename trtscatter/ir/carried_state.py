@@ -1,4 +1,4 @@
-"""Which output of an exported model is the next value of which input, and the first values."""
+"""Metadata for a stateful model: which output feeds which input on the next run, and the initial values."""
 
 import base64
 import zlib
@@ -20,9 +20,11 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Carried:
+    """One piece of state: `output` of one run is fed to `input` of the next."""
+
     input: str
     output: str
-    # What the module held when it was exported. None for an argument of `forward`, which is the caller's.
+    # The module's value at export time. None for an argument of `forward`, which the caller supplies.
     initial: np.ndarray | None = None
 
 

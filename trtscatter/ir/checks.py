@@ -20,7 +20,7 @@ from trtscatter.ir.nodes import OWN_MARK, attribute, label
 from trtscatter.ir.source_lines import source_line
 
 DOMAIN, OP_TYPE = "trtscatter", "Check"
-# In a check's `meta`: how large its condition can be, where no analysis will see that condition.
+# Key in a check's `meta`: an upper bound on the size of a condition that the analysis will not see.
 MOST_ELEMENTS = "most_elements"
 
 # "index": an index is in range, and a guard can drop one that is not. "order": an input is sorted.
@@ -30,12 +30,12 @@ Kind: TypeAlias = Literal["index", "order", "value"]
 
 @dataclass(frozen=True)
 class Assumption:
-    """What a check says of itself. These are the attributes of its node."""
+    """The description of a check, stored as the attributes of its node."""
 
     # What must hold, as a clause: "the index of node_gather is in range".
     message: str
     kind: Kind = "value"
-    # The node or input that it is about, and that node's operator.
+    # The name of the node or input that is checked, and that node's operator.
     subject: str = ""
     operator: str = ""
     # "file:line", or "".
@@ -49,7 +49,10 @@ class Assumption:
 
     @staticmethod
     def of(check: ir.Node) -> "Assumption":
-        """A check from the exporter has only a message and a kind; its own stack trace is the source."""
+        """Read the assumption from a check node's attributes.
+
+        A check from the exporter has only a message and a kind, so the rest comes from the node itself.
+        """
         own = Assumption.about(check, "")
         return Assumption(**{name: attribute(check, name, default) for name, default in vars(own).items()})
 
@@ -59,7 +62,7 @@ def is_check(node: ir.Node) -> bool:
 
 
 def check_nodes(model: ir.Model) -> list[ir.Node]:
-    """Those of the main graph and its bodies, in order."""
+    """Return the Check nodes of the main graph and its subgraphs, in order."""
     return list(filter(is_check, model.graph.all_nodes()))
 
 

@@ -1,4 +1,4 @@
-"""What each tensor is computed from, through bodies and local functions."""
+"""Dependencies between tensors, followed through subgraphs and local functions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ Origins = defaultdict[ir.Value | None, frozenset[str]]
 def reachable(
     starts: Iterable[_Item | None], step: Callable[[_Item], Iterable[_Item | None]]
 ) -> Iterator[_Item]:
-    """The starts and all that steps lead to, each once, depth first."""
+    """Yield the starts and everything reachable from them by `step`, each once, depth first."""
     pending, seen = list(starts), set[_Item]()
     while pending:
         if (item := pending.pop()) is not None and item not in seen:
@@ -28,7 +28,7 @@ def reachable(
 
 class Dataflow:
     def __init__(self, model: ir.Model, *, through_shapes: bool = False) -> None:
-        """Without `through_shapes`, a walk ends where only a tensor's shape is read."""
+        """Prepare to walk `model`. Without `through_shapes`, a walk stops where only a shape is read."""
         self._through_shapes = through_shapes
         self._functions = plugin.users_functions(model)
         self._owners = {body: node for node in every_node(model) for body in subgraphs(node)}
@@ -37,11 +37,14 @@ class Dataflow:
     def upstream(
         self, values: Iterable[ir.Value | None], follows: Callable[[ir.Value], bool] = lambda _: True
     ) -> set[ir.Value]:
-        """These values and their sources. The walk neither enters nor passes one that it does not follow."""
+        """Return the backward slice: these values and all that they are computed from.
+
+        A value that `follows` rejects is left out, and the walk does not go past it.
+        """
         return set(filter(follows, reachable(values, lambda v: self._sources(v) if follows(v) else ())))
 
     def shape_operands(self, node: ir.Node) -> list[ir.Value]:
-        """The inputs whose values decide a shape, also inside the function that the node calls."""
+        """Return the node's inputs whose values decide a shape, looking into a function that it calls."""
         if node.op_identifier() in self._functions:
             return self._arguments(node, None)
         return shape_operands(node)
@@ -60,7 +63,7 @@ class Dataflow:
             yield from (source for position, source in enumerate(node.inputs) if position != skipped)
 
     def _arguments(self, call: ir.Node, output: int | None) -> list[ir.Value]:
-        """Those of a call that reach this output of its function, or for None a shape in it."""
+        """Return the call's arguments that reach this output of its function or, for None, a shape in it."""
         function = self._functions[call.op_identifier()]
         if (function, output) not in self._summaries:
             self._summaries[function, output] = []  # an invalid function may call itself
@@ -74,7 +77,7 @@ class Dataflow:
 
 
 def shape_tensors(model: ir.Model) -> dict[ir.Value, ir.Node]:
-    """Each small tensor whose values decide a shape, with the first node of such a shape.
+    """Map each tensor whose values decide a shape to the first node whose shape depends on it.
 
     TensorRT computes them on the host.
     """
@@ -86,7 +89,7 @@ def shape_tensors(model: ir.Model) -> dict[ir.Value, ir.Node]:
 
 
 def _passed_in(value: ir.Value, owner: ir.Node) -> list[ir.Value | None]:
-    """A body's input starts as its owner's, and a carried one goes on as an output of the body."""
+    """Return the sources of a subgraph's input: the owner's operand and, if loop-carried, its next value."""
     body = next(subgraphs(owner))
     position = list(body.inputs).index(value) if value in body.inputs else len(owner.inputs)
     loop_state = position - (operator(owner) == "Loop")
@@ -106,13 +109,16 @@ def _passed_out(value: ir.Value, node: ir.Node) -> list[ir.Value | None]:
     results = [found for body in subgraphs(node) for found in body.outputs[position + is_loop :][:1]]
     if operator(node) == "If":
         return [*node.inputs, *results]
-    # The body may never run, and how often it does is part of the result.
+    # The body may never run, so the result also depends on the initial value and on the trip count.
     start = position + 2 * is_loop
     return [*results, *node.inputs[: 2 * is_loop], *node.inputs[start : start + 1]]
 
 
 def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
-    """The inputs whose values reach each tensor; with `through_shapes`, also those whose shapes do."""
+    """Map each tensor to the names of the graph inputs whose values reach it.
+
+    With `through_shapes`, an input also counts if only its shape reaches the tensor.
+    """
     found: Origins = defaultdict(frozenset, {value: frozenset({n}) for n, value in fed_inputs(model).items()})
 
     def visit(graph: ir.Graph) -> None:

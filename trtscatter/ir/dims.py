@@ -1,4 +1,4 @@
-"""Sizes that are only known at run time, as polynomials that can be compared."""
+"""Symbolic sizes: polynomials over integers that are only known at run time, and proofs about them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Symbol:
     name: str = field(compare=False)
     low: int = field(default=0, compare=False)
     high: int = field(default=MAX_SIZE, compare=False)
-    # Its value at each known set of input shapes. Evidence for findings, never a proof.
+    # The value at each corner, a named set of input shapes. Evidence for findings, never a proof.
     corners: Mapping[str, int] = field(default_factory=dict, compare=False)
     depth: int = field(default=0, compare=False)
 
@@ -89,7 +89,7 @@ class Expr:
         return " + ".join(parts).replace("+ -", "- ").replace("- 1*", "- ").replace("-1*", "-")
 
     def ordered_terms(self) -> list[tuple[list[Symbol], int]]:
-        """Each term as its symbols, repeated by power, and its factor, in a repeatable order."""
+        """Return each term as (symbols repeated by their power, coefficient), in a deterministic order."""
         return self._ordered_terms
 
     @cached_property
@@ -130,7 +130,7 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 
 def is_simple(dim: Dim) -> bool:
-    """Whether it is small enough to carry on: a deep graph must not grow expressions without end."""
+    """Return whether the expression is small enough to keep. Without a limit, a deep graph blows it up."""
     if isinstance(dim, int):
         return True
     return len(dim.terms) <= 16 and all(
@@ -140,7 +140,7 @@ def is_simple(dim: Dim) -> bool:
 
 
 def bounds(dim: Dim) -> tuple[int, int]:
-    """The least and greatest value that it can have."""
+    """Return a lower and an upper bound of the expression, from the bounds of its symbols."""
     if isinstance(dim, int):
         return dim, dim
     low = high = 0
@@ -154,7 +154,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 
 def largest(size: Dim) -> int:
-    """An upper bound of a tensor's size."""
+    """Return an upper bound of a size. A symbolic one is clamped to [0, MAX_SIZE]."""
     return size if isinstance(size, int) else max(0, min(bounds(size)[1], MAX_SIZE))
 
 
@@ -181,7 +181,10 @@ def at_most(a: Dim, b: Dim) -> bool:
 
 
 def corners(*dims: Dim) -> dict[str, tuple[int, ...]]:
-    """Their values at each corner where all are known. Static sizes give one corner, named ""."""
+    """Evaluate the sizes at each corner (a named set of input shapes) where all of them are known.
+
+    If all sizes are static, the result has one corner, named "".
+    """
     symbols = {symbol for dim in dims if isinstance(dim, Expr) for symbol in dim.symbols}
     names = dict.fromkeys(name for symbol in symbols for name in symbol.corners) if symbols else [""]
     values = {name: tuple(at_corner(dim, name) for dim in dims) for name in names}
@@ -189,7 +192,7 @@ def corners(*dims: Dim) -> dict[str, tuple[int, ...]]:
 
 
 def at_corner(dim: Dim, corner: str) -> int | None:
-    """Its value there. A symbol's corner named "" holds wherever it has no other."""
+    """Evaluate the size at a corner, or return None. A symbol's corner "" is its default for all others."""
     return evaluated(dim, lambda symbol: symbol.corners.get(corner, symbol.corners.get("")))
 
 
@@ -202,7 +205,10 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def quotient(a: Dim, b: Dim) -> Dim | None:
-    """a / b rounded toward zero, as ONNX divides, or None where a sign is unknown."""
+    """Return a / b rounded toward zero, as ONNX divides. None if b is 0 or an operand may be negative.
+
+    Constants and exact symbolic divisions may have any sign.
+    """
     if b == 0:
         return None
     if isinstance(a, int) and isinstance(b, int):
@@ -216,7 +222,7 @@ def quotient(a: Dim, b: Dim) -> Dim | None:
 
 _Derivations: TypeAlias = Mapping[str, Callable[[Dim, Dim], Dim | None]]
 DERIVED: _Derivations = {"Min": minimum, "Max": maximum, "Div": quotient}
-# For evidence, never for a node that is emitted: an empty axis divides as 1 does.
+# Division by an empty axis counts as division by 1. Good for evidence, never for an emitted node.
 _AT_ANY_SIZE: _Derivations = {**DERIVED, "Div": lambda a, b: quotient(a, b or 1)}
 
 
@@ -228,7 +234,10 @@ def evaluated(dim: Dim, value_of: Callable[[Symbol], int | None]) -> int | None:
 def substituted(
     dim: Dim, value_of: Callable[[Symbol], Dim | None], derived: _Derivations = DERIVED
 ) -> Dim | None:
-    """With each symbol replaced. Given None for a derived one, its operands are. None if one stays open."""
+    """Replace each symbol by `value_of(symbol)`. Return None if some symbol has no value.
+
+    A Min, Max or Div symbol without a value is recomputed from its substituted operands.
+    """
     if isinstance(dim, int):
         return dim
     total: Dim = 0

@@ -12,7 +12,7 @@ from trtscatter.ir.nodes import is_read, is_used, operands, operator, subgraphs
 
 
 def take_over(old: ir.Value, new: ir.Value) -> None:
-    """`new` gets the name, the declaration and the users of `old`."""
+    """Replace `old` by `new`, which takes over its name, declared type and shape, metadata and users."""
     name, old.name = old.name, f"{old.name}/replaced"
     new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
     new.metadata_props.update(old.metadata_props)
@@ -41,7 +41,7 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
 
 @contextmanager
 def placeholder(graph: ir.Graph, name: str, *, at_start: bool = False) -> Iterator[ir.Node]:
-    """A temporary node at the end or the start of the graph, for a `Builder` to put new nodes before."""
+    """Insert a temporary node at the end or start of the graph, as a `Builder`'s insertion point."""
     node = ir.node("Identity", [], num_outputs=0, name=name)
     if at_start and len(graph):
         graph.insert_before(graph[0], node)
@@ -52,7 +52,10 @@ def placeholder(graph: ir.Graph, name: str, *, at_start: bool = False) -> Iterat
 
 
 def inline_functions(model: ir.Model, names: Collection[ir.OperatorIdentifier] | None = None) -> bool:
-    """Whether there were any. A plugin node's function only stands in for the plugin, so it stays."""
+    """Inline the named local functions, or all of them, and return whether there were any.
+
+    The functions of plugin nodes stay, since they only stand in for the plugin.
+    """
     wanted = {name for name in (model.functions if names is None else names) if name[0] != plugin.DOMAIN}
     if not wanted:
         return False

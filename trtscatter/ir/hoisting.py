@@ -19,19 +19,19 @@ class _Part(NamedTuple):
 
 
 def owners(model: ir.Model) -> dict[ir.Graph, ir.Node]:
-    """The node that holds each subgraph, outer ones first."""
+    """Map each subgraph to the node that holds it, outer subgraphs first."""
     return {body: node for node in model.graph.all_nodes() for body in subgraphs(node)}
 
 
 def enclosing(node: ir.Node, held_by: Mapping[ir.Graph, ir.Node]) -> list[tuple[ir.Node, ir.Graph]]:
-    """Each node around this one with the body that leads to it, from the inside out."""
+    """Return the (control-flow node, subgraph) pairs that enclose the node, innermost first."""
     if node.graph is None or node.graph not in held_by:
         return []
     return [(held_by[node.graph], node.graph), *enclosing(held_by[node.graph], held_by)]
 
 
 def held(value: ir.Value, name: str) -> ir.Value:
-    """A copy at the end of the value's graph, which keeps it from being cleared away as unused."""
+    """Append an Identity of the value to its graph, so that dead code removal keeps the value."""
     assert value.graph is not None
     copy = ir.node("Identity", [value], name=name, outputs=[ir.Value(name=name, type=value.type)])
     value.graph.append(copy)
@@ -41,7 +41,7 @@ def held(value: ir.Value, name: str) -> ir.Value:
 def hoist(
     model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool
 ) -> None:
-    """Add the output `name`, which is what `hoisted` makes of the values."""
+    """Combine the values as `hoisted` does, and add the result as the graph output `name`."""
     whole = hoisted(model, values, name, dtype, summed=summed)
     whole.name = name
     model.graph.outputs.append(whole)
@@ -50,10 +50,11 @@ def hoist(
 def hoisted(
     model: ir.Model, values: Sequence[ir.Value], name: str, dtype: ir.DataType, *, summed: bool
 ) -> ir.Value:
-    """One 1-D tensor of the main graph, made of 1-D values of any of the model's graphs, given in node order.
+    """Concatenate 1-D values from any of the model's graphs into one 1-D tensor of the main graph.
 
-    With `summed` each value has one element, and the result holds its sum over all runs of its graph.
-    Otherwise the result is the values of all runs, one after another. Facts of Loop outputs go stale.
+    Give the values in node order. With `summed`, each has one element, and the result holds its sum over all
+    runs of its graph. Otherwise the result holds the values of all runs, one after another. Loop outputs
+    change position, so their facts go stale.
     """
     hoister = _Hoister(name, dtype, summed, taken={value.name for value in all_values(model)})
     parts: dict[ir.Graph | None, list[_Part]] = defaultdict(list)
@@ -89,7 +90,10 @@ class _Hoister:
         return self._declared(node.outputs[-1], part.length)
 
     def out_of_loop(self, node: ir.Node, body: ir.Graph, part: _Part) -> ir.Value:
-        """It becomes the first carried value. A Loop has its counter and condition before those."""
+        """Accumulate `part` in a new first loop-carried value, and return the node's output for it.
+
+        In a Loop, the counter and the condition come before the carried values.
+        """
         assert node.graph is not None
         at_input, at_output = (2, 1) if node.op_type == "Loop" else (0, 0)
         node.graph.insert_before(node, start := self._nothing(part.length))

@@ -85,7 +85,7 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
         raise UsageError(f"{name} is not a whole ONNX model: it has no outputs or names no opset")
     level = [proto.graph]
     for _ in range(MAX_NESTING + 1):
-        # onnx-ir would drop them without a word.
+        # onnx-ir would silently drop sparse initializers.
         if any(graph.sparse_initializer for graph in level):
             raise UsageError(
                 f"{name} has sparse initializers, which TensorRT does not read; store them dense"

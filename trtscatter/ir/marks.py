@@ -1,4 +1,7 @@
-"""The marks by which a fixed model shows a failed check: each output is `Where(flag, mark, value)`."""
+"""Poisoned outputs: a fixed model shows a failed check by returning a mark, NaN or the least integer.
+
+Each marked output is `Where(flag, mark, value)`.
+"""
 
 import numpy as np
 import onnx_ir as ir
@@ -16,17 +19,20 @@ _UNMARKED = f"{OWN_MARK}unmarked"
 
 
 def can_carry_mark(output: ir.Value) -> bool:
-    """Each value of bool, of 8 bits or without a sign is plausible. An input that is returned stays one."""
+    """Return whether the output can be marked.
+
+    Bool, 8-bit and unsigned types have no implausible value. An input that is returned must stay that input.
+    """
     return isinstance(output.type, ir.TensorType) and output.dtype in _MARKS and not output.is_graph_input()
 
 
 def lowest_opset(model: ir.Model) -> int:
-    """The first opset whose Where takes the type of each output."""
+    """Return the first opset whose Where takes the types of all outputs."""
     return 16 if any(output.dtype == ir.DataType.BFLOAT16 for output in model.graph.outputs) else 9
 
 
 def mark(model: ir.Model, flag: ir.Value) -> None:
-    """Make each output that can carry a mark show it while the boolean scalar `flag` is true."""
+    """Make each output that can carry a mark return it whenever the boolean scalar `flag` is true."""
     graph = model.graph
     for output in filter(can_carry_mark, dict.fromkeys(graph.outputs)):
         assert output.dtype is not None
@@ -38,7 +44,7 @@ def mark(model: ir.Model, flag: ir.Value) -> None:
         marked = ir.Value(name=name, type=output.type, shape=output.shape, doc_string=output.doc_string)
         marked.metadata_props.update(output.metadata_props)
         choice = ir.node("Where", [flag, constant.outputs[0], output], outputs=[marked], name=f"{stem}marked")
-        # The last node of a rewrite carries its metadata, which for a count says what is padded.
+        # Keep the metadata of a rewrite on its last node. For a count output, it says what is padded.
         if (maker := output.producer()) is not None and is_own(maker):
             choice.metadata_props.update(maker.metadata_props)
             choice.doc_string = maker.doc_string
@@ -48,12 +54,12 @@ def mark(model: ir.Model, flag: ir.Value) -> None:
 
 
 def flag_of(model: ir.Model) -> ir.Value | None:
-    """The flag of a model whose outputs carry marks."""
+    """Return the flag that selects the marks, or None if no output is marked."""
     return next((operand(choice, 0) for choice in _choices(model)), None)
 
 
 def unmarked(output: ir.Value) -> ir.Value:
-    """The tensor behind an output's mark, or the output itself."""
+    """Return the tensor that a marked output passes on when no check fails, or an unmarked output itself."""
     choice = _choice(output)
     return output if choice is None else operand(choice, 2)
 
@@ -74,13 +80,13 @@ def unmark(model: ir.Model) -> ir.Value | None:
 
 
 def _detach_tensor(value: ir.Value) -> None:
-    """Renaming an initializer renames its tensor, which a copy of a model shares with the user's own."""
+    """Give an initializer a tensor of its own, since renaming it would rename the one in the user's model."""
     if (tensor := value.const_value) is not None:
         value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
 
 
 def _choices(model: ir.Model) -> list[ir.Node]:
-    """The Where of each marked output. One on another condition than the first is no mark."""
+    """Return the Where of each marked output. A Where on another flag than the first one's is no mark."""
     found = list(filter(None, map(_choice, dict.fromkeys(model.graph.outputs))))
     return [choice for choice in found if choice.inputs[0] is found[0].inputs[0]]
 

@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from trtscatter.ir.operators import Trait, having, traits_of
 
-# In the name of each node that a rewrite adds.
+# Part of the name of each node that a rewrite adds.
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
-# In the metadata of a node that a rewrite made: no element of its result is below the one before it.
+# In the metadata of a node that a rewrite made: its result is sorted in non-decreasing order.
 ASCENDING = "trtscatter.ascending"
 # In the metadata of a TopK: the model asked for equal values to keep their order.
 STABLE = "trtscatter.stable"
@@ -21,7 +21,7 @@ _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def operator(node: ir.Node | None) -> str:
-    """The name of a standard operator; "" for any other node and for none."""
+    """Return the node's op type if it is a standard ONNX operator, and "" for any other node or None."""
     return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
 
 
@@ -35,12 +35,12 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
 
 
 def permutation(transpose: ir.Node, rank: int) -> list[int]:
-    """For each axis of the result, the axis that it was."""
+    """Return a Transpose's `perm`: for each output axis, the input axis. The default reverses the axes."""
     return list(attribute(transpose, "perm") or range(rank)[::-1])
 
 
 def operand(node: ir.Node, position: int) -> ir.Value:
-    """An input that the operator requires."""
+    """Return a required input of the node. Raises `LookupError` if it is absent."""
     if (value := node.inputs[position]) is None:
         raise LookupError(f"{label(node)} lacks its input {position}")
     return value
@@ -51,39 +51,39 @@ def optional_operand(node: ir.Node, position: int) -> ir.Value | None:
 
 
 def shape_operands(node: ir.Node) -> list[ir.Value]:
-    """The inputs that TensorRT calls shape tensors."""
+    """Return the node's inputs whose values decide its output shape: TensorRT's shape tensors."""
     positions = traits_of(operator(node)).shape_inputs
-    if operator(node) == "Resize" and len(node.inputs) > 2:  # from opset 11 the second is a region
+    if operator(node) == "Resize" and len(node.inputs) > 2:  # from opset 11, input 1 is `roi`
         positions = positions[1:]
     return [value for at in positions if (value := optional_operand(node, at)) is not None]
 
 
 def producer_of(value: ir.Value, *operators: str) -> ir.Node | None:
-    """The node that makes the value, if it is one of these operators."""
+    """Return the value's producer if it is one of these operators, else None."""
     node = value.producer()
     return node if operator(node) in operators else None
 
 
 def behind(value: ir.Value, *operators: str) -> ir.Value:
-    """The tensor that a chain of these operators starts from."""
+    """Follow first inputs back through a chain of these operators, and return the tensor at its start."""
     while (node := producer_of(value, *operators)) is not None and (first := optional_operand(node, 0)):
         value = first
     return value
 
 
 def nodes_of(model: ir.Model, *operators: str) -> list[ir.Node]:
-    """Those of the main graph and its bodies, in order."""
+    """Return the nodes with these operators in the main graph and its subgraphs, in order."""
     return [node for node in model.graph.all_nodes() if operator(node) in operators]
 
 
 def every_node(model: ir.Model) -> list[ir.Node]:
-    """With those of the local functions."""
+    """Return all nodes of the main graph, the local functions and their subgraphs."""
     bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
     return [node for body in bodies for node in body.all_nodes()]
 
 
 def made_values(model: ir.Model) -> list[ir.Value]:
-    """What the nodes of the main graph and its bodies make."""
+    """Return the outputs of all nodes in the main graph and its subgraphs."""
     return [value for node in model.graph.all_nodes() for value in node.outputs]
 
 
@@ -97,12 +97,12 @@ def is_used(value: ir.Value) -> bool:
 
 
 def label(node: ir.Node) -> str:
-    """What reports call the node."""
+    """Return the node's name for reports. An unnamed node goes by its operator and first output."""
     return node.name or f"{node.op_type}({node.outputs[0].name if node.outputs else ''})"
 
 
 def tells_places(node: ir.Node) -> bool:
-    """Whether it orders values and can say where each stood, so that ties show."""
+    """Return whether the node ranks values and can output their positions, so that tie-breaking shows."""
     return operator(node) in having(Trait.SORTS) or (operator(node) == "MaxPool" and len(node.outputs) > 1)
 
 
@@ -111,6 +111,7 @@ def is_read(node: ir.Node) -> bool:
 
 
 def is_own(node: ir.Node) -> bool:
+    """Return whether one of trtscatter's rewrites made the node."""
     return OWN_MARK in (node.name or "")
 
 
@@ -121,12 +122,12 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
 
 
 def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
-    """The node, and those of its subgraphs."""
+    """Return the node and all nodes of its subgraphs."""
     return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
 
 
 def operands(node: ir.Node | None) -> list[ir.Value]:
-    """With those that its subgraphs read from outside."""
+    """Return the inputs of the node and of all nodes in its subgraphs, which covers captured values."""
     users = with_inner_nodes(node) if node else []
     return [value for user in users for value in user.inputs if value is not None]
 
@@ -136,5 +137,5 @@ def opset(model: ir.Model) -> int:
 
 
 def fed_inputs(model: ir.Model) -> dict[str, ir.Value]:
-    """The inputs that a caller feeds. TensorRT makes a constant of one that has an initializer."""
+    """Return the inputs that a caller feeds, by name. TensorRT makes one with an initializer a constant."""
     return {value.name or "": value for value in model.graph.inputs if value.const_value is None}

@@ -13,41 +13,41 @@ from dataclasses import dataclass
 class Trait(enum.Flag):
     # Each element of each output is an element of the first input.
     MOVES = enum.auto()
-    # It moves, and drops no element unless the output is empty.
+    # MOVES, and drops no element unless the output is empty.
     KEEPS_ALL = enum.auto()
-    # It moves by strides alone, so it takes any element type.
+    # MOVES by strides alone, so the operator takes any element type.
     VIEW = enum.auto()
-    # It moves, and keeps the elements' order.
+    # MOVES, and keeps the elements in row-major order.
     RESHAPE = enum.auto()
-    # It reads its first input at an index. TensorRT reads a zero at a bad one.
+    # Reads the first input at an index. TensorRT returns zero for an index out of range.
     GATHER = enum.auto()
     SCATTER = enum.auto()
-    # The values of its last input decide how many rows its output has.
+    # The values of the last input decide how many rows the output has.
     SELECTS = enum.auto()
-    # Its first output holds elements of its input, chosen by their values. The others hold positions.
+    # The first output holds input elements, chosen by their values. The other outputs hold positions.
     SORTS = enum.auto()
-    # Its output can be far larger than its inputs, by numbers that it is given.
+    # The output can be far larger than the inputs, because their values set its size.
     EXPANDS = enum.auto()
-    # It gives sizes of its input.
+    # Returns sizes of the input.
     MEASURES = enum.auto()
 
-    # Each output element comes from the same place in the first input, or in all if it broadcasts.
+    # Each output element depends on the same position of the first input or, with BROADCASTS, of all inputs.
     ELEMENTWISE = enum.auto()
     BROADCASTS = enum.auto()
     CAST = enum.auto()
-    # It works on the bits of integers.
+    # Works on the bits of integers.
     BITWISE = enum.auto()
-    # Its output is boolean.
+    # The output is boolean.
     PREDICATE = enum.auto()
-    # It takes `axes` and `keepdims`.
+    # A reduction with `axes` and `keepdims`.
     REDUCES = enum.auto()
-    # A reduction that can be taken of parts, and then of their results.
+    # A reduction that can be split: reduce the parts, then reduce their results.
     ASSOCIATIVE = enum.auto()
-    # It treats each sample on the first axis by itself.
+    # Treats each sample on the first axis independently.
     PER_SAMPLE = enum.auto()
     # Each output element is one sum of products, which may be computed in TF32.
     MATRIX_PRODUCT = enum.auto()
-    # A layer with such products inside.
+    # A composite layer with matrix products inside.
     HOLDS_PRODUCTS = enum.auto()
     CONTROL_FLOW = enum.auto()
     RANDOM = enum.auto()
@@ -58,11 +58,11 @@ class Trait(enum.Flag):
     EXACT = enum.auto()
     # A float result is rounded once, so one that is a whole number is exact.
     ROUNDS_ONCE = enum.auto()
-    # A float result gathers the roundings of many terms.
+    # A float result accumulates the rounding errors of many terms.
     ACCUMULATES = enum.auto()
-    # Its results come from numbers near 1, so a small one keeps an error of that size.
+    # Results are computed from numbers near 1, so even a tiny result has the absolute rounding error of 1.
     NEAR_ONE = enum.auto()
-    # It blends neighbours of its first input, at coordinates that it computes and rounds.
+    # Blends neighbouring elements of the first input, at coordinates that are computed and so rounded.
     INTERPOLATES = enum.auto()
     # The least change of an input can make its output jump.
     DISCONTINUOUS = enum.auto()
@@ -71,9 +71,9 @@ class Trait(enum.Flag):
 @dataclass(frozen=True)
 class OperatorTraits:
     traits: Trait
-    # The inputs whose values decide the shape of its output.
+    # The inputs whose values decide the output's shape.
     shape_inputs: tuple[int, ...] = ()
-    # The input of which it reads only the shape or the type.
+    # The input of which only the shape or the type is read.
     unread_input: int | None = None
 
 
@@ -184,7 +184,7 @@ def traits_of(op_type: str) -> OperatorTraits:
 
 @functools.cache
 def having(traits: Trait) -> frozenset[str]:
-    """The operators that have any of these traits."""
+    """Return the operators that have any of these traits."""
     return frozenset(name for name, row in _TABLE.items() if row.traits & traits)
 
 

@@ -17,7 +17,7 @@ VALUE_TYPES = (*FLOAT_TYPES, INT32, ir.DataType.INT64)
 
 @dataclass(frozen=True)
 class PluginLayer:
-    """As plugins/tensorrt declares it."""
+    """The signature of one plugin layer, as plugins/tensorrt declares it."""
 
     name: str
     inputs: tuple[str, ...]
@@ -34,7 +34,7 @@ class PluginLayer:
         return DOMAIN, self.name, ""
 
     def attributes(self, **fields: str | int) -> dict[str, Any]:
-        """With the two by which the parser finds the plugin."""
+        """Return a node's attributes: these fields, plus the version and namespace that find the plugin."""
         given = {
             name: value if isinstance(value := fields[name], str) else int(value) for name in self.fields
         }
@@ -77,17 +77,18 @@ def plugin_nodes(model: ir.Model) -> list[ir.Node]:
 
 
 def users_functions(model: ir.Model) -> dict[Any, ir.Function]:
-    """A plugin node's function only stands in for the plugin."""
+    """Return the model's local functions, except those that only stand in for a plugin layer."""
     return {name: body for name, body in model.functions.items() if name not in LAYERS}
 
 
 def term_positions(node: ir.Node) -> list[int]:
+    """Return the positions of the plugin node's inputs whose values are combined into its first output."""
     layer = LAYERS[node.op_identifier()]
     return [layer.inputs.index(name) for name in layer.terms]
 
 
 def index_uses(node: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value | None, int]]:
-    """Each index of the node, the tensor that it points into, and the axis."""
+    """Yield (index, tensor that it points into, axis) for each index of a plugin node."""
     layer = LAYERS[node.op_identifier()]
     for names in layer.indices:
         index, target = (optional_operand(node, layer.inputs.index(name)) for name in names)
@@ -97,6 +98,6 @@ def index_uses(node: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value | None
 def output_outlines(
     layer: PluginLayer, dtype: ir.DataType | None, shapes: Sequence[PartialShape | None]
 ) -> list[tuple[ir.DataType | None, PartialShape | None]]:
-    """From the type of the first input and the shapes of all."""
+    """Infer the type and shape of each output from the first input's type and the shapes of all inputs."""
     by_name = dict(zip(layer.inputs, shapes, strict=False))
     return [(own or dtype, (1,) if like is None else by_name.get(like)) for own, like in layer.outputs]

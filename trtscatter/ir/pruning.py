@@ -8,7 +8,10 @@ from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
 
 
 def keep_only(model: ir.Model, output: ir.Value) -> None:
-    """The inputs stay. What a body passed on needlessly becomes a zero, so that no position shifts."""
+    """Make `output` the model's only output, and remove all nodes and weights that it does not need.
+
+    The inputs stay. An unneeded output of an If or Loop becomes a zero, so that no position shifts.
+    """
     model.graph.outputs.clear()
     model.graph.outputs.append(output)
     needed = _needed(model, output)

@@ -17,14 +17,14 @@ def draws_noise(node: ir.Node) -> bool:
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
-    """The user's, in order."""
+    """Return the user's nodes that draw random numbers, in order, without those that a rewrite added."""
     return [node for node in every_node(model) if draws_noise(node) and not is_own(node)]
 
 
 def set_seeds(nodes: Iterable[ir.Node], series: int = 0) -> None:
-    """By position, so that two forms of a model draw the same numbers whatever their nodes are called."""
+    """Seed each node by its position, so that two forms of a model draw alike whatever the nodes' names."""
     for position, node in enumerate(nodes):
-        seed = zlib.crc32(f"{series} {position}".encode()) >> 8  # The attribute is a float32.
+        seed = zlib.crc32(f"{series} {position}".encode()) >> 8  # 24 bits, exact in a float32 attribute
         node.attributes["seed"] = (
             ir.AttrInt64("seed", seed) if node.op_type == "Dropout" else ir.AttrFloat32("seed", seed)
         )

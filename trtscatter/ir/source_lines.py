@@ -81,7 +81,10 @@ def _read_code(place: SourceLine) -> str:
 
 
 def scope(node: ir.Node) -> str:
-    """The module that the node ran in. TorchScript's exporter puts that in the node's name."""
+    """Return the name of the module that the node ran in, or "".
+
+    Only dynamo's metadata is read. TorchScript's exporter already puts the module in the node's name.
+    """
     # dynamo writes "name: type" for the root, for each module below it, and for the operation.
     modules = re.findall(r"(?:^|/)([^/:]*): ", node.metadata_props.get("namespace", ""))
     return modules[-2] if len(modules) > 1 else ""

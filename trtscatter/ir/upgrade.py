@@ -10,12 +10,12 @@ from trtscatter.ir.inline_weights import Skeleton
 from trtscatter.ir.nodes import opset
 from trtscatter.ir.weights import external_tensors
 
-# The first with Reshape's `allowzero`, which empty tensors need. Every target takes it.
+# The first opset with Reshape's `allowzero`, which empty tensors need. Every target takes it.
 OLDEST_OPSET = 14
 
 
 def upgraded(model: ir.Model, version: int = OLDEST_OPSET) -> ir.Model:
-    """A copy in that opset. ONNX's converter forgets names and metadata, so they are put back."""
+    """Return a copy converted to opset `version`, with the names and metadata that ONNX's converter drops."""
     old = model.clone()
     InlinePass()(old)
     skeleton = Skeleton.of(old)

@@ -1,4 +1,4 @@
-"""What the analysis needs of any model. Looser than ONNX's checker, since TensorRT is too."""
+"""Structural checks that the analysis relies on. They are looser than ONNX's checker, as TensorRT is."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,11 @@ _CONSTANT_VALUES = {"value", "sparse_value"} | {
 
 
 def find_flaw(model: ir.Model) -> str | None:
-    """Why the model is invalid. Nodes that are merely out of order are sorted: tools leave them so."""
-    # Protobuf hands such a string over as bytes.
+    """Return why the model is invalid, or None.
+
+    Nodes that are merely out of topological order, as some tools leave them, are sorted in place.
+    """
+    # Protobuf returns a string that is not UTF-8 as bytes.
     if (text := next((text for text in _texts(model) if isinstance(text, bytes)), None)) is not None:
         return f"its text {text[:60]!r} is not UTF-8"
     if _undefined_value(model.graph, set()) is not None:
@@ -78,7 +81,7 @@ def _node_flaw(node: ir.Node) -> str | None:
 
 
 def _is_readable(tensor: ir.TensorProtocol | None) -> bool:
-    """Only what the analysis may read is tried, so weights stay where they are."""
+    """Return whether the tensor's data decodes. Large and external tensors pass unread, to stay on disk."""
     try:
         if tensor is not None and not isinstance(tensor, ir.ExternalTensor) and tensor.size <= MAX_CONSTANT:
             tensor.numpy()

@@ -46,7 +46,7 @@ def locate_weights(model: ir.Model, path: Path) -> None:
 
 
 def weight_files(model: ir.Model) -> tuple[Path, ...]:
-    """Each one is there, whole, and safe to read."""
+    """Return the model's weight files, after checking that each exists, is complete and is safe to read."""
     _locations(model)
     needed: dict[tuple[Path, Path], int] = {}
     for tensor in external_tensors(model):
