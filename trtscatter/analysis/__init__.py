@@ -1,1 +1,1 @@
-"""What is known of a model's tensors before it runs, and its sites."""
+"""Static analysis: what is known of a model's tensors before it runs, and its indexing sites."""

@@ -19,7 +19,7 @@ from trtscatter.profiles.profile import Profile, Shapes
 
 @dataclass(frozen=True)
 class Analysis:
-    """It holds until `model` is edited."""
+    """A model with its facts and sites, which are valid until `model` is edited."""
 
     model: ir.Model
     profile: Profile
@@ -27,7 +27,7 @@ class Analysis:
     sites: list[Site]
 
     def copy(self) -> "Analysis":
-        """Of a copy of the model, which the caller may edit. Nothing is inferred again."""
+        """Clone the model for the caller to edit, and carry the analysis over without inferring it again."""
         model = self.model.clone()
         facts = CopiedFacts(self.facts, dict(zip(all_values(self.model), all_values(model), strict=True)))
         return Analysis(model, self.profile, facts, find_sites(model, facts))
@@ -42,7 +42,7 @@ class Analysis:
 
     @cached_property
     def imported_nodes(self) -> list[ir.Node]:
-        """Those that TensorRT's parser reads: none in a function that nothing calls, or in a dead branch."""
+        """The nodes that TensorRT's parser reads, which excludes uncalled functions and dead branches."""
         functions, found = plugin.users_functions(self.model), []
         pending: list[Iterable[ir.Node]] = [self.model.graph]
         while pending:

@@ -23,7 +23,7 @@ _MAX_NODES = 200
 
 @dataclass(frozen=True)
 class PaddingIndex:
-    """A row is left out where its word, counted from the end of the vocabulary if negative, is `word`."""
+    """`padding_idx`: a row is skipped if its entry in `words`, wrapped by `vocabulary`, equals `word`."""
 
     words: ir.Value
     vocabulary: Dim
@@ -32,10 +32,13 @@ class PaddingIndex:
 
 @dataclass(frozen=True, kw_only=True)
 class Bags:
-    """Bag i reduces the rows from `edges[i]` up to `edges[i + 1]` of `table[indices] * weights`."""
+    """A matched `embedding_bag` loop.
+
+    Bag i reduces the rows from `edges[i]` up to `edges[i + 1]` of `table[indices] * weights`.
+    """
 
     loop: ir.Node
-    # Its first output has a row for each bag: the loop itself, or what joins its sequence.
+    # The node whose first output has a row for each bag: the loop, or the ConcatFromSequence after it.
     result: ir.Node
     edges: ir.Value
     count: Dim
@@ -46,16 +49,16 @@ class Bags:
     lookup: ir.Node | None = None
     weights: ir.Value | None = None
     padding: PaddingIndex | None = None
-    # Where the last bag ends for a maximum, and for the divisor of a mean, if not at its edge.
+    # Where the last bag ends for a maximum, and for the divisor of a mean, if that is not its edge.
     last_end: Dim | None = None
-    # The Slice of the indices, if an empty one gives the mean or maximum of nothing.
+    # The Slice of the indices, if nothing guards the mean or maximum against an empty bag.
     unguarded: ir.Node | None = None
-    # dynamo leaves a copy of the rows that nothing reads. It would keep their lookup in the graph.
+    # Unused Identity copies of the rows, which dynamo leaves. They would keep the lookup in the graph.
     copies: tuple[ir.Node, ...] = ()
 
     @property
     def nodes(self) -> list[ir.Node]:
-        """Those that go when the result is replaced."""
+        """The nodes that become dead when the result is replaced."""
         empty_lists = [producer_of(value, "SequenceEmpty") for value in self.loop.inputs if value is not None]
         return [*filter(None, empty_lists), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
 
@@ -79,7 +82,7 @@ class _Reader:
         self._terms = LoopTerms(loop, facts)
 
     def stacked(self) -> Bags | None:
-        """TorchScript's form."""
+        """Match TorchScript's form, in which the loop's scan output stacks one row for each bag."""
         terms, (step, going) = self._terms, self._body.inputs
         count, goes_on, row = terms[self._loop.inputs[0]], *(terms[value] for value in self._body.outputs)
         never_stops = terms[self._loop.inputs[1]] in (None, 1) and goes_on in (1, LoopVariable(going))
@@ -115,7 +118,7 @@ class _Reader:
         return bags and replace(bags, indices=indices, lookup=lookup, weights=weights, unguarded=unguarded)
 
     def collected(self) -> Bags | None:
-        """dynamo's form."""
+        """Match dynamo's form, in which the loop collects the rows in a sequence."""
         terms, loop, body = self._terms, self._loop, self._body
         starts = loop.inputs[2:]
         at = next((at for at, v in enumerate(starts) if v and producer_of(v, "SequenceEmpty")), None)
@@ -130,7 +133,7 @@ class _Reader:
         if attribute(result, "axis") != 0 or attribute(result, "new_axis"):
             return None
         goes_on = terms[body.outputs[0]]
-        # With one bag, the facts have settled the test.
+        # With a single bag, the analysis has folded the loop's condition to false.
         goes_on = ("Less", LoopVariable(step, 1), 1) if goes_on == 0 else goes_on
         match goes_on, terms[body.outputs[2 - at]], terms[body.outputs[1 + at]]:
             case (("Less", tested, count), following, ("SequenceInsert", into, ("If", is_empty, zeros, row))):
@@ -141,7 +144,7 @@ class _Reader:
         return None
 
     def _looked_up(self, bags: Bags) -> Bags:
-        """With the lookup and the weights that come before the loop, if they have the usual form."""
+        """Add to `bags` the lookup and the weights that precede the loop, if they have the usual form."""
         rows, facts = behind(bags.table, "Identity"), self._facts
         bags = replace(bags, copies=tuple(user for user in rows.consumers() if operator(user) == "Identity"))
         product = producer_of(rows, "Mul")
@@ -186,9 +189,9 @@ class _Reader:
         return bags and replace(bags, last_end=last_end)
 
     def _unpadded(self, inner: ir.Node, slot: int) -> tuple[Term, Term, PaddingIndex] | None:
-        """From where to where the inner loop lists positions, and which it leaves out.
+        """Match the inner loop that lists a bag's positions without padding. Return (start, end, padding).
 
-        The list is the carried value number `slot`. Their order differs from one export to the next.
+        The list is carried value number `slot`: the order of the carried values differs between exports.
         """
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
@@ -223,7 +226,7 @@ class _Reader:
         )
 
     def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value | None:
-        """The list of which `start` is the element at the counter, and `end` the next."""
+        """Return the tensor `edges` for which `start` is `edges[step]` and `end` is `edges[step + 1]`."""
         if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != LoopVariable(step):
             return None
         (edges, skipped), (others, shift) = self._whole(start.source), self._whole(end.source)
@@ -234,7 +237,7 @@ class _Reader:
         return start.source if is_folded and end.at == start.at else None
 
     def _whole(self, tail: ir.Value) -> tuple[ir.Value, int]:
-        """The list that this one is the end of, and how many elements it skips."""
+        """Return (x, n) if `tail` is the slice `x[n:]`, and otherwise (tail, 0)."""
         node = producer_of(tail, "Slice")
         if node is not None and len(node.inputs) > 2:
             start, end, _, step = (self._terms[optional_operand(node, at)] for at in range(1, 5))

@@ -1,4 +1,4 @@
-"""The facts of a model, told of its copy."""
+"""Carry analysis results over to a cloned graph without inferring them again."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from trtscatter.ir.dims import Dim, Expr, Symbol
 
 
 class CopiedFacts(Facts):
-    """A symbol names the tensor that it measures, so each fact is translated, when it is first asked for."""
+    """The facts of a clone. Symbols refer to tensors, so each fact is remapped when it is first read."""
 
     def __init__(self, source: Facts, copies: Mapping[ir.Value, ir.Value]) -> None:
         self.profile, self.precision = source.profile, source.precision
@@ -45,7 +45,7 @@ class CopiedFacts(Facts):
     def _moved(self, part: Any) -> Any:
         if not isinstance(part, Expr):
             return self._copies[part] if isinstance(part, ir.Value) else part
-        # By identity, since equal sizes may differ in their bounds. The source keeps each alive.
+        # Cache by identity, since equal sizes may differ in their bounds. `_source` keeps the ids valid.
         if id(part) not in self._sizes:
             self._sizes[id(part)] = dims.substituted(part, self._symbol)
         return self._sizes[id(part)]

@@ -13,9 +13,9 @@ _ROUNDED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, None)
 
 
 def deciding_products(analysis: Analysis) -> list[ir.Node]:
-    """The float32 products whose values reach an integer that is used, the last one first.
+    """Return the float32 matrix products whose values reach an integer that is used, last one first.
 
-    It asks for an integer and not for a site, because a model that is fixed may have no site left.
+    Any used integer counts, not only a site's index, because a fixed model may have no site left.
     """
     model, facts = analysis.model, analysis.facts
     nodes = every_node(model)

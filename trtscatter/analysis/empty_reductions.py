@@ -1,4 +1,4 @@
-"""Reductions of no rows at all, where PyTorch and onnxruntime differ and PyTorch is followed."""
+"""Reductions over an empty axis, where PyTorch and onnxruntime differ and trtscatter follows PyTorch."""
 
 import onnx_ir as ir
 
@@ -8,7 +8,10 @@ from trtscatter.ir.nodes import operator, optional_operand, producer_of
 
 
 def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
-    """A mean is NaN, not 0. `any`, exported as the maximum of integers, is 0, not the least integer."""
+    """Return PyTorch's result for this reduction over an empty axis, or None if no correction applies.
+
+    A mean is NaN, not 0. `any`, exported as the maximum of integers, is 0, not the least integer.
+    """
     if operator(node) not in ("ReduceMean", "ReduceMax") or not node.inputs or node.inputs[0] is None:
         return None
     if node.op_type == "ReduceMean":
@@ -18,14 +21,17 @@ def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
 
 
 def raises_on_nothing(node: ir.Node, facts: Facts) -> bool:
-    """PyTorch has no maximum or minimum of no rows. It does have `any` and `all`, exported as those."""
+    """Return whether PyTorch raises for this reduction over an empty axis, as for a maximum or minimum.
+
+    `any` and `all` are exported as a maximum and a minimum of flags, and do not raise.
+    """
     is_extreme = operator(node) in ("ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
     data = optional_operand(node, 0)
     return is_extreme and data is not None and (node.op_type.startswith("Arg") or not _are_flags(data, facts))
 
 
 def has_computed_size(value: ir.Value | None, facts: Facts) -> bool:
-    """Whether one of its sizes is not simply an input's, and so may be that of a selection."""
+    """Return whether one of the value's sizes is more than an input's, and so may depend on the data."""
     sizes = [size for size in facts[value].shape or () if isinstance(size, dims.Expr)]
     origins = [symbol.recipe[1] for size in sizes for symbol in size.symbols]
     return not all(isinstance(origin, ir.Value) and origin.producer() is None for origin in origins)

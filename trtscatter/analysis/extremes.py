@@ -17,19 +17,19 @@ _MAX_DEPTH = 16
 
 
 def largest_attained(size: Dim, facts: Facts) -> int | None:
-    """None if it depends on something that nothing bounds."""
+    """Return the largest value that `size` is known to take, or None if nothing bounds what it depends on."""
     at_corners = [count for (count,) in dims.corners(size).values()]
     return max([*at_corners, *_values(size, facts, 0)], default=None)
 
 
 def is_selected_count(symbol: Symbol) -> bool:
-    """Whether it is the number of rows that a NonZero, Compress or Unique gives."""
+    """Return whether the symbol is the number of rows that a NonZero, Compress or Unique gives."""
     kind, value, _ = symbol.recipe
     return kind == "dim" and operator(value.producer()) in SELECTORS
 
 
 def _values(size: Dim, facts: Facts, depth: int) -> list[int]:
-    """With each of its symbols at each end of its range. The sizes of a profile vary independently."""
+    """Evaluate `size` at each combination of its symbols' extremes. A profile's sizes vary independently."""
     if depth > _MAX_DEPTH:
         return []
     roots = sorted(set(im.roots(size)), key=lambda symbol: symbol.name)

@@ -28,7 +28,7 @@ class Interval:
 
 
 class FloatInterval(NamedTuple):
-    """Every element that is a number lies in [low, high]."""
+    """Every element that is not NaN lies in [low, high]."""
 
     low: float
     high: float
@@ -37,22 +37,23 @@ class FloatInterval(NamedTuple):
 
 @dataclass(frozen=True)
 class Along:
-    """Where the values of an integer tensor have a property: they never repeat, or never fall."""
+    """The directions in which an integer tensor has a property: its values are distinct, or are sorted."""
 
-    # From the first element to the last.
+    # The property holds over the whole flattened tensor.
     everywhere: bool = False
-    # Along each of these, the other coordinates being fixed.
+    # It holds along each of these axes, with the other coordinates fixed.
     axes: frozenset[int] = frozenset()
-    # (axis, position, along): only at that position of the axis, as in one row of a list of edges.
+    # (axis, position, along): it holds along `along` only at that position, as in one row of an edge list.
     parts: frozenset[tuple[int, int, int]] = frozenset()
 
     def completed(self, shape: Shape) -> Along:
+        """Add what the shape implies: a property of the only axis that is not 1 holds everywhere."""
         long = _long_axes(shape)
         is_whole = self.everywhere or (len(long) <= 1 and self.axes.issuperset(long))
         return Along(True, frozenset(range(len(shape)))) if is_whole else self
 
     def transposed(self, permutation: Sequence[int], *, keeps_all: bool) -> Along:
-        """`keeps_all` says whether what held everywhere still does."""
+        """Renumber the axes for a Transpose. `keeps_all` says whether `everywhere` survives it."""
         return self._renumbered({old: new for new, old in enumerate(permutation)}, keeps_all=keeps_all)
 
     def reshaped(self, before: Shape, after: Shape) -> Along:
@@ -71,7 +72,7 @@ def _long_axes(shape: Shape) -> list[int]:
 
 @dataclass
 class Fact:
-    """Each field is proved, or None."""
+    """The abstract value of one tensor. Each field is proved; None or an empty value means unknown."""
 
     dtype: ir.DataType | None = None
     shape: Shape | None = None
@@ -82,11 +83,11 @@ class Fact:
     uniform: Any = None
     interval: Interval | None = None
     float_interval: FloatInterval | None = None
-    # Some values that it holds, unless it is empty.
+    # Some values that the tensor certainly holds, unless it is empty.
     attained: tuple[Dim, ...] = ()
     distinct: Along = field(default_factory=Along)
     order: Along = field(default_factory=Along)
-    # Tensors with the same number are equal.
+    # The value number: tensors with the same number are equal.
     number: Hashable = None
 
     @property
@@ -95,7 +96,7 @@ class Fact:
 
     @property
     def sizes(self) -> Shape:
-        """The shape, where it must be known."""
+        """The shape, for a caller that requires it. Raises `ValueError` if it is unknown."""
         if self.shape is None:
             raise ValueError("the shape is unknown")
         return self.shape
@@ -105,11 +106,11 @@ class Fact:
         return self.dtype is not None and self.dtype.is_integer()
 
     def constant(self, limit: int = MAX_CONSTANT) -> np.ndarray | None:
-        """Its value. The limit keeps weights on disk."""
+        """Return a constant's value, or None. One of more than `limit` elements is left on disk."""
         return self.tensor.numpy() if self.tensor is not None and self.tensor.size <= limit else None
 
     def ints(self) -> list[int] | None:
-        """Its elements, if it is a small integer constant."""
+        """Return the flattened elements of a small integer constant, else None."""
         if self.elements is None or self.tensor is None:
             return None
         return [int(element) for element in self.elements.flat]
@@ -120,11 +121,11 @@ Lookup: TypeAlias = Callable[[ir.Value | None], Fact]
 
 
 def type_name(dtype: ir.DataType) -> str:
-    """As NumPy and the table of targets spell it."""
+    """Return the type's name as NumPy and the table of targets spell it."""
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
 @functools.cache
 def type_limits(dtype: ir.DataType) -> tuple[int, int]:
-    """The least and greatest value of an integer or boolean type."""
+    """Return the least and greatest value of an integer or boolean type."""
     return (0, 1) if dtype == ir.DataType.BOOL else (int(dtype.min), int(dtype.max))

@@ -1,4 +1,4 @@
-"""One pass over a model that learns a `Fact` for each of its tensors.
+"""Abstract interpretation of a model: one forward pass that infers a `Fact` for each tensor.
 
 Declared shapes of inner tensors are often stale or wrong, so they only fill in a missing type or
 rank. Everything else follows from the inputs and the operators.
@@ -38,15 +38,15 @@ from trtscatter.profiles.signature import input_shapes
 
 Outline = tuple[ir.DataType | None, PartialShape | None]
 
-# A malformed node makes a rule fail in one of these ways. Nothing is then known of its output.
+# A transfer function raises one of these on a malformed node. Nothing is then known of its output.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
-# Each try at a loop's shapes and bounds visits its body again, which multiplies with each level.
+# Each guess at a loop's invariants visits its body again, so the cost is exponential in the nesting depth.
 _MAX_OPTIMISTIC_DEPTH = 3
 _MAX_RANK = 8
 
 
 class Facts:
-    """`facts[value]` for every value of the main graph and its subgraphs."""
+    """The analysis result: `facts[value]` is the `Fact` of any value in the main graph or its subgraphs."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Facts:
         samples: Mapping[str, Shapes] | None = None,
         formats: Precision | None = None,
     ) -> None:
-        """`samples` names further sets of input shapes, which become corners of the sizes."""
+        """Analyse the model. `samples` names more sets of input shapes, at which sizes are also evaluated."""
         self.profile, self.precision = profile, formats or Precision()
         self._facts: dict[ir.Value, Fact] = {}
         self._small_constants: dict[Hashable, Fact] = {}
@@ -145,14 +145,14 @@ class Facts:
         return self.precision.computed_as(fact.dtype)
 
     def _unwrapped(self, interval: Interval | None, fact: Fact) -> Interval | None:
-        """The bounds, unless they pass the 32 bits in which the engine computes this int64 tensor."""
+        """Return the interval, or None if it may overflow in an engine that computes int64 in 32 bits."""
         if interval is None or self._computed_as(fact) == fact.dtype:
             return interval
         volumes = [dims.product(fact.shape or ()), *self._volumes]
         return interval if precision.fits_int32(interval, volumes) else None
 
     def _share_rank(self, node: ir.Node) -> None:
-        """These operands have one rank, which tells that of one made by a custom operator."""
+        """Fill in an operand's unknown rank, as after a custom operator. All operands have the same rank."""
         known = [self[value] for value in node.inputs]
         rank = next((fact.rank for fact in known if fact.rank is not None), None)
         dtype = next((fact.dtype for fact in known[::2] if fact.dtype is not None), None)
@@ -162,7 +162,7 @@ class Facts:
                 self._finish(value, self._outline(value, shared, [None] * rank))
 
     def _count_coordinates(self, node: ir.Node) -> None:
-        """The ranks tell the index's last size, which is unknown if a custom operator made it."""
+        """Derive the last size of a ScatterND's index from the ranks, if a custom operator hid it."""
         shapes = [shape for value in node.inputs if (shape := self[value].shape) is not None]
         if len(shapes) == len(node.inputs) == 3 and shapes[1] and not isinstance(shapes[1][-1], int):
             data, index, updates = shapes
@@ -204,7 +204,7 @@ class Facts:
         return [(fact.dtype, fact.shape if only_renames else _outside(fact.shape)) for fact in results[taken]]
 
     def _visit_loop(self, node: ir.Node, inputs: Inputs) -> list[Outline]:
-        """Assume that each carried value keeps its shape and bounds, and give up what the body disproves."""
+        """Find loop invariants: assume that carried values keep shape and bounds, then drop what fails."""
         body, starts = attribute(node, "body"), inputs[2:]
         counters: list[Outline] = [(ir.DataType.INT64, None), (ir.DataType.BOOL, None)]
         trips = [control_flow.counter(node, self.__getitem__), None]
@@ -252,7 +252,7 @@ class Facts:
         return Symbol(("dim", value, axis), f"{value.name}.shape[{axis}]", corners=corners).dim
 
     def _set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
-        """TorchScript writes the same few sizes and axes thousands of times."""
+        """Record a constant's fact. Equal small ones share it, since TorchScript writes thousands of them."""
         shape = tensor.shape.numpy()
         if tensor.dtype not in INDEX_TYPES or math.prod(shape) > _MAX_RANK:
             self._learn_constant(value, tensor)
@@ -326,7 +326,10 @@ def _is_followed(fact: Fact) -> bool:
 
 
 def _bound_best(found: list[Any], interval: Interval | None) -> bool:
-    """Whether a tensor's elements tell more than its interval. A symbol's own bounds are only numbers."""
+    """Return whether a tensor's elements bound it better than its interval, which may be symbolic.
+
+    An element's own symbol has only numeric bounds, so it does not improve on an interval.
+    """
     if not 0 < len(found) <= _MAX_RANK or None in found:
         return False
     return interval is None or interval_math.is_made_of_sizes(*found)
@@ -338,13 +341,13 @@ def _count(shape: dims.Shape) -> float:
 
 
 def taken_branch(node: ir.Node, condition: Fact) -> ir.Graph | None:
-    """The branch of an If whose condition is constant."""
+    """Return the branch that an If takes if its condition is constant, else None."""
     known = condition.ints()
     return None if not known else attribute(node, "then_branch" if known[0] else "else_branch")
 
 
 def _outside(shape: dims.Shape | None) -> PartialShape | None:
-    """A body's symbols mean nothing outside it."""
+    """Keep only the static sizes of a subgraph's result, since its symbols mean nothing outside it."""
     return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
@@ -358,7 +361,7 @@ def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     if "sparse_value" in node.attributes or len(node.attributes) != 1 or len(node.outputs) != 1:
         return None
     if (found := node.attributes.get("value")) is not None and found.type == ir.AttributeType.TENSOR:
-        return found.value  # as below, which spends most of its time on checking a protocol
+        return found.value  # a fast path: `get_const_tensor` spends most of its time checking a protocol
     return ir.convenience.get_const_tensor(node.outputs[0])
 
 

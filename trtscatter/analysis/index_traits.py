@@ -1,4 +1,4 @@
-"""What decides how much sorting a scatter needs: its index may be constant, sorted, or another site's."""
+"""Traits of a scatter's index that save sorting: it may be constant, sorted, or shared with another site."""
 
 from collections.abc import Hashable
 
@@ -15,7 +15,7 @@ from trtscatter.ir.operators import RESHAPES
 
 
 def constant_index(site: Site) -> np.ndarray | None:
-    """Its values, of any number, with length 1 on the axes along which an Expand repeats them."""
+    """Return a constant index of any size, else None. Axes along which it is only broadcast have length 1."""
     if site.index is None:
         return None
     source, shape = _source(site)
@@ -24,9 +24,9 @@ def constant_index(site: Site) -> np.ndarray | None:
 
 
 def is_sorted(site: Site) -> bool:
-    """Whether it is proved, or stated, that no write has a lower index than the one before it.
+    """Return whether the index is proved, or stated, to be non-decreasing from one write to the next.
 
-    That is of the values as they are: they may start below zero, and end out of range.
+    This is about the raw values, before wrapping: they may start below zero and end out of range.
     """
     order = site.facts[site.index].order
     if site.form == "nd":
@@ -35,7 +35,7 @@ def is_sorted(site: Site) -> bool:
 
 
 def index_identity(site: Site) -> Hashable:
-    """Equal for scatters that send the same writes to the same bins, whatever the width of their rows."""
+    """Return a key shared by scatters that send the same writes to the same bins, at any row width."""
     if site.index is None or site.form == "cache":
         return site
     source, shape = _source(site)
@@ -45,7 +45,7 @@ def index_identity(site: Site) -> Hashable:
 
 
 def unrepeated(facts: Facts, index: ir.Value) -> tuple[ir.Value, Shape]:
-    """The smallest tensor that broadcasts to the index, and its shape in the rank of the index."""
+    """Return the smallest tensor that broadcasts to the index, and its shape padded to the index's rank."""
     source = index
     while (node := source.producer()) is not None and _only_repeats(facts, node):
         source = operand(node, 0)

@@ -1,6 +1,6 @@
-"""A loop's body as nested tuples, so that it can be held against a pattern.
+"""A loop's body as expression trees of nested tuples, for pattern matching.
 
-Whatever only changes the rank or the type of one integer is left out: exporters differ in just that.
+Nodes that only change the rank or the type of one integer are left out, since exporters differ in those.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Term = Any
 
 @dataclass(frozen=True)
 class LoopVariable:
-    """An input of a body, plus a number."""
+    """An input of a loop's body, plus the constant `shift`."""
 
     value: ir.Value
     shift: int = 0
@@ -30,14 +30,14 @@ class LoopVariable:
 
 @dataclass(frozen=True)
 class Element:
-    """Of a list of integers from outside the loop."""
+    """`source[at]`, where `source` is a 1-D integer tensor from outside the loop."""
 
     source: ir.Value
     at: LoopVariable
 
 
 class LoopTerms:
-    """`terms[value]`. This recurses, so it is for small bodies."""
+    """`terms[value]` is the value's expression tree. It is built recursively, so the body must be small."""
 
     def __init__(self, loop: ir.Node, facts: Facts) -> None:
         self._facts, self._terms = facts, dict[ir.Value, Term]()
@@ -53,7 +53,7 @@ class LoopTerms:
 
     def _term(self, value: ir.Value) -> Term:
         fact, node = self._facts[value], value.producer()
-        # The facts know the element of a list of one, and the pattern asks for the list.
+        # Try this first: for a list of one the facts know the element itself, but patterns need the list.
         if node and not self.is_outside(value) and isinstance(element := self._moved(node), Element):
             return element
         if fact.elements is not None and fact.elements.size == 1:
@@ -97,7 +97,7 @@ class LoopTerms:
         return ("Cast", first) if is_cast else (op_type, *operands)
 
     def _picked(self, node: ir.Node) -> Term:
-        """Only along the first axis."""
+        """Return the term of a Gather or Slice. Only one on the first axis with step 1 can match."""
         data = operand(node, 0)
         source, rest = data if self.is_outside(data) else self[data], [self[v] for v in node.inputs[1:]]
         is_first_axis = not attribute(node, "axis") and rest[2:3] in ([], [None], [0])

@@ -1,4 +1,4 @@
-"""What concrete index tensors do at their site."""
+"""Statistics of concrete index values at a site: how many are out of range, negative or repeated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ class BadIndex:
     axis: int
     lowest: int
     size: int
-    # The element of an input that it is, or was computed from.
+    # The input element that this index is, or was computed from.
     origin: InputElement | None = None
     # How often the site had run before, in a loop.
     earlier_runs: int = 0
@@ -32,7 +32,7 @@ class BadIndex:
 
 @dataclass(frozen=True)
 class Observation:
-    # The inputs that gave it; None for a constant index.
+    # The name of the set of inputs that was run. None for a constant index.
     sample: str | None
     total: int
     bad: int
@@ -43,7 +43,7 @@ class Observation:
     runs: int = 1
 
     def then(self, later: "Observation") -> "Observation":
-        """With the next run of the same site."""
+        """Merge this observation with that of the same site's next run."""
         first = self.first_bad or (later.first_bad and replace(later.first_bad, earlier_runs=self.runs))
         return Observation(
             self.sample,
@@ -67,7 +67,10 @@ class RunFailure:
 def observe(
     site: Site, index: np.ndarray, data_shape: Sequence[int], sample: str | None, writes: int = 0
 ) -> Observation:
-    """A TensorScatter's index holds starts, each of which stands for `writes` positions."""
+    """Count the bad, negative and repeated values of a concrete index at the site.
+
+    A TensorScatter's index holds starts, each of which stands for `writes` positions.
+    """
     sizes = [int(data_shape[coordinate.axis]) for coordinate in site.coordinates]
     lowest = [-size if c.wraps else 0 for size, c in zip(sizes, site.coordinates, strict=True)]
     points = site.by_coordinate(index)
@@ -89,7 +92,7 @@ def observe(
 
 
 def observe_constant(site: Site) -> Observation | None:
-    """A dynamic axis counts as the longest that it can be, so what is bad here is always bad."""
+    """Observe a constant index with each dynamic axis at its longest, so that a bad value is always bad."""
     index = site.facts[site.index].constant()
     if index is None or site.form == "cache":
         return None

@@ -1,6 +1,6 @@
-"""How a tensor's rows come from smaller tensors: `x[source] * weight`, or an outer product.
+"""Matching a tensor as a product of rows of smaller tensors: `x[source] * weight`, or an outer product.
 
-This only reads the graph. Whoever emits the reads never has to store the rows.
+This only reads the graph. A lowering that fuses these reads into its own never has to store the rows.
 """
 
 from dataclasses import dataclass, replace
@@ -24,9 +24,9 @@ _MAX_FACTORS = _MAX_STEPS = 4
 
 @dataclass(frozen=True)
 class RowIndex:
-    """Row r is the row that the r-th point of `index` names. It is not yet wrapped or checked."""
+    """A gather step: row r is the row that the r-th point of `index` names, before wrapping or checking."""
 
-    # The site's own, or what that is an Expand of.
+    # The gather's index or, if that is an Expand, its input.
     index: ir.Value
     # The gather, with the size and bounds of each coordinate.
     site: Site
@@ -34,7 +34,7 @@ class RowIndex:
 
 @dataclass(frozen=True)
 class RowBroadcast:
-    """The rows count through the shape `target`, and repeat those of `source`, which has its rank."""
+    """A broadcast step: rows laid out as `source` are repeated to fill `target`, a shape of the same rank."""
 
     source: Shape
     target: Shape
@@ -42,7 +42,10 @@ class RowBroadcast:
 
 @dataclass(frozen=True)
 class Factor:
-    """`table`, reshaped to (*leading, rows, *trailing). The steps of `path` lead to its row, in order."""
+    """One operand of the product: `table`, viewed as (*leading, rows, *trailing).
+
+    The steps of `path`, applied in order, map a row of the product to a row of `table`.
+    """
 
     table: ir.Value
     leading: Shape
@@ -53,10 +56,10 @@ class Factor:
 
 @dataclass(frozen=True)
 class Producer:
-    """The tensor, reshaped to (*leading, rows, *trailing), is the product of the factors from left to right.
+    """A tensor, viewed as (*leading, rows, *trailing), as the product of `factors` from left to right.
 
-    Their `leading` and `trailing` have the same ranks, and broadcast. Each is widened to `dtype`, in which
-    they are multiplied; the tensor's own type may be wider still.
+    The factors' `leading` and `trailing` have the same ranks, and broadcast. Each factor is widened to
+    `dtype`, in which they are multiplied; the tensor's own type may be wider still.
     """
 
     factors: tuple[Factor, ...]
@@ -66,7 +69,7 @@ class Producer:
 
 
 def producer_of_updates(site: Site, index_shape: Shape) -> Producer | None:
-    """A scatter's updates, a row for each write. None unless the axes that count the writes are adjacent.
+    """Match a scatter's updates with one row for each write. None unless the writes' axes are adjacent.
 
     `index_shape` has 1 on each axis along which a ScatterElements' index only repeats.
     """
@@ -83,7 +86,7 @@ def producer_of_updates(site: Site, index_shape: Shape) -> Producer | None:
 
 
 def match_producer(facts: Facts, value: ir.Value, first: int, end: int) -> Producer | None:
-    """The rows are the axes from `first` up to `end`. Any other tensor is its own one factor."""
+    """Match `value` as a product whose rows are the axes [first, end). Any other tensor is one factor."""
     shape, dtype = facts[value].shape, facts[value].dtype
     if shape is None or dtype not in _TYPES:
         return None
@@ -95,12 +98,12 @@ def match_producer(facts: Facts, value: ir.Value, first: int, end: int) -> Produ
     leading, _, trailing = _split(facts[whole.table].shape or (), whole) or ((), (), ())
 
     def operands_of(factor: Factor) -> list[Factor] | None:
-        """A narrower product, such as the weights of the edges, is cheaper stored."""
+        """Split a factor that is a full-width product. A narrower product is cheaper to store."""
         found = _split(facts[factor.table].shape or (), factor)
         is_wide = found is not None and found[::2] == (factor.leading, factor.trailing) == (leading, trailing)
         return _operands(facts, factor, rows) if is_wide and facts[factor.table].dtype == dtype else None
 
-    # Only the innermost two may change places, or the rounding would differ.
+    # Only the innermost two factors may change places, or the rounding would differ.
     while len(factors) < _MAX_FACTORS:
         if inner := operands_of(factors[0]):
             factors = [*inner, *factors[1:]]
@@ -112,7 +115,7 @@ def match_producer(facts: Facts, value: ir.Value, first: int, end: int) -> Produ
 
 
 def _operands(facts: Facts, product: Factor, reads: Dim) -> list[Factor] | None:
-    """The two sides of a Mul, of which `reads` rows are wanted."""
+    """Split a Mul into its two factors, or return None. `reads` is how many of its rows will be read."""
     node, shape = producer_of(product.table, "Mul"), facts[product.table].shape
     if node is None or shape is None or (parts := _split(shape, product)) is None:
         return None
@@ -123,7 +126,7 @@ def _operands(facts: Facts, product: Factor, reads: Dim) -> list[Factor] | None:
             return None
         factor = Factor(value, own[:first], product.rows, own[end:], product.path)
         factors.append(_repeated(factor, own[first:end], parts[1]))
-    # `(x * scale)[source]` multiplies each of the few rows of x once.
+    # Keep `(x * scale)[source]` whole: it multiplies each of the few rows of x only once.
     is_reused = dims.largest(product.rows) < dims.largest(reads)
     if is_reused and any(
         factor.rows == product.rows and _width(factor) == _width(product) for factor in factors
@@ -133,7 +136,7 @@ def _operands(facts: Facts, product: Factor, reads: Dim) -> list[Factor] | None:
 
 
 def _traced(facts: Facts, factor: Factor) -> Factor:
-    """Back through all that only moves whole rows."""
+    """Trace the factor back through all operators that only move whole rows."""
     while len(factor.path) < _MAX_STEPS and (earlier := _step_back(facts, factor)) is not None:
         factor = earlier
     return factor
@@ -168,7 +171,7 @@ def _step_back(facts: Facts, factor: Factor) -> Factor | None:
 
 
 def _looked_up(site: Site, factor: Factor) -> Factor | None:
-    """If the gather takes whole rows of its data."""
+    """Extend the factor's path through the gather `site`. None unless it takes whole rows of its data."""
     if not site.is_sound or site.index is None or (site.form == "nd" and site.axis):
         return None
     index, points = site.index, site.index_shape[:-1] if site.form == "nd" else site.index_shape
@@ -193,7 +196,7 @@ def _repeated(factor: Factor, source: Shape, target: Shape) -> Factor:
 
 
 def _aligned(shape: Shape | None, result: Shape) -> Shape | None:
-    """An operand's shape in the rank of the result. None unless each axis is known to be repeated or not."""
+    """Pad an operand's shape to the result's rank. None unless each axis is 1 or the result's size."""
     if shape is None:
         return None
     aligned = (1,) * (len(result) - len(shape)) + shape
@@ -202,7 +205,7 @@ def _aligned(shape: Shape | None, result: Shape) -> Shape | None:
 
 
 def _split(shape: Shape, factor: Factor) -> tuple[Shape, Shape, Shape] | None:
-    """The axes of the factor's table that come before its rows, that count them, and that follow."""
+    """Split `shape` into the axes that make up the factor's leading part, its rows and its trailing part."""
     wanted = _volumes(factor.leading, (factor.rows,), factor.trailing)
     cuts = [(first, end) for first in range(len(shape) + 1) for end in range(first, len(shape) + 1)]
     parts = ((shape[:first], shape[first:end], shape[end:]) for first, end in cuts)

@@ -1,4 +1,4 @@
-"""Finding a model's sites, and what PyTorch meant by them."""
+"""Finding a model's sites, and recovering the PyTorch operation that each was exported from."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ _MEAN_CALL = re.compile(
 
 
 def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
-    """In the order of the nodes, a subgraph's right after the node that holds it."""
+    """Return the model's sites in node order. A subgraph's sites follow the node that holds it."""
     sites, held_by = dict[ir.Node | None, Site](), owners(model)
     for node in nodes_of(model, *FORMS):
         if (data := optional_operand(node, 0)) is not None and node.outputs:
@@ -34,7 +34,7 @@ def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
 
 
 def identity_of(reduction: str, dtype: ir.DataType) -> Any:
-    """The value that leaves another unchanged."""
+    """Return the reduction's identity element in this type."""
     if reduction in ("max", "min"):
         least, most = (-np.inf, np.inf) if dtype.is_floating_point() else type_limits(dtype)
         return least if reduction == "max" else most
@@ -42,7 +42,7 @@ def identity_of(reduction: str, dtype: ir.DataType) -> Any:
 
 
 def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
-    """The node as it is written, without what its neighbours tell."""
+    """Return the site of one node as it is written, without recovering a mean or `include_self=False`."""
     index, updates = optional_operand(node, 1), optional_operand(node, 2)
     if node.op_type == "TensorScatter":
         index, updates = updates, index
@@ -53,7 +53,7 @@ def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
 
 
 def _restore_mean(site: Site) -> None:
-    """PyTorch's exporter writes a mean as an overwrite, but its metadata still tells."""
+    """Recover a mean from the node's metadata, since PyTorch's exporter writes it as an overwrite."""
     call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
     if call is None or site.reduction != "none":
         return
@@ -72,7 +72,7 @@ def _feeds_its_twin(node: ir.Node) -> bool:
 
 
 def _absorb_fill(site: Site, before: Site | None) -> None:
-    """`include_self=False` is exported as a scatter that clears the targets, then the real one."""
+    """Merge `before` into the site if it is the clearing scatter that exports `include_self=False`."""
     if before is None or not before.is_sound or before.form != "elements" or not before.is_scatter:
         return
     if site.reduction == "none" or before.fill is not None or is_own(before.node) or before.axis != site.axis:
@@ -94,9 +94,10 @@ def _absorb_fill(site: Site, before: Site | None) -> None:
 
 
 def _fills_with_the_weakest_update(fill: Site, site: Site) -> bool:
-    """PyTorch Geometric's stand-in for `include_self=False` during export.
+    """Return whether `fill` is PyTorch Geometric's stand-in for `include_self=False` during export.
 
-    As written it changes nothing, since the updates that follow beat it, so it can only mean to clear.
+    It scatters the least update before a max, or the greatest before a min. As written that changes nothing,
+    since the updates that follow beat it, so it can only be meant to clear.
     """
     weakest, source = {"max": "ReduceMin", "min": "ReduceMax"}.get(site.reduction), fill.updates
     while source is not None and (node := producer_of(source, "Add", "Cast", "Expand", *RESHAPES)):
@@ -111,7 +112,10 @@ def _fills_with_the_weakest_update(fill: Site, site: Site) -> bool:
 
 
 def uniform_value(fact: Fact) -> Any:
-    """A static export holds a fill as a constant, which may be too large for the facts to have read."""
+    """Return the one value that all elements have, or None.
+
+    A static export holds a fill as a constant, which may be too large for the analysis to have read.
+    """
     if fact.uniform is not None or (array := fact.constant()) is None or not array.size:
         return fact.uniform
     return array.flat[0] if (array == array.flat[0]).all() else None

@@ -40,7 +40,7 @@ class Coordinate:
     axis: int
     size: Dim
     interval: Interval | None
-    # Some values that it takes, unless the index is empty.
+    # Some values that the coordinate certainly takes, unless the index is empty.
     attained: tuple[Dim, ...] = ()
     # Whether a negative value counts from the end.
     wraps: bool = True
@@ -62,7 +62,7 @@ class Coordinate:
 
     @property
     def is_in_range_unless_empty(self) -> bool:
-        """As x[0] and x[-1] are. No index is valid on an empty axis."""
+        """Whether every value is in range if the axis is not empty, as for x[0] and x[-1]."""
         if self.interval is None or self.size == 0:
             return self.is_in_range
         firsts, lasts = (self.lowest, -int(self.wraps)), (0, self.size - 1, dims.maximum(self.size - 1, 0))
@@ -71,7 +71,10 @@ class Coordinate:
 
 @dataclass(eq=False)
 class Site:
-    """Only `node`, `label`, `is_scatter` and `reduction` mean anything unless `is_sound`."""
+    """One scatter or gather node in normal form.
+
+    Unless `is_sound`, only `node`, `label`, `is_scatter` and `reduction` mean anything.
+    """
 
     node: ir.Node
     facts: Facts
@@ -86,7 +89,7 @@ class Site:
     fill: ir.Node | None = None
     # Why the node is invalid.
     defect: str | None = None
-    # Each node around it with the body that leads to it, from the inside out.
+    # The (control-flow node, subgraph) pairs that enclose the node, innermost first.
     enclosing: Sequence[tuple[ir.Node, ir.Graph]] = ()
 
     @property
@@ -115,6 +118,7 @@ class Site:
 
     @property
     def is_sound(self) -> bool:
+        """Whether the node is valid, and its element type and ranks are known."""
         return self.defect is None and self.is_outlined
 
     @property
@@ -128,7 +132,10 @@ class Site:
         return False
 
     def can_hoist(self, *, summed: bool) -> bool:
-        """Whether a tensor beside it can become an output. A Scan carries no value that grows."""
+        """Return whether a tensor in the site's subgraph can be hoisted to an output of the model.
+
+        Inside a Scan only a sum can, since a Scan's carried values cannot grow.
+        """
         kinds = having(Trait.CONTROL_FLOW) - (set() if summed else {"Scan"})
         return all(operator(outer) in kinds for outer, _ in self.enclosing)
 
@@ -224,11 +231,11 @@ class Site:
         )
 
     def by_coordinate(self, index: np.ndarray) -> np.ndarray:
-        """Index values with the coordinates on a last axis."""
+        """Return concrete index values with the coordinates on the last axis, as an ND index has them."""
         return index if self.form == "nd" else index[..., None]
 
     def repeats(self, index: np.ndarray, sizes: list[int]) -> np.ndarray:
-        """Given a scatter's index values: which writes go to an element that an earlier one wrote."""
+        """Return a mask of the writes in a concrete index that hit an element which an earlier one wrote."""
         points = self.by_coordinate(index).astype(np.int64)
         points = np.where(points < 0, points + sizes, points)
         valid = ((points >= 0) & (points < sizes)).all(-1)
@@ -244,7 +251,7 @@ class Site:
 
     @cached_property
     def _columns(self) -> list[Fact]:
-        """What is known of each coordinate of an ND index."""
+        """A `Fact` for each coordinate of an ND index."""
         index, count = self.facts[self.index], dims.largest(self.index_shape[-1])
         if (constant := index.constant()) is not None and constant.size:
             ends = [(int(column.min()), int(column.max())) for column in constant.reshape(-1, count).T]
@@ -256,7 +263,7 @@ class Site:
             columns = [self.facts[value] for value in concat.inputs]
             if all(column.shape and column.shape[-1] == 1 for column in columns):
                 return columns
-        # A value that the index reaches may be in any column.
+        # Leave out the attained values, since it is unknown which column holds each.
         shared = Fact(interval=index.interval, distinct=Along(index.distinct.everywhere))
         return [index if count == 1 else shared] * count
 

@@ -19,12 +19,15 @@ class Violation:
     coordinate: Coordinate
     # One bad value; None if all values are bad.
     value: Dim | None
-    # The shapes of the profile at which it is bad; none if it is bad at all shapes.
+    # The corners of the profile at which the value is bad. Empty if it is bad at all shapes.
     corners: tuple[str, ...] = ()
 
 
 def violation(site: Site) -> Violation | None:
-    """An interval that only overlaps the outside shows nothing: the value must be one that is reached."""
+    """Return a proof that the site's index goes out of range, or None.
+
+    An interval that is only partly out of range proves nothing: a bad value must be attained.
+    """
     count = dims.product(site.updates_shape if site.form == "cache" else site.index_shape)
     if site.is_in_range or dims.at_most(count, 0) or site.never_runs:
         return None
@@ -59,7 +62,10 @@ def _bad_corners(value: Dim, coordinate: Coordinate, count: Dim) -> tuple[str, .
 
 
 def _attained(site: Site, coordinate: Coordinate) -> Iterator[tuple[Dim, Dim | None]]:
-    """Values, those of a loop's last trip too, each with how often the site runs (None: it may not)."""
+    """Yield each attained value with how often the site runs, or with None if it may not run.
+
+    The values on a loop's last trip are included.
+    """
     values = list(coordinate.attained)
     runs: Dim | None = 1
     for outer, body in site.enclosing:
@@ -75,7 +81,7 @@ def _attained(site: Site, coordinate: Coordinate) -> Iterator[tuple[Dim, Dim | N
 
 
 def _trips(loop: ir.Node, body: ir.Graph, facts: Facts) -> Dim | None:
-    """How often a Loop's body runs, unless a condition may end it early."""
+    """Return a Loop's trip count, or None if it is unknown or a condition may end the loop early."""
     if operator(loop) != "Loop":
         return None
     start, goes_on = optional_operand(loop, 1), behind(body.outputs[0], "Identity")

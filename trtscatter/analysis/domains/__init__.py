@@ -1,1 +1,1 @@
-"""One abstract domain to a file: what it knows of an output, given the inputs."""
+"""The abstract domains, one to a file, each with its transfer functions."""

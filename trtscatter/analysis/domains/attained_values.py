@@ -1,6 +1,6 @@
 """Values that an integer tensor certainly holds unless it is empty.
 
-An interval only says where values may lie. These are what show that an index is out of range.
+An interval only says where values may lie. It takes an attained value to prove an index out of range.
 """
 
 import operator as python

@@ -13,7 +13,7 @@ _BRANCHES = {"then_branch": True, "else_branch": False}
 
 
 def outside(fact: Fact, body: ir.Graph) -> Interval | None:
-    """Its bounds without the body's symbols, which change from one run of the body to the next."""
+    """Return the fact's bounds without the symbols of `body`, which change from one run of it to the next."""
     if fact.interval is None:
         return None
     low, high = fact.interval.low, fact.interval.high
@@ -35,7 +35,7 @@ def holds(assumed: Interval | None, result: Fact) -> bool:
 
 
 def at_entry(loop: ir.Node, known: Lookup) -> Sequence[Interval | None]:
-    """Of each carried value as the body receives it. The body's facts must be proved already."""
+    """Return the bounds of each carried value on entry to the body, whose facts must be proved already."""
     body, before = attribute(loop, "body"), counter(loop, known)
     found = []
     for start, received, passed in zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
@@ -49,7 +49,7 @@ def at_entry(loop: ir.Node, known: Lookup) -> Sequence[Interval | None]:
 
 
 def at_exit(node: ir.Node, known: Lookup, position: int) -> Interval | None:
-    """Of an output of If or Loop."""
+    """Return the bounds of the output at `position` of an If or Loop."""
     if node.op_type == "If":
         condition = known(node.inputs[0]).ints()
         names = [name for name, truth in _BRANCHES.items() if not condition or bool(condition[0]) == truth]
@@ -62,7 +62,7 @@ def at_exit(node: ir.Node, known: Lookup, position: int) -> Interval | None:
 
 
 def _step(received: ir.Value, passed: ir.Value, known: Lookup, body: ir.Graph) -> Interval | None:
-    """What each run of the body adds to a running total."""
+    """Return the bounds of what each iteration adds to a carried value, or None if it is no running total."""
     if (add := producer_of(behind(passed, "Identity"), "Add")) is None or received not in add.inputs:
         return None
     return outside(known(add.inputs[add.inputs[0] is received]), body)

@@ -1,4 +1,7 @@
-"""Where an integer tensor repeats no value. Each rule must be sound: a reduction is skipped on its word."""
+"""The axes along which an integer tensor has distinct values.
+
+Each transfer function must be sound, because a scatter's reduction is skipped on its basis.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -39,7 +42,7 @@ def infer(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> Along:
 
 
 def _subset(source: Fact, axes: frozenset[int]) -> Along:
-    """Of distinct places along one axis, chosen anew for each row."""
+    """Return the distinctness left after each row takes its own distinct positions along an axis."""
     return Along(source.distinct.everywhere, source.distinct.axes & axes)
 
 
@@ -50,7 +53,7 @@ def _cast(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 def _stretched(source: Fact, shape: Shape) -> Along:
-    """After broadcasting or tiling to `shape`."""
+    """Return the distinctness that is left after broadcasting or tiling `source` to `shape`."""
     before = source.sizes
     added = len(shape) - len(before)
     axes = frozenset(a + added for a in source.distinct.axes if before[a] == shape[a + added])
@@ -58,7 +61,7 @@ def _stretched(source: Fact, shape: Shape) -> Along:
 
 
 def _one_to_one(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
-    """Adding, or multiplying by other than zero, keeps values apart where the other operand is steady."""
+    """Add, Sub and Mul by a non-zero keep values distinct along axes where the other operand is constant."""
     # An output with an interval did not overflow.
     if output.interval is None:
         return Along()

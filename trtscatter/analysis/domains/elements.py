@@ -1,4 +1,4 @@
-"""Small integer tensors, element by element: the arithmetic that exporters do on shapes."""
+"""Symbolic evaluation of small integer tensors, element by element, for exporters' shape arithmetic."""
 
 import functools
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def as_objects(values: Any) -> np.ndarray:
 
 
 def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
-    """The output's elements, with None for each that is unknown."""
+    """Return the output's symbolic elements, with None for each unknown one, or None if none is known."""
     op_type = operator(node)
     if op_type in having(Trait.MEASURES):
         shape = inputs[0].shape
@@ -81,7 +81,10 @@ def infer(node: ir.Node, inputs: Inputs, output: Fact) -> np.ndarray | None:
 
 
 def _overwritten(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
-    """`sizes[level, 0] = height`, and how TorchScript sets one size of a shape for `index_copy`."""
+    """Evaluate an overwriting scatter with a constant index.
+
+    Exporters write one for `sizes[level, 0] = height`, and TorchScript to set one size for `index_copy`.
+    """
     data, index, updates = inputs[0].elements, inputs[1].constant(), inputs[2].elements
     # dynamo exports a mean as an overwrite.
     is_plain = attribute(node, "reduction", "none") == "none"
@@ -104,7 +107,7 @@ def _overwritten(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
 
 
 def _one_hot(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
-    """How TorchScript builds the repeats of `repeat_interleave`."""
+    """Evaluate a OneHot of a constant index, from which TorchScript builds `repeat_interleave`'s repeats."""
     index, depth, values = inputs[0].constant(), inputs[1].ints(), inputs[2].elements
     if index is None or not depth or values is None or index.dtype.kind != "i" or (index < 0).any():
         return None

@@ -25,17 +25,17 @@ def of(fact: Fact) -> FloatInterval:
 
 
 def of_constant(array: np.ndarray, dtype: ir.DataType) -> FloatInterval | None:
-    """As it is, and rounded to `dtype`."""
+    """Return bounds that hold for the constant as stored and as rounded to `dtype`. None if it has a NaN."""
     return None if np.isnan(array).any() else promised(float(array.min()), float(array.max()), dtype)
 
 
 def promised(low: float, high: float, dtype: ir.DataType) -> FloatInterval:
-    """An input's range, whose ends the caller may round either way."""
+    """Return the bounds for an input's stated range, whose ends may round either way in `dtype`."""
     return _converted(FloatInterval(low, high, False), dtype)
 
 
 def infer(node: ir.Node, inputs: Inputs, output: Fact, dtype: ir.DataType) -> FloatInterval | None:
-    """`dtype` is the narrowest type in which the output may be computed."""
+    """Return the bounds of a float output. `dtype` is the narrowest type in which it may be computed."""
     op_type = operator(node)
     if op_type == "ConstantOfShape":
         return of_constant(np.asarray(output.uniform), dtype)
@@ -100,7 +100,7 @@ def _join(a: FloatInterval, b: FloatInterval) -> FloatInterval:
 
 def _extreme(choose: Callable[[float, float], float], a: FloatInterval, b: FloatInterval) -> FloatInterval:
     found = FloatInterval(choose(a.low, b.low), choose(a.high, b.high), a.may_be_nan or b.may_be_nan)
-    # Beside a NaN, some runtimes give the other operand.
+    # If one operand is NaN, some runtimes return the other.
     for x, y in ((a, b), (b, a)):
         found = _join(found, y) if x.may_be_nan else found
     return found
@@ -134,7 +134,7 @@ def _rising(function: Callable[[float], float]) -> Callable[[ir.Node, list[Float
 
 
 def _between(low: float, high: float) -> Callable[[ir.Node, list[FloatInterval]], FloatInterval]:
-    """Approximations overshoot a little: onnxruntime's Sigmoid can exceed 1."""
+    """Return a transfer function for a fixed range, with slack: onnxruntime's Sigmoid can exceed 1."""
     return lambda _, x: FloatInterval(low - 1e-3, high + 1e-3, x[0].may_be_nan)
 
 

@@ -1,4 +1,4 @@
-"""NumPy's version of the operators that exporters build indices and shapes from."""
+"""Constant folding in NumPy, for the operators that exporters build indices and shapes from."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -56,7 +56,7 @@ def _elementwise(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
     return lambda _, *operands: function(*operands)
 
 
-# These only move elements, so they serve arrays of symbolic sizes too.
+# These operators only move elements, so they also work on arrays of symbolic sizes.
 MOVES: dict[str, Callable[..., np.ndarray]] = {
     "Concat": lambda attributes, *parts: np.concatenate(parts, attributes["axis"]),
     "Expand": lambda _, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
@@ -100,7 +100,7 @@ FOLDABLE = frozenset(_OPERATORS)
 
 
 def fold(op_type: str, attributes: Attributes, operands: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    """The operator's result, or None where NumPy refuses. The caller bounds the result's size."""
+    """Evaluate the operator, or return None where NumPy raises. The caller must bound the result's size."""
     try:
         with np.errstate(all="raise"):
             return np.asarray(_OPERATORS[op_type](attributes, *operands))

@@ -1,4 +1,7 @@
-"""Bounds on the values of integer tensors. Each rule must be sound: a guard is dropped on its word."""
+"""Interval analysis of integer tensors.
+
+Each transfer function must be sound, because an index's guard is dropped on its basis.
+"""
 
 import functools
 import math
@@ -19,7 +22,7 @@ _Transfer = Callable[[ir.Node, Inputs], Interval | None]
 
 
 def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval | None:
-    """Bounds of the node's integer output at `position`. None if they say nothing, as after an overflow."""
+    """Return the bounds of the integer output at `position`, or None if they are unknown or may overflow."""
     op_type, inputs = operator(node), [known(value) for value in node.inputs]
     if output.dtype is None:
         return None
@@ -43,7 +46,7 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
 
 
 def remainder_operands(node: ir.Node, known: Lookup) -> tuple[Fact, Fact] | None:
-    """`a` and `b`, if the node is the last step of `a - a / b * b`."""
+    """Return the facts of `a` and `b` if the node is the Sub of `a - a / b * b`, else None."""
     if operator(node) != "Sub" or (product := producer_of(operand(node, 1), "Mul")) is None:
         return None
     if (division := producer_of(operand(product, 0), "Div")) is None:
@@ -91,7 +94,7 @@ def _position(node: ir.Node, inputs: Inputs, default_axis: int) -> Interval:
 
 
 def _among_items(node: ir.Node, inputs: Inputs, *, is_count: bool) -> Interval:
-    """A position among the elements or slices that a Unique takes, or a number of them."""
+    """Bound Unique's index outputs, or with `is_count` its counts, by its number of elements or slices."""
     if (shape := inputs[0].shape) is None:
         return Interval(0, dims.MAX_SIZE)
     axis = attribute(node, "axis")
@@ -110,7 +113,7 @@ def _range(_: ir.Node, inputs: Inputs) -> Interval | None:
 
 
 def _exactly(scalar: Fact) -> Interval:
-    """In the symbols that shapes made from it have."""
+    """Return a scalar's bounds as its own symbol if it has one, which shapes made from it use too."""
     value = im.only_value(scalar)
     return of(scalar) if value is None else Interval(value, value)
 
@@ -157,7 +160,7 @@ def _sum(node: ir.Node, inputs: Inputs) -> Interval | None:
 
 
 def _extreme(node: ir.Node, inputs: Inputs) -> Interval | None:
-    # The extreme of nothing is not one of its values.
+    # The maximum or minimum over an empty axis is not one of the input's values.
     count = _reduced_count(node, inputs)
     if count is not None and dims.at_most(1, count):
         return of(inputs[0])
@@ -176,7 +179,7 @@ def _masked(_: ir.Node, inputs: Inputs) -> Interval | None:
 
 
 def _merged_bits(_: ir.Node, inputs: Inputs) -> Interval:
-    """No bit is set above those of both operands."""
+    """Bound BitwiseOr and BitwiseXor, which set no bit above the highest bit of their operands."""
     ends = [end for fact in inputs for end in im.static(of(fact))]
     top = 1 << max(max(end, ~end) for end in ends).bit_length()
     return Interval(-top if min(ends) < 0 else 0, top - 1)
@@ -201,7 +204,7 @@ _MAX_CLAUSES = 16
 
 
 def _chosen(where: ir.Node, known: Lookup, branch: int) -> Interval:
-    """A branch of Where, at the elements that take it. This follows `where(i < 0, i + n, i)`."""
+    """Bound one branch of a Where, narrowed by the condition. This handles `where(i < 0, i + n, i)`."""
     value, condition, holds = operand(where, branch), where.inputs[0], branch == 1
     if (dtype := known(value).dtype) is None:
         raise TypeError("the type is unknown")
@@ -214,7 +217,7 @@ def _chosen(where: ir.Node, known: Lookup, branch: int) -> Interval:
 
 
 def _given(value: ir.Value | None, condition: ir.Value | None, holds: bool, known: Lookup) -> Interval:
-    """Bounds of the value where the condition is `holds`."""
+    """Return the value's bounds at the elements where `condition` equals `holds`."""
     low, high = (start := of(known(value))).low, start.high
     pending = [(condition, holds)]
     for _ in range(_MAX_CLAUSES):

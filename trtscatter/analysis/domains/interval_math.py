@@ -16,7 +16,7 @@ ZERO = Interval(0, 0)
 
 
 def roots(*values: Dim) -> Iterator[Symbol]:
-    """The sizes and elements that these are computed from."""
+    """Yield the leaf symbols, sizes and elements, that these expressions are computed from."""
     pending = list(values)
     while pending:
         if isinstance(value := pending.pop(), dims.Expr):
@@ -32,19 +32,19 @@ def is_made_of_sizes(*values: Dim) -> bool:
 
 
 def is_made_of_input_sizes(*values: Dim) -> bool:
-    """The size of an inner tensor may depend on values, as NonZero's does."""
+    """Return whether only input sizes occur. An inner size may depend on the data, as NonZero's does."""
     return is_made_of_sizes(*values) and all(symbol.recipe[1].producer() is None for symbol in roots(*values))
 
 
 def only_value(fact: Fact) -> Dim | None:
-    """The value that each element has."""
+    """Return the value that all elements are proved to have, or None."""
     if fact.elements is not None and fact.elements.size == 1:
         return fact.elements.item()
     return fact.interval.low if fact.interval and fact.interval.low == fact.interval.high else None
 
 
 def of(fact: Fact) -> Interval:
-    """The most useful bounds of an integer or boolean tensor; at worst those of its type."""
+    """Return the most useful bounds of an integer or boolean tensor, at worst those of its type."""
     if fact.dtype is None:
         raise TypeError("the type is unknown")
     known = fact.interval or Interval(*type_limits(fact.dtype))
@@ -54,6 +54,7 @@ def of(fact: Fact) -> Interval:
 
 
 def static(a: Interval) -> tuple[int, int]:
+    """Return numeric bounds that enclose the symbolic interval."""
     return dims.bounds(a.low)[0], dims.bounds(a.high)[1]
 
 
@@ -75,7 +76,7 @@ def join(a: Interval, b: Interval) -> Interval:
 
 
 def simplified(a: Interval) -> Interval:
-    """An end that has grown too complex becomes a number."""
+    """Widen each end whose expression has grown too complex to a numeric bound."""
     low = a.low if dims.is_simple(a.low) else dims.bounds(a.low)[0]
     return Interval(low, a.high if dims.is_simple(a.high) else dims.bounds(a.high)[1])
 
@@ -119,13 +120,13 @@ def multiply(a: Interval, b: Interval) -> Interval:
 
 
 def _is_divisor(b: Interval) -> bool:
-    """Whether it is positive. A size counts: a model that divides by an empty axis has no meaning."""
+    """Return whether the divisor is positive. A size counts: dividing by an empty axis has no meaning."""
     is_size = isinstance(b.low, dims.Expr) and b.low == b.high and is_made_of_sizes(b.low)
     return dims.at_most(0 if is_size else 1, b.low)
 
 
 def divide(a: Interval, b: Interval) -> Interval | None:
-    """Rounded toward zero."""
+    """Bound a / b rounded toward zero. None unless the sign of b is known."""
     if not _is_divisor(b):
         return negate(found) if _is_divisor(negate(b)) and (found := divide(a, negate(b))) else None
     divisors = [max(1, end) for end in static(b)]

@@ -19,7 +19,7 @@ def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
 
 
 def infer(node: ir.Node, inputs: Inputs, opset: int) -> list[tuple[ir.DataType | None, PartialShape | None]]:
-    """Type and shape of each output; empty where ONNX cannot tell."""
+    """Return the type and shape of each output, or an empty list where ONNX cannot tell."""
     schema = schema_of(node.op_type, opset)
     given = {f"in{i}": inputs[i] for i, value in enumerate(node.inputs) if value is not None}
     if schema is None or any(fact.dtype is None for fact in given.values()):

@@ -1,4 +1,7 @@
-"""Where an integer tensor never falls. Each rule must be sound: a sort is skipped on its word."""
+"""The axes along which an integer tensor is sorted in non-decreasing order.
+
+Each transfer function must be sound, because a sort is skipped on its basis.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -36,7 +39,7 @@ def of_constant(array: np.ndarray) -> Along:
 
 
 def promised(statements: list[SortedInput], shape: Shape) -> Along:
-    """Of an input."""
+    """Return the order that --sorted-inputs states for a graph input."""
     axes = frozenset(each.axis for each in statements if each.part is None)
     parts = frozenset((*each.part, each.axis) for each in statements if each.part is not None)
     return Along(False, axes, parts).completed(shape)
@@ -69,7 +72,7 @@ def _sorted_values(node: ir.Node, output: Fact) -> Along:
 
 
 def _own_argsort(node: ir.Node, known: Lookup) -> int | None:
-    """The axis, if this is `x[x.argsort()]`."""
+    """Return the sorted axis if this gather is `x[x.argsort()]`, else None."""
     data, index = known(node.inputs[0]), operand(node, 1)
     top = producer_of(index, "TopK")
     if top is None or index is not top.outputs[1] or known(top.inputs[0]).number != data.number:
@@ -85,7 +88,7 @@ def _cast(_: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 def _stretched(source: Fact, shape: Shape, *, is_tiled: bool = False) -> Along:
-    """After broadcasting or tiling to `shape`."""
+    """Return the order that is left after broadcasting or tiling `source` to `shape`."""
     added = len(shape) - len(source.sizes)
     before = (1,) * added + source.sizes
     kept = {axis + added for axis in source.order.axes}
@@ -96,7 +99,7 @@ def _stretched(source: Fact, shape: Shape, *, is_tiled: bool = False) -> Along:
 
 
 def _rising_in_all(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
-    """An elementwise operator whose result does not fall when an operand rises."""
+    """Return the order after an elementwise operator that is monotonically non-decreasing in each operand."""
     given = [fact for fact, value in zip(inputs, node.inputs, strict=True) if value is not None]
     orders = [_stretched(fact, output.sizes) for fact in given]
     return Along(
@@ -119,7 +122,7 @@ def _arithmetic(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
 
 
 def _picked(source: Fact, axis: int, at: int) -> frozenset[int]:
-    """The axes along which one position of `axis` ascends."""
+    """Return the axes along which the slice of `source` at position `at` of `axis` is sorted."""
     size = source.sizes[axis]
     found = {
         along

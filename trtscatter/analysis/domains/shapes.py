@@ -27,7 +27,7 @@ def broadcast(*shapes: PartialShape) -> PartialShape:
 
 
 def sizes_in(fact: Fact) -> PartialShape | None:
-    """The shape that a tensor spells."""
+    """Return the sizes in a shape tensor, None for each unknown one. Return None for an unknown length."""
     if fact.elements is not None:
         return list(fact.elements.flat)
     return (
@@ -109,7 +109,7 @@ def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: int) -> D
 
 
 def slice_position(position: Dim | None, size: Dim, least: int = 0) -> Dim | None:
-    """A Slice's start or end, counted from the start and clamped. None if its sign is unknown."""
+    """Return a Slice's start or end, made non-negative and clamped. None if its sign is unknown."""
     if isinstance(position, int) and abs(position) >= dims.MAX_SIZE:
         return size if position > 0 else least
     if position is not None and dims.at_most(0, position):
@@ -177,7 +177,7 @@ RULES: dict[str, Callable[[ir.Node, Inputs], PartialShape | None]] = {
 def result_type(
     op_type: str, attributes: dict[str, object], input_types: Sequence[ir.DataType | None]
 ) -> ir.DataType | None:
-    """The element type of an operator that has a rule here or that a rewrite emits."""
+    """Return the output's element type, for an operator that is in `RULES` or that a rewrite emits."""
     if op_type in having(Trait.PREDICATE):
         return ir.DataType.BOOL
     if op_type in having(Trait.MEASURES):
