@@ -1,1 +1,1 @@
-"""The sizes and values of the inputs: from flags, from the file, and into the file."""
+"""The allowed shapes and values of a model's inputs: parsed from flags, and kept in its metadata."""

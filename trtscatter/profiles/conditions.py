@@ -1,4 +1,4 @@
-"""What a traced PyTorch module assumed about its sizes, where only a comparison can tell if it matters."""
+"""Guards on input sizes from a PyTorch trace. Only a comparison can tell whether breaking one matters."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from trtscatter.profiles.profile import InputSizes, Shape
 
 @dataclass(frozen=True)
 class SizeCondition:
-    """An assumption of one of PyTorch's own operations. Most only choose a memory layout."""
+    """A size guard that one of PyTorch's own operations added. Most only choose a memory layout."""
 
-    # In Python, with the user's names: "x.shape[0] != 1". It is also the message of its check.
+    # The condition in Python, with the user's names: "x.shape[0] != 1". Also the message of its check.
     text: str
-    # A few shapes inside the profile at which it is false.
+    # A few sets of input shapes inside the profile at which the condition is false.
     breaking: list[InputSizes]
-    # Whether it is false for inputs of these shapes.
+    # Whether the condition is false for inputs of the given shapes.
     is_broken_by: Callable[[Mapping[str, Shape]], bool]
-    # PyTorch takes no size for 1 and records nothing of that, although `squeeze()` and others depend on it.
-    # Such a condition has no check.
+    # True for PyTorch's silent assumption that a dynamic size is not 1, which `squeeze()` and others depend
+    # on. The trace records no guard for it, and the model gets no check.
     is_unrecorded: bool = False

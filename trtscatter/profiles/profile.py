@@ -41,7 +41,7 @@ class SizeRange(NamedTuple):
         return self.min <= other.min and min(other.max, MAX_SIZE) <= self.max
 
     def narrowed(self, other: "SizeRange") -> "SizeRange":
-        """What lies in both, with the other's opt."""
+        """Return the intersection of the two ranges, with the opt size of `other`."""
         return SizeRange(max(self.min, other.min), other.opt, min(self.max, other.max))
 
 
@@ -50,7 +50,7 @@ class ShapeRange:
     min: Shape
     opt: Shape
     max: Shape
-    # A min that was only filled in serves the build, and promises nothing.
+    # False if the min was filled in by default. It then serves the build, but is no promised lower bound.
     is_min_given: bool = field(default=True, compare=False, kw_only=True)
 
     @staticmethod
@@ -68,12 +68,12 @@ class ShapeRange:
 
 @dataclass(frozen=True)
 class SortedInput:
-    """The statement that an input, or one row or column of it, never falls."""
+    """The user's statement that an input, or one row or column of it, is in non-decreasing order."""
 
     name: str
-    # Along which it ascends.
+    # The axis along which the values are sorted.
     axis: int
-    # Another axis, and the one position on it for which that holds.
+    # (another axis, a position on it), if only that row or column is sorted.
     part: tuple[int, int] | None = None
 
     def __str__(self) -> str:
@@ -97,18 +97,18 @@ def sizes_title(sizes: InputSizes) -> str:
 
 
 def parse_shapes(words: Iterable[str]) -> dict[str, Shape]:
-    """Polygraphy's `a:[1,3] b:[4]` or trtexec's `a:1x3,b:4`."""
+    """Parse shapes in Polygraphy's syntax, `a:[1,3] b:[4]`, or in trtexec's, `a:1x3,b:4`."""
     return _parse_items(" ".join(words), _shape, "name:[1,3] or name:1x3")
 
 
 def parse_value_ranges(words: Iterable[str]) -> dict[str, tuple[float, float]]:
-    """`name:[low,high]`, both ends included. A range with no name holds for every other input."""
+    """Parse ranges written as `name:[low,high]`, ends included. One with no name covers all other inputs."""
     text = re.sub(r"(^|(?<=\])\s+)\[", r"\1:[", " ".join(words).strip())
     return _parse_items(text, _value_range, "name:[low,high]")
 
 
 def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRange]:
-    """Join the three settings. As in Polygraphy, one that is missing takes its neighbour's value."""
+    """Combine the min, opt and max shapes by input. As in Polygraphy, a missing one copies its neighbour."""
     ranges = {}
     for name in {**low, **usual, **high}:
         given = [checked_shape(name, each[name]) if name in each else None for each in (low, usual, high)]

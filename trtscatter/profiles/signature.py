@@ -1,4 +1,4 @@
-"""The model's inputs, held against the profile that the user gave."""
+"""Checking the user's profile against the model's inputs, and deriving their symbolic shapes."""
 
 import difflib
 import math
@@ -19,19 +19,19 @@ PROFILE_CORNERS = {
 
 
 def static_size(size: int | ir.SymbolicDim) -> int | None:
-    """Some exporters spell a dynamic size as -1."""
+    """Return a declared size if it is static, else None. Some exporters spell a dynamic size as -1."""
     return size if isinstance(size, int) and size >= 0 else None
 
 
 def size_key(value: ir.Value, axis: int) -> Hashable:
-    """The same for sizes that share a name, which TensorRT requires to be equal."""
+    """Return the identity of a dynamic size. Sizes with one name share it: TensorRT requires them equal."""
     assert value.shape is not None
     size = value.shape[axis]
     return size.value if isinstance(size, ir.SymbolicDim) and size.value else (value.name, axis)
 
 
 def dynamic_axes(value: ir.Value) -> dict[int, Hashable]:
-    """Each with its `size_key`."""
+    """Map each dynamic axis of the value to its `size_key`."""
     return {a: size_key(value, a) for a, size in enumerate(value.shape or ()) if static_size(size) is None}
 
 
@@ -86,7 +86,7 @@ def bind_profile(
 
 
 def size_ranges(model: ir.Model, profile: Profile) -> dict[Hashable, SizeRange]:
-    """The range of each dynamic size that the profile covers, by `size_key`."""
+    """Return the range of each dynamic size that the profile covers, by `size_key`."""
     found: dict[Hashable, SizeRange] = {}
     for name, value in fed_inputs(model).items():
         for axis, key in dynamic_axes(value).items() if name in profile.shapes else ():
@@ -101,7 +101,7 @@ def size_ranges(model: ir.Model, profile: Profile) -> dict[Hashable, SizeRange]:
 def input_shapes(
     model: ir.Model, profile: Profile, samples: Mapping[str, Shapes]
 ) -> tuple[dict[str, Shape | None], dict[Hashable, Dim]]:
-    """Each input's symbolic shape, and the dynamic sizes by `size_key`."""
+    """Return each input's symbolic shape by name, and the symbol of each dynamic size by `size_key`."""
     ranges = size_ranges(model, profile)
     bounded_below = size_ranges(model, Profile({n: s for n, s in profile.shapes.items() if s.is_min_given}))
     sizes: dict[Hashable, Dim] = {}

@@ -1,4 +1,4 @@
-"""The shapes that a model was made for, kept in the file: beyond them it may be wrong."""
+"""Metadata for the range of input shapes that a model was made for. Outside it the model may be wrong."""
 
 import json
 from collections.abc import Hashable, Iterable, Mapping
@@ -30,7 +30,7 @@ def record(model: ir.Model, shapes: Mapping[str, ShapeRange]) -> None:
 
 
 def by_size(model: ir.Model) -> dict[Hashable, SizeRange]:
-    """The limits by `size_key`: those of one input hold for the others that share its dimension."""
+    """Return the recorded limits by `size_key`, so that inputs which share a dimension share its limit."""
     inputs, found = fed_inputs(model), dict[Hashable, SizeRange]()
     for name, limit in _recorded(model).items():
         for key, sizes in _axes(inputs[name], limit):
@@ -39,7 +39,7 @@ def by_size(model: ir.Model) -> dict[Hashable, SizeRange]:
 
 
 def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[str, ShapeRange]:
-    """The given profile, which must lie inside the limits, and the limits of the inputs that it omits."""
+    """Check the given shapes against the recorded limits, and fill in omitted inputs from those limits."""
     inputs, limits, asked = fed_inputs(model), by_size(model), dict[Hashable, SizeRange]()
     for name, shapes in given.items():
         if name in inputs and all(fits(inputs[name], shape) for shape in (shapes.min, shapes.max)):
@@ -60,7 +60,7 @@ def within_limits(model: ir.Model, given: Mapping[str, ShapeRange]) -> Mapping[s
 
 
 def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, Shape]]]) -> None:
-    """Each set of inputs, given by its name and its shapes, must lie inside the limits."""
+    """Raise `UsageError` unless each (title, shapes) set of inputs lies inside the recorded limits."""
     inputs, limits = fed_inputs(model), by_size(model)
     for title, shapes in sets if limits else ():
         for name, shape in shapes.items():
@@ -71,7 +71,7 @@ def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, Shap
 
 
 def _breach(value: ir.Value, asked: ShapeRange, limits: Mapping[Hashable, SizeRange]) -> str | None:
-    """What the model was made for, if that does not cover what is asked."""
+    """Return a message that states the input's limits if `asked` exceeds them, else None."""
     allowed = [limits.get(key, SizeRange()) for key, _ in _axes(value, asked)]
     if all(map(SizeRange.covers, allowed, asked.axes)):
         return None
@@ -106,6 +106,6 @@ def _limit(least: list[int], usual: list[int], most: list[int | None]) -> ShapeR
 
 
 def _not_empty(limit: SizeRange) -> SizeRange:
-    """Many layers do not build for an empty tensor."""
+    """Raise a min of 0 to 1 unless the opt is 0 too, since many layers do not build for an empty tensor."""
     usual = limit.nearest(limit.opt)
     return SizeRange(limit.min or min(1, usual), usual, limit.max)

@@ -1,4 +1,4 @@
-"""The inputs that the user states to be sorted, kept in the file: its rewrites do not sort them."""
+"""Statements that inputs are sorted. The model's metadata keeps them, since its rewrites rely on them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _PART = re.compile(r"(?P<name>.*)\[(?P<before>(?:\s*:\s*,)*)\s*(?P<at>-?\d{1,9})
 
 
 def stated(model: ir.Model, words: Sequence[str]) -> tuple[SortedInput, ...]:
-    """Those in the file, and those given as `batch`, `edge_index[1]` or `coords[:,0]`."""
+    """Return the statements in the model, and those given as `batch`, `edge_index[1]` or `coords[:,0]`."""
     inputs = fed_inputs(model)
     given = [_parsed(item, inputs) for item in _items(words, inputs)]
     return tuple(dict.fromkeys([*_recorded(model), *given]))
@@ -49,7 +49,7 @@ def require_sorted(statements: Sequence[SortedInput], title: str, arrays: Mappin
 
 
 def arranged(statements: Sequence[SortedInput], arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays, sorted where that is stated."""
+    """Return the arrays with each stated input, row or column sorted. The originals are not changed."""
     result = dict(arrays)
     for statement in statements:
         result[statement.name] = array = result[statement.name].copy()
@@ -58,7 +58,7 @@ def arranged(statements: Sequence[SortedInput], arrays: Mapping[str, np.ndarray]
 
 
 def _selection(statement: SortedInput) -> tuple[slice, ...]:
-    """It keeps the rank."""
+    """Return the NumPy index that selects the sorted part of the input and keeps its rank."""
     if statement.part is None:
         return ()
     axis, at = statement.part
@@ -66,7 +66,7 @@ def _selection(statement: SortedInput) -> tuple[slice, ...]:
 
 
 def _items(words: Sequence[str], inputs: Mapping[str, ir.Value]) -> Iterator[str]:
-    """A name may hold commas and spaces, and a shell may split `coords[:, 0]` in two."""
+    """Split words into statements. A name may hold commas and spaces, and a shell may split `x[:, 0]`."""
     rest = []
     for word in words:
         if word in inputs or ((match := _PART.fullmatch(word)) is not None and match["name"] in inputs):

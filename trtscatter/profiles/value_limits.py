@@ -1,4 +1,4 @@
-"""The values that a model was fixed for, kept in the file: its rewrites have no guards for others."""
+"""Metadata for the input values that a model was fixed for. Its rewrites have no guards for other values."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -19,14 +19,14 @@ Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 
 
 def record(model: ir.Model, ranges: Ranges) -> None:
-    """`ranges` must come from `within_limits`, and name each input."""
+    """Store the value ranges in the model. They must come from `within_limits`, and each must be named."""
     if ranges:
         stored = {name: [np.asarray(end).item() for end in ends] for name, ends in ranges.items()}
         model.graph.metadata_props[METADATA_KEY] = dumps(_VERSION, inputs=stored)
 
 
 def within_limits(model: ir.Model, given: Ranges) -> Ranges:
-    """The given ranges, which must lie inside the limits, and the limits of the inputs that they omit."""
+    """Check the given ranges against the recorded limits, and fill in omitted inputs from those limits."""
     ranges = dict(given)
     for name, (least, most) in _recorded(model).items():
         low, high = ranges[name] = given.get(name, given.get("", (least, most)))
@@ -39,7 +39,7 @@ def within_limits(model: ir.Model, given: Ranges) -> Ranges:
 
 
 def require_fitting(model: ir.Model, sets: Iterable[tuple[str, Mapping[str, np.ndarray]]]) -> None:
-    """Each set of inputs, given by its name and its arrays, must lie inside the limits."""
+    """Raise `UsageError` unless each (title, arrays) set of inputs lies inside the recorded limits."""
     limits = _recorded(model)
     for title, arrays in sets:
         for name in [name for name in limits if name in arrays]:
