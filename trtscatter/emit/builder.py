@@ -1,8 +1,8 @@
-"""Writes the nodes of a rewrite.
+"""The `Builder`, which writes the nodes of a rewrite.
 
-Equal requests give the same value, so sites that share an index share the work on it, and
-arithmetic on constant indices is done here, not in the engine. Nothing is replaced before `finish`,
-so the facts of the original values hold throughout.
+It eliminates common subexpressions, so sites that share an index share the work on it, and it folds
+arithmetic on constant indices. Nothing is replaced before `finish`, so the facts of the original values hold
+throughout.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from trtscatter.target import Target
 
 INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.BOOL
 
-# A number or a size takes the type of the tensor that it meets.
+# A number or a symbolic size takes the element type of the operator's first tensor operand.
 Operand: TypeAlias = ir.Value | Dim | float
 Emitter: TypeAlias = Callable[["Builder", ir.Node], Sequence[ir.Value]]
 # Folding an operator that expands could turn a few bytes of the file into megabytes.
@@ -39,7 +39,7 @@ _END = np.iinfo(np.int64).max
 
 class Builder:
     def __init__(self, model: ir.Model, facts: Facts, settings: Settings | None = None) -> None:
-        """Without `settings` it writes for the CPU, and has no target."""
+        """Prepare to edit `model`. Without `settings` the nodes are for the CPU, and there is no target."""
         self.model, self.facts, self.opset, self._settings = model, facts, opset(model), settings
         self._anchor: ir.Node | None = None
         self._made: dict[Hashable, ir.Node] = {}
@@ -60,11 +60,11 @@ class Builder:
         return self.settings.target
 
     def before(self, node: ir.Node) -> None:
-        """Put the next nodes before this one, and name them after it. Go through a graph in order."""
+        """Insert the next nodes before `node`, and name them after it. Visit a graph's nodes in order."""
         self._anchor = node
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """At `finish`, `new` takes the place of `old`."""
+        """Schedule `new` to replace `old` at `finish`."""
         maker = new.producer()
         if maker is None or maker.meta.get("anchor") is not self._anchor or maker.meta.get("is_result"):
             new = self.node("Identity", [new], {}, [self.dtype(new)], salt=old)[0]
@@ -76,10 +76,11 @@ class Builder:
         self._results[old] = new
 
     def current(self, value: ir.Value) -> ir.Value:
-        """The value, or what is going to replace it."""
+        """Return the value that is scheduled to replace `value`, or else `value` itself."""
         return self._results.get(value, value)
 
     def finish(self) -> None:
+        """Apply the scheduled replacements, and remove the nodes that are left unused."""
         replaced = [node for old in self._results if (node := old.producer()) is not None]
         for old, new in self._results.items():
             dtype = new.type
@@ -88,7 +89,10 @@ class Builder:
         remove_unused([*replaced, *self._made.values()])
 
     def rewrite(self, nodes: Iterable[ir.Node], emit: Emitter) -> bool:
-        """Replace the outputs of each node by what `emit` gives, if anything, and finish. Whether any was."""
+        """Replace each node's outputs by what `emit` returns, then `finish`. Return whether anything changed.
+
+        `emit` returns no values for a node that is to stay.
+        """
         for node in nodes:
             self.before(node)
             for old, new in zip(node.outputs, emit(self, node), strict=False):
@@ -98,7 +102,7 @@ class Builder:
         return bool(self._results)
 
     def ordinal(self, key: Hashable) -> int:
-        """0 for the first key asked about, 1 for the next, and so on."""
+        """Number the keys in order of first use: return 0 for the first key, 1 for the next, and so on."""
         return self._ordinals.setdefault(key, len(self._ordinals))
 
     def dtype(self, value: ir.Value) -> ir.DataType:
@@ -106,7 +110,7 @@ class Builder:
         return self.facts[value].dtype or value.dtype or INT64
 
     def constant_of(self, value: ir.Value) -> np.ndarray | None:
-        """The value of an integer or boolean constant."""
+        """Return the array of an integer or boolean constant, or None if the value is not known to be one."""
         if value in self._constants:
             return self._constants[value]
         return self.facts[value].constant() if self.facts[value].is_integer else None
@@ -121,7 +125,7 @@ class Builder:
         domain: str = "",
         salt: Hashable = None,
     ) -> Sequence[ir.Value]:
-        """The outputs of any node, made now or earlier. A different `salt` forces a node of its own."""
+        """Add a node, or reuse an identical one, and return its outputs. A new `salt` forces a new node."""
         anchor = self._anchor
         assert anchor is not None and anchor.graph is not None
         numbers = tuple(value if (number := self.facts[value].number) is None else number for value in inputs)
@@ -140,7 +144,7 @@ class Builder:
         return self._made[key].outputs
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
-        """A standard operator with one output."""
+        """Emit a standard operator with one output, or a constant if it folds."""
         tensors = [found for found in operands[op_type == "Where" :] if isinstance(found, ir.Value)]
         like = self.dtype(tensors[0]) if tensors else INT64
         inputs = [found if isinstance(found, ir.Value) else self.scalar(found, like) for found in operands]
@@ -170,7 +174,7 @@ class Builder:
         return self.cast(self.chain("Add", terms), dtype)
 
     def sizes(self, shape: Sequence[Dim]) -> ir.Value:
-        """A shape as a tensor."""
+        """Emit a symbolic shape as a 1-D int64 tensor."""
         if dims.is_static(shape):
             return self.constant(list(shape))
         return self.op("Concat", *(self.unsqueeze(self.scalar(size), 0) for size in shape), axis=0)
@@ -179,13 +183,13 @@ class Builder:
         return value if self.dtype(value) == dtype else self.op("Cast", value, to=int(dtype))
 
     def remainder(self, dividend: ir.Value, divisor: Operand) -> ir.Value:
-        """With the dividend's sign. Not Mod, which standard TensorRT gets wrong above 2^24."""
+        """Emit the remainder with the dividend's sign. Standard TensorRT gets Mod wrong above 2^24."""
         return self.op("Sub", dividend, self.op("Mul", self.op("Div", dividend, divisor), divisor))
 
     def floor_divmod(
         self, dividend: ir.Value, divisor: Operand, *, may_be_negative: bool = True
     ) -> tuple[ir.Value, ir.Value]:
-        """Python's `divmod`, for a positive divisor. Div rounds toward zero."""
+        """Emit Python's `divmod` for a positive divisor, correcting Div's rounding toward zero."""
         quotient, rest = self.op("Div", dividend, divisor), self.remainder(dividend, divisor)
         if not may_be_negative:
             return quotient, rest
@@ -196,14 +200,14 @@ class Builder:
         )
 
     def chain(self, op_type: str, operands: Iterable[ir.Value]) -> ir.Value:
-        """An operator of two tensors over any number, from left to right."""
+        """Apply a binary operator to any number of operands, from left to right."""
         return functools.reduce(functools.partial(self.op, op_type), operands)
 
     def flatten(self, value: ir.Value) -> ir.Value:
         return self.op("Reshape", value, self.constant([-1]))
 
     def from_end(self, index: ir.Value, size: Operand) -> ir.Value:
-        """The index, with a negative one counted from the end."""
+        """Wrap negative indices by adding `size` to them."""
         return self.op("Where", self.op("Less", index, 0), self.op("Add", index, size), index)
 
     def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
@@ -216,7 +220,7 @@ class Builder:
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)
 
     def require_shape(self, value: ir.Value, sizes: Sequence[ir.Value]) -> ir.Value:
-        """The value behind a Reshape that fails unless it has these sizes, and that `reshape` keeps."""
+        """Assert the shape at run time, with a Reshape that `reshape` never bypasses. Return its result."""
         shape = self.op("Concat", *(self.unsqueeze(size, 0) for size in sizes), axis=0)
         checked = self.op("Reshape", value, shape, allowzero=1)
         if (node := checked.producer()) is not None:
@@ -224,9 +228,10 @@ class Builder:
         return checked
 
     def check(self, condition: ir.Value, assumption: Assumption | str, elements: Dim | None = None) -> None:
-        """Have the engine show it if any element of `condition` is false. A string says what must hold.
+        """Emit a check that fails if any element of `condition` is false. A string says what must hold.
 
-        `elements` is the size of a condition that the analysis will not see. It saves steps of the reduction.
+        Pass the condition's size as `elements` if the analysis will not see it, to save steps of its
+        reduction.
         """
         assert self._anchor is not None
         if isinstance(assumption, str):
@@ -294,7 +299,7 @@ class Builder:
 
 
 def rewritten_copy(model: ir.Model, emit: Emitter, profile: Profile | None = None) -> ir.Model:
-    """For one run or build. The model itself if `emit` replaces no node."""
+    """Return a copy rewritten by `emit`, for one run or build, or the model itself if nothing changes."""
     copy = model.clone()
     b = Builder(copy, Facts(copy, profile or Profile()))
     return copy if b.rewrite(list(copy.graph.all_nodes()), emit) else model

@@ -9,7 +9,7 @@ from trtscatter.options import Settings
 
 
 class DraftBuilder(Builder):
-    """Its nodes join the graph at `attach`, and none before."""
+    """A `Builder` whose nodes stay outside the graph until `attach`."""
 
     def __init__(self, model: ir.Model, facts: Facts, settings: Settings) -> None:
         super().__init__(model, facts, settings)
@@ -17,18 +17,21 @@ class DraftBuilder(Builder):
         self._inputs: dict[ir.Node, list[ir.Value | None]] = {}
 
     def checks(self) -> list[tuple[ir.Node, ir.Node]]:
-        """Each drafted check with its anchor. Unlike other nodes, one that is not wanted must be removed."""
+        """Return each drafted check with its anchor.
+
+        An unwanted check must be removed explicitly: unlike other nodes, it is never dropped as unused.
+        """
         return [(node, anchor) for node, anchor in self._drafted or () if is_check(node)]
 
     def set_aside(self) -> None:
-        """End the draft. The graph's tensors no longer count its nodes among their readers."""
+        """Disconnect the drafted nodes until `attach`, so that they do not count as users of any tensor."""
         for node, _ in self._drafted or ():
             self._inputs[node] = list(node.inputs)
             for position in range(len(node.inputs)):
                 node.replace_input_with(position, None)
 
     def attach(self) -> None:
-        """From here on it is an ordinary `Builder`."""
+        """Insert the drafted nodes into the graph, and from then on act as an ordinary `Builder`."""
         drafted, self._drafted = self._drafted or [], None
         for node, anchor in drafted:
             for position, value in enumerate(self._inputs[node]):

@@ -1,4 +1,4 @@
-"""The types that a rewrite computes in, and the way back."""
+"""The element types that a rewrite computes in, and the casts to and from them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, operand, ope
 from trtscatter.ir.operators import Trait, having
 from trtscatter.target import Target
 
-_MOVES = having(Trait.VIEW) - {"Split"}  # those with one output
+_MOVES = having(Trait.VIEW) - {"Split"}  # the views with one output
 _SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
 _WORK_TYPES = {
     **dict.fromkeys(_SMALL_INTEGERS | {BOOL, INT32}, INT32),
@@ -28,7 +28,7 @@ def is_supported(dtype: ir.DataType) -> bool:
 
 
 def type_obstacle(fact: Fact, target: Target) -> str | None:
-    """Why no rewrite can compute on the tensor."""
+    """Return why no rewrite can compute on the tensor for this target, or None if one can."""
     if fact.dtype is None or fact.shape is None:
         return "the type or rank of one of its inputs is unknown; declare it in the model's value_info"
     if not is_supported(fact.dtype):
@@ -43,14 +43,14 @@ def missing_cast(dtype: ir.DataType, target: Target) -> str | None:
 
 
 def work_type(dtype: ir.DataType) -> ir.DataType:
-    """A type that holds every value of `dtype` and that every layer takes."""
+    """Return the type to compute in: one that holds every value of `dtype` and that every layer takes."""
     return _WORK_TYPES[dtype]
 
 
 def widen(b: Builder, value: ir.Value) -> ir.Value:
-    """The value in its work type.
+    """Convert the value to its work type.
 
-    TensorRT has no inner tensors of most small types, so those are widened where they are made.
+    TensorRT has no inner tensors of most small integer types, so such a value is widened at its source.
     """
     if b.dtype(value) not in _SMALL_INTEGERS:
         return b.cast(value, work_type(b.dtype(value)))
@@ -76,18 +76,21 @@ def _widened_source(b: Builder, value: ir.Value) -> ir.Value:
 
 
 def wrapped(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Overflow as `dtype` does in PyTorch. A narrowing cast may saturate instead."""
+    """Wrap a widened value into the range of `dtype`, as PyTorch overflows. A narrowing cast may saturate."""
     if not dtype.is_integer() or dtype == work_type(dtype):
         return value
     least, most = type_limits(dtype)
     span = most - least + 1
-    # Twice, since the first may be negative.
+    # Take the remainder twice, since the first one may be negative.
     remainder = b.remainder(b.op("Add", b.remainder(value, span), span - least), span)
     return b.op("Add", remainder, least) if least else remainder
 
 
 def narrow_late(model: ir.Model) -> None:
-    """Move each cast of ours to a small type past the nodes that only move elements, for `widen`'s reason."""
+    """Sink each rewrite's cast to a small integer type below the views that follow it.
+
+    TensorRT has no inner tensors of most such types.
+    """
     pending = [node for node in model.graph.all_nodes() if _narrows(node)]
     spent = []
     while pending:
@@ -114,7 +117,7 @@ def _cast_after(node: ir.Node, to: int) -> ir.Node:
 
 
 def widened(b: Builder, value: ir.Value) -> ir.Value:
-    """A half in float32, and any other as it is."""
+    """Cast a float16 or bfloat16 value to float32, and return any other value as it is."""
     return b.cast(value, FLOAT) if b.dtype(value) in HALVES else value
 
 
@@ -123,7 +126,7 @@ def widened_operands(b: Builder, node: ir.Node) -> list[Any]:
 
 
 def recomputed(b: Builder, node: ir.Node, operands: Sequence[Any]) -> Sequence[ir.Value]:
-    """The node again, on operands that are no halves."""
+    """Emit a copy of the node on widened operands, with float32 outputs in place of half-precision ones."""
     dtypes = [FLOAT if b.dtype(value) in HALVES else b.dtype(value) for value in node.outputs]
     attributes = dict(node.attributes)
     if "dtype" in attributes and attributes["dtype"].value in HALVES:

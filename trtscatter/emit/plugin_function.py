@@ -15,7 +15,7 @@ from trtscatter.ir import plugin
 from trtscatter.ir.nodes import opset
 from trtscatter.target import Target
 
-# ScatterElements has max and min from here on.
+# The first opset in which ScatterElements has the reductions max and min.
 LOWEST_OPSET = 18
 
 # TensorRT names the node that it cannot parse, so the name is the remedy.
@@ -52,7 +52,10 @@ _DIVIDE = "mean_result = Div (sums, divisor)"
 
 
 def _offsets(indices: str) -> str:
-    """The axis gets one more slice. Bad indices write there, and it is cut off at the end."""
+    """Return ONNX text that computes each update's flat offset into the data.
+
+    The axis is padded by one slice. Bad indices write there, and it is cut off at the end.
+    """
     return f"""
         own_weight = Constant <value_int: int = @include_self> ()
         shape = Shape (data)
@@ -99,7 +102,7 @@ def _offsets(indices: str) -> str:
 
 
 def _wrapped(index: str, size: str, result: str) -> str:
-    """In [0, size], where `size` stands for a bad index."""
+    """Return ONNX text that wraps a negative index, and maps one that is out of range to `size`."""
     return f"""
         {result}_wide = Cast <to = 7> ({index})
         {result}_is_negative = Less ({result}_wide, zero)
@@ -124,7 +127,7 @@ def declare_plugin(model: ir.Model, target: Target) -> None:
 
 
 def runnable(model: ir.Model) -> ir.Model:
-    """The model, or a copy that has the functions which its plugin nodes lack."""
+    """Return a model that onnxruntime can run: itself, or a copy with its plugin nodes' functions added."""
     if all(node.op_identifier() in model.functions for node in plugin.plugin_nodes(model)):
         return model
     model = model.clone()
@@ -148,13 +151,13 @@ def _add_functions(model: ir.Model) -> None:
         if any(plugin.layer_of(node) is layer for node in nodes):
             function = definition(opset(model), counts=counts, layer=layer)
             model.functions[name] = ir.serde.deserialize_function(function)
-    model.ir_version = max(model.ir_version, 8)  # the first with local functions
+    model.ir_version = max(model.ir_version, 8)  # the first IR version with local functions
 
 
 def definition(
     version: int, *, counts: bool, layer: plugin.PluginLayer = plugin.SCATTER
 ) -> onnx.FunctionProto:
-    """The function for a model of this opset, which must be LOWEST_OPSET or later."""
+    """Return the layer's local function for opset `version`, which must be LOWEST_OPSET or later."""
     outputs, body = {
         plugin.SCATTER: ("output, bad_count" if counts else "output", _scatter_body),
         plugin.ORDER: ("sorted_indices, order", _order_body),
@@ -184,7 +187,7 @@ def _scatter_body() -> str:
 
 
 def _order_body() -> str:
-    """TopK keeps equal values in their order."""
+    """Return the body of TrtScatterOrder, a stable sort: ONNX's TopK keeps equal values in their order."""
     return f"""
         version_text = Constant <value_string: string = @plugin_version> ()
         zero = ai.onnx.ml.LabelEncoder <keys_strings = ["1"], values_int64s = [0]> (version_text)
@@ -198,7 +201,10 @@ def _order_body() -> str:
 
 
 def _messages_body() -> str:
-    """A row of zeros is added for bad sources. The messages are float32, whatever the type of the rows."""
+    """Return the body of TrtScatterMessages, which gathers rows, weights them and scatters them.
+
+    A bad source reads an added row of zeros. The messages are float32, whatever the type of the rows.
+    """
     return f"""
         {_OPENING}
         given_axis = Constant <value_int = 0> ()
@@ -263,7 +269,7 @@ def _computed_in(wide_type: int) -> str:
 
 
 def _scatter(result: str, reduction: str, start: str) -> str:
-    """`start` replaces the data's own value where include_self is 0."""
+    """Return ONNX text for one reducing scatter. With include_self=0, written cells begin at `start`."""
     return f"""
         starts = Where (is_reset, {start}, own)
         {result} = ScatterElements <reduction = "{reduction}"> (starts, offsets, values)
@@ -287,7 +293,7 @@ def _extreme(reduction: str, is_float: bool) -> str:
 
 
 def _switch(result: str, branches: dict[str, str]) -> str:
-    """Nested Ifs on the reduction. Branch NAME computes NAME_result."""
+    """Return ONNX text that selects a branch by the reduction, in nested Ifs. NAME computes NAME_result."""
     (name, body), *others = branches.items()
     if not others:
         return f"{body} {result} = Identity ({name}_result)"
