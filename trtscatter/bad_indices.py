@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 OUTPUT = "trtscatter_bad_indices"
 METADATA_KEY = "trtscatter.bad_indices"
 _VERSION = 1
-# In the place of an operator: the count is of the places where an input that was stated to be sorted falls.
+# Stored as a site's operator when its count is of the descents in an input that was stated to be sorted.
 UNSORTED = "unsorted input"
 
 
@@ -34,7 +34,7 @@ def encoded(sites: Sequence[CountedSite]) -> str:
 
 
 def decoded(metadata: Mapping[str, str]) -> list[CountedSite]:
-    """Unknown keys are passed over, so that one can be added within a version."""
+    """Read the counted sites from metadata. Unknown keys are ignored, so adding one needs no new version."""
     if METADATA_KEY not in metadata:
         raise UsageError(
             f"the model has no metadata {METADATA_KEY!r}: give the one that --report-bad-indices wrote"

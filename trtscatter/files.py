@@ -21,17 +21,21 @@ _read_files: ContextVar[set[str] | None] = ContextVar("read_files", default=None
 
 
 def user_path(path: PathLike) -> Path:
-    """As in a shell, a `~name` that is no user's stays as it is."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111  Path.expanduser raises for it
+    """Return the path with `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  Path.expanduser would raise
 
 
 def real_path(path: Path) -> Path:
-    """`Path.resolve` raises for a link that leads to itself."""
+    """Resolve symbolic links. Unlike `Path.resolve`, this does not raise for a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def output_path(given: PathLike) -> Path:
-    """`Path` drops a last slash, and publishing to /dev/stdout would replace that link."""
+    """Return the path of an output file, and refuse a folder, "-" or a device.
+
+    The text is checked because `Path` drops a trailing slash. Publishing to /dev/stdout would replace that
+    link.
+    """
     text, path = os.fspath(given), user_path(given)
     if text.endswith(("/", os.sep, "/.")):
         raise UsageError(f"{text} is a folder; name the file to write")
@@ -41,12 +45,13 @@ def output_path(given: PathLike) -> Path:
 
 
 def is_utf8(path: PathLike) -> bool:
-    """ONNX and onnxruntime take no other file name."""
+    """Return whether the path is valid UTF-8, which ONNX and onnxruntime require of a file name."""
     return not any("\ud800" <= letter <= "\udfff" for letter in os.fspath(path))
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an `OSError` from reading `path` into a `UsageError`."""
     try:
         yield
     except OSError as error:
@@ -54,7 +59,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def first_bytes(path: Path) -> bytes:
-    """Enough to tell what kind of file it is."""
+    """Return enough of the file's start to tell its format. Raises `UsageError` for a Git LFS pointer."""
     with reading(path), path.open("rb") as file:
         head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
@@ -124,7 +129,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def staged(output: Path) -> Iterator[Path]:
-    """A path of the same name in a scratch folder. `publish` moves it into place; else it is removed."""
+    """Yield a temporary path with the output's name. What `publish` does not move into place is removed."""
     with _scratch_beside(output) as folder:
         yield folder / output.name
 
@@ -136,7 +141,7 @@ def publish(draft: Path, output: Path) -> list[Path]:
         for path in side_files:
             _refuse_input(folder / path.name)
     _refuse_input(output)
-    # A reader looks for them beside the path that it opened, which may be the link or the file behind it.
+    # A reader looks for side files beside the path that it opened, which may be a link or its target.
     if side_files and (behind := real_path(output).parent) != real_path(output.parent):
         with _scratch_beside(behind / output.name) as folder:
             for path in side_files:
@@ -145,14 +150,14 @@ def publish(draft: Path, output: Path) -> list[Path]:
 
 
 def write(output: Path, save: Callable[[Path], object]) -> list[Path]:
-    """`save` writes the file, and any side files, under the name that it is given."""
+    """Write `output` atomically. `save` writes the file, and any side files, at the path that it is given."""
     with staged(output) as draft:
         save(draft)
         return publish(draft, output)
 
 
 def _put(draft: Path, output: Path) -> Path:
-    """As writing to it would: through a link, and with the mode that the file has."""
+    """Move `draft` over `output` as a plain write would: follow a link, and keep the file's permissions."""
     target = real_path(output)
     with _scratch_beside(target) as folder:  # A rename is atomic only within one file system.
         moved = Path(shutil.move(draft, folder / target.name))
@@ -164,7 +169,7 @@ def _put(draft: Path, output: Path) -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For files that only a library reads. A full disk becomes a message."""
+    """Yield a temporary folder for files that only a library reads. A full disk raises `UsageError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="trtscatter-", ignore_cleanup_errors=True) as folder:
             yield Path(folder)

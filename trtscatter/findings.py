@@ -39,7 +39,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """One check. A skipped stage that is `required` makes the report not ok."""
+    """The outcome of one step of a command. A skipped stage that is `required` makes the report not ok."""
 
     name: str
     status: Status
@@ -63,9 +63,9 @@ class SiteCost:
     node: str
     source: SourceLine | None
     kernels: int | None
-    # From the shapes of what it stores. The builder reports only the total.
+    # Estimated from the shapes of the tensors that the rewrite stores. The builder reports only the total.
     estimated_scratch_bytes: int
-    # What would shrink it. Empty if the model's other layers need far more.
+    # Advice for reducing that scratch memory. Empty if the model's other layers need far more.
     remedies: tuple[str, ...]
 
 
@@ -80,10 +80,10 @@ class Engine:
     scratch_bytes: int | None
     build_seconds: float
     tf32: bool = True
-    # None where the builder's log does not list them.
+    # The number of kernels, or None where the builder's log does not list them.
     kernels: int | None = None
     largest_site: SiteCost | None = None
-    # Of one run at the opt shapes, without copies to or from the host. None unless it ran on a GPU.
+    # The time of one run at the opt shapes, without host copies. None unless the engine ran on a GPU.
     median_seconds: float | None = None
 
 

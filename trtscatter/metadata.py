@@ -14,7 +14,10 @@ def dumps(version: int, **content: Any) -> str:
 
 
 def loads(key: str, text: str, version: int | None, decode: Callable[[Any], _Read]) -> _Read:
-    """What `decode` fails on is called damaged. A `version` of None is for a format that has none."""
+    """Parse and decode the JSON stored under `key`. Raises `UsageError` for damage or another version.
+
+    Any failure of `decode` counts as damage. Pass None as `version` for a format that has no version.
+    """
     try:
         stored = json.loads(text)
         if version is None or stored["version"] == version:

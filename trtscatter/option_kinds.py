@@ -17,26 +17,29 @@ if TYPE_CHECKING:
 
 # One set of named arrays, or a file that holds some.
 Data: TypeAlias = PathLike | Mapping[str, "ArrayLike"]
-# Given the keyword and its value: the form in which the settings hold it.
+# Validates an option: takes its keyword and the user's value, and returns the value for `Settings`.
 Check: TypeAlias = Callable[[str, Any], Any]
 
 
 @dataclass(frozen=True)
 class Option:
-    """A keyword as a flag and as a setting. A flag with no value is a switch, and `--no-...` turns it off."""
+    """How a keyword argument appears as a command-line flag and as a setting in `pyproject.toml`.
+
+    A flag that takes no value is a switch, and its `--no-...` form turns it off.
+    """
 
     flags: str
     help: str
     _: KW_ONLY
     metavar: str | None = None
     choices: Sequence[str] | None = None
-    # For a flag that takes one word, and for one that takes several.
+    # The parsers for a flag that takes one word, and for one that takes several.
     read_word: Callable[[str], Any] = str
     read_words: Callable[[list[str]], Any] | None = None
     check: Check | None = None
-    # A file of one run is no setting: as a default it would overwrite or judge the wrong file.
+    # False for a file that belongs to one run: as a default, it would overwrite or judge the wrong file.
     is_setting: bool = True
-    # The setting that would take back what this flag asks for.
+    # A setting to ignore when this flag is given, because it would undo what the flag asks for.
     overrules: str | None = None
 
     @property
@@ -44,7 +47,7 @@ class Option:
         return self.metavar is None and self.choices is None
 
     def words(self, value: Any) -> list[str]:
-        """The command line for a checked value."""
+        """Return the command-line words that give this option a value, which must already be checked."""
         flags = self.flags.split()
         if self.is_switch:
             return [flag for flag in flags if turns_off(flag) != bool(value)][:1]
@@ -63,7 +66,7 @@ def _typed(item: Any) -> str:
 
 
 def declared(options: type) -> dict[str, Option]:
-    """By keyword. One that the command line lacks is left out."""
+    """Return the `Option` of each keyword in an options type. Keywords without a flag are left out."""
     return {
         name: hint.__metadata__[0]
         for name, hint in options.__annotations__.items()
@@ -72,6 +75,8 @@ def declared(options: type) -> dict[str, Option]:
 
 
 def of_kind(kind: Any, words: str) -> Check:
+    """Return a `Check` that requires an instance of `kind`, which its error describes as `words`."""
+
     def check(name: str, given: Any) -> Any:
         if not isinstance(given, kind):
             raise UsageError(f"{name} must be {words}, not {given!r}")
@@ -115,7 +120,7 @@ def check_seed(_: str, given: Any) -> int:
 
 
 def read_tolerances(words: Sequence[str]) -> dict[str, float]:
-    """As Polygraphy: `1e-3` for every output, `name:1e-3` for one."""
+    """Parse tolerances in Polygraphy's syntax: `1e-3` for every output, `name:1e-3` for one."""
     try:
         return {
             name: float(number) for name, _, number in (word.strip(",").rpartition(":") for word in words)
@@ -133,7 +138,7 @@ def check_tolerances(name: str, given: float | Mapping[str, float]) -> dict[str,
 
 
 def check_capabilities(_: str, given: Sequence[int | str] | int | str) -> tuple[int, ...]:
-    """89, 8.9, sm89 and sm_89 are the same."""
+    """Normalise compute capabilities to numbers without repeats: 89, 8.9, sm89 and sm_89 all give 89."""
     words = (
         " ".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
     )

@@ -224,7 +224,7 @@ class ConvertOptions(FixOptions, EngineOptions, total=False):
 
 
 class ExporterOptions(TypedDict, total=False):
-    """As for `torch.onnx.export`."""
+    """The keyword arguments that `export` shares with `torch.onnx.export`."""
 
     kwargs: Mapping[str, Any] | None
     dynamic_shapes: Any
@@ -261,6 +261,8 @@ GROUPS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The checked options of one command, with defaults filled in."""
+
     target: Target
     shapes: Mapping[str, ShapeRange] = field(default_factory=dict)
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -281,12 +283,12 @@ class Settings:
     require_verify: bool = False
     save_onnx: PathLike | None = None
     fp16: bool = False
-    # None leaves it to the model.
+    # None allows TF32 unless a matrix product decides an index.
     tf32: bool | None = None
     compute_capabilities: tuple[int, ...] = ()
     require_gpu: bool = False
     outputs: Sequence[Data] = ()
-    # By output. "" holds for every other one.
+    # Tolerances by output name. The key "" applies to all other outputs.
     rtol: Mapping[str, float] = field(default_factory=dict)
     atol: Mapping[str, float] = field(default_factory=dict)
     seed: int = 0

@@ -13,10 +13,10 @@ def step(description: str) -> None:
 
 
 def warn(description: str) -> None:
-    """What a user should know before a long step, and not only from the report."""
+    """Log a warning that the user should see before a long step, and not only in the final report."""
     logger.warning(printable(description))
 
 
 def detail(description: str) -> None:
-    """A quickly changing state within a step, shown only on a terminal."""
+    """Log a quickly changing state within a step. It is shown only on a terminal."""
     logger.debug(printable(description))

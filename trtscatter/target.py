@@ -11,7 +11,7 @@ from trtscatter.target_table import NEWEST, OLDEST, TABLE, Behaviours
 
 @dataclass(frozen=True, kw_only=True)
 class Target(Behaviours):
-    """One column of the table."""
+    """One TensorRT release with its behaviours: a column of the table in `target_table.py`."""
 
     version: tuple[int, int] | None  # None for TensorRT-RTX
 
@@ -44,7 +44,7 @@ def _standard(version: tuple[int, int]) -> Target:
 
 
 def parse_target(text: str | float | None) -> Target:
-    """The target that `text` names. None is the installed standard TensorRT, else RTX."""
+    """Return the target that `text` names. For None, the installed standard TensorRT, or else RTX."""
     if text is None:
         return installed_standard() or RTX
     if isinstance(text, float):
@@ -63,7 +63,7 @@ def parse_target(text: str | float | None) -> Target:
 
 
 def installed_standard() -> Target | None:
-    """The standard TensorRT of this environment, found without loading it."""
+    """Return the installed standard TensorRT, if any, without loading it."""
     if find_spec("tensorrt") is None:
         return None
     for distribution in ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-cu11"):

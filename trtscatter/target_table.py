@@ -26,12 +26,12 @@ def _row(question: str, standard: Mapping[tuple[int, int], Entry], rtx: Entry) -
 
 
 def _ran(value: Any) -> Entry:
-    """Seen in TensorRT-RTX's parser or builder, or in a lean runtime."""
+    """Mark a value as observed in TensorRT-RTX's parser or builder, or in a lean runtime."""
     return Entry(value, "ran")
 
 
 def _read(value: Any) -> Entry:
-    """From NVIDIA's source, documentation, changelog or issue tracker."""
+    """Mark a value as taken from NVIDIA's source, documentation, changelog or issue tracker."""
     return Entry(value, "read")
 
 
@@ -58,7 +58,7 @@ _NEVER_IMPORTED = _names("""
 
 @dataclass(frozen=True, kw_only=True)
 class Behaviours:
-    """The rows of the table. None stands for what is not known."""
+    """The behaviours that differ between TensorRT releases, one field for each row. None means unknown."""
 
     elements_reduction: Literal["ignored", "nvidia_plugin", "refused"] = _row(
         "ScatterElements with a reduction",
@@ -113,7 +113,7 @@ class Behaviours:
     has_exact_mod: bool = _row(
         "Computes an integer Mod rightly above 2²⁴",
         {(8, 5): _inferred(False), (10, 7): _read(False)},
-        # Its builder logs a kernel of integer steps, with no cast.
+        # TensorRT-RTX's builder logs a kernel of integer steps, with no cast.
         _inferred(True),
     )
     cast_types: frozenset[str] = _row(
