@@ -26,6 +26,14 @@ def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
 
 def locate_weights(model: ir.Model, path: Path) -> None:
     """Tell the tensors of the model that was read from `path` where their files are."""
+    attributes = (
+        a for body in model.functions.values() for n in body.all_nodes() for a in n.attributes.values()
+    )
+    if any(isinstance(each.value, ir.ExternalTensor) for each in attributes):
+        raise UsageError(
+            f"{path} keeps a constant of a local function in an external file, which cannot be copied; "
+            "save it again with convert_attribute=False"
+        )
     folder, store = path.absolute().parent, path.resolve().parent
     ir.external_data.set_base_dir(model.graph, folder)
     real = {location: real_path(folder / location) for location in _locations(model)}

@@ -237,9 +237,9 @@ def with_unrelated_sizes(model):
     ],
 )
 def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
-    fixed = trtscatter.fix(
-        with_unrelated_sizes(export(function, "torchscript", True)), target="rtx"
-    ).fixed_model
+    # Most of these files run on no input that shows anything, so `fix` has nothing to compare with.
+    model = with_unrelated_sizes(export(function, "torchscript", True))
+    fixed = trtscatter.fix(model, target="rtx", verify=False).fixed_model
     assert not count_nodes(fixed, "NonZero")
     for inputs in (sample(seed=1), sample(31, seed=2), sample(density=0)):
         assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(function)(*inputs).numpy())
