@@ -13,7 +13,7 @@ from trtscatter.ir.nodes import is_own, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.changes.bench import MAX_DYNAMIC_SIZES, Bench
 from trtscatter.verify.changes.decisions import decisions_of
-from trtscatter.verify.changes.parts import Part
+from trtscatter.verify.changes.parts import ChangedPart
 from trtscatter.verify.inputs.constraints import sources
 from trtscatter.verify.inputs.generation import ungenerable
 from trtscatter.verify.inputs.patterns import FAR_PATTERNS
@@ -38,7 +38,7 @@ def try_thresholds(bench: Bench) -> None:
     _try_around(bench, edges)
 
 
-def try_extremes(bench: Bench, parts: Sequence[Part]) -> None:
+def try_extremes(bench: Bench, parts: Sequence[ChangedPart]) -> None:
     """Compare on extreme values and sizes, which expose a changed type, remainder, ranking or slice end."""
     if (generator := bench.generator) is None or ungenerable(generator.analysis.model) or not parts:
         return

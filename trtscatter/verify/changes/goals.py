@@ -22,7 +22,7 @@ from trtscatter.verify.changes.decisions import (
     is_counterpart,
     open_relations,
 )
-from trtscatter.verify.changes.parts import Part, Side, value_operands
+from trtscatter.verify.changes.parts import ChangedPart, Side, value_operands
 
 # `fix` lowers these operators to many nodes, whose decisions no input is meant to flip.
 _LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS | Trait.BITWISE) | {
@@ -46,7 +46,7 @@ class Goal:
         return self.decision.described(self.relation, f"{self.side.title}'s {label(self.decision.node)}")
 
 
-def find_goals(parts: Sequence[Part], sides: tuple[Side, Side]) -> list[Goal]:
+def find_goals(parts: Sequence[ChangedPart], sides: tuple[Side, Side]) -> list[Goal]:
     original, fixed = sides
     decisions = {
         node: [] if _never_runs(node, side) else list(decisions_of(node, side.judge.analysis.facts))
@@ -73,13 +73,13 @@ class _Exemptions:
     No input is meant to flip them, and the sets that are generated for that operation test it.
     """
 
-    def __init__(self, parts: Sequence[Part], sides: tuple[Side, Side]) -> None:
+    def __init__(self, parts: Sequence[ChangedPart], sides: tuple[Side, Side]) -> None:
         original = sides[0].judge.analysis
         theirs, own = (_lowerable({node for part in parts for node in part.nodes[side]}) for side in sides)
         self._has_lowering, self._has_replacement = bool(theirs), bool(theirs - own)
         self._bag_loops = {bags.loop for bags in find_bags(original.model, original.facts)}
 
-    def cover(self, decision: Decision, side: Side, part: Part) -> bool:
+    def cover(self, decision: Decision, side: Side, part: ChangedPart) -> bool:
         if is_own(decision.node):
             return True
         if side.is_original and not self._bag_loops.isdisjoint(part.nodes[side]):

@@ -64,7 +64,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Part:
+class ChangedPart:
     """What the two models do differently on the way to one tensor that they share."""
 
     # The shared tensor's name in the original.
@@ -119,7 +119,7 @@ def sides_of(regions: Regions) -> tuple[Side, Side]:
     )
 
 
-def changed_parts(regions: Regions, sides: tuple[Side, Side]) -> Iterator[Part]:
+def changed_parts(regions: Regions, sides: tuple[Side, Side]) -> Iterator[ChangedPart]:
     """Yield, for each result of a rewritten region, the nodes in which the two models differ.
 
     A node that both models have still counts for a side if only that side's result depends on it.
@@ -137,7 +137,7 @@ def changed_parts(regions: Regions, sides: tuple[Side, Side]) -> Iterator[Part]:
             names += [name for name in reads[side] - reads[other] if ancestry.of([name]) & ~instead]
             kept = [side.values[side.names[name]] for name in names if name in regions.kept]
             nodes[side] |= set(filter(None, (value.producer() for value in kept)))
-        yield Part(result, {side: _in_order(side, nodes[side]) for side in sides})
+        yield ChangedPart(result, {side: _in_order(side, nodes[side]) for side in sides})
 
 
 def value_operands(node: ir.Node) -> Iterator[ir.Value]:

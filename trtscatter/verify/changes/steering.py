@@ -27,7 +27,7 @@ from trtscatter.verify.changes.decisions import Decision, decisions_of
 from trtscatter.verify.changes.dials import Dial
 from trtscatter.verify.changes.goals import Goal, size_margin
 from trtscatter.verify.changes.parts import Side
-from trtscatter.verify.changes.watching import Observation, Watcher
+from trtscatter.verify.changes.watching import WatchedModel, WatchedRun
 from trtscatter.verify.cutting import Piece, cut
 from trtscatter.verify.inputs.generation import LARGEST_SIZE_VALUE
 from trtscatter.verify.inputs.samples import Sample
@@ -91,7 +91,7 @@ class Steering:
     def _is_open(self, goal: Goal) -> bool:
         return goal in self._open and self._difference is None
 
-    def _try(self, side: Side, sample: Sample, handle: str | None = None) -> Observation | None:
+    def _try(self, side: Side, sample: Sample, handle: str | None = None) -> WatchedRun | None:
         """Run one side on a set, and compare the models on it if it may meet a goal.
 
         Return what was observed, or None if the set did not run.
@@ -122,8 +122,8 @@ class Steering:
             self._starts.append(sample)
         return seen
 
-    def _new_watcher(self, side: Side, handle: str | None) -> Watcher:
-        return Watcher(side, [goal for goal in self._goals if goal.side is side], handle)
+    def _new_watcher(self, side: Side, handle: str | None) -> WatchedModel:
+        return WatchedModel(side, [goal for goal in self._goals if goal.side is side], handle)
 
     def _by_sizes(self, goal: Goal) -> None:
         bench, facts = self._bench, goal.side.judge.analysis.facts

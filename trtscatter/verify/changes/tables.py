@@ -6,13 +6,13 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.ir.nodes import attribute, label, operand
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.changes.bench import Bench
-from trtscatter.verify.changes.weights import Weight
+from trtscatter.verify.changes.weights import ReadConstant
 from trtscatter.verify.cutting import Piece, cut
 from trtscatter.verify.inputs.constraints import sources
 from trtscatter.verify.inputs.samples import Sample
 
 
-def sweep(bench: Bench, table: Weight) -> str | None:
+def sweep(bench: Bench, table: ReadConstant) -> str | None:
     """Compare the models until every row of the table has been read. Return why they cannot pass, or None."""
     node, side = table.reader, table.side
     index, analysis = operand(node, 1), side.judge.analysis

@@ -29,7 +29,7 @@ _COUNTS, _SWITCH = f"{OWN_MARK}occurrences", f"{OWN_MARK}switch"
 _Way: TypeAlias = tuple[Decision, Relation]
 
 
-class Watcher:
+class WatchedModel:
     """The instrumented copy of one model, for that side's goals.
 
     `handle` names a shared inner tensor that the copy is fed instead of computing it.
@@ -62,7 +62,7 @@ class Watcher:
         known, wanted = ({name: facts[side.values[name]] for name in names} for names in (entries, results))
         self._run = Piece(cut(model, known, wanted | {_COUNTS: Fact()}))
 
-    def watch(self, arrays: Arrays) -> "Observation":
+    def watch(self, arrays: Arrays) -> "WatchedRun":
         """Run the copy and return what its decisions did. Raises `RunError`.
 
         `arrays` holds the inputs and the handle, by their names in the original.
@@ -70,10 +70,10 @@ class Watcher:
         feeds = dict(arrays)
         if self._handle is not None:
             feeds[entry_name(self._side.names[self._handle])] = arrays[self._handle]
-        return Observation(self._side, self._ways, self._run, feeds)
+        return WatchedRun(self._side, self._ways, self._run, feeds)
 
 
-class Observation:
+class WatchedRun:
     """What a watched model did on one set of inputs."""
 
     def __init__(self, side: Side, ways: Sequence[_Way], run: Piece, feeds: Arrays) -> None:

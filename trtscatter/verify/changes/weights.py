@@ -15,7 +15,7 @@ from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import is_own, operator, subgraphs
 from trtscatter.ir.operators import GATHERS, RESHAPES, SCATTERS
 from trtscatter.runtime.cpu import RunError
-from trtscatter.verify.changes.parts import Part, Side
+from trtscatter.verify.changes.parts import ChangedPart, Side
 from trtscatter.verify.compare.comparison import Tolerance, rounding_of
 from trtscatter.verify.compare.matching import constant_of, in_chunks
 from trtscatter.verify.cutting import Piece, cut
@@ -27,7 +27,7 @@ _FOLDED_INTO_WEIGHTS = frozenset(
 
 
 @dataclass(frozen=True)
-class Weight:
+class ReadConstant:
     """A constant as one node reads it. It is stored in the file, or computed from stored ones."""
 
     side: Side
@@ -58,7 +58,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class ChangedWeight:
-    original: Weight
+    original: ReadConstant
     description: str
 
 
@@ -72,9 +72,9 @@ class WeightComparison:
         self._sides, self._tolerance = sides, tolerance
         self._digests: dict[ir.Value, Hashable] = {}
 
-    def changed(self, part: Part) -> ChangedWeight | None:
+    def changed(self, part: ChangedPart) -> ChangedWeight | None:
         """Find a weight that both sides use in the same way, and whose values differ."""
-        groups = defaultdict[Hashable, tuple[list[Weight], list[Weight]]](lambda: ([], []))
+        groups = defaultdict[Hashable, tuple[list[ReadConstant], list[ReadConstant]]](lambda: ([], []))
         for number, side in enumerate(self._sides):
             for weight in _weights(side, part.nodes[side]):
                 # A lowering has constants of its own, and may start a scatter from other data.
@@ -89,7 +89,7 @@ class WeightComparison:
                     return ChangedWeight(first, description)
         return None
 
-    def replaced_tables(self, part: Part) -> list[Weight]:
+    def replaced_tables(self, part: ChangedPart) -> list[ReadConstant]:
         """Find the original's tables for which the fixed model has other weights, used in another way."""
         theirs, own = (list(_weights(side, part.nodes[side])) for side in self._sides)
         lost = self._unmatched([weight for weight in theirs if weight.is_table], own)
@@ -97,8 +97,10 @@ class WeightComparison:
         new = self._unmatched(stored, theirs) if lost else []
         return [table for table in lost if any(math.prod(each.shape) >= max(table.shape) for each in new)]
 
-    def _unmatched(self, weights: Sequence[Weight], others: Sequence[Weight]) -> list[Weight]:
-        def has_equal(weight: Weight) -> bool:
+    def _unmatched(
+        self, weights: Sequence[ReadConstant], others: Sequence[ReadConstant]
+    ) -> list[ReadConstant]:
+        def has_equal(weight: ReadConstant) -> bool:
             rivals = [other for other in others if math.prod(other.shape) == math.prod(weight.shape)]
             if any(self._digest(other) == self._digest(weight) for other in rivals):
                 return True
@@ -107,7 +109,7 @@ class WeightComparison:
 
         return [weight for weight in weights if not has_equal(weight)]
 
-    def _digest(self, weight: Weight) -> Hashable:
+    def _digest(self, weight: ReadConstant) -> Hashable:
         if weight.value not in self._digests:
             try:
                 array = np.ascontiguousarray(weight.array()).ravel()
@@ -116,7 +118,7 @@ class WeightComparison:
                 self._digests[weight.value] = weight.value
         return self._digests[weight.value]
 
-    def _limits(self, first: Weight, second: Weight) -> tuple[float, float]:
+    def _limits(self, first: ReadConstant, second: ReadConstant) -> tuple[float, float]:
         """Return the rtol and atol within which two weights count as equal."""
         dtype = first.side.judge.analysis.facts[first.value].dtype
         if not (rounding := rounding_of(dtype.numpy().name) if dtype else 0):
@@ -126,7 +128,7 @@ class WeightComparison:
         )
         return max(rtol, 0 if first.is_stored and second.is_stored else rounding), atol
 
-    def _difference(self, first: Weight, second: Weight) -> str | None:
+    def _difference(self, first: ReadConstant, second: ReadConstant) -> str | None:
         """Describe how the second differs from the first: "" if it does not, None if that is not known."""
         try:
             wanted, found = first.array(), second.array()
@@ -154,7 +156,7 @@ class WeightComparison:
         )
 
 
-def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
+def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[ReadConstant]:
     """Yield the weights that the nodes read.
 
     Bounds, fill values, indices, sizes and axes are left out: every run exercises them, and each can be
@@ -170,7 +172,7 @@ def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
             is_known = fact.tensor is not None or (value.graph is graph and not side.origins[value])
             if not is_known or value.name in side.judge.noisy or not dims.is_static(fact.shape or (0,)):
                 continue
-            weight = Weight(side, node, position, value, tuple(map(dims.largest, fact.shape or ())))
+            weight = ReadConstant(side, node, position, value, tuple(map(dims.largest, fact.shape or ())))
             is_index = position == 1 and operator(node) in GATHERS | SCATTERS
             is_float = fact.dtype is not None and fact.dtype.is_floating_point()
             least = 1 if is_float or weight.is_table else MAX_ELEMENTS
@@ -179,7 +181,7 @@ def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[Weight]:
                 yield weight
 
 
-def _use(weight: Weight) -> Hashable:
+def _use(weight: ReadConstant) -> Hashable:
     """Return a key for how a weight is used: its reader, and the neighbours that could be folded into it.
 
     Only weights with equal keys are compared, since a different use could make up for different values.
