@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import trtscatter
-from tests.pytorch.journey import codes, is_flagged, module_of
+from tests.pytorch.journey import assert_equals_eager, codes, is_flagged, module_of
 from tests.support.judges import rtx_refusal
 from trtscatter.pytorch.sizes.integers import Integer
 from trtscatter.pytorch.sizes.tabulation import evaluated, grid
@@ -43,6 +43,23 @@ def test_each_size_of_the_profile_is_pythons(path):
         lengths = [len(y) for y in session.run(None, {"x": np.zeros(n, np.float32)})]
         assert lengths == [len(y) for y in forward(torch.zeros(n))], n
     assert rtx_refusal(onnx.load(path), {"x": ([1], [20], [900])}, {}) is None
+
+
+def test_floats_that_meet_tensors_fall_on_pythons_side_of_a_threshold(path):
+    def forward(x):
+        n, first = x.shape[0], x[0].item()
+        tests = [first > 0.1, first <= 0.1, first < 0.7, first >= 0.7, first == 0.1, first != 0.7]
+        return (
+            x + (torch.arange(n) < n * 0.6),
+            x * ((5 - n) % 2.5),
+            torch.cat([torch.full([1], test) for test in tests]),
+        )
+
+    shapes = {"min_shapes": {"x": [1]}, "max_shapes": {"x": [99]}}
+    trtscatter.export(module_of(forward), torch.rand(20), path, target="rtx", **shapes)
+    for n, first in ((25, 0.1), (45, 0.7), (8, 0.05), (51, 0.9)):
+        assert_equals_eager(path, module_of(forward), {"x": torch.full([n], first)})
+    assert rtx_refusal(onnx.load(path), {"x": ([1], [20], [99])}, {}) is None
 
 
 def test_a_size_with_no_limit_is_checked_past_the_sizes_that_were_proved(path):

@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import trtscatter
-from tests.pytorch.journey import assert_equals_eager, codes, is_flagged, module_of, shape
+from tests.pytorch.journey import assert_equals_eager, codes, is_flagged, module_of, outputs_of, shape
 from trtscatter.api.steps.opening import open_request
 from trtscatter.engines.profile import candidate_profiles
 from trtscatter.options import FixOptions, settings_from
@@ -74,6 +74,7 @@ FROZEN = {
     "large integers": (lambda x, y: x.long() * 0 + 2**60 + (1 if x.shape[0] % 2 else 0), "% 2) == 0"),
     "hidden at one": (lambda x, y: x * 2 if x.shape[0] > 1 else x.clamp(max=99) * 2, "x.shape[0] >= 2"),
     "hidden far off": (lambda x, y: x[:5000] * 2 if x.shape[0] % 2 else x * 2, "% 2) == 0"),
+    "float divisor": (lambda x, y: x * math.floor(7 // (x.shape[0] * 0.1)), "0.1*x.shape[0]"),
     "derived": (lambda x, y: x * 2 if x.shape[0] == 2 * y.shape[0] - 2 else x, "2*y.shape[0]"),
     "squeeze": (lambda x, y: x * x.squeeze().shape[0], "does not hold for all its sizes"),
 }
@@ -173,6 +174,27 @@ def test_a_dynamic_int_is_tried_like_a_size(path):
             trtscatter.export(module_of(forward), (pair()[0], 5), path, **options)
 
 
+@pytest.mark.parametrize("forward", [lambda x, k: x * 2 if k else x, lambda x, k: x * 2 if k >= 0 else x])
+def test_a_dynamic_int_may_be_zero_or_negative(forward, path):
+    with pytest.raises(trtscatter.ExportError, match=r"holds only where k [!>]= 0"):
+        trtscatter.export(module_of(forward), (torch.randn(2), 5), path, dynamic_shapes=[None, Dim.DYNAMIC])
+
+
+def test_a_negative_int_of_the_profile_is_divided_as_in_python(path):
+    profile = {"min_shapes": {"k": [-5]}, "max_shapes": {"k": [8]}, "dynamic_shapes": [None, Dim.DYNAMIC]}
+    trtscatter.export(module_of(lambda x, k: x * (k // 2)), (torch.ones(1), 5), path, **profile)
+    assert [outputs_of(path, x=torch.ones(1), k=k)[0].item() for k in (-5, -1, 7)] == [-3, -1, 3]
+
+
+def test_a_branch_inside_the_branch_for_no_rows_is_followed(path):
+    def forward(x, y):
+        return x.sum() + (y * 2 if len(x) == 0 and y.shape[0] < 5 else y)
+
+    profile = {"min_shapes": {"x": [0, 3], "y": [2, 3]}, "max_shapes": {"x": [20, 3], "y": [9, 3]}}
+    with pytest.raises(trtscatter.ExportError, match=r"x:\[0, 3\].*y:\[4, 3\]"):
+        trtscatter.export(module_of(forward), pair(), path, **profile)
+
+
 def test_values_that_differ_by_themselves_are_not_blamed_on_the_size(path):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     inputs = {
@@ -186,6 +208,11 @@ def test_values_that_differ_by_themselves_are_not_blamed_on_the_size(path):
     assert not size_findings(
         trtscatter.export(norm, torch.randn(2, 4, 9), path, dynamic_shapes=[{2: "length"}])
     )
+
+
+def test_chunks_of_a_dynamic_length_are_refused_with_a_remedy(path):
+    with pytest.raises(trtscatter.ExportError, match="take slices"):
+        trtscatter.export(module_of(lambda x, y: x.chunk(3)[-1] * 2), pair(), path, dynamic_shapes=BOTH)
 
 
 def test_inputs_outside_the_limits_are_refused(path):

@@ -1,5 +1,6 @@
 """What `forward` changes becomes an input and an output, or an error."""
 
+import collections
 import types
 
 import numpy as np
@@ -12,6 +13,9 @@ import trtscatter
 from tests.pytorch.journey import codes, outputs_of
 from trtscatter.ir import carried_state
 from trtscatter.ir.carried_state import Carried
+from trtscatter.pytorch.eager import run_eagerly
+from trtscatter.pytorch.example import bind
+from trtscatter.pytorch.state.survey import Survey
 
 
 class Tracker(torch.nn.Module):
@@ -107,14 +111,100 @@ def only_the_first_time(self, x):
     return x + 1 if was_first else x
 
 
+def once_it_is_long(self, x):
+    self.kept += type(self.kept)("a")
+    return x * 2 if len(self.kept) > 9 else x + 1
+
+
+def in_an_inner_set(self, x):
+    self.kept["seen"].add(len(self.kept["seen"]))
+    return x * 2 if 9 in self.kept["seen"] else x + 1
+
+
 @pytest.mark.parametrize(
     ("forward", "start"),
-    [(after_many_calls, 0), (starting_as_none, None), (in_a_list, []), (only_the_first_time, True)],
+    [
+        *((after_many_calls, start) for start in (0, np.float32(0), np.zeros(1))),
+        *((once_it_is_long, start) for start in ([], (), "", collections.deque(maxlen=20))),
+        (in_an_inner_set, {"seen": set()}),
+        (starting_as_none, None),
+        (in_a_list, []),
+        (only_the_first_time, True),
+    ],
 )
 def test_state_that_is_no_tensor_is_refused(forward, start, path):
+    before = repr(start)
     with pytest.raises(trtscatter.ExportError, match=r"TS609.*'kept"):
         trtscatter.export(net(forward, kept=start), torch.randn(2), path)
     assert not path.exists()
+    assert repr(start) == before
+
+
+class Slotted:
+    __slots__ = ("total", "unset")
+
+
+def test_state_that_hides_is_carried_and_a_log_or_a_cache_is_not(path):
+    def forward(self, x):
+        n = x.shape[0]
+        self.log.append(x.sum())
+        if n > self.length:
+            self.length, self.ramp = n, torch.arange(n) + 1.0
+        self.clock += 1e-6
+        self.longest.clamp_(min=n)
+        self.space.total = self.space.total + x.sum()
+        self.slotted.total = self.slotted.total + x.max()
+        return x * self.ramp[:n] / self.longest + self.clock * 1e6 + self.space.total * self.slotted.total
+
+    space, slotted = types.SimpleNamespace(total=torch.zeros(())), Slotted()
+    slotted.total = torch.ones(())
+    module = net(forward, log=[], length=0, ramp=None, clock=torch.zeros(()), space=space, slotted=slotted)
+    module.register_buffer("longest", torch.tensor(5.0))
+    trtscatter.export(module, torch.zeros(5), path, min_shapes={"x": [2]}, max_shapes={"x": [20]})
+    state = trtscatter.initial_state(path)
+    assert state.keys() == {"longest", "clock", "space.total", "slotted.total"}
+    for x in map(torch.randn, (5, 9, 3)):
+        found, *new = outputs_of(path, x=x, **state)
+        np.testing.assert_allclose(found, module(x), rtol=1e-5, atol=1e-5)
+        state = dict(zip(state, new, strict=True))
+
+
+def the_longest(self, x):
+    self.kept = max(self.kept, x.shape[0])
+    return x / self.kept
+
+
+def the_previous_length(self, x):
+    previous, self.kept = self.kept, x.shape[0]
+    return x * previous
+
+
+def the_longest_in_place(self, x):
+    return x / self.kept.clamp_(min=x.shape[0])
+
+
+@pytest.mark.parametrize(
+    ("forward", "start"),
+    [
+        (the_longest, 12),
+        (the_previous_length, 5),
+        (the_longest_in_place, torch.nn.Parameter(torch.tensor(5.0), requires_grad=False)),
+    ],
+)
+def test_a_remembered_size_is_refused_though_the_example_does_not_change_it(forward, start, path):
+    with pytest.raises(trtscatter.ExportError, match=r"TS609.*'kept'"):
+        trtscatter.export(net(forward, kept=start), torch.randn(5), path, dynamic_shapes=[{0: "n"}])
+
+
+def test_running_statistics_are_put_back():
+    def forward(self, x):
+        return torch.nn.functional.batch_norm(x, self.mean, self.variance, training=True) + self.mean
+
+    module = net(forward, mean=torch.zeros(2), variance=torch.ones(2))
+    survey = Survey()
+    run_eagerly(module, bind(module, torch.randn(4, 2), None, ()), [], survey)
+    assert [tensor.name for tensor in survey.state] == ["mean", "variance"]
+    assert not module.mean.any()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,10 @@ from onnxscript.optimizer import fold_constants
 
 from trtscatter.analysis.sites import FORMS
 from trtscatter.ir.nodes import STABLE
+from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.translations.checks import release_checks
+from trtscatter.rules.export.modules import EXPORT_REFUSED
+from trtscatter.rules.rule import Problem
 
 _MOST_ROUNDS = 4
 
@@ -19,7 +22,7 @@ def tidy(model: ir.Model, fold: bool) -> None:
     passes.InlinePass()(model)
     passes.RemoveUnusedNodesPass()(model)
     for _ in range(_MOST_ROUNDS if fold else 0):
-        if not fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold).modified:
+        if not _fold(model):
             break
         passes.RemoveUnusedNodesPass()(model)
     release_checks(model)
@@ -39,6 +42,16 @@ def tidy(model: ir.Model, fold: bool) -> None:
     )(model)
     for node in stable:
         del node.attributes[STABLE]
+
+
+def _fold(model: ir.Model) -> bool:
+    """Fold constants once, and return whether that changed the model."""
+    try:
+        return fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold).modified
+    except RuntimeError as error:
+        remedy = "take slices in place of `chunk` or `split`" if "SplitToSequence" in str(error) else ""
+        problem = Problem("error", f"PyTorch cannot export it: {error}", help=remedy)
+        raise ExportStopped(EXPORT_REFUSED.finding(problem)) from error
 
 
 def _may_fold(node: ir.Node) -> bool | None:

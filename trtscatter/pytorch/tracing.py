@@ -24,6 +24,7 @@ from trtscatter.pytorch.registry import reusing_registry
 from trtscatter.pytorch.remedies import remedy_for
 from trtscatter.pytorch.sizes.guards import Guard, recorded_guards, shape_environment
 from trtscatter.pytorch.sizes.operators import python_operators
+from trtscatter.pytorch.state.remembered_sizes import watch_stored_values
 from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
@@ -63,6 +64,8 @@ class Trace:
     emptiness_tests: Mapping[Any, Guard]
     # Whether the trace assumes that no dynamic axis is empty.
     is_never_empty: bool
+    # Each tensor and symbolic number that `forward` left in the module, by its dotted name.
+    stored: Mapping[str, Any]
 
 
 class _Traced(BaseException):
@@ -114,6 +117,7 @@ class _CallTracer(TorchFunctionMode):
         self._tracing, self._prepare, self._undo = tracing, prepare, undo
         self._has_gradients = False
         self._seen: set[CodeType] = set()
+        self._stored: dict[str, Any] = {}
 
     def program(self, is_never_empty: bool) -> Any:
         while True:
@@ -129,6 +133,8 @@ class _CallTracer(TorchFunctionMode):
             torch.nn.Module.zero_grad(module)
             if is_never_empty:
                 module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
+            if self._tracing.options["dynamic_shapes"]:
+                self._stored = watch_stored_values(module)
             # The exporter takes a last dict for the keywords.
             args = call.args if call.kwargs else (*call.args, {})
             return torch.onnx.export(
@@ -155,7 +161,7 @@ class _CallTracer(TorchFunctionMode):
             ]
             empty = {g.condition: g for g in own if g.kind == "not empty" and g.condition.is_Symbol}
             own = [guard for guard in own if guard.kind != "not empty"]
-            self._prepare(Trace(program, inputs, own, empty, is_never_empty))
+            self._prepare(Trace(program, inputs, own, empty, is_never_empty, self._stored))
             remove_assertions(program.graph_module)
             result = translate(program, **options)
             name_checks(result.model)

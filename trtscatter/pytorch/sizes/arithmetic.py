@@ -19,7 +19,7 @@ from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.pytorch.assertions import add_check
 from trtscatter.pytorch.failures import ExportStopped, finding_at
 from trtscatter.pytorch.sizes.integers import Integer, call_before, power
-from trtscatter.pytorch.sizes.ratios import integer_formula, is_short_binary_fraction
+from trtscatter.pytorch.sizes.ratios import integer_formula, is_short_binary_fraction, ratio_of
 from trtscatter.pytorch.sizes.space import SizeSpace
 from trtscatter.pytorch.sizes.tabulation import evaluated, grid, steps_of
 from trtscatter.rules.export.modules import INEXACT_SIZE
@@ -41,6 +41,13 @@ _BY_A_CONSTANT: dict[Any, Callable[[Integer, int], Integer]] = {
     operator.lshift: lambda x, bits: x * (1 << bits),
     operator.rshift: lambda x, bits: x // (1 << bits),
 }
+# The direction in which `c` may be rounded to float32 without changing `x > c` and so on, for a float32 `x`.
+# Nothing equals a constant that is no float32, and nothing equals NaN.
+_HARMLESS_DIRECTIONS: dict[Any, float] = {
+    **dict.fromkeys((operator.gt, operator.le), -math.inf),
+    **dict.fromkeys((operator.ge, operator.lt), math.inf),
+    **dict.fromkeys((operator.eq, operator.ne), math.nan),
+}
 
 
 def compute_sizes_exactly(graph: fx.Graph, space: SizeSpace, largest: int, findings: list[Finding]) -> None:
@@ -55,6 +62,8 @@ def compute_sizes_exactly(graph: fx.Graph, space: SizeSpace, largest: int, findi
     for node in list(graph.nodes):
         if _is_arithmetic(node) and not _is_float(node):
             rewriter.rewrite(node)
+        elif _is_arithmetic(node):
+            rewriter.round_once(node)
         elif str(node.target).startswith(("aten.upsample_", "aten._upsample_")):
             _require_same_resized_length(node, space)
     _remove_unused_arithmetic(graph)
@@ -89,6 +98,21 @@ class _Rewriter:
         node.replace_all_uses_with(exact)
         self._bounds[exact] = result.low, result.high
 
+    def round_once(self, node: fx.Node) -> None:
+        """Give tensor operators a float such as `n * 0.6` as one division of integers.
+
+        In float32 `25 * 0.6` is above 15, which `torch.arange(n) < n * 0.6` would show.
+        """
+        users = [user for user in node.users if not _is_arithmetic(user)]
+        ratio = ratio_of(node, lambda x: self._integer(x, node), may_approximate=False) if users else None
+        if ratio is None or ratio.is_faithful or max(ratio.top.peak, ratio.bottom.peak) > self._largest:
+            return
+        top = call_before(node, torch.sym_float, ratio.top.operand, like=0.0)
+        bottom = call_before(node, torch.sym_float, ratio.bottom.operand, like=0.0)
+        quotient = call_before(node, operator.truediv, top, bottom, like=node.meta["val"])
+        for user in users:
+            user.replace_input_with(node, quotient)
+
     def _integer(self, x: Any, anchor: fx.Node) -> Integer:
         if isinstance(x, int):
             return Integer(x, x, x, anchor)
@@ -98,9 +122,11 @@ class _Rewriter:
     def _from_floats(self, node: fx.Node) -> Integer | None:
         leaves = _leaves(node, is_deep=False)
         if any(_is_float(leaf) for leaf in leaves):
-            # Rounding or comparing a tensor's own value loses nothing.
+            # Rounding a tensor's own value loses nothing, nor does comparing it with a float32.
             if any(isinstance(x, fx.Node) and not _is_scaled_exactly(x) for x in node.args):
                 _refuse(node, "it is computed in double precision from a float of a tensor")
+            if node.target in _HARMLESS_DIRECTIONS:
+                _compare_with_float32(node)
             return None
         formula, ratio = integer_formula(node, lambda x: self._integer(x, node)) or (None, None)
         if formula is None or ratio is None:
@@ -149,6 +175,16 @@ class _Rewriter:
         if (finding := finding_at(INEXACT_SIZE, problem, node)) not in self._findings:
             self._findings.append(finding)
         return limited
+
+
+def _compare_with_float32(node: fx.Node) -> None:
+    """Round a comparison's constant so that float32 decides as Python does: float32's 0.1 is above 0.1."""
+    for position, side in enumerate((-1, 1)):
+        constant, direction = node.args[position], side * _HARMLESS_DIRECTIONS[node.target]
+        if isinstance(constant, int | float) and (nearest := float(np.float32(constant))) != constant:
+            is_harmless = (nearest - constant) * direction > 0
+            beyond = float(np.nextafter(np.float32(nearest), np.float32(direction)))
+            node.update_arg(position, nearest if is_harmless else beyond)
 
 
 def _correction(table: np.ndarray, size: Integer, period: int, node: fx.Node) -> Integer:

@@ -25,6 +25,7 @@ from trtscatter.pytorch.sizes.branches import BranchExplorer
 from trtscatter.pytorch.sizes.guards import shape_environment
 from trtscatter.pytorch.sizes.size_checks import add_size_checks
 from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
+from trtscatter.pytorch.state.remembered_sizes import refuse_remembered_sizes
 from trtscatter.pytorch.tracing import Trace, Tracing, trace_only
 from trtscatter.pytorch.translations.checks import discard_checks
 from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
@@ -83,6 +84,7 @@ class TraceAssumptions:
             self.findings.append(finding)
         bind_profile(model, profile, {})
         size_limits.record(model, dynamic_shapes.limits(self._ranges, self.tracing.example, profile))
+        refuse_remembered_sizes(self.tracing.module, self.tracing.example, self._trace.stored, space)
 
         specs = dynamic_shapes.by_input(
             self.tracing.module, self.tracing.example, self.tracing.options["dynamic_shapes"]

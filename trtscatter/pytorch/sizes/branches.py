@@ -43,8 +43,7 @@ class BranchExplorer:
         """The conditions that the engine must check. Raises `ExportStopped` for a branch that is lost."""
         self._follow(self.trace.guards, [], None)
         for symbol, guard in self.trace.emptiness_tests.items():
-            if symbol in self.space.may_be_empty:
-                self._follow_empty(symbol, guard)
+            self._follow_empty(symbol, guard, [], self.space.example)
         own = {guard.condition for first, guard in self._dead_ends if guard is first}
         return own | {first.condition for first, guard in self._dead_ends if guard.condition not in own}
 
@@ -61,14 +60,17 @@ class BranchExplorer:
             else:
                 self._dead_ends.append((first or guard, guard))
 
-    def _follow_empty(self, symbol: Any, guard: Guard) -> None:
-        """Refuse the export unless the module computes the same when this tested size is 0."""
-        sizes = self.space.sizes_at({**self.space.example, symbol: sympy.Integer(0)})
-        if (other := self.trace_at(sizes)) is not None:
-            names = {theirs: ours for theirs, ours in self._size_pairs(other) if theirs.is_Symbol}
-            if self._computes_the_same(other, names, {symbol: sympy.Integer(0)}):
-                return
-        self._refuse(replace(guard, condition=sympy.Ne(symbol, 0, evaluate=False)), sizes)
+    def _follow_empty(self, symbol: Any, guard: Guard, path: list[Any], choice: Choice) -> None:
+        """Refuse the export unless the module computes the same wherever this tested size is 0."""
+        if symbol not in self.space.may_be_empty or symbol in self.space.emptied:
+            return
+        choice = {**choice, symbol: sympy.Integer(0)}
+        first = replace(guard, condition=sympy.Ne(symbol, 0, evaluate=False))
+        empty = replace(self, space=replace(self.space, emptied={*self.space.emptied, symbol}))
+        path = [step for step in path if not is_broken(step, choice)]
+        other = self.trace_at(sizes := self.space.sizes_at(choice))
+        if other is None or not empty._agrees(other, path, choice, first):
+            self._refuse(first, sizes)
 
     def _size_pairs(self, other: Trace) -> list[tuple[Any, Any]]:
         """Pair each input size of the other trace with the same input size of the exported trace."""
@@ -133,11 +135,13 @@ class BranchExplorer:
         if not self._computes_the_same(other, names, pinned):
             return False
         self._follow([guard for guard in guards if not is_broken(guard.condition, choice)], path, first)
+        for symbol, guard in other.emptiness_tests.items():
+            self._follow_empty(names.get(symbol), guard, path, choice)
         return True
 
     def _pinned(self, path: list[Any]) -> dict[Any, Any]:
         """Return the value of each expression that the conditions fix, as `n <= 1` fixes `n`."""
-        pinned = {}
+        pinned = dict.fromkeys(self.space.emptied, sympy.Integer(0))
         for step in path:
             step = step.canonical if step.is_Relational else step
             if step.is_Relational and step.rhs.is_Integer and step.lhs.free_symbols <= self.space.ends.keys():

@@ -18,7 +18,10 @@ def python_operators() -> Iterator[None]:
             methods: dict[str, Any] = {
                 "__divmod__": lambda a, b: (a // b, a % b),
                 "__rdivmod__": lambda b, a: (a // b, a % b),
-                "__floordiv__": _floor_division(kind.__floordiv__),
+                "__floordiv__": _floor_division(kind.__floordiv__, is_reflected=False),
+                "__rfloordiv__": _floor_division(kind.__rfloordiv__, is_reflected=True),
+                "__mod__": _remainder(kind.__mod__, is_reflected=False),
+                "__rmod__": _remainder(kind.__rmod__, is_reflected=True),
             }
             undo.enter_context(mock.patch.multiple(kind, create=True, **methods))
         undo.enter_context(mock.patch.object(math, "sqrt", _square_root))
@@ -30,14 +33,34 @@ def _square_root(x: Any, plain: Callable[[Any], float] = math.sqrt) -> Any:
     return torch._sym_sqrt(torch.sym_float(x)) if isinstance(x, torch.SymInt | torch.SymFloat) else plain(x)
 
 
-def _floor_division(symbolic: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Wrap a symbolic `//` so that it gives Python's result for a float divisor such as 0.1.
+def _floor_division(symbolic: Callable[[Any, Any], Any], is_reflected: bool) -> Callable[[Any, Any], Any]:
+    """Wrap a symbolic `//` so that it gives Python's result for a float divisor such as 0.1 or `n * 0.1`.
 
     PyTorch floors the rounded quotient, so `1 // 0.1` is 10 where Python has 9. Python's own division
     specialises the size, and the guard that this leaves is reported like any other.
     """
 
-    def divided(a: Any, b: Any) -> Any:
-        return float(a) // b if isinstance(b, float) and not is_short_binary_fraction(b) else symbolic(a, b)
+    def divided(own: Any, other: Any) -> Any:
+        a, b = (other, own) if is_reflected else (own, other)
+        return float(a) // float(b) if _is_inexact(a, b) else symbolic(own, other)
 
     return divided
+
+
+def _remainder(symbolic: Callable[[Any, Any], Any], is_reflected: bool) -> Callable[[Any, Any], Any]:
+    """Wrap a symbolic `%` so that it takes floats, for which the exporter writes an invalid Mod."""
+
+    def rest(own: Any, other: Any) -> Any:
+        a, b = (other, own) if is_reflected else (own, other)
+        if torch.is_tensor(other) or not any(isinstance(x, float | torch.SymFloat) for x in (a, b)):
+            return symbolic(own, other)
+        return float(a) % float(b) if _is_inexact(a, b) else a - a // b * b
+
+    return rest
+
+
+def _is_inexact(dividend: Any, divisor: Any) -> bool:
+    """Return whether the floor of the two numbers' rounded quotient can differ from Python's `//`."""
+    if isinstance(divisor, float):
+        return not is_short_binary_fraction(divisor)
+    return isinstance(divisor, torch.SymFloat) and not torch.is_tensor(dividend)

@@ -41,31 +41,35 @@ def is_short_binary_fraction(number: float) -> bool:
 
 
 def integer_formula(root: fx.Node, integer: Callable[[Any], Integer]) -> tuple[Integer, Ratio] | None:
-    """The formula for a node that rounds a float, and the ratio that it rounds. None if there is none.
-
-    `integer` gives the `Integer` of a node or a constant that is one.
-    """
-
-    def ratio_of(x: Any) -> Ratio | None:
-        if isinstance(x, float):
-            return _constant(x, integer) if math.isfinite(x) else None
-        if isinstance(x, int) or isinstance(x.meta["val"], int | torch.SymInt):
-            return Ratio(integer(x), integer(1), 0)
-        operands = [ratio_of(each) for each in x.args] if x.target in _STEPS else [None]
-        return None if None in operands else _STEPS[x.target](*operands)
-
-    ratio = ratio_of(root.args[0]) if root.target in _ROUNDINGS else None
+    """The formula for a node that rounds a float, and the ratio that it rounds. None if there is none."""
+    ratio = ratio_of(root.args[0], integer) if root.target in _ROUNDINGS else None
     if ratio is None or (ratio.bottom.low < 0 and root.target is round):
         return None
     return _ROUNDINGS[root.target](ratio.top, ratio.bottom), ratio
 
 
-def _constant(number: float, integer: Callable[[Any], Integer]) -> Ratio:
+def ratio_of(x: Any, integer: Callable[[Any], Integer], may_approximate: bool = True) -> Ratio | None:
+    """The ratio that a node or a constant stands for. None if there is none.
+
+    `integer` gives the `Integer` of a node or a constant that is one. With `may_approximate`, a constant that
+    is no short fraction, such as pi, is replaced by one nearby.
+    """
+    if isinstance(x, float):
+        return _constant(x, integer, may_approximate) if math.isfinite(x) else None
+    if isinstance(x, int) or isinstance(x.meta["val"], int | torch.SymInt):
+        return Ratio(integer(x), integer(1), 0)
+    operands = [ratio_of(each, integer, may_approximate) for each in x.args] if x.target in _STEPS else [None]
+    return None if None in operands else _STEPS[x.target](*operands)
+
+
+def _constant(number: float, integer: Callable[[Any], Integer], may_approximate: bool) -> Ratio | None:
     if is_short_binary_fraction(number):
         top, bottom = number.as_integer_ratio()
         return Ratio(integer(top), integer(bottom), 0)
     near = [Fraction(number).limit_denominator(most) for most in _DENOMINATORS]
     meant = next((each for each in near if float(each) == number), near[1])
+    if float(meant) != number and not may_approximate:
+        return None
     return Ratio(integer(meant.numerator), integer(meant.denominator), _MANY)
 
 

@@ -49,6 +49,8 @@ class SizeSpace:
     read: Mapping[Any, tuple[int, int]] = field(default_factory=dict)
     # The symbols for which the user's profile asks for a size of 0.
     may_be_empty: Collection[Any] = ()
+    # The symbols that are held at 0, while the branch for an empty input is followed.
+    emptied: Collection[Any] = ()
     _broken_counts: dict[tuple[Any, ...], int] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -69,9 +71,15 @@ class SizeSpace:
 
     @cached_property
     def ends(self) -> dict[Any, tuple[int, int]]:
-        """The smallest and largest value at which each symbol is tried: never 0, unless that is asked for."""
-        ends = {symbol: self._admitted.get(symbol, (0, MAX_SIZE)) for symbol in self.example}
-        return {s: (max(low, int(s not in self.may_be_empty)), high) for s, (low, high) in ends.items()}
+        """The smallest and largest value at which each symbol is tried.
+
+        An axis is never tried at 0, unless that is asked for. A dynamic int may be 0 or negative.
+        """
+        ends = {symbol: self._admitted.get(symbol, (-MAX_SIZE, MAX_SIZE)) for symbol in self.example}
+        for symbol in self._of_axes:
+            low, high = ends[symbol]
+            ends[symbol] = max(low, int(symbol not in self.may_be_empty)), high
+        return ends | dict.fromkeys(self.emptied, (0, 0))
 
     def bounds(self, size: Any) -> tuple[int, int]:
         """Return the bounds of a traced integer over all input sizes that the exported file admits."""
@@ -108,7 +116,8 @@ class SizeSpace:
         near = sorted({tuple(at.values()): at for at in self._near(condition)}.values(), key=self._distance)
         symbols = sorted(condition.free_symbols, key=str)
         width = int(_MOST_TRIED ** (1 / len(symbols)))
-        lowest = {s: (self.ends[s][0], min(self.ends[s][1], self.ends[s][0] + width)) for s in symbols}
+        starts = {s: max(self.ends[s][0], min(self.ends[s][1], 0) - width // 2) for s in symbols}
+        lowest = {s: (low, min(self.ends[s][1], low + width)) for s, low in starts.items()}
         for tried in (near, self._breaking_in(condition, lowest)):
             found = (at for at in tried if is_broken(condition, at) and self._is_allowed(at))
             if best := sorted(itertools.islice(found, _RANKED), key=self._broken_count)[:_PER_CONDITION]:
@@ -178,6 +187,7 @@ class SizeSpace:
                 for number in self._numbers(symbol):
                     marks |= {(start[symbol] // number + step) * number for step in (-1, 0, 1)}
                 sizes = {*_POWERS, *(abs(int(mark)) + step for mark in marks for step in range(-2, 3))}
+                sizes |= {-size for size in sizes}
                 yield from (self._moved(base, symbol, n, symbols) for n in sorted(sizes) if low <= n <= high)
 
     def _moved(self, base: Choice, symbol: Any, size: Any, apart: Collection[Any] = ()) -> Choice:
@@ -213,6 +223,12 @@ class SizeSpace:
         return {name: list(x.shape) if torch.is_tensor(x) else [x] for name, x in self.inputs.items()}
 
     @cached_property
+    def _of_axes(self) -> set[Any]:
+        """The symbols in the shapes of tensors. The others are dynamic ints."""
+        shapes = [sizes for name, sizes in self.shapes.items() if torch.is_tensor(self.inputs[name])]
+        return {symbol for sizes in shapes for size in sizes for symbol in size.free_symbols}
+
+    @cached_property
     def _ranges(self) -> list[tuple[Any, int, int]]:
         """Each dynamic size, with its least and its largest value."""
         return [
@@ -226,7 +242,11 @@ class SizeSpace:
     @cached_property
     def _admitted(self) -> dict[Any, tuple[int, int]]:
         """The bounds that the file states for each symbol. A dynamic int without a profile has none."""
-        ends = {symbol: (0, MAX_SIZE) for size, _, _ in self._ranges for symbol in size.free_symbols}
+        ends = {
+            symbol: (0 if symbol in self._of_axes else -MAX_SIZE, MAX_SIZE)
+            for size, _, _ in self._ranges
+            for symbol in size.free_symbols
+        }
         for size, low, high in self._ranges:
             if size in ends:
                 ends[size] = max(low, ends[size][0]), min(high, ends[size][1])

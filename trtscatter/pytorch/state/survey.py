@@ -4,23 +4,28 @@ A changed tensor of the module is state, unless it is only a record of the last 
 settled. Anything else that a later call depends on cannot be exported.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from numbers import Number
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped
-from trtscatter.pytorch.state.slots import Slot, contents
+from trtscatter.pytorch.state.slots import Slot, containers, contents
+from trtscatter.pytorch.state.snapshot import is_writable_array
 from trtscatter.pytorch.state.watching import OperatorWatcher, tensors_in
 from trtscatter.rules.export.modules import CHANGED_STATE
 from trtscatter.rules.rule import Problem
 
 # The default (slot, value) for a name that the module does not hold.
 _ABSENT: tuple[Any, Any] = (None, object())
-_AS_A_BUFFER = "keep it in a buffer that is a tensor from the start, or take it as an argument and return it"
+AS_A_BUFFER = "keep it in a buffer that is a tensor from the start, or take it as an argument and return it"
 _FILL_THE_CACHE = "; if it is a cache that is filled once, call the module before the export"
 
 
@@ -54,7 +59,7 @@ class Survey:
             if not candidates:
                 _refuse(
                     f"the next call depends on what forward leaves in {culprit!r}",
-                    _AS_A_BUFFER + _FILL_THE_CACHE,
+                    AS_A_BUFFER + _FILL_THE_CACHE,
                 )
         self.state = first.state_tensors(candidates)
         return first.result
@@ -72,6 +77,8 @@ class _WatchedCall(OperatorWatcher):
         super().__init__()
         self._call, self._given = call, dict(pytree.tree_leaves_with_path((call.args, call.kwargs)))
         self.old = contents(module)
+        self._elements = {name: x.tobytes() for name, (_, x) in self.old.items() if is_writable_array(x)}
+        lengths = {name: len(x) for name, (_, _, x) in containers(module).items()}
         # Views of what the slots held, in case `.data` is assigned.
         self._held = {name: x.detach() for name, (_, x) in self.old.items() if torch.is_tensor(x)}
         self._unwritten: dict[Any, list[str]] = {}
@@ -86,6 +93,8 @@ class _WatchedCall(OperatorWatcher):
         self.result = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), self._returned)
         self.read.update(map(_storage, tensors_in(self._returned)))
         self.new = contents(module)
+        # The lists and other containers that the call made longer or shorter.
+        self.resized = [n for n, (_, _, x) in containers(module).items() if len(x) != lengths.get(n, len(x))]
 
     def before(self, name: str, operands: dict[str, Any], written: list[Any]) -> None:
         for storage in map(_storage, written):
@@ -117,12 +126,14 @@ class _WatchedCall(OperatorWatcher):
     def changed_names(self) -> list[str]:
         def is_changed(name: str) -> bool:
             old, new = (each.get(name, _ABSENT)[1] for each in (self.old, self.new))
+            if isinstance(old, np.ndarray) or isinstance(new, np.ndarray):
+                return old is not new or (name in self._elements and self._elements[name] != new.tobytes())
             if not torch.is_tensor(old) or not torch.is_tensor(new):
                 return old is not new and (type(old) is not type(new) or old != new)
             is_moved = _storage(new) != _storage(self._held[name]) or new.shape != self._held[name].shape
             return new is not old or is_moved
 
-        return list(filter(is_changed, {**self.old, **self.new}))
+        return [*filter(is_changed, {**self.old, **self.new}), *self.resized]
 
     def may_be_state(self, name: str) -> bool:
         """Return whether a changed tensor may be state: a buffer, or one whose old value was read or kept.
@@ -139,11 +150,21 @@ class _WatchedCall(OperatorWatcher):
         )
 
     def is_surely_state(self, name: str) -> bool:
-        """Return whether the new value depends on the inputs, or is a buffer's with changed elements."""
+        """Return whether the new value depends on the inputs, or updates a buffer.
+
+        An update may leave the elements as they were, as `clamp_(min=len(x))` does at most sizes.
+        """
         (slot, new), old = self.new[name], self._held[name]
         if _storage(new) in self.from_inputs:
             return True
-        return slot.is_buffer and new.shape == old.shape and not _are_equal(new, old)
+        if not slot.is_buffer or new.shape != old.shape:
+            return False
+        if new.dtype != old.dtype:
+            return not are_equal(new, old)
+        is_update = _storage(new) != _storage(old) and not self.read.isdisjoint(
+            map(_storage, (old, self.old[name][1]))
+        )
+        return is_update or not are_equal(new, old, rtol=0, atol=0)
 
     def state_tensors(self, names: list[str]) -> list[StateTensor]:
         found: dict[int, StateTensor] = {}
@@ -185,37 +206,55 @@ def _carried_over(
         return changed[0]
     remembered = first.from_inputs & second.read
     culprits = [name for name, x in left.items() if _storage(x) in remembered]
-    culprits += [name for name, x in values.items() if not _are_equal(x, second.new.get(name, _ABSENT)[1])]
-    counters = [
-        name
-        for name in second.changed_names()
-        if name in second.old and isinstance(second.old[name][1], int | float)
-    ]
-    culprits += [name for name in counters if _uses_counter(module, spare, name)]
-    return next(iter(culprits), None) or (None if _are_equal(first.result, second.result) else changed[0])
+    for name, x in values.items():
+        # A parameter that each call normalizes again moves by rounding alone. Any other step adds up.
+        is_weight = isinstance(left[name], torch.nn.Parameter) and x.is_floating_point()
+        rounding = 4 * torch.finfo(x.dtype).eps if is_weight else 0
+        culprits += [name] * (not are_equal(x, second.new.get(name, _ABSENT)[1], rtol=rounding, atol=0))
+    for name in second.changed_names():
+        if name in second.resized:
+            holder, key, value = containers(module)[name]
+            if isinstance(holder, tuple):  # Nothing can stand in for it there.
+                return name
+            put: Callable[[Any], None] = partial(holder.__setitem__, key)
+        elif name in second.old and isinstance(second.new.get(name, _ABSENT)[1], Number | str | np.ndarray):
+            slot, value = second.new[name]
+            put = slot.put
+        else:
+            continue
+        if _reads(module, spare, put, value):
+            return name
+    return next(iter(culprits), None) or (None if are_equal(first.result, second.result) else changed[0])
 
 
-def _uses_counter(module: torch.nn.Module, call: Example, name: str) -> bool:
-    """Whether `forward` does more with a Python number than count it up, as in `if self.calls > 100`."""
-    slot, count = contents(module)[name]
-    slot.put(_Tally())
+def _reads(module: torch.nn.Module, call: Example, put: Callable[[Any], None], value: Any) -> bool:
+    """Whether `forward` does more with a number or a list than add to it, as in `if self.calls > 100`.
+
+    `put` stores something in the place of that value.
+    """
+    put(_Tally())
     try:
         again = call.copy(torch.is_grad_enabled())
         module(*again.args, **again.kwargs)
     except Exception:  # The user's code may raise anything.
         return True
     finally:
-        slot.put(count)
+        put(value)
     return False
 
 
 class _Tally:
-    """Stands in for a number. Any use but adding to it, or printing it, raises."""
+    """Stands in for a number, a text or a container. Any use but adding to it, or printing it, raises."""
 
     def __add__(self, other: Any) -> Any:
-        return self if isinstance(other, int | float) else NotImplemented
+        return self if isinstance(other, Number | str | list | tuple) else NotImplemented
 
     __radd__ = __sub__ = __add__
+
+    def append(self, *entry: Any) -> None:
+        pass
+
+    add = appendleft = extend = update = __setitem__ = append
 
     def __format__(self, spec: str) -> str:
         return ""
@@ -229,13 +268,13 @@ class _Tally:
     __hash__ = None  # type: ignore[assignment]
 
 
-def _are_equal(a: Any, b: Any) -> bool:
-    """Compare the numbers in two pytrees up to rounding, since a sum on a GPU is not deterministic."""
+def are_equal(a: Any, b: Any, **tolerances: Any) -> bool:
+    """Compare the numbers in two pytrees, by default up to rounding: a sum on a GPU is not deterministic."""
     numbers = [
         [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor | int | float)] for tree in (a, b)
     ]
     try:
-        torch.testing.assert_close(*numbers, equal_nan=True)
+        torch.testing.assert_close(*numbers, equal_nan=True, **tolerances)
     except (AssertionError, TypeError):
         return False
     return True

@@ -32,6 +32,8 @@ class OperatorWatcher(TorchDispatchMode):
         if (schema := getattr(operator, "_schema", None)) is not None:
             operands = {**dict(zip((a.name for a in schema.arguments), args, strict=False)), **(kwargs or {})}
             names = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+            if "batch_norm" in schema.name and operands.get("training"):  # Its schema leaves these out.
+                names += ["running_mean", "running_var"]
             written = tensors_in([operands.get(name) for name in names])
             self.before(schema.name.removeprefix("aten::").strip("_"), operands, written)
         result = operator(*args, **(kwargs or {}))

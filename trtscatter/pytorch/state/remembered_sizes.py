@@ -1,0 +1,99 @@
+"""State that only a call at other sizes shows, as in `self.longest = max(self.longest, len(x))`.
+
+The survey calls the module at the example's sizes, where such state looks like a cache that has settled.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import sympy
+import torch
+
+from trtscatter.profiles.profile import InputSizes, sizes_title
+from trtscatter.pytorch.eager import run_eagerly
+from trtscatter.pytorch.example import Example
+from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.pytorch.sizes.expressions import expression
+from trtscatter.pytorch.sizes.space import SizeSpace
+from trtscatter.pytorch.state.slots import contents
+from trtscatter.pytorch.state.survey import AS_A_BUFFER, are_equal
+from trtscatter.rules.export.modules import CHANGED_STATE
+from trtscatter.rules.rule import Problem
+
+
+def watch_stored_values(module: torch.nn.Module) -> dict[str, Any]:
+    """Return a dict that gets each tensor and symbolic number that the module's next call stores, by name."""
+    old: dict[str, Any] = {}
+    stored: dict[str, Any] = {}
+
+    def held() -> dict[str, tuple[Any, int]]:
+        """Each such value, with the number of writes to it so far."""
+        if torch.compiler.is_dynamo_compiling():  # TorchDynamo would trace the search itself.
+            return {}
+        return {
+            name: (x, x._version if torch.is_tensor(x) and not x.is_inference() else 0)
+            for name, (_, x) in contents(module).items()
+            if isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat)
+        }
+
+    def after(*_: Any) -> None:
+        for name, (x, writes) in held().items():
+            if name not in old or old[name][0] is not x or old[name][1] != writes:
+                stored[name] = x
+
+    module.register_forward_pre_hook(lambda *_: old.update(held()))
+    module.register_forward_hook(after)
+    return stored
+
+
+def refuse_remembered_sizes(
+    module: torch.nn.Module, example: Example, stored: Mapping[str, Any], space: SizeSpace
+) -> None:
+    """Refuse the module if a call at other sizes changes its result for the example.
+
+    `stored` has what the trace left in the module. A cache that is rebuilt when it does not fit passes.
+    """
+    expected = None
+    for name, sizes in _sizes_that_change(stored, space):
+        if expected is None:
+            expected = run_eagerly(module, example, [])
+        if (found := _result_after(module, example, sizes)) is not None and not are_equal(found, expected):
+            problem = Problem(
+                "error",
+                f"the next call depends on what forward leaves in {name!r}",
+                (f"the example gives another result after a call with {sizes_title(sizes)}",),
+                help=AS_A_BUFFER,
+            )
+            raise ExportStopped(CHANGED_STATE.finding(problem))
+
+
+def _sizes_that_change(stored: Mapping[str, Any], space: SizeSpace) -> Iterator[tuple[str, InputSizes]]:
+    """Yield sizes at which a stored value is larger than for the example, and some at which it is less."""
+    numbers = {expression(x): name for name, x in stored.items() if not torch.is_tensor(x)}
+    if tensors := [name for name, x in stored.items() if torch.is_tensor(x)]:
+        # A tensor's elements may depend on any size.
+        numbers = dict.fromkeys(space.example, tensors[0]) | numbers
+    tried = []
+    for number, name in numbers.items():
+        if number.free_symbols and number.free_symbols <= space.example.keys():
+            for relation in (sympy.Le, sympy.Ge):
+                condition = relation(number, number.xreplace(space.example), evaluate=False)
+                for choice in space.breaking(condition)[:1]:
+                    if choice not in tried:
+                        tried.append(choice)
+                        yield name, space.sizes_at(choice)
+
+
+def _result_after(module: torch.nn.Module, example: Example, sizes: InputSizes) -> Any:
+    """Return the result for the example after a call at these sizes, or None if either call raises."""
+
+    def call_twice(module: torch.nn.Module, call: Example) -> Any:
+        earlier, random_state = call.resized(sizes).copy(torch.is_grad_enabled()), torch.get_rng_state()
+        module(*earlier.args, **earlier.kwargs)
+        torch.set_rng_state(random_state)
+        return module(*call.args, **call.kwargs)
+
+    with suppress(ExportStopped):
+        return run_eagerly(module, example, [], call_twice)
+    return None
