@@ -164,6 +164,16 @@ def test_a_shortcut_for_size_one_does_not_limit_the_profile(path):
     assert trtscatter.check(path, build=False, min_shapes={"x": [1, 3]}, max_shapes={"x": [9, 3]}).ok
 
 
+def test_attention_that_is_causal_only_above_one_token_holds_for_one(path):
+    def forward(x):
+        is_causal = x.shape[2] > 1 and x.dim() == 4
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
+
+    profile = {"min_shapes": {"x": [1, 2, 1, 4]}, "max_shapes": {"x": [1, 2, 9, 4]}}
+    trtscatter.export(module_of(forward), torch.randn(1, 2, 5, 4), path, **profile)
+    assert_equals_eager(path, module_of(forward), {"x": torch.randn(1, 2, 1, 4)})
+
+
 def test_a_dynamic_int_is_tried_like_a_size(path):
     options = {"dynamic_shapes": [{0: Dim.DYNAMIC}, Dim.DYNAMIC]}
     assert not size_findings(

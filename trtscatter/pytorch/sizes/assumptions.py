@@ -164,14 +164,27 @@ class TraceAssumptions:
     def _trace_at(self, sizes: InputSizes) -> Trace | None:
         """Trace the module at other sizes.
 
-        An empty axis is made static, since PyTorch takes a dynamic one for positive.
+        An empty axis is made static, since PyTorch takes a dynamic one for positive. So is an axis of 1 if
+        the trace fails otherwise, as it does where `n > 1 and causal` is passed on in place of a bool.
         """
+        has_ones = any(
+            size.free_symbols and length == 1
+            for name, lengths in sizes.items()
+            if not isinstance(lengths, int)
+            for size, length in zip(self._space.shapes[name], lengths, strict=True)
+        )
+        return self._trace_above(0, sizes) or (self._trace_above(1, sizes) if has_ones else None)
+
+    def _trace_above(self, static: int, sizes: InputSizes) -> Trace | None:
+        """Trace the module at these sizes, with each axis static that is no longer than `static`."""
         auto, specs = torch.export.Dim.AUTO, dict[str, Any]()
         for name, shape in self._space.shapes.items():
             if isinstance(lengths := sizes[name], int):
                 specs[name] = auto if lengths else None
             else:
-                specs[name] = {a: auto for a, size in enumerate(shape) if size.free_symbols and lengths[a]}
+                specs[name] = {
+                    a: auto for a, size in enumerate(shape) if size.free_symbols and lengths[a] > static
+                }
         example = self.tracing.example.resized(sizes)
         options = {
             key: self.tracing.options[key] for key in ("verbose", "custom_translation_table", "opset_version")
