@@ -37,12 +37,16 @@ def watch_stored_values(module: torch.nn.Module) -> dict[str, Any]:
             if isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat)
         }
 
+    def before(*_: Any) -> None:
+        for name, entry in held().items():  # TorchDynamo would warn of an `update`, even with nothing.
+            old[name] = entry
+
     def after(*_: Any) -> None:
         for name, (x, writes) in held().items():
             if name not in old or old[name][0] is not x or old[name][1] != writes:
                 stored[name] = x
 
-    module.register_forward_pre_hook(lambda *_: old.update(held()))
+    module.register_forward_pre_hook(before)
     module.register_forward_hook(after)
     return stored
 
