@@ -116,7 +116,11 @@ def lost_sums(report):
 def test_a_sum_that_the_exporters_nodes_prove_is_restored(name, dynamic, opset):
     model = export(SUMS[name], "torchscript", dynamic, opset=opset)
     assert lost_sums(trtscatter.check(model, target="10.7", build=False)) == {("error", False)}
-    assert lost_sums(fixed_rightly(model, SUMS[name], samples(dynamic))) == {("error", True)}
+    # A bound on the sizes keeps the sort short.
+    shapes = {"index": [64]} if dynamic else None
+    assert lost_sums(fixed_rightly(model, SUMS[name], samples(dynamic), max_shapes=shapes)) == {
+        ("error", True)
+    }
 
 
 MISSHAPEN = {

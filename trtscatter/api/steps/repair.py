@@ -97,6 +97,6 @@ def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
     if is_counting(copy.original, copy.settings):
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
     if copy.assumptions:
-        yield engine_checks.finding(copy.model, copy.assumptions)
+        yield engine_checks.finding(copy.original, copy.model, copy.assumptions)
     for node, reason in copy.result(CASTS).refused.items():
         yield refused_cast.RULE.finding(refused_cast.problem(node, reason, copy))

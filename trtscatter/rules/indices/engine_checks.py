@@ -6,9 +6,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter.bad_indices import OUTPUT
-from trtscatter.findings import Finding, SourceLine
+from trtscatter.findings import Finding
 from trtscatter.ir import marks
 from trtscatter.ir.checks import Assumption
+from trtscatter.ir.nodes import label
+from trtscatter.ir.source_lines import recorded_source_line
 from trtscatter.rules.rule import Problem, Rule
 
 _MAX_LISTED = 5
@@ -36,11 +38,11 @@ UNMARKED = Rule(
 )
 
 
-def finding(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
+def finding(original: ir.Model, fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
     """Return the finding that lists the engine's checks, located at the first one that has a source line."""
-    places = (each.source.rpartition(":") for each in assumptions)
-    lines = (SourceLine(file=file, line=int(line)) for file, _, line in places if line.isdecimal())
-    return replace(_listing(fixed, assumptions), source=next(lines, None))
+    nodes = {label(node): node for node in original.graph.all_nodes()}
+    lines = (recorded_source_line(nodes[each.subject]) for each in assumptions if each.subject in nodes)
+    return replace(_listing(fixed, assumptions), source=next(filter(None, lines), None))
 
 
 def _listing(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
