@@ -206,6 +206,10 @@ class Builder:
     def flatten(self, value: ir.Value) -> ir.Value:
         return self.op("Reshape", value, self.constant([-1]))
 
+    def is_between(self, value: ir.Value, below: Operand, above: Operand) -> ir.Value:
+        """Emit `below < value < above`."""
+        return self.op("And", self.op("Greater", value, below), self.op("Less", value, above))
+
     def from_end(self, index: ir.Value, size: Operand) -> ir.Value:
         """Wrap negative indices by adding `size` to them."""
         return self.op("Where", self.op("Less", index, 0), self.op("Add", index, size), index)

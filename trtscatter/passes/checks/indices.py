@@ -94,7 +94,7 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
 
     ends = [[c.lowest - 1 for c in site.coordinates], [c.size for c in site.coordinates]]
     below, above = (b.sizes(each) if len(each) > 1 else b.scalar(each[0]) for each in ends)
-    is_valid = b.op("And", b.op("Greater", index, below), b.op("Less", index, above))
+    is_valid = b.is_between(index, below, above)
     if site.form != "cache":
         repeats = dims.product(full for full, own in zip(site.index_shape, shape, strict=True) if own != full)
         # An index that is expanded to zero elements addresses nothing, and so is valid.
@@ -111,4 +111,4 @@ def _is_within_shape(b: Builder, gather: Site) -> ir.Value:
         sizes = b.op("Slice", shape, first, b.op("Add", first, count))
     else:
         sizes = b.op("Gather", shape, gather.written_axis)
-    return b.op("And", b.op("Greater", index, b.op("Sub", -1, sizes)), b.op("Less", index, sizes))
+    return b.is_between(index, b.op("Sub", -1, sizes), sizes)

@@ -135,7 +135,7 @@ def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Di
         bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
     elif bags.indices is not None and bags.lookup is not None:
         words, size = bags.indices, b.facts[bags.table].sizes[0]
-        is_valid = b.op("And", b.op("Greater", words, -size - 1), b.op("Less", words, size))
+        is_valid = b.is_between(words, -size - 1, size)
         b.check(is_valid, Assumption.about(bags.lookup, f"the index of {label(bags.lookup)} is in range"))
     dtype = b.dtype(widen(b, bags.table))
     rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))

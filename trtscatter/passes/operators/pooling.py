@@ -184,7 +184,7 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
     assert shape is not None and axes is not None
     count, total = dims.product(b.facts[data].shape or ()), dims.product(shape)
     values, places = b.reshape(widen(b, data), (count,)), b.reshape(operand(node, 1), (count,))
-    is_valid = b.op("And", b.op("Greater", places, -1), b.op("Less", places, total))
+    is_valid = b.is_between(places, -1, total)
     b.check(is_valid, f"the indices of {label(node)} are in range")
     places, room = b.op("Where", is_valid, places, 0), total
     if any(axis.stride < axis.kernel for axis in axes):

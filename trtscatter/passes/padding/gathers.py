@@ -21,7 +21,7 @@ def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
     places = b.from_end(index.value, ends)
     if site is not None and site.is_sound and site.is_in_range:
         return places
-    is_valid = b.op("And", b.op("Greater", places, -1), b.op("Less", places, ends))
+    is_valid = b.is_between(places, -1, ends)
     real = s.is_real(index.shape)
     s.check(is_valid if real is None else b.op("Or", is_valid, b.op("Not", real)), "names only selected rows")
     return places

@@ -126,7 +126,7 @@ def _pad(s: Step) -> list[Padded]:
             raise Blocked("pads them with copies of their ends")
         plain[position] = plain[position + len(axes)] = 0
         sources = s.b.op("Sub", s.positions(size + before + after), before)
-        inside = s.b.op("And", s.b.op("Greater", sources, -1), s.b.op("Less", sources, size))
+        inside = s.b.is_between(sources, -1, size)
         moved = s.taken(tensor, axis, sources, size + before + after)
         fill = s.input(2).value if s.has(2) else 0
         tensor = Padded(s.choose(s.along(inside, axis, tensor.rank), moved.value, fill), moved.shape)
