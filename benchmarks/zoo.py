@@ -6,6 +6,7 @@ on which the exported file must equal eager PyTorch. `PAD_OUTPUTS = True` in it 
 
 import argparse
 import importlib
+import multiprocessing
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -87,6 +88,6 @@ if __name__ == "__main__":
     files = [args.folder / f"{name}.py" for name in args.names] or sorted(args.folder.glob("*.py"))
     print_head("Model", "`export`", "Largest error", "`convert`")
     # A process for each, which gives its memory back.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for file, outcome in zip(files, pool.map(travel, files), strict=True):
-            print_row(f"`{file.stem}`", *outcome)
+    for file in files:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print_row(f"`{file.stem}`", *pool.submit(travel, file).result())

@@ -89,10 +89,9 @@ def check_graph(seed):
         except AssertionError as error:
             node = named[name].producer()
             operands = [values[value.name] for value in (node.inputs if node else ()) if value is not None]
-            error.add_note(
+            raise AssertionError(
                 f"graph {seed}: {node or name}\n{operands} -> {values[name]!r}\n{facts[named[name]]}"
-            )
-            raise
+            ) from error
 
     run_nodes(proto.graph.node, dict(arrays), see)
     return tested

@@ -1,6 +1,6 @@
 """`trtscatter.check`."""
 
-from typing import Unpack
+from typing_extensions import Unpack
 
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request

@@ -1,6 +1,6 @@
 """`trtscatter.convert`."""
 
-from typing import Unpack
+from typing_extensions import Unpack
 
 from trtscatter import files
 from trtscatter.api.fix import fix_and_verify, model_files, write_model

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import onnx_ir as ir
+from typing_extensions import Unpack
 
 from trtscatter import files, progress
 from trtscatter.api.fix import is_cleared, write_model

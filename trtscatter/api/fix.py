@@ -2,9 +2,9 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Unpack
 
 import onnx_ir as ir
+from typing_extensions import Unpack
 
 from trtscatter import files, progress
 from trtscatter.api.steps.opening import open_request

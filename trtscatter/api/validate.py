@@ -4,9 +4,10 @@ import os
 import shlex
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import onnx_ir as ir
+from typing_extensions import Unpack
 
 from trtscatter import files, progress
 from trtscatter.analysis.fact import type_name

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,8 @@ def _run(args: argparse.Namespace) -> int:
     with showing_progress(), _stdout_to_stderr():
         progress.step(f"Calling {args.function}")
         # The flags' paths keep their meaning if the user's code changes the folder.
-        with chdir(Path.cwd()):
+        with ExitStack() as afterwards:
+            afterwards.callback(os.chdir, Path.cwd())
             function, source = _find(args.function)
             files.check_outputs([output], source)
             module, inputs, options = _unpacked(args.function, _guarded(args.function, function))

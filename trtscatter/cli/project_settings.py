@@ -7,7 +7,6 @@ import argparse
 import difflib
 import os
 import sys
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,11 @@ from trtscatter.files import user_path
 from trtscatter.names import printable
 from trtscatter.option_kinds import Option, check_data, turns_off
 from trtscatter.options import checked
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 
 def with_settings(args: argparse.Namespace) -> argparse.Namespace:

@@ -44,7 +44,7 @@ def require_sorted(statements: Sequence[SortedInput], title: str, arrays: Mappin
                 place[statement.part[0]] = statement.part[1]
             raise UsageError(
                 f"input {str(statement)!r} was stated to be sorted (--sorted-inputs), but in {title} it "
-                f"falls from {lines[(*others, last)]} to {lines[(*others, last + 1)]} at {place}"
+                f"falls from {lines[tuple(others)][last]} to {lines[tuple(others)][last + 1]} at {place}"
             )
 
 

@@ -1,6 +1,6 @@
 """`trtscatter.assert_valid`."""
 
-from typing import Unpack
+from typing_extensions import Unpack
 
 from trtscatter.api.validate import validate
 from trtscatter.findings import Report

@@ -48,7 +48,9 @@ class Child:
 @contextmanager
 def start_child() -> Iterator[Child]:
     """Start a child process, which keeps its state from one call to the next and is killed on exit."""
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    # `-c` puts the working directory first on the path, where a user's file could shadow a library.
+    program = f"import sys; sys.path = list(filter(None, sys.path)); from {__name__} import serve; serve()"
+    command = [sys.executable, "-c", program]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}  # noqa: PTH100
     with (
         tempfile.TemporaryFile() as log,

@@ -14,7 +14,7 @@ _SPELLINGS = {"max": "amax", "min": "amin", "mean": "sum"}
 
 
 def with_rank_of(x: Any, data: Any) -> Any:
-    return x[(..., *[None] * (data.dim() - x.dim()))]
+    return x[(...,) + (None,) * (data.dim() - x.dim())]
 
 
 def resized(data: Any, axis: int, length: Any) -> list[Any]:
