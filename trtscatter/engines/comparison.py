@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from trtscatter.engines.cost import time_engine
 from trtscatter.engines.profile import shape_values
 from trtscatter.engines.shipping import as_built
 from trtscatter.errors import TrtscatterError, UnavailableError
-from trtscatter.findings import Status
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.profiles.signature import fits
@@ -29,14 +28,15 @@ from trtscatter.runtime.engine_file import EngineError, read_engine_file
 from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.verify.compare.comparison import non_finite_kind
-from trtscatter.verify.compare.evidence import Evidence, cannot_judge, nothing_shown
+from trtscatter.verify.compare.evidence import cannot_judge
 from trtscatter.verify.compare.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
 from trtscatter.verify.compare.undefined import make_contrary
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.stages.diagnosis import circumstances, report_mismatch, report_refusals
-from trtscatter.verify.stages.outcome import shortfall
-from trtscatter.verify.stages.verifier import Mismatch, Verifier, coverage
+from trtscatter.verify.stages.loop import Compared, Comparison, StageOutcome
+from trtscatter.verify.stages.verifier import Mismatch, Verifier
+from trtscatter.verify.trials import Trial
 
 
 def check_engine(verifier: Verifier, engine: Path | None) -> None:
@@ -44,13 +44,13 @@ def check_engine(verifier: Verifier, engine: Path | None) -> None:
     settings, built = verifier.request.settings, verifier.report.engine
     obstacle = this_machine().obstacle(settings.target, None if built is None else built.compute_capabilities)
     reason = verifier.obstacle or obstacle or missing_tensorrt(settings.target)
-    outcome: tuple[Status, str] = "skipped", reason or "no engine was built"
+    outcome: StageOutcome = "skipped", reason or "no engine was built"
     if engine is not None and reason is None:
         outcome = _load_and_compare(verifier, engine)
     verifier.record("engine", outcome, settings.require_gpu or settings.engine is not None)
 
 
-def _load_and_compare(verifier: Verifier, path: Path) -> tuple[Status, str]:
+def _load_and_compare(verifier: Verifier, path: Path) -> StageOutcome:
     progress.step("Comparing the engine with the original")
     try:
         verifier.reference.run  # noqa: B018  loads it
@@ -77,62 +77,73 @@ def _opened(verifier: Verifier, path: Path) -> AbstractContextManager[EngineRunn
     )
 
 
-@dataclass
-class _EngineComparison:
-    verifier: Verifier
-    engine: EngineRunner
+class _EngineComparison(Comparison):
+    """A generated set does not count if TensorRT leaves its result open, or if rounding hides its result."""
 
-    def outcome(self) -> tuple[Status, str]:
-        verifier, compared, undefined, doubts = self.verifier, [], [], []
-        settings = verifier.request.settings
+    def __init__(self, verifier: Verifier, engine: EngineRunner) -> None:
+        super().__init__(verifier)
+        self.engine, settings = engine, verifier.request.settings
         in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
-        products = HALF_PRODUCTS if settings.fp16 else in_float32
-        arithmetic, evidence = Arithmetic(products, has_float64=False), Evidence(verifier.reference.analysis)
-        trials = verifier.trials(profile := self._profile())
-        further = trials.further(verifier.generator(profile, in_reserve=True), lambda: evidence.is_empty)
-        for sample, expected in itertools.chain(trials, further):
+        self.arithmetic = Arithmetic(HALF_PRODUCTS if settings.fp16 else in_float32, has_float64=False)
+        profile = self._profile()
+        self._trials, self._reserve = verifier.trials(profile), verifier.generator(profile, in_reserve=True)
+        # The names of the sets with an open result, and each unjudged set's origin and reason.
+        self._undefined: list[str] = []
+        self._doubts: list[tuple[bool, str]] = []
+
+    def trials(self) -> Iterator[Trial]:
+        further = self._trials.further(self._reserve, lambda: self.evidence.is_empty)
+        for sample, expected in itertools.chain(self._trials, further):
             # TensorRT may fuse and reorder on the assumption that values are finite.
             if sample.is_generated and any(map(non_finite_kind, sample.arrays.values())):
                 continue
             # Test this before running the engine, because a negative index may write outside its memory.
             if sample.is_unusual and self._is_undefined(sample, expected):
-                undefined.append(sample.name)
-                continue
-            try:
-                actual = self._widened(self.engine(sample.arrays), verifier.model)
-            except RunError as error:
-                message = f"the engine does not run on {sample.name}: {error}"
-                problem = Problem("error", message, tuple(circumstances(verifier, sample)))
-                verifier.tell(ENGINE_UNUSABLE, problem)
-                return "failed", f"it does not run on {sample.name}"
-            verdict = verifier.compare(sample, actual, expected, arithmetic)
-            if verdict.differences and self._is_undefined(sample, expected):
-                undefined.append(sample.name)
-            elif verdict.differences:
-                report_mismatch(
-                    verifier, ENGINE_DIFFERS, Mismatch(sample, verdict.differences, arithmetic), self._rebuilt
-                )
-                return "failed", f"it differs from the original with {sample.name}"
-            elif verdict.unjudged:
-                doubts.append((sample.is_generated, cannot_judge(sample, verdict.unjudged[0])))
+                self._undefined.append(sample.name)
             else:
-                compared.append(sample.is_generated)
-                evidence.add(sample, expected, verdict)
-        if verifier.thorough:
-            report_refusals(verifier, trials)
-        if undefined:
+                yield sample, expected
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return self._widened(self.engine(inputs), self.verifier.model)
+
+    def compare(self, sample: Sample, expected: Arrays) -> Compared | None:
+        found = self.compare_outputs(sample, expected)
+        if found.verdict.differences and self._is_undefined(sample, expected):
+            self._undefined.append(sample.name)
+        elif found.verdict.unjudged and not found.verdict.differences:
+            self._doubts.append((sample.is_generated, cannot_judge(sample, found.verdict.unjudged[0])))
+        else:
+            return found
+        return None
+
+    def obstacles(self) -> Iterator[str]:
+        if self.verifier.thorough:
+            report_refusals(self.verifier, self._trials)
+        if undefined := self._undefined:
             why = f"{undefined[0]} has repeated or negative indices where TensorRT leaves the result open"
             self._note_uncounted(len(undefined), why)
-        if doubts:
-            if not compared or not all(is_generated for is_generated, _ in doubts):
-                return "skipped", doubts[0][1]
+        if doubts := self._doubts:
+            if not self.compared or not all(is_generated for is_generated, _ in doubts):
+                yield doubts[0][1]
             self._note_uncounted(len(doubts), doubts[0][1])
-        if undefined and not compared:
-            return "skipped", "TensorRT leaves the result open for every generated set; use --load-inputs"
-        if evidence.is_empty:
-            return "skipped", nothing_shown(evidence.gaps())
-        judges = f"{self.engine.name} equals {verifier.reference.run.name}"
-        return shortfall(trials, compared) or ("passed", f"on {coverage(compared, trials)} {judges}")
+        if undefined and not self.compared:
+            yield "TensorRT leaves the result open for every generated set; use --load-inputs"
+        yield from super().obstacles()
+        yield from self.shortfall(self._trials)
+
+    def report_failed_run(self, sample: Sample, error: RunError) -> StageOutcome:
+        message = f"the engine does not run on {sample.name}: {error}"
+        problem = Problem("error", message, tuple(circumstances(self.verifier, sample)))
+        self.verifier.tell(ENGINE_UNUSABLE, problem)
+        return "failed", f"it does not run on {sample.name}"
+
+    def report_mismatch(self, mismatch: Mismatch) -> str:
+        report_mismatch(self.verifier, ENGINE_DIFFERS, mismatch, self._rebuilt)
+        return f"it differs from the original with {mismatch.sample.name}"
+
+    def describe_pass(self) -> str:
+        judges = f"{self.engine.name} equals {self.verifier.reference.run.name}"
+        return f"on {self.coverage(self._trials)} {judges}"
 
     def _note_uncounted(self, count: int, why: str) -> None:
         message = f"{count} generated set{'s' * (count > 1)} did not count for the engine"

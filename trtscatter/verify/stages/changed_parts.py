@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from trtscatter import progress
-from trtscatter.findings import Status
 from trtscatter.ir.nodes import label
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
@@ -18,6 +17,7 @@ from trtscatter.verify.compare.comparison import Tolerance
 from trtscatter.verify.compare.evidence import Evidence
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.inputs.samples import Sample
+from trtscatter.verify.stages.loop import StageEnd
 from trtscatter.verify.stages.verifier import Verifier
 from trtscatter.verify.trials import Trials
 
@@ -29,8 +29,8 @@ def judge_changes(
     evidence: Evidence,
     samples: Sequence[Sample],
     compare: Callable[[Sample, str | None], Agreement],
-) -> tuple[Status, str] | None:
-    """Return the stage's outcome if the differing parts keep it from passing, else None.
+) -> list[str]:
+    """Return the obstacles to a pass that lie in the differing parts. Raises `StageEnd` for a difference.
 
     `samples` are sets on which the models are already known to agree.
     """
@@ -44,11 +44,11 @@ def judge_changes(
         message = f"the weight {weight.value.name!r} of {label(weight.reader)} {changed.description}"
         remedy = "make the fixed model again from this original"
         verifier.tell(FIXED_DIFFERS, Problem("error", message, help=remedy, node=weight.reader))
-        return "failed", "its weights differ from the original's"
+        raise StageEnd("failed", "its weights differ from the original's")
     bench = Bench(sides, samples, trials.generator, trials.floors, compare)
     try_thresholds(bench)
     try_extremes(bench, [part for part in parts if not part.is_ours])
     tables = dict.fromkeys(table for part in parts for table in weights.replaced_tables(part))
     obstacles = [sweep(bench, table) for table in tables]
     obstacles.append(Steering(bench, find_goals(parts, sides)).obstacle())
-    return next((("skipped", reason) for reason in obstacles if reason), None)
+    return list(filter(None, obstacles))

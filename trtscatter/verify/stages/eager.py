@@ -8,20 +8,21 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from trtscatter import progress
-from trtscatter.findings import Status
 from trtscatter.profiles.conditions import SizeCondition
 from trtscatter.profiles.profile import InputSizes, sizes_title
 from trtscatter.rules.export.modules import DIFFERS_FROM_EAGER, LOST_BRANCH_HELP, NARROW_TRACE
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.compare.comparison import Tolerance
-from trtscatter.verify.compare.evidence import Evidence, nothing_shown
+from trtscatter.verify.compare.evidence import nothing_shown
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.inputs.generation import Generator, ungenerable
 from trtscatter.verify.inputs.resizing import Resizer
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.stages.diagnosis import blamed_node, mismatch_problem
+from trtscatter.verify.stages.loop import Comparison, StageEnd, StageOutcome
 from trtscatter.verify.stages.verifier import Mismatch, Verifier
+from trtscatter.verify.trials import Trial
 
 # The difference ignored at other sizes, as a share of the median magnitude of the example's output.
 _NOISE = 1e-4
@@ -56,37 +57,50 @@ def check_against_eager(verifier: Verifier, eager: Eager) -> dict[str, str]:
     if not verifier.request.settings.verify:
         verifier.record("expected", ("skipped", "turned off (--no-verify)"), False)
         return {}
+    progress.step("Comparing with eager PyTorch")
     comparison = _EagerComparison(verifier, eager)
-    try:
-        status, reason = comparison.outcome()
-    except RunError as error:
-        status, reason = "skipped", f"the CPU cannot run the model: {error}"
+    status, reason = comparison.outcome()
     verifier.record("expected", (status, f"{reason} ({_WAY_PAST})" if status == "skipped" else reason), True)
     return comparison.uncompared if status == "passed" else {}
 
 
-class _EagerComparison:
+class _EagerComparison(Comparison):
+    arithmetic = FOREIGN
+
     def __init__(self, verifier: Verifier, eager: Eager) -> None:
-        self.verifier, self.eager = verifier, eager
-        self._evidence = Evidence(verifier.reference.analysis)
+        super().__init__(verifier)
+        self.eager = eager
         self.uncompared: dict[str, str] = {}
 
-    def outcome(self) -> tuple[Status, str]:
-        verifier = self.verifier
-        progress.step("Comparing with eager PyTorch")
-        count = 0
-        for sample in self._samples():
-            if (problem := self.difference(sample)) is not None:
-                verifier.tell(DIFFERS_FROM_EAGER, problem)
-                return "failed", f"it differs from eager PyTorch with {sample.name}"
-            count += 1
-        doubts, others = list(self._evidence.doubts), _OtherSizes(self)
+    def trials(self) -> Iterator[Trial]:
+        """Yield the user's samples, then generated ones in those shapes if no output varied, as on zeros."""
+        yield from ((sample, sample.expected or {}) for sample in self.verifier.request.samples)
+        if self.evidence.is_empty and self.resizer.can_make({}):
+            for sample in self.resizer.generated({}):
+                named = replace(sample, name="generated values in the example's shapes")
+                if self.evidence.is_empty and (ran := self.eager.run(named)) is not None:
+                    yield ran, ran.expected or {}
+
+    def report_failed_run(self, sample: Sample, error: RunError) -> StageOutcome:
+        return "failed", self._report(sample, self._run_problem(sample, error))
+
+    def report_mismatch(self, mismatch: Mismatch) -> str:
+        return self._report(mismatch.sample, self._mismatch_problem(mismatch))
+
+    def describe_pass(self) -> str:
+        count = len(self.compared) + self._other_sizes.count
+        sets = f"{count} set{'s' * (count > 1)} of inputs"
+        return f"equal to eager PyTorch on {sets} in {self.verifier.shipped.run.name}"
+
+    def obstacles(self) -> Iterator[str]:
+        """Also compare at the sizes that break a condition of the trace, where no given set has them."""
+        doubts = list(self.evidence.doubts)
         for condition in self.eager.conditions:
-            if any(condition.is_broken_by(sample.shapes) for sample in verifier.request.samples):
+            if any(condition.is_broken_by(sample.shapes) for sample in self.verifier.request.samples):
                 continue
-            if isinstance(outcome := others.outcome(condition), Problem):
-                verifier.tell(NARROW_TRACE, outcome)
-                return "failed", "it differs from eager PyTorch at other sizes than the example's"
+            if isinstance(outcome := self._other_sizes.outcome(condition), Problem):
+                self.verifier.tell(NARROW_TRACE, outcome)
+                raise StageEnd("failed", "it differs from eager PyTorch at other sizes than the example's")
             if outcome == "unsure":
                 where = sizes_title(condition.breaking[0])
                 doubts.append(
@@ -94,34 +108,23 @@ class _EagerComparison:
                 )
             elif outcome != "equal" and not condition.is_unrecorded:
                 self.uncompared[condition.text] = _UNCOMPARED[outcome]
-        if doubts or self._evidence.is_empty:
-            return "skipped", doubts[0] if doubts else nothing_shown(self._evidence.gaps())
-        sets = f"{count + others.count} set{'s' * (count + others.count > 1)} of inputs"
-        return "passed", f"equal to eager PyTorch on {sets} in {verifier.shipped.run.name}"
+        yield from doubts
+        if self.evidence.is_empty:
+            yield nothing_shown(self.evidence.gaps())
 
-    def difference(self, sample: Sample, noise: Tolerance | None = None) -> Problem | None:
-        """Return a problem if the model differs from the module on this sample, else None.
+    def difference(self, sample: Sample, noise: Tolerance) -> Problem | None:
+        """Return how the model differs from the module on this sample, without reporting it, or None.
 
-        The problem points to the node that makes the output. Outputs that are all within `noise` count as
-        equal.
+        Outputs that are all within `noise` count as equal.
         """
-        assert sample.expected is not None
-        verifier = self.verifier
         try:
-            actual = verifier.shipped.outputs(sample.arrays)
+            verdict, actual, expected = self.compare_outputs(sample, sample.expected or {})
         except RunError as error:
-            if error.is_unsupported:
-                raise
-            message = f"with {sample.name}, the model does not run: {error}"
-            return Problem("error", message, node=blamed_node(verifier.shipped, error))
-        verdict = verifier.compare(sample, actual, sample.expected, FOREIGN)
-        is_noise = noise and not verifier.padding.compare(actual, sample.expected, noise).differences
-        if not verdict.differences or is_noise:
-            self._evidence.add(sample, sample.expected, verdict)
-            return None
-        makers = {value.name: value.producer() for value in verifier.request.source.model.graph.outputs}
-        mismatch = Mismatch(sample, verdict.differences, FOREIGN)
-        return mismatch_problem(verifier, mismatch, makers[verdict.differences[0].output], [])
+            return self._run_problem(sample, error)
+        if verdict.differences and self.verifier.padding.compare(actual, expected, noise).differences:
+            return self._mismatch_problem(Mismatch(sample, verdict.differences, self.arithmetic))
+        self.evidence.add(sample, expected, verdict)
+        return None
 
     @cached_property
     def resizer(self) -> Resizer:
@@ -129,14 +132,25 @@ class _EagerComparison:
         generator = Generator(self.verifier.reference.analysis, request.profile, request.settings.seed)
         return Resizer(generator, request.samples[0])
 
-    def _samples(self) -> Iterator[Sample]:
-        """Yield the user's samples, then generated ones in those shapes if no output varied, as on zeros."""
-        yield from self.verifier.request.samples
-        if self._evidence.is_empty and self.resizer.can_make({}):
-            for sample in self.resizer.generated({}):
-                named = replace(sample, name="generated values in the example's shapes")
-                if self._evidence.is_empty and (ran := self.eager.run(named)) is not None:
-                    yield ran
+    @cached_property
+    def _other_sizes(self) -> "_OtherSizes":
+        return _OtherSizes(self)
+
+    def _report(self, sample: Sample, problem: Problem) -> str:
+        self.verifier.tell(DIFFERS_FROM_EAGER, problem)
+        return f"it differs from eager PyTorch with {sample.name}"
+
+    def _run_problem(self, sample: Sample, error: RunError) -> Problem:
+        """Describe a failed run. Raises `StageEnd` if the CPU only lacks an operator."""
+        if error.is_unsupported:
+            raise StageEnd("skipped", f"the CPU cannot run the model: {error}")
+        message = f"with {sample.name}, the model does not run: {error}"
+        return Problem("error", message, node=blamed_node(self.verifier.shipped, error))
+
+    def _mismatch_problem(self, mismatch: Mismatch) -> Problem:
+        """Describe a mismatch, pointing to the node that makes the output."""
+        makers = {value.name: value.producer() for value in self.verifier.request.source.model.graph.outputs}
+        return mismatch_problem(self.verifier, mismatch, makers[mismatch.differences[0].output], [])
 
 
 class _OtherSizes:

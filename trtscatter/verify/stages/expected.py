@@ -1,5 +1,6 @@
 """The `expected` stage: the file that ships against the outputs that the user saved."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,84 +8,80 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter import progress
-from trtscatter.findings import Status
 from trtscatter.ir.nodes import label
 from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, EXPECTED_DIFFERS
 from trtscatter.rules.rule import RUN_FIX, Problem
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.compare.comparison import Verdict
-from trtscatter.verify.compare.evidence import Evidence, nothing_shown
 from trtscatter.verify.compare.rounding import FOREIGN
 from trtscatter.verify.cutting import upstream
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
 from trtscatter.verify.probing import on_cpu, probe
 from trtscatter.verify.stages.diagnosis import birth_of_non_finite, blamed_node, keep_repro, mismatch_problem
-from trtscatter.verify.stages.outcome import record_comparison
+from trtscatter.verify.stages.loop import Comparison, StageOutcome, record_comparison
 from trtscatter.verify.stages.verifier import Mismatch, Verifier
+from trtscatter.verify.trials import Trial
 
 
 def check_expected(verifier: Verifier) -> None:
     settings = verifier.request.settings
     if settings.outputs:
-        record_comparison(verifier, "expected", _compare(verifier))
+        progress.step("Comparing with the saved outputs")
+        record_comparison(verifier, "expected", _SavedComparison(verifier).outcome())
     elif verifier.thorough:
         verifier.record("expected", ("skipped", "no saved outputs were given (--load-outputs)"), False)
 
 
-def _compare(verifier: Verifier) -> tuple[Status, str]:
-    progress.step("Comparing with the saved outputs")
-    title, samples = "the fixed model" if verifier.is_rewritten else "the model", verifier.request.samples
-    evidence = Evidence(verifier.reference.analysis)
-    for sample in samples:
-        try:
-            verdict = _verdict(verifier, verifier.shipped, sample)
-        except RunError as error:
-            if error.is_unsupported:
-                return "skipped", f"onnxruntime cannot run {title}: {error}"
-            message = f"{title} does not run on {sample.name}"
-            node, remedy = blamed_node(verifier.shipped, error), _remedy(verifier, sample)
-            problem = Problem(
-                "error", message, (str(error),), help=remedy or EXPECTED_DIFFERS.help, node=node
-            )
-            verifier.tell(DOES_NOT_RUN, problem)
-            return "failed", message
-        if verdict.differences:
-            _report(verifier, Mismatch(sample, verdict.differences, FOREIGN))
-            return "failed", f"{title} differs from the saved outputs with {sample.name}"
-        evidence.add(sample, sample.expected or {}, verdict)
-    if evidence.doubts or evidence.is_empty:
-        return "skipped", evidence.doubts[0] if evidence.doubts else nothing_shown(evidence.gaps())
-    saved = {name for sample in samples for name in sample.expected or ()}
-    unsaved = [repr(v.name) for v in verifier.request.source.model.graph.outputs if v.name not in saved]
-    sets = f"{len(samples)} saved set{'s' * (len(samples) > 1)}"
-    gap = f"; nothing was saved for {', '.join(unsaved)}" if unsaved else ""
-    gap += "".join(f"; {each}" for each in evidence.gaps()[:1])
-    return "passed", f"{title} equals {sets} of outputs in {verifier.shipped.run.name}{gap}"
+class _SavedComparison(Comparison):
+    arithmetic = FOREIGN
 
+    def trials(self) -> Iterator[Trial]:
+        return ((sample, sample.expected or {}) for sample in self.verifier.request.samples)
 
-def _verdict(verifier: Verifier, judge: Judge, sample: Sample) -> Verdict:
-    assert sample.expected is not None
-    return verifier.compare(sample, judge.outputs(sample.arrays), sample.expected, FOREIGN)
+    def report_failed_run(self, sample: Sample, error: RunError) -> StageOutcome:
+        if error.is_unsupported:
+            return "skipped", f"onnxruntime cannot run {self._title}: {error}"
+        message = f"{self._title} does not run on {sample.name}"
+        node, remedy = blamed_node(self.verifier.shipped, error), self._remedy(sample)
+        problem = Problem("error", message, (str(error),), help=remedy or EXPECTED_DIFFERS.help, node=node)
+        self.verifier.tell(DOES_NOT_RUN, problem)
+        return "failed", message
 
+    def report_mismatch(self, mismatch: Mismatch) -> str:
+        """Saved outputs hold no inner tensors, so the finding names only a likely cause."""
+        verifier, first, sample = self.verifier, mismatch.differences[0], mismatch.sample
+        details = birth_of_non_finite(verifier.shipped, on_cpu, first, sample)
+        node, why = _suspect(verifier.reference, first.output, sample)
+        if node is not None:
+            details.append(f"the likely cause is {label(node)}, which {why}")
+        problem = mismatch_problem(verifier, mismatch, node, details)
+        verifier.tell(EXPECTED_DIFFERS, replace(problem, help=self._remedy(sample)))
+        keep_repro(verifier, first.output if node is None else node.outputs[0].name or "", sample)
+        return f"{self._title} differs from the saved outputs with {sample.name}"
 
-def _report(verifier: Verifier, mismatch: Mismatch) -> None:
-    """Report a mismatch with the saved outputs. Without inner tensors, only a likely cause is named."""
-    first, sample = mismatch.differences[0], mismatch.sample
-    details = birth_of_non_finite(verifier.shipped, on_cpu, first, sample)
-    node, why = _suspect(verifier.reference, first.output, sample)
-    if node is not None:
-        details.append(f"the likely cause is {label(node)}, which {why}")
-    problem = mismatch_problem(verifier, mismatch, node, details)
-    verifier.tell(EXPECTED_DIFFERS, replace(problem, help=_remedy(verifier, sample)))
-    keep_repro(verifier, first.output if node is None else node.outputs[0].name or "", sample)
+    def describe_pass(self) -> str:
+        request, count = self.verifier.request, len(self.compared)
+        saved = {name for sample in request.samples for name in sample.expected or ()}
+        unsaved = [repr(v.name) for v in request.source.model.graph.outputs if v.name not in saved]
+        gap = f"; nothing was saved for {', '.join(unsaved)}" if unsaved else ""
+        gap += "".join(f"; {each}" for each in self.evidence.gaps()[:1])
+        sets = f"{count} saved set{'s' * (count > 1)}"
+        return f"{self._title} equals {sets} of outputs in {self.verifier.shipped.run.name}{gap}"
 
+    @property
+    def _title(self) -> str:
+        return "the fixed model" if self.verifier.is_rewritten else "the model"
 
-def _remedy(verifier: Verifier, sample: Sample) -> str:
-    with suppress(RunError):
-        if not verifier.is_rewritten and _verdict(verifier, verifier.reference, sample) == Verdict([], []):
-            return f"{RUN_FIX}, and the repaired model equals the saved outputs"
-    return ""
+    def _remedy(self, sample: Sample) -> str:
+        """Recommend `fix` if the reference, which has the repairs of `fix`, equals the saved outputs."""
+        verifier = self.verifier
+        with suppress(RunError):
+            if not verifier.is_rewritten:
+                repaired = verifier.reference.outputs(sample.arrays)
+                if verifier.compare(sample, repaired, sample.expected or {}, FOREIGN) == Verdict([], []):
+                    return f"{RUN_FIX}, and the repaired model equals the saved outputs"
+        return ""
 
 
 def _suspect(judge: Judge, output: str, sample: Sample) -> tuple[ir.Node | None, str]:

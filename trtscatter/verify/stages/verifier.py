@@ -116,12 +116,3 @@ class Verifier:
 
     def tell(self, rule: Rule, problem: Problem) -> None:
         self.report.findings.append(rule.finding(problem))
-
-
-def coverage(samples: Sequence[bool], trials: Trials) -> str:
-    """Describe the compared sets for a stage's reason. `samples` says whether each one was generated."""
-    counts = {"given": samples.count(False), "generated": samples.count(True)}
-    sets = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-    corners = [point.corner for point in trials.covered if point.corner and trials.thorough]
-    where = f", with the profile's {', '.join(corners)} shapes," if corners else ""
-    return f"{sets} set{'s' * (len(samples) > 1)} of inputs{where}"
