@@ -85,10 +85,11 @@ def of_kind(kind: Any, words: str) -> Check:
     return check
 
 
+check_path = of_kind(str | os.PathLike, "a path")
+
+
 def file_option(flag: str, purpose: str, metavar: str = "FILE") -> Option:
-    return Option(
-        flag, purpose, metavar=metavar, check=of_kind(str | os.PathLike, "a path"), is_setting=False
-    )
+    return Option(flag, purpose, metavar=metavar, check=check_path, is_setting=False)
 
 
 def check_data(name: str, given: Any) -> Sequence[Data]:
@@ -117,6 +118,19 @@ def check_seed(_: str, given: Any) -> int:
     if not isinstance(given, int) or given < 0:
         raise UsageError(f"the seed must be a whole number from 0 on, not {given!r}")
     return given
+
+
+def check_workspace(_: str, given: Any) -> int:
+    """Return a size in bytes, written as for trtexec or Polygraphy: 512M, 2GiB or workspace:1.5G.
+
+    A plain number is MiB to trtexec and bytes to Polygraphy. Nobody means a TiB, so 2**20 divides the two.
+    """
+    size = r"(?:workspace:)?(\d{1,18}(?:\.\d+)?(?:e\+?\d{1,2})?) ?(?:([kmg])(?:i?b)?|(b))?"
+    if not (match := re.fullmatch(size, str(given).strip().lower())):
+        raise UsageError(f"cannot read the workspace {given!r}: write 512M, 2G or workspace:2G")
+    number = float(match[1])
+    unit = match[2] or match[3] or ("m" if number < 1 << 20 else "b")
+    return min(int(number * 1024 ** "bkmg".index(unit)), 1 << 62)
 
 
 def read_tolerances(words: Sequence[str]) -> dict[str, float]:

@@ -168,13 +168,32 @@ class ComparisonOptions(VerdictOptions, total=False):
 
 
 class EngineOptions(TypedDict, total=False):
-    fp16: Annotated[bool, Option("--fp16", "matrix products and convolutions in float16")]
+    fp16: Annotated[bool, Option("--fp16", "matrix products and convolutions in float16", overrules="bf16")]
+    bf16: Annotated[bool, Option("--bf16", "matrix products and convolutions in bfloat16", overrules="fp16")]
     tf32: Annotated[
         bool | None,
         Option(
             "--tf32 --no-tf32 --noTF32",
             "whether matrix products may use TF32 (default: unless one decides an index)",
             check=of_kind(bool, "True, False or None"),
+        ),
+    ]
+    workspace: Annotated[
+        int | str | None,
+        Option(
+            "--workspace --memPoolSize --pool-limit",
+            "the most scratch memory that a layer may use, as 512M or workspace:2G",
+            metavar="SIZE",
+            check=kinds.check_workspace,
+        ),
+    ]
+    timing_cache: Annotated[
+        PathLike | None,
+        Option(
+            "--timing-cache --timingCacheFile",
+            "the builder's timings: read if the file exists, then updated",
+            metavar="FILE",
+            check=kinds.check_path,
         ),
     ]
     require_gpu: Annotated[bool, Option("--require-gpu", "exit 3 if the engine cannot be run")]
@@ -283,6 +302,10 @@ class Settings:
     require_verify: bool = False
     save_onnx: PathLike | None = None
     fp16: bool = False
+    bf16: bool = False
+    # In bytes.
+    workspace: int | None = None
+    timing_cache: PathLike | None = None
     # None allows TF32 unless a matrix product decides an index.
     tf32: bool | None = None
     compute_capabilities: tuple[int, ...] = ()
@@ -335,6 +358,10 @@ def settings_from(options: Mapping[str, Any], allowed: type) -> Settings:
         raise UsageError(
             "the builtin strategy sums in no fixed order, so it is not deterministic: use --strategy native"
         )
+    if settings.fp16 and settings.bf16:
+        raise UsageError("matrix products have one type: give --fp16 or --bf16, not both")
+    if settings.bf16 and "bfloat16" in settings.target.refused_io_types:
+        raise UsageError(f"{settings.target.title} has no bfloat16: use --fp16, or a --target from 9.0 on")
     if (settings.save_inputs or settings.save_outputs) and not (settings.generate or settings.inputs):
         raise UsageError("there would be nothing to save: give --load-inputs, or leave out --no-generate")
     if settings.require_verify and not settings.verify:

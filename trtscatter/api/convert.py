@@ -6,6 +6,7 @@ from trtscatter import files
 from trtscatter.api.fix import fix_and_verify, model_files, write_model
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import selecting
+from trtscatter.engines.building import timing_cache_files
 from trtscatter.engines.comparison import check_engine
 from trtscatter.engines.shipping import build_shipped
 from trtscatter.errors import UnavailableError, UsageError
@@ -32,9 +33,8 @@ def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertO
     request = open_request(model, settings)
     path = files.output_path(output)
     onnx_path = None if settings.save_onnx is None else files.output_path(settings.save_onnx)
-    files.check_outputs(
-        [path, *model_files(request, onnx_path), *repro_files(settings.save_repro)], request.files
-    )
+    others = [*repro_files(settings.save_repro), *timing_cache_files(settings)]
+    files.check_outputs([path, *model_files(request, onnx_path), *others], request.files)
     if (reason := missing_tensorrt(settings.target)) is not None:
         raise UnavailableError(f"{reason}. `trtscatter fix` makes the model for it without building.")
 

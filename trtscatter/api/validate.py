@@ -14,7 +14,7 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.api.steps.inspection import inspect
 from trtscatter.api.steps.opening import open_request, within_limits_of
 from trtscatter.api.steps.selection import record_rules, selecting
-from trtscatter.engines.building import why_unbuilt
+from trtscatter.engines.building import timing_cache_files, why_unbuilt
 from trtscatter.engines.comparison import check_engine
 from trtscatter.engines.shipping import build_shipped
 from trtscatter.errors import UnavailableError, UsageError
@@ -102,7 +102,7 @@ def _check_outputs(settings: Settings, inputs: list[Path]) -> None:
     for path in outputs:
         if path.suffix.lower() in (".npz", ".npy"):
             raise UsageError(f"{path} would hold many sets, in Polygraphy's JSON; name a .json file")
-    files.check_outputs([*outputs, *repro_files(settings.save_repro)], inputs)
+    files.check_outputs([*outputs, *repro_files(settings.save_repro), *timing_cache_files(settings)], inputs)
 
 
 def _run_on_cpu(verifier: Verifier) -> None:

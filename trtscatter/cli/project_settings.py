@@ -15,7 +15,7 @@ from trtscatter.cli.arguments import OPTIONS, keyword_value
 from trtscatter.errors import UsageError
 from trtscatter.files import user_path
 from trtscatter.names import printable
-from trtscatter.option_kinds import Option, check_data, turns_off
+from trtscatter.option_kinds import Option, check_data, check_path, turns_off
 from trtscatter.options import checked
 
 if sys.version_info >= (3, 11):
@@ -92,6 +92,8 @@ def _settings(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         settings[keyword] = _value(name, value, option)
         if option.check is check_data:
             settings[keyword] = [str(folder / user_path(file)) for file in settings[keyword]]
+        if option.check is check_path:
+            settings[keyword] = str(folder / user_path(settings[keyword]))
         # Check each setting alone, because a flag may yet replace one of two that do not go together.
         checked(keyword, option, keyword_value(option, settings[keyword]))
     rules_named([*settings.get("select", ()), *settings.get("ignore", ())])

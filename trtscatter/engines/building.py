@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.engines.complaints import read_complaints
 from trtscatter.engines.profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.errors import UnavailableError
-from trtscatter.files import scratch_folder
+from trtscatter.files import output_path, scratch_folder
 from trtscatter.findings import Report, Stage
 from trtscatter.ir import plugin, saving
 from trtscatter.options import Settings
@@ -32,6 +32,11 @@ def plugin_library_for(model: ir.Model, target: Target) -> Path | None:
     Raises `UnavailableError` if it is needed and not built.
     """
     return built_library() if target.takes_our_plugin and plugin.plugin_nodes(model) else None
+
+
+def timing_cache_files(settings: Settings) -> list[Path]:
+    """Return the timing cache as a list of the files that a build writes beside its engine."""
+    return [] if settings.timing_cache is None else [output_path(settings.timing_cache)]
 
 
 def why_unbuilt(settings: Settings) -> str | None:
@@ -119,6 +124,8 @@ def _build_in_child(request: Request, model: ir.Model, engine: Path | None) -> B
                 shape_values=shape_values(request, request.analyse(request.source.model)),
                 compute_capabilities=request.settings.compute_capabilities,
                 tf32=request.settings.tf32 is not False,
+                workspace=request.settings.workspace,
+                timing_cache=next(iter(timing_cache_files(request.settings)), None),
                 plugin_library=plugin_library_for(model, target),
             )
             return call_in_child(build_engine, order)

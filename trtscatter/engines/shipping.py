@@ -11,7 +11,11 @@ from trtscatter.emit.builder import rewritten_copy
 from trtscatter.engines.building import ask_builder, record_build
 from trtscatter.engines.cost import largest_site
 from trtscatter.options import Settings
-from trtscatter.passes.operators.half_precision import half_matrix_product
+from trtscatter.passes.operators.half_precision import (
+    half_matrix_product,
+    integer_products,
+    with_bfloat16_products,
+)
 from trtscatter.rules.engines.builds import DECIDING_PRODUCT
 from trtscatter.rules.rule import Problem
 from trtscatter.runtime.build import BuildResult
@@ -33,8 +37,10 @@ def build_shipped(verifier: Verifier, engine: Path | None) -> None:
 
 
 def as_built(verifier: Verifier, model: ir.Model) -> ir.Model:
-    """Return the model as TensorRT is given it: with --fp16, a copy whose matrix products are in float16."""
+    """Return the model as TensorRT is given it: with --fp16 or --bf16, a copy with 16-bit matrix products."""
     request = verifier.request
+    if request.settings.bf16:
+        return with_bfloat16_products(model, request.profile)
     return rewritten_copy(model, half_matrix_product, request.profile) if request.settings.fp16 else model
 
 
@@ -60,22 +66,28 @@ def _build_for_this_gpu(verifier: Verifier, model: ir.Model, engine: Path | None
 
 def _choose_tf32(verifier: Verifier) -> None:
     request, given = verifier.request, verifier.request.settings
-    if not (products := deciding_products(request.analyse(request.source.model))):
+    analysis = request.analyse(request.source.model)
+    if not (products := deciding_products(analysis)):
         return
     verifier.request = request.built_with(tf32=bool(given.tf32))
-    if (problem := _rounding(given)) is not None:
-        verifier.tell(DECIDING_PRODUCT, replace(problem, node=products[0]))
+    kept = integer_products(analysis.model, analysis.facts) if given.bf16 else set()
+    halved = [node for node in products if node not in kept] if given.fp16 or given.bf16 else []
+    if (problem := _rounding(given, is_halved=bool(halved))) is not None:
+        verifier.tell(DECIDING_PRODUCT, replace(problem, node=(halved or products)[0]))
 
 
-def _rounding(given: Settings) -> Problem | None:
-    if given.fp16 or given.tf32:
-        flag, format_name = ("--fp16", "float16") if given.fp16 else ("--tf32", "TF32")
+def _rounding(given: Settings, *, is_halved: bool) -> Problem | None:
+    if is_halved or given.tf32:
+        half = ("--fp16", "float16") if given.fp16 else ("--bf16", "bfloat16")
+        flag, format_name = half if is_halved else ("--tf32", "TF32")
         return Problem(
             "warning",
             f"a matrix product that decides an index is rounded to {format_name}",
             ("a value near the edge of a bin can land in another bin than in PyTorch",),
             help=f"leave out {flag}, or compare the engine on real inputs with --load-inputs",
         )
+    if given.bf16:
+        return Problem("note", "a matrix product stays in float32 under --bf16, because it computes an index")
     if given.tf32 is None:
         return Problem("note", "TF32 is off, because a matrix product decides an index")
     return None

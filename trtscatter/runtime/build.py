@@ -14,6 +14,7 @@ from trtscatter.profiles.profile import ShapeRange
 from trtscatter.runtime.builder_log import Kernel, kernels_in, scratch_bytes_in
 from trtscatter.runtime.machine import import_tensorrt, rtx_capabilities
 from trtscatter.runtime.precision import allow_float16, network_flags
+from trtscatter.runtime.timing_cache import TimingCache
 from trtscatter.target import Target
 
 
@@ -29,6 +30,9 @@ class BuildRequest:
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     compute_capabilities: tuple[int, ...] = ()
     tf32: bool = True
+    # The limit of the workspace memory pool, in bytes.
+    workspace: int | None = None
+    timing_cache: Path | None = None
     # For a model that holds this project's plugin nodes.
     plugin_library: Path | None = None
 
@@ -95,12 +99,15 @@ def build_engine(request: BuildRequest) -> BuildResult:
         if t.is_shape_tensor and t.name in request.shape_values
     }
     progress.step(f"Building with {request.target.title}")
+    cache = None if request.timing_cache is None else TimingCache(request.timing_cache, builder)
     for shapes in request.profiles:
         log.errors.clear()
         log.infos.clear()
         config = _config(trt, builder, request, shapes, values)
         if not hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
             allow_float16(trt, network, config)
+        if cache is not None:
+            cache.attach(config)
         started = time.perf_counter()
         if (plan := builder.build_serialized_network(network, config)) is not None:
             break
@@ -120,6 +127,8 @@ def build_engine(request: BuildRequest) -> BuildResult:
         kernels=len(kernels) or None,
         build_seconds=time.perf_counter() - started,
     )
+    if cache is not None:
+        cache.save()
     if request.engine is not None:
         try:
             request.engine.write_bytes(plan)
@@ -158,6 +167,8 @@ def _config(
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if not request.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
+    if request.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request.workspace)
     if shapes or values:
         profile = builder.create_optimization_profile()
         for name, given in shapes.items():

@@ -21,6 +21,7 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.compare.comparison import rounding_of
 from trtscatter.verify.compare.exactness import DOUBLE, Summation, exact_products, exact_sums, fits_type
 
+_BFLOAT16 = ir.DataType.BFLOAT16
 # Machine epsilon: the distance from 1 to the next number.
 _SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A library's float32 function is off by a few units in the last place. A 16-bit float is computed in float32
@@ -28,6 +29,8 @@ _SPACING = {DOUBLE: 2.0**-52, FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-10, ir
 _UNITS = 4
 # The relative error of each term of a matrix product. TensorRT's default is TF32.
 FLOAT32_PRODUCTS, TF32_PRODUCTS, HALF_PRODUCTS = 1e-5, 2e-3, 4e-3
+# bfloat16 has three bits fewer than float16.
+BFLOAT16_PRODUCTS = 8 * HALF_PRODUCTS
 # The reductions that only add their terms, and perhaps divide the total.
 _PLAIN_SUMS = ("CumSum", "ReduceL1", "ReduceMean", "ReduceSum")
 
@@ -221,6 +224,10 @@ class _PerturbedNode:
             return moved
         is_half = self._arithmetic.products >= HALF_PRODUCTS
         is_held = fits_type(b, result, ir.DataType.FLOAT16 if is_half else self._dtype)
+        if self._arithmetic.products >= BFLOAT16_PRODUCTS:
+            misfits = [b.cast(b.op("Not", fits_type(b, x, _BFLOAT16)), FLOAT) for x in self._operands]
+            lost = b.op("Add", *(b.op("ReduceSum", each, keepdims=0) for each in misfits))
+            is_held = b.op("And", b.op("Equal", lost, 0), fits_type(b, result, _BFLOAT16))
         is_exact = b.op("And", exact_products(b, self._operands, _bits(self._inner)), is_held)
         return b.op("Where", is_exact, result, moved)
 
