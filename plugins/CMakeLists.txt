@@ -21,7 +21,8 @@ set(architectures ${CMAKE_CUDA_ARCHITECTURES} $ENV{CUDAARCHS})
 enable_language(CUDA)
 if(NOT architectures)
   # Machine code also runs on the later GPUs of its major version; 90 adds PTX, which serves all others.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  # A Jetson is promised no such compatibility, so Orin (87) has its own.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 87-real 90)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
   endif()

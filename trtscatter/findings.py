@@ -98,6 +98,10 @@ class Report:
     rewrites: list[Rewrite] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
     engine: Engine | None = None
+    # For a standard target, the arguments of the trtexec command that builds the written model.
+    trtexec: list[str] | None = None
+    # What to know before running that command, or why there is none.
+    trtexec_notes: list[str] = field(default_factory=list)
     fixed_model: onnx.ModelProto | None = field(default=None, repr=False)
 
     @property

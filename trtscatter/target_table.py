@@ -110,6 +110,11 @@ class Behaviours:
         {(8, 5): _read(False), (9, 0): _read(True)},
         _ran(True),
     )
+    trtexec_takes_wildcards: bool = _row(
+        "Has a trtexec that takes `*` in an input's name",
+        {(8, 5): _read(False), (9, 0): _read(True)},
+        _inferred(False),
+    )
     has_exact_mod: bool = _row(
         "Computes an integer Mod rightly above 2²⁴",
         {(8, 5): _inferred(False), (10, 7): _read(False)},

@@ -112,7 +112,7 @@ def test_names_stay_text(tmp_path, monkeypatch, capsys, command, format_name):
         key="pkg.torch.onnx.stack_trace", value='File "[red]\x1b.py", line 3, in f\n  a[i]\x07'
     )
     onnx.save(model, "[red]m.onnx")
-    main([*command, "[red]m.onnx", "--target", "rtx", "--format", format_name])
+    main([*command, "[red]m.onnx", "--target", "rtx", "--format", format_name, "--verbose"])
     out, err = capsys.readouterr()
     assert not re.search("[\x00-\x09\x0b-\x1f\u202e]", out + err)
     assert not re.search(r"^error\[TS000\]", out, re.MULTILINE)

@@ -17,6 +17,7 @@ from trtscatter.api.fix import is_cleared, write_model
 from trtscatter.api.steps.opening import open_request, with_sorted_inputs
 from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
+from trtscatter.engines.trtexec import add_trtexec_command
 from trtscatter.errors import ExportError, UnavailableError, UsageError
 from trtscatter.findings import Report, Stage
 from trtscatter.ir import saving
@@ -101,6 +102,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         check_against_eager(Verifier(request, fixed, report), replace(exported.eager, conditions=()))
     if is_cleared(report):
         write_model(fixed, path, report, is_external=is_external)
+        add_trtexec_command(request, fixed, path, report)
     return report
 
 

@@ -10,6 +10,7 @@ from trtscatter import files, progress
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
+from trtscatter.engines.trtexec import add_trtexec_command
 from trtscatter.findings import Report
 from trtscatter.ir import saving
 from trtscatter.ir.loading import ModelLike
@@ -36,6 +37,7 @@ def fix(model: ModelLike, output: files.PathLike | None = None, **options: Unpac
     fixed = fix_and_verify(request, report)
     if fixed is not None and path is not None:
         write_model(fixed, path, report)
+        add_trtexec_command(request, fixed, path, report)
     elif fixed is not None:
         report.fixed_model = saving.to_proto(fixed)
     return report

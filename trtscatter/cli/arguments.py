@@ -9,6 +9,8 @@ from trtscatter.options import GROUPS, CheckOptions, ConvertOptions, ExportOptio
 
 _REPORTING = {
     "format": Option("--format", "of the report on stdout", choices=FORMATS, read_word=str.lower),
+    "verbose": Option("--verbose -v", "print the whole report, and each step", overrules="quiet"),
+    "quiet": Option("--quiet -q", "print no text unless the exit code is not 0", overrules="verbose"),
     "use_config": Option("--no-config", "do not read [tool.trtscatter] in pyproject.toml", is_setting=False),
 }
 # The options of all commands, by keyword.

@@ -5,16 +5,18 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import trtscatter
 from trtscatter import files, progress
 from trtscatter.cli import arguments
-from trtscatter.cli.output import print_report, showing_progress
+from trtscatter.cli.output import redirected
+from trtscatter.cli.running import run_and_report
 from trtscatter.errors import ExportError, UsageError
+from trtscatter.findings import Report
 from trtscatter.options import ExportOptions
 
 
@@ -34,12 +36,17 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    return run_and_report(lambda: _export(args), args, is_summarised=True)
+
+
+def _export(args: argparse.Namespace) -> Report:
     from trtscatter.api.export import require_torch
 
     flags = arguments.keywords(args)
     require_torch()
     output = files.output_path(args.output).absolute()
-    with showing_progress(), _stdout_to_stderr():
+    # The user's code and its subprocesses must not print into the report.
+    with redirected(1, to=2), redirect_stdout(sys.stderr):
         progress.step(f"Calling {args.function}")
         # The flags' paths keep their meaning if the user's code changes the folder.
         with ExitStack() as afterwards:
@@ -48,23 +55,9 @@ def _run(args: argparse.Namespace) -> int:
             files.check_outputs([output], source)
             module, inputs, options = _unpacked(args.function, _guarded(args.function, function))
         try:
-            report = trtscatter.export(module, inputs, args.output, **{**options, **flags})
+            return trtscatter.export(module, inputs, args.output, **{**options, **flags})
         except ExportError as error:
-            report = error.report
-    return print_report(report, args.format)
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Send stdout to stderr, so that the user's code and its subprocesses cannot print into the report."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+            return error.report
 
 
 def _find(text: str) -> tuple[Callable[[], Any], list[Path]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import trtscatter
 from trtscatter.cli import arguments
-from trtscatter.cli.output import print_report, showing_progress
+from trtscatter.cli.running import run_and_report
 from trtscatter.options import CheckOptions, ConvertOptions, FixOptions, ValidateOptions
 
 _COMMANDS = {
@@ -34,6 +34,6 @@ def add_parser(subparsers: Any) -> None:
 
 def _run(name: str, args: argparse.Namespace) -> int:
     paths = [args.model, args.output] if name in _OUTPUTS else [args.model]
-    with showing_progress():
-        report = getattr(trtscatter, name)(*paths, **arguments.keywords(args))
-    return print_report(report, args.format)
+    command = functools.partial(getattr(trtscatter, name), *paths, **arguments.keywords(args))
+    # The findings are all that `check` and `validate` give, so only a command that writes a file sums up.
+    return run_and_report(command, args, is_summarised=name in _OUTPUTS)

@@ -15,6 +15,8 @@ from trtscatter.errors import UsageError
 from trtscatter.names import printable
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from trtscatter.findings import Report
 
 FORMATS = ("text", "json", "sarif", "junit")
@@ -22,22 +24,26 @@ FORMATS = ("text", "json", "sarif", "junit")
 
 def print_report(report: Report, format_name: str) -> int:
     """Print the report to stdout in the given format, and return the exit code."""
-    from rich.console import Console
-
     from trtscatter.report.json_report import render_json
     from trtscatter.report.junit import render_junit
     from trtscatter.report.sarif import render_sarif
     from trtscatter.report.text import render_text
 
     if format_name == "text":
-        # Capture the text, because rich would turn a closed pipe into exit 1 if it wrote it itself.
-        console = Console()
-        with console.capture() as capture:
-            console.print(render_text(report), soft_wrap=True, end="")
-        print_result(capture.get())
+        print_text(render_text(report))
     else:
         print_result({"json": render_json, "sarif": render_sarif, "junit": render_junit}[format_name](report))
     return report.exit_code
+
+
+def print_text(text: Text) -> None:
+    from rich.console import Console
+
+    # Capture the text, because rich would turn a closed pipe into exit 1 if it wrote it itself.
+    console = Console()
+    with console.capture() as capture:
+        console.print(text, soft_wrap=True, end="")
+    print_result(capture.get())
 
 
 def print_result(text: str) -> None:
@@ -59,8 +65,25 @@ def print_error(message: str) -> None:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    """Show progress on stderr: a spinner with the time taken on a terminal, or else a line per step."""
+def redirected(descriptor: int, *, to: int) -> Iterator[None]:
+    """Point a file descriptor at another, so that native libraries and subprocesses follow too."""
+    kept = os.dup(descriptor)
+    os.dup2(to, descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.dup2(kept, descriptor)
+        os.close(kept)
+
+
+@contextmanager
+def showing_progress(*, lists_steps: bool = True) -> Iterator[list[str]]:
+    """Show progress on stderr: a spinner with the time taken on a terminal, or else a line per step.
+
+    Yields a list that collects the warnings, which are always printed.
+    """
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -68,16 +91,16 @@ def showing_progress() -> Iterator[None]:
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     display = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     task = display.add_task("Starting")
+    warned: list[str] = []
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.levelno >= logging.WARNING:
-                console.print(
-                    f"warning: {record.getMessage()}", markup=False, highlight=False, soft_wrap=True
-                )
+                warned.append(f"warning: {record.getMessage()}")
+                console.print(warned[-1], markup=False, emoji=False, highlight=False, soft_wrap=True)
                 return
             display.update(task, description=record.getMessage())
-            if not console.is_terminal and record.levelno >= logging.INFO:
+            if lists_steps and not console.is_terminal and record.levelno >= logging.INFO:
                 print(record.getMessage(), file=sys.stderr)
 
     progress.logger.setLevel(logging.DEBUG)
@@ -85,7 +108,7 @@ def showing_progress() -> Iterator[None]:
     if console.is_terminal:
         display.start()
     try:
-        yield
+        yield warned
     finally:
         if console.is_terminal:
             display.stop()

@@ -14,7 +14,6 @@ from typing import Any
 from trtscatter.cli.arguments import OPTIONS, keyword_value
 from trtscatter.errors import UsageError
 from trtscatter.files import user_path
-from trtscatter.names import printable
 from trtscatter.option_kinds import Option, check_data, check_path, turns_off
 from trtscatter.options import checked
 
@@ -31,28 +30,28 @@ def with_settings(args: argparse.Namespace) -> argparse.Namespace:
     """
     if "options" not in args:
         return args
-    settings = _load() if "use_config" not in args else {}
+    path, settings = _load() if "use_config" not in args else (None, {})
     overruled = {option.overrules for name, option in args.options.items() if name in args}
     own = {name: value for name, value in settings.items() if name in args.options.keys() - overruled}
-    return argparse.Namespace(**({"format": "text"} | own | vars(args)))
+    defaults = {"format": "text", "verbose": False, "quiet": False, "settings_file": path}
+    return argparse.Namespace(**(defaults | own | vars(args)))
 
 
 def _normal(name: str) -> str:
     return name.lstrip("-").replace("_", "-")
 
 
-def _load() -> dict[str, Any]:
+def _load() -> tuple[Path | None, dict[str, Any]]:
     for folder in (Path.cwd(), *Path.cwd().parents):
         path = folder / "pyproject.toml"
         try:
             if (table := _table(path)) is not None:
-                print(printable(f"Using the settings in {path}"), file=sys.stderr)
-                return _settings(table, folder)
+                return path, _settings(table, folder)
         except RecursionError:
             raise UsageError(f"cannot read {path}: it is nested too deeply") from None
         except UsageError as error:
             raise UsageError(f"{path}: [tool.trtscatter]: {error}") from None
-    return {}
+    return None, {}
 
 
 def _table(path: Path) -> dict[str, Any] | None:

@@ -18,9 +18,21 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
         groups.setdefault(
             (finding.code, finding.severity, finding.repaired, not finding.node, texts), []
         ).append(finding)
-    # Without a node, equal findings are one.
-    merged = [group if group[0].node else group[:1] for group in groups.values()]
+    # Without a node, equal findings about one source line are one.
+    merged = [
+        group if group[0].node else list({finding.source: finding for finding in group}.values())
+        for group in groups.values()
+    ]
     return sorted(merged, key=lambda group: (group[0].repaired, _ORDER.index(group[0].severity)))
+
+
+def by_code(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Merge further the groups that share their code and kind, whatever they say."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for group in grouped(findings):
+        first = group[0]
+        groups.setdefault((first.code, first.repaired or first.severity), []).extend(group)
+    return list(groups.values())
 
 
 def _unnamed(text: str, node: str | None) -> str:

@@ -19,5 +19,7 @@ def render_json(report: Report) -> str:
         "rewrites": [asdict(rewrite) for rewrite in report.rewrites],
         "written": [str(path) for path in report.written],
         "engine": None if report.engine is None else asdict(report.engine),
+        "trtexec": report.trtexec,
+        "trtexec_notes": report.trtexec_notes,
     }
     return json.dumps(document, indent=2)
