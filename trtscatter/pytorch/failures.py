@@ -74,6 +74,10 @@ def is_model_file(name: str) -> bool:
     return not name.startswith((_OURS, _TORCH, "<frozen")) and Path(name).parent != _STANDARD_LIBRARY
 
 
+def is_library_file(name: str) -> bool:
+    return bool(_LIBRARY.search(name))
+
+
 def _frames_of_failed_node(error: BaseException) -> list[traceback.FrameSummary]:
     """Return the stack recorded on the FX node that the exporter failed on.
 

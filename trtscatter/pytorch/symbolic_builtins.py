@@ -1,17 +1,19 @@
-"""`int()` and `len()` that keep a size dynamic.
+"""`int()` and `len()` that keep a size dynamic, and a `type()` that takes it for a plain number.
 
-Python makes both return a plain number, whatever a tensor would like to give. So a function that needs it
-gets a copy of its code in which those calls, and no other use of the two names, go to the functions here.
+Python lets no object decide what these return. So a function that needs it gets a copy of its code in which
+those calls, and no other use of the names, go to the functions here.
 """
 
 import dis
 import gc
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from types import CodeType, FunctionType
 from typing import Any
 
 import torch
+
+PLAIN_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 def _int(*args: Any, **kwargs: Any) -> Any:
@@ -27,7 +29,12 @@ def _len(x: Any) -> Any:
     return x.shape[0] if torch.is_tensor(x) and x.dim() else len(x)
 
 
-_STAND_INS = {"int": _int, "len": _len}
+def _type(*args: Any, **kwargs: Any) -> Any:
+    kind = type(*args, **kwargs)
+    return kind if torch.compiler.is_dynamo_compiling() else PLAIN_TYPES.get(kind, kind)
+
+
+_STAND_INS = {"int": _int, "len": _len, "type": _type}
 _PREFIX = "_trtscatter_"
 
 
@@ -36,30 +43,41 @@ def keep_symbolic(codes: Iterable[CodeType], undo: ExitStack) -> bool:
 
     The patch lasts from each function's next call until `undo` closes.
     """
-    rewritten = {code: new for code in codes if (new := _rewritten(code)) is not code}
+    rewritten = {code: new for code in codes if (new := _rewritten(code, ("int", "len"))) is not code}
     holders = gc.get_referrers(*rewritten) if rewritten else []
     functions = [each for each in holders if isinstance(each, FunctionType) and each.__code__ in rewritten]
     for function in functions:
-        undo.callback(setattr, function, "__code__", function.__code__)
-        function.__code__ = rewritten[function.__code__]
-        for name, stand_in in _STAND_INS.items():
-            # The module may have a meaning of its own for the name.
-            function.__globals__[_PREFIX + name] = function.__globals__.get(name, stand_in)
-            undo.callback(function.__globals__.pop, _PREFIX + name, None)
+        _patch(function, rewritten[function.__code__], undo)
     return bool(functions)
 
 
-def _rewritten(code: CodeType) -> CodeType:
-    """Redirect the calls of `int` and `len`, in nested code too. Return `code` itself if it has none."""
+def report_plain_types(functions: Iterable[FunctionType], undo: ExitStack) -> None:
+    """Patch `type` in these functions, until `undo` closes."""
+    for function in functions:
+        if (code := _rewritten(function.__code__, ("type",))) is not function.__code__:
+            _patch(function, code, undo)
+
+
+def _patch(function: FunctionType, code: CodeType, undo: ExitStack) -> None:
+    undo.callback(setattr, function, "__code__", function.__code__)
+    function.__code__ = code
+    for name, stand_in in _STAND_INS.items():
+        # The module may have a meaning of its own for the name.
+        function.__globals__[_PREFIX + name] = function.__globals__.get(name, stand_in)
+        undo.callback(function.__globals__.pop, _PREFIX + name, None)
+
+
+def _rewritten(code: CodeType, builtins: Collection[str]) -> CodeType:
+    """Redirect the calls of these builtins, in nested code too. Return `code` itself if it has none."""
     names, instructions = list(code.co_names), bytearray(code.co_code)
-    for each in dis.get_instructions(code):
+    for each in dis.get_instructions(code) if any(name in names for name in builtins) else ():
         # The argument is twice the name's position, and one more if the value is about to be called.
-        if each.opname == "LOAD_GLOBAL" and each.argval in _STAND_INS and (each.arg or 0) % 2:
+        if each.opname == "LOAD_GLOBAL" and each.argval in builtins and (each.arg or 0) % 2:
             if (name := _PREFIX + each.argval) not in names:
                 names.append(name)
             if (argument := 2 * names.index(name) + 1) < 256:
                 instructions[each.offset + 1] = argument
-    constants = tuple(_rewritten(x) if isinstance(x, CodeType) else x for x in code.co_consts)
+    constants = tuple(_rewritten(x, builtins) if isinstance(x, CodeType) else x for x in code.co_consts)
     is_same = all(new is old for new, old in zip(constants, code.co_consts, strict=True))
     if is_same and instructions == code.co_code:
         return code

@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
+from trtscatter.pytorch.plain_numbers import sizes_as_plain_numbers
 from trtscatter.pytorch.registry import reusing_registry
 from trtscatter.pytorch.remedies import remedy_for
 from trtscatter.pytorch.sizes.guards import Guard, recorded_guards, shape_environment
@@ -79,6 +80,7 @@ def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None]) -> Any:
     """Export the module. `prepare` gets the trace, still with its assertions, and may edit its graph."""
     try:
         with ExitStack() as undo, _without_kernel_choice(), reusing_registry():
+            undo.enter_context(sizes_as_plain_numbers(tracing.module))
             tracer = _CallTracer(tracing, prepare, undo)
             try:
                 return tracer.program(is_never_empty=False)

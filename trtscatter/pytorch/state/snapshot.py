@@ -1,41 +1,49 @@
 """Restoring the user's module after a run or a trace. Weights are copied only if they are written."""
 
+import copy
 import operator
+import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from trtscatter.pytorch.state.slots import attribute_tables, containers
+from trtscatter.pytorch.state.slots import attribute_tables, containers, contents, is_container
+from trtscatter.pytorch.state.sources import GENERATORS, RandomStates, is_builtin_iterator
 
 
 class Snapshot:
     def __init__(self, module: torch.nn.Module) -> None:
         owners = [attributes for _, attributes in attribute_tables(module)]
         # `containers` leaves out PyTorch's own, which hold the parameters, buffers, submodules and hooks.
-        held = [value for owner in owners for value in owner.values() if isinstance(value, dict | set)]
+        held = [
+            x for owner in owners for x in owner.values() if isinstance(x, dict | set) and is_container(x)
+        ]
         held += [container for _, _, container in containers(module).values()]
         self._containers: list[tuple[Any, Any]] = [(owner, dict(owner)) for owner in owners]
         self._containers += [(x, dict(x) if isinstance(x, dict) else list(x)) for x in held]
         leaves = pytree.tree_leaves([list(owner.values()) for owner in owners])
+        self.has_iterators = any(map(is_builtin_iterator, leaves))
+        self._random_states = RandomStates([x for x in leaves if isinstance(x, GENERATORS)])
         self._arrays = [(x, x.copy()) for x in leaves if is_writable_array(x)]
-        self._tensors = [(x, x.data) for x in leaves if _has_storage(x)]
+        self._tensors = [(x, x.data) for x in leaves if has_storage(x)]
         # A `backward()` inside `forward` accumulates into the gradients, so they are saved too.
         self._gradients = [(x, x.grad) for x, _ in self._tensors if x.is_leaf and x.requires_grad]
         self._unwritten = {x.untyped_storage().data_ptr() for _, x in self._tensors}
-        self._unwritten |= {x.untyped_storage().data_ptr() for _, x in self._gradients if _has_storage(x)}
+        self._unwritten |= {x.untyped_storage().data_ptr() for _, x in self._gradients if has_storage(x)}
         self._saved: list[tuple[Any, Any]] = []
 
     def before_write(self, tensor: Any) -> None:
-        if _has_storage(tensor) and (storage := tensor.untyped_storage()).data_ptr() in self._unwritten:
+        if has_storage(tensor) and (storage := tensor.untyped_storage()).data_ptr() in self._unwritten:
             self._unwritten.remove(storage.data_ptr())
             self._saved.append((storage, storage.clone()))
 
     def restore(self) -> None:
+        self._random_states.restore()
         for storage, saved in self._saved:
             if storage.nbytes() != saved.nbytes():
                 storage.resize_(saved.nbytes())
@@ -47,24 +55,43 @@ class Snapshot:
             array[...] = elements
         for tensor, gradient in self._gradients:
             tensor.grad = gradient
+        self.restore_variables()
+
+    def restore_variables(self) -> None:
+        """Put back what each variable and container referred to, but not the elements of tensors."""
         for container, saved in self._containers:
             if _holds_the_same(container, saved):  # Some subclasses refuse every change.
                 continue
-            container.clear()
+            if isinstance(container, dict | list | deque | set):
+                container.clear()
+            else:  # A view of variables, some of which cannot be deleted.
+                for key in container.keys() - saved.keys():
+                    del container[key]
             (container.extend if isinstance(container, list | deque) else container.update)(saved)
 
 
 @contextmanager
 def borrowed(module: torch.nn.Module) -> Iterator[Snapshot]:
-    """Put the module in eval mode; on exit restore it, and the CPU's random state, to what they were."""
-    snapshot, random_state = Snapshot(module), torch.get_rng_state()
+    """Put the module in eval mode; on exit restore it, its code's variables and the random states."""
+    snapshot = Snapshot(module)
     try:
+        if snapshot.has_iterators:
+            _copy_iterators(module)
         for part in module.modules():
             part.training = False  # Not `eval()`, which some modules override to merge their weights.
         yield snapshot
     finally:
         snapshot.restore()
-        torch.set_rng_state(random_state)
+
+
+def _copy_iterators(module: torch.nn.Module) -> None:
+    """Replace each iterator by a copy where Python can make one, since none can be wound back."""
+    copies: dict[int, Any] = {}
+    for slot, x in contents(module, (Iterator,)).values():
+        with suppress(TypeError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            if is_builtin_iterator(x):
+                slot.put(copies.setdefault(id(x), copy.copy(x)))
 
 
 def _holds_the_same(container: Any, saved: Any) -> bool:
@@ -76,6 +103,6 @@ def is_writable_array(x: Any) -> bool:
     return type(x) is np.ndarray and x.flags.writeable
 
 
-def _has_storage(x: Any) -> bool:
+def has_storage(x: Any) -> bool:
     is_plain = type(x) in (torch.Tensor, torch.nn.Parameter)
     return is_plain and x.layout == torch.strided and not x.is_meta and not x.is_nested

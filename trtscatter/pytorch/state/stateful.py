@@ -18,6 +18,7 @@ from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.eager import run_eagerly
 from trtscatter.pytorch.example import Example, output_names, unused_name
 from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.pytorch.state.hidden import refuse_hidden_state
 from trtscatter.pytorch.state.survey import StateTensor, Survey
 from trtscatter.rules.export.modules import CHANGED_STATE
 from trtscatter.rules.rule import Problem
@@ -38,8 +39,7 @@ class StatefulModule(torch.nn.Module):
 
         # A closure, so that the slots do not become attributes of the wrapper and get surveyed as its state.
         def call(*args: Any, **kwargs: Any) -> Any:
-            slots = [slot for tensor in state for slot in tensor.slots]
-            kept = [(slot.table, slot.key, slot.table[slot.key]) for slot in slots]
+            kept = [(slot, slot.get()) for tensor in state for slot in tensor.slots]
             for tensor, given in zip(state, kwargs.pop(_STATE, ()), strict=True):
                 value = given.clone()
                 for slot in tensor.slots:
@@ -49,8 +49,8 @@ class StatefulModule(torch.nn.Module):
                 changed = [pytree.key_get((args, kwargs), path) for path in arguments]
                 return result, [tensor.slots[0].get() for tensor in state], changed
             finally:
-                for table, key, value in kept:
-                    table[key] = value
+                for slot, value in kept:
+                    slot.put(value)
 
         parameters = list(inspect.signature(module.forward).parameters.values())
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
@@ -100,6 +100,7 @@ def pure_call(
 
     `given_names` name the first outputs.
     """
+    refuse_hidden_state(module, example)
     survey = Survey()
     result = run_eagerly(module, example, findings, survey)
     names = output_names(result, given_names, example.names)

@@ -12,14 +12,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.state.slots import Slot, containers, contents
 from trtscatter.pytorch.state.snapshot import is_writable_array
-from trtscatter.pytorch.state.watching import OperatorWatcher, tensors_in
+from trtscatter.pytorch.state.sources import RandomStates
+from trtscatter.pytorch.state.watching import OperatorWatcher, storage_of, tensors_in
 from trtscatter.rules.export.modules import CHANGED_STATE
 from trtscatter.rules.rule import Problem
 
@@ -47,13 +47,13 @@ class Survey:
     arguments: dict[str, int | None] = field(default_factory=dict)
 
     def __call__(self, module: torch.nn.Module, call: Example) -> Any:
-        spare, random_state = call.copy(torch.is_grad_enabled()), torch.get_rng_state()
+        spare, random_state = call.copy(torch.is_grad_enabled()), RandomStates()
         first = _WatchedCall(module, call)
         self.arguments, self.state = first.changed_arguments(), []
         changed = first.changed_names()
         candidates = [name for name in changed if first.may_be_state(name)]
         if changed and not any(map(first.is_surely_state, candidates)):
-            torch.set_rng_state(random_state)
+            random_state.restore()
             if (culprit := _carried_over(module, spare, first, changed)) is None:
                 return first.result
             if not candidates:
@@ -63,11 +63,6 @@ class Survey:
                 )
         self.state = first.state_tensors(candidates)
         return first.result
-
-
-def _storage(x: Any) -> Any:
-    """Return a key for the tensor's memory, which its views share."""
-    return StorageWeakRef(x.untyped_storage()) if x.layout == torch.strided and not x.is_nested else id(x)
 
 
 class _WatchedCall(OperatorWatcher):
@@ -83,32 +78,32 @@ class _WatchedCall(OperatorWatcher):
         self._held = {name: x.detach() for name, (_, x) in self.old.items() if torch.is_tensor(x)}
         self._unwritten: dict[Any, list[str]] = {}
         for name, tensor in self._held.items():
-            self._unwritten.setdefault(_storage(tensor), []).append(name)
+            self._unwritten.setdefault(storage_of(tensor), []).append(name)
         self.read: set[Any] = set()
         self._written: set[Any] = set()
-        self.from_inputs = set(map(_storage, tensors_in(call.leaves)))
+        self.from_inputs = set(map(storage_of, tensors_in(call.leaves)))
         self._has_read_a_number = False
         with self:
             self._returned = module(*call.args, **call.kwargs)
         self.result = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), self._returned)
-        self.read.update(map(_storage, tensors_in(self._returned)))
+        self.read.update(map(storage_of, tensors_in(self._returned)))
         self.new = contents(module)
         # The lists and other containers that the call made longer or shorter.
         self.resized = [n for n, (_, _, x) in containers(module).items() if len(x) != lengths.get(n, len(x))]
 
     def before(self, name: str, operands: dict[str, Any], written: list[Any]) -> None:
-        for storage in map(_storage, written):
+        for storage in map(storage_of, written):
             self._written.add(storage)
             for held in self._unwritten.pop(storage, ()):
                 self._held[held] = self._held[held].clone()
-        if name == "local_scalar_dense" and _storage(operands["self"]) in self.from_inputs:
+        if name == "local_scalar_dense" and storage_of(operands["self"]) in self.from_inputs:
             self._has_read_a_number = True
 
     def after(self, operands: Any, result: Any) -> None:
-        read = set(map(_storage, tensors_in(operands)))
+        read = set(map(storage_of, tensors_in(operands)))
         self.read |= read
         if self._has_read_a_number or not read.isdisjoint(self.from_inputs):
-            self.from_inputs.update(map(_storage, tensors_in(result)))
+            self.from_inputs.update(map(storage_of, tensors_in(result)))
 
     def changed_arguments(self) -> dict[str, int | None]:
         now = dict(pytree.tree_leaves_with_path((self._call.args, self._call.kwargs)))
@@ -118,7 +113,7 @@ class _WatchedCall(OperatorWatcher):
             if (
                 torch.is_tensor(old)
                 and torch.is_tensor(new)
-                and (new is not old or _storage(old) in self._written)
+                and (new is not old or storage_of(old) in self._written)
             ):
                 found[name] = next((at for at, result in enumerate(results) if result is new), None)
         return found
@@ -130,7 +125,7 @@ class _WatchedCall(OperatorWatcher):
                 return old is not new or (name in self._elements and self._elements[name] != new.tobytes())
             if not torch.is_tensor(old) or not torch.is_tensor(new):
                 return old is not new and (type(old) is not type(new) or old != new)
-            is_moved = _storage(new) != _storage(self._held[name]) or new.shape != self._held[name].shape
+            is_moved = storage_of(new) != storage_of(self._held[name]) or new.shape != self._held[name].shape
             return new is not old or is_moved
 
         return [*filter(is_changed, {**self.old, **self.new}), *self.resized]
@@ -144,9 +139,9 @@ class _WatchedCall(OperatorWatcher):
             return False
         slot, old = self.old[name]
         # One that is moved to another slot, as in a queue of the last frames, may be read by a later call.
-        kept = {_storage(x) for _, x in self.new.values() if torch.is_tensor(x)}
+        kept = {storage_of(x) for _, x in self.new.values() if torch.is_tensor(x)}
         return slot.is_buffer or not (self.read | kept).isdisjoint(
-            [_storage(old), _storage(self._held[name])]
+            [storage_of(old), storage_of(self._held[name])]
         )
 
     def is_surely_state(self, name: str) -> bool:
@@ -155,14 +150,14 @@ class _WatchedCall(OperatorWatcher):
         An update may leave the elements as they were, as `clamp_(min=len(x))` does at most sizes.
         """
         (slot, new), old = self.new[name], self._held[name]
-        if _storage(new) in self.from_inputs:
+        if storage_of(new) in self.from_inputs:
             return True
         if not slot.is_buffer or new.shape != old.shape:
             return False
         if new.dtype != old.dtype:
             return not are_equal(new, old)
-        is_update = _storage(new) != _storage(old) and not self.read.isdisjoint(
-            map(_storage, (old, self.old[name][1]))
+        is_update = storage_of(new) != storage_of(old) and not self.read.isdisjoint(
+            map(storage_of, (old, self.old[name][1]))
         )
         return is_update or not are_equal(new, old, rtol=0, atol=0)
 
@@ -178,10 +173,12 @@ class _WatchedCall(OperatorWatcher):
             if id(new) in found:
                 continue
             sharing = [
-                n for n, (_, x) in self.old.items() if torch.is_tensor(x) and _storage(x) == _storage(tensor)
+                n
+                for n, (_, x) in self.old.items()
+                if torch.is_tensor(x) and storage_of(x) == storage_of(tensor)
             ]
             views = [n for n in sharing if self.old[n][1] is not tensor]
-            if views and _storage(tensor) in self._written:
+            if views and storage_of(tensor) in self._written:
                 _refuse(
                     f"forward writes to {name!r}, which shares its memory with {views[0]!r}",
                     "keep one of the two, and make the view in forward",
@@ -205,7 +202,7 @@ def _carried_over(
     except Exception:  # The user's code may raise anything.
         return changed[0]
     remembered = first.from_inputs & second.read
-    culprits = [name for name, x in left.items() if _storage(x) in remembered]
+    culprits = [name for name, x in left.items() if storage_of(x) in remembered]
     for name, x in values.items():
         # A parameter that each call normalizes again moves by rounding alone. Any other step adds up.
         is_weight = isinstance(left[name], torch.nn.Parameter) and x.is_floating_point()
@@ -232,7 +229,7 @@ def _reads(module: torch.nn.Module, call: Example, put: Callable[[Any], None], v
 
     `put` stores something in the place of that value.
     """
-    put(_Tally())
+    put(Tally())
     try:
         again = call.copy(torch.is_grad_enabled())
         module(*again.args, **again.kwargs)
@@ -243,7 +240,7 @@ def _reads(module: torch.nn.Module, call: Example, put: Callable[[Any], None], v
     return False
 
 
-class _Tally:
+class Tally:
     """Stands in for a number, a text or a container. Any use but adding to it, or printing it, raises."""
 
     def __add__(self, other: Any) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -43,3 +44,8 @@ class OperatorWatcher(TorchDispatchMode):
 
 def tensors_in(tree: Any) -> list[Any]:
     return [leaf for leaf in pytree.tree_leaves(tree) if torch.is_tensor(leaf)]
+
+
+def storage_of(x: Any) -> Any:
+    """Return a key for the tensor's memory, which its views share."""
+    return StorageWeakRef(x.untyped_storage()) if x.layout == torch.strided and not x.is_nested else id(x)
