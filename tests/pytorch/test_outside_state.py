@@ -210,5 +210,5 @@ def test_a_size_that_a_global_remembers_is_refused(path):
         return x / LONGEST
 
     with pytest.raises(trtscatter.ExportError, match=r"TS609.*LONGEST"):
-        trtscatter.export(module_of(forward), torch.randn(5), path, dynamic_shapes=[{0: "n"}])
+        trtscatter.export(module_of(forward), torch.zeros(5), path, dynamic_shapes=[{0: "n"}])
     assert type(LONGEST) is int

@@ -1,4 +1,4 @@
-"""A dynamic size whose type, text or hash `forward` looks at."""
+"""A dynamic size whose type, text or hash `forward` looks at, or that PyTorch tests with no guard."""
 
 import functools
 import logging
@@ -93,3 +93,15 @@ def test_messages_and_keys_of_a_cache_leave_the_size_dynamic(path):
     forward(torch.randn(5))
     trtscatter.export(module_of(forward), torch.randn(5), path, **PROFILE)
     assert_equals_eager(path, module_of(forward), {"x": torch.randn(7)})
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [lambda x: x[3:].squeeze().transpose(0, -1), lambda x: x * x.squeeze().shape[0]],
+    ids=["derived size", "zeros"],
+)
+def test_a_test_inside_pytorch_is_found_with_an_example_of_zeros(forward, path):
+    with pytest.raises(trtscatter.ExportError, match="TS611"):
+        trtscatter.export(
+            module_of(forward), torch.zeros(12, 3), path, min_shapes={"x": [1, 3]}, max_shapes={"x": [40, 3]}
+        )

@@ -34,7 +34,7 @@ _USE_THE_NUMBER = (
 def sizes_as_plain_numbers(module: torch.nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
         for kind in PLAIN_TYPES:
-            methods = {
+            methods: dict[str, Any] = {
                 "__getattribute__": _attribute,
                 "__repr__": _text(kind.__repr__),
                 "__str__": _text(kind.__repr__),
@@ -64,7 +64,7 @@ def _attribute(number: Any, name: str) -> Any:
     return object.__getattribute__(number, name)
 
 
-def _text(symbolic: Callable[[Any], str]) -> Callable[..., str]:
+def _text(symbolic: Callable[..., str]) -> Callable[..., str]:
     def text(number: Any, spec: str = "") -> str:
         if not _is_model(frame := sys._getframe(1)):
             return symbolic(number)

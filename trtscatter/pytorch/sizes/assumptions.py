@@ -22,6 +22,7 @@ from trtscatter.pytorch.eager import run_eagerly
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.sizes.arithmetic import compute_sizes_exactly
 from trtscatter.pytorch.sizes.branches import BranchExplorer
+from trtscatter.pytorch.sizes.expressions import expression
 from trtscatter.pytorch.sizes.guards import shape_environment
 from trtscatter.pytorch.sizes.size_checks import add_size_checks
 from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
@@ -117,6 +118,11 @@ class TraceAssumptions:
             # The indicator only tells one memory layout from another, which ONNX does not have.
             if not recorded.expr.has(IsNonOverlappingAndDenseIndicator):
                 yield environment.replace(recorded.expr)
+        # `squeeze` leaves no guard. An input's own size is tried at its least anyway.
+        for node in self._trace.program.graph.nodes:
+            if str(node.target).startswith("aten.squeeze") and node.args[1:] == ():
+                sizes = map(expression, node.args[0].meta["val"].shape)
+                yield from (sympy.Ne(size, 1) for size in sizes if size.args)
         for size, bounds in self._trace.program.range_constraints.items():
             if bounds.lower > 1:
                 yield sympy.Ge(size, bounds.lower)

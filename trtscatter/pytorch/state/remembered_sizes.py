@@ -58,11 +58,11 @@ def refuse_remembered_sizes(
 
     `stored` has what the trace left in the module. A cache that is rebuilt when it does not fit passes.
     """
-    expected = None
+    expected: list[tuple[Example, Any]] = []
     for name, sizes in _sizes_that_change(stored, space):
-        if expected is None:
-            expected = run_eagerly(module, example, [])
-        if (found := _result_after(module, example, sizes)) is not None and not are_equal(found, expected):
+        expected = expected or list(_results(module, example))
+        pairs = ((_result_after(module, call, sizes), result) for call, result in expected)
+        if any(found is not None and not are_equal(found, result) for found, result in pairs):
             problem = Problem(
                 "error",
                 f"the next call depends on what forward leaves in {name!r}",
@@ -70,6 +70,21 @@ def refuse_remembered_sizes(
                 help=AS_A_BUFFER,
             )
             raise ExportStopped(CHANGED_STATE.finding(problem))
+
+
+def _results(module: torch.nn.Module, example: Example) -> Iterator[tuple[Example, Any]]:
+    """Yield the example and one with other floats, since zeros would hide a scale, each with its result."""
+    yield example, run_eagerly(module, example, [])
+    generator = torch.Generator().manual_seed(0)
+
+    def shaken(x: Any) -> Any:
+        if not torch.is_tensor(x) or not x.is_floating_point():
+            return x
+        return (x.detach() + torch.rand(x.shape, generator=generator).to(x)).requires_grad_(x.requires_grad)
+
+    with suppress(ExportStopped):
+        other = example.with_leaves(list(map(shaken, example.leaves)))
+        yield other, run_eagerly(module, other, [])
 
 
 def _sizes_that_change(stored: Mapping[str, Any], space: SizeSpace) -> Iterator[tuple[str, InputSizes]]:

@@ -95,7 +95,8 @@ CHANGED_STATE = Rule(
     An ONNX model has no state and never writes to its inputs. So a tensor of the module that `forward`
     changes becomes an input, and its new value an output after the module's own. An argument that
     `forward` changes gets such an output too. It is an error if a later call depends on something that
-    cannot be passed so: a Python number, a list that grows, or a tensor that starts as None.
+    cannot be passed so: a Python number, a list that grows, a tensor that starts as None, an iterator, or
+    Python's or NumPy's random numbers. Globals, class attributes, closures and default arguments count too.
     """,
     help="feed each such output to its input at the next call, starting from `trtscatter.initial_state`",
 )

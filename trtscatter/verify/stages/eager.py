@@ -189,11 +189,17 @@ class _OtherSizes:
         """
         problems = self._problems(self._resizer.samples(sizes))
         first = next(problems, "refused")
+        is_equal = first is None
+        if is_equal:  # The example's own values may hide a difference, as zeros do.
+            problems = self._problems(self._resizer.generated(sizes))
+            first = next(problems, None)
         if not isinstance(first, Problem):
-            return "equal" if first is None else "refused"
+            return "equal" if is_equal else "refused"
         ints = {n: self._example.arrays[n].item() for n, size in sizes.items() if isinstance(size, int)}
         usual = self._problems(self._resizer.generated(ints))
-        return first if all(problems) and next(usual, None) is None else "unsure"
+        if all(problems) and next(usual, None) is None:
+            return first
+        return "equal" if is_equal else "unsure"
 
     def _problems(self, samples: Iterable[Sample]) -> Iterator[Problem | None]:
         """Yield the problem, or None if they agree, for each sample that the module accepts."""
