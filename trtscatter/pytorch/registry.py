@@ -1,20 +1,30 @@
-"""The exporter's table of translations, built once. That takes longer than tracing a small module does."""
+"""The exporter's tables of operators, built once. Building them takes longer than tracing a small module."""
 
 import copy
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
 from onnxscript.function_libs.torch_lib.registration import default_registry
+from torch._export import utils as export_utils
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 _build = ONNXRegistry.from_torchlib
 
 
-def reusing_registry() -> AbstractContextManager[Any]:
-    return mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(_fresh_copy))
+@contextmanager
+def reusing_registry() -> Iterator[None]:
+    """Make the exporter reuse its tables. Enter it anew for each export, which may bring new operators."""
+    # PyTorch lists all of the dispatcher's operators again for each namespace of `torch.ops`, twice a trace.
+    list_once = functools.cache(export_utils._materialize_cpp_cia_ops)
+    with (
+        mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(_fresh_copy)),
+        mock.patch.object(export_utils, "_materialize_cpp_cia_ops", list_once),
+    ):
+        yield
 
 
 def _fresh_copy(**options: Any) -> Any:
