@@ -68,6 +68,7 @@ def as_text(layer):
 
 @pytest.mark.parametrize("lean", [tools.LEAN_10, tools.LEAN_11])
 @pytest.mark.parametrize("with_function", [False, True])
+@pytest.mark.in_turn("with_function")
 def test_the_parsers_fields_create_the_plugin(python, host_driver, tmp_path, lean, with_function):
     pytest.importorskip("tensorrt_rtx")
     layer = {"axis": -1, "reduction": "mean", "include_self": 0}
@@ -148,10 +149,10 @@ def test_loading_twice_registers_once_and_says_nothing(python, lean):
         import tensorrt_lean as trt
         trtscatter.load_plugins(FOLDER + "/libtrtscatter.so")
         trtscatter.load_plugins()
-        print(copies(trt))
+        print(copies(trt), "onnx" in sys.modules)
     """
     result = python(code, lean)
-    assert (result.stdout, result.stderr) == ("1\n", "")
+    assert (result.stdout, result.stderr) == ("1 False\n", "")
 
 
 def test_a_plugin_outlives_the_library_handle(python):

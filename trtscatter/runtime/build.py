@@ -13,6 +13,7 @@ from trtscatter.findings import Engine
 from trtscatter.profiles.profile import ShapeRange
 from trtscatter.runtime.builder_log import Kernel, kernels_in, scratch_bytes_in
 from trtscatter.runtime.machine import import_tensorrt, rtx_capabilities
+from trtscatter.runtime.plugin_library import load_plugins
 from trtscatter.runtime.precision import allow_float16, network_flags
 from trtscatter.runtime.timing_cache import TimingCache
 from trtscatter.target import Target
@@ -80,9 +81,6 @@ def build_engine(request: BuildRequest) -> BuildResult:
     trt = import_tensorrt(request.target)
     log = recording_logger(trt)
     if request.plugin_library is not None:
-        # Imported here because it imports ONNX, which takes longer than a small model takes to build.
-        from trtscatter.runtime.plugin_library import load_plugins
-
         load_plugins(request.plugin_library)
     builder = _builder(trt, log, request.target)
     network = builder.create_network(network_flags(trt.NetworkDefinitionCreationFlag))

@@ -11,11 +11,12 @@ from types import ModuleType
 
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.files import PathLike, note_read, user_path
-from trtscatter.ir.plugin import SCATTER
 
 LIBRARY = "libtrtscatter.so"
 SELF_REGISTERING_LIBRARY = "libtrtscatter_register.so"
 
+# Not taken from `ir.plugin`, which would make a server that only loads engines import ONNX.
+_SCATTER_LAYER = "TrtScatter"
 _FOLDER_VARIABLE = "TRTSCATTER_PLUGIN_DIR"
 _TENSORRT_MODULES = ("tensorrt", "tensorrt_lean")
 _NOT_RTX = "The plugin needs standard TensorRT 10.1 or later; TensorRT-RTX takes no plugins."
@@ -92,11 +93,11 @@ def _load_into(tensorrt: ModuleType, path: PathLike | None) -> None:
         tensorrt.get_plugin_registry().load_library(str(library))
     if not _is_registered(tensorrt):
         raise UsageError(
-            f"{library} did not add {SCATTER.name} to TensorRT {tensorrt.__version__}: "
+            f"{library} did not add {_SCATTER_LAYER} to TensorRT {tensorrt.__version__}: "
             f"name {LIBRARY}, which `trtscatter plugin path` prints"
         )
 
 
 def _is_registered(tensorrt: ModuleType) -> bool:
     # Not get_creator, which logs an error when the answer is no.
-    return any(creator.name == SCATTER.name for creator in tensorrt.get_plugin_registry().all_creators)
+    return any(creator.name == _SCATTER_LAYER for creator in tensorrt.get_plugin_registry().all_creators)
