@@ -6,30 +6,52 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support.grid import IS_FULL_GRID, one_in_turn
+
 # Each worker has a core of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TRTSCATTER_CHECK_PASSES", "1")
 # With PyTorch loaded, each full collection walks millions of objects.
 gc.set_threshold(100_000, 20, 20)
 
+_FOLDERS_THAT_COMPILE = ("tests/kernels/", "tests/plugin/")
+
 
 @pytest.hookimpl(tryfirst=True)  # before `-k` changes whose turn it is
 def pytest_collection_modifyitems(config, items):
-    """`in_turn("a", "b")`: each case of a test gets the next values of these parameters, not all of them."""
-    if os.environ.get("TRTSCATTER_FULL_GRID"):
+    """Leave out the cases that only the full grid runs."""
+    if IS_FULL_GRID:
         return
+    left_out = {item for item in items if item.get_closest_marker("full_grid")}
+    left_out |= _out_of_turn([item for item in items if item not in left_out])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _out_of_turn(items):
+    """`in_turn("a", "b")`: each case of a test gets the next values of these parameters, not all of them."""
     tests = defaultdict(lambda: defaultdict(list))
     for item in items:
         if marker := item.get_closest_marker("in_turn"):
             case = [id(value) for name, value in item.callspec.params.items() if name not in marker.args]
             tests[item.function][tuple(case)].append(item)
-    left_out = {
+    return {
         item
         for cases in tests.values()
         for turn, variants in enumerate(cases.values())
         for item in variants
-        # Each round starts one further on, since the cases have a period of their own.
-        if item is not variants[(turn + turn // len(variants)) % len(variants)]
+        if item is not one_in_turn(variants, turn)
     }
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Give one worker all files that share compiled programs, so that none is built twice or waited for."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class ByFileOrFolder(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            file = super()._split_scope(nodeid)
+            return next((folder for folder in _FOLDERS_THAT_COMPILE if file.startswith(folder)), file)
+
+    return ByFileOrFolder(config, log) if config.getvalue("dist") == "loadfile" else None

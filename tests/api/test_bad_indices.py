@@ -187,7 +187,7 @@ def test_mistakes_are_named(counts, model, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", "nonzero"))
+@pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", "nonzero", share=0))
 def test_valid_inputs_count_nothing_and_keep_their_values(case):
     options = {"inputs": case.input_files, "verify": False, **case.shape_options}
     fixed = trtscatter.fix(case.model, target="rtx", report_bad_indices=True, **options).fixed_model

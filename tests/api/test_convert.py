@@ -141,6 +141,7 @@ def test_an_index_that_sizes_the_output_gets_values_in_the_profile(tmp_path):
 @pytest.mark.parametrize(
     ("reduction", "target"), [("add", "rtx"), ("max", "rtx"), ("none", "rtx"), ("add", "10.7")]
 )
+@pytest.mark.in_turn("reduction", "target")
 def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     model = parse(f"""g (float[B,16] data, int64[N,1] index, float[N,16] updates) => (float[B,16] out) {{
         out = ScatterND<reduction="{reduction}">(data, index, updates) }}""")

@@ -2,18 +2,15 @@ import pytest
 
 import trtscatter
 from tests.support.cases import cases
+from tests.support.grid import IS_FULL_GRID
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("with_profile", [False, True], ids=["unbounded", "profile"])
-@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds"))
-@pytest.mark.in_turn("with_profile")
-def test_builds_and_equals_pytorch_after_fix(case, with_profile):
+def assert_builds_and_equals_pytorch(case, **options):
     kind = case.facts["kind"]
-    options = case.shape_options if with_profile else {}
     report = trtscatter.fix(
         case.model, target="rtx", inputs=case.input_files if kind == "duplicates" else None, **options
     )
@@ -26,3 +23,14 @@ def test_builds_and_equals_pytorch_after_fix(case, with_profile):
                 assert_close(actual, wanted, run.__name__)
     assert rtx_refusal(fixed, case.profile, inputs) is None
     assert trtscatter.fix(fixed, target="rtx", **options).fixed_model == fixed
+
+
+@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds"))
+def test_builds_and_equals_pytorch_after_fix(case):
+    assert_builds_and_equals_pytorch(case, **case.shape_options)
+
+
+# With no largest size each sort takes all its passes, and the builder seconds.
+@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds", corpus=IS_FULL_GRID))
+def test_builds_and_equals_pytorch_without_a_profile(case):
+    assert_builds_and_equals_pytorch(case)

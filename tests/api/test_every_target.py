@@ -1,6 +1,5 @@
 """`fix --target X` gives a model that `check --target X` passes, made only of what X has."""
 
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import trtscatter
 from tests.rules.example import cache, calling_a_function, overloaded, scatter, scatter_nd
 from tests.support.cases import cases
 from tests.support.graphs import all_nodes, histogram, parse
+from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from tests.support.legality import illegal_nodes
 from tests.support.nvidia_plugin import run_with_nvidia_plugin
@@ -82,8 +82,14 @@ def judge_of(target):
     return run_with_nvidia_plugin if target != "rtx" and version_of(target) >= (10, 0) else run_strictly
 
 
+def small_models():
+    """Each model for every third target, in turn; in the full grid for all."""
+    step = by_grid(3, 1)
+    return [(name, target) for turn, name in enumerate(MODELS) for target in TARGETS[turn % step :: step]]
+
+
 # TensorRT 8 cannot cast int8, which tests/passes/operators/test_casts.py covers.
-@pytest.mark.parametrize(("name", "target"), [p for p in product(MODELS, TARGETS) if p != ("int8", "8.5")])
+@pytest.mark.parametrize(("name", "target"), [p for p in small_models() if p != ("int8", "8.5")])
 def test_small_models(name, target):
     # A bound on the sizes keeps the sort short.
     shapes = {"data": [8, 3], "index": [8, 3], "updates": [8, 3]} if name == "dynamic" else None
@@ -112,7 +118,7 @@ def test_a_sort_without_integer_reductions_is_right_and_builds():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["8.6", "10.7", "11.1"])
-@pytest.mark.parametrize("case", cases("repairable", "builds"))
+@pytest.mark.parametrize("case", cases("repairable", "builds", share=0))
 @pytest.mark.in_turn("target")
 def test_corpus(case, target):
     # The corpus has opset 20, in which TensorRT 8 misreads the axes of the model's own reductions.

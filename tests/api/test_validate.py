@@ -235,7 +235,7 @@ def validated(case, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases("miscompiled"))
+@pytest.mark.parametrize("case", cases("miscompiled", share=0))
 def test_a_miscompiled_export_fails_against_pytorch(case):
     assert validated(case, generate=False).stage("expected").status == "failed"
 
@@ -255,7 +255,7 @@ def test_duplicates_are_reported(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", cases("builds", "repairable"))
+@pytest.mark.parametrize("case", cases("builds", "repairable", share=1))
 def test_a_right_model_raises_no_alarm(case):
     fixed = trtscatter.fix(case.model, target="rtx", verify=False, **case.shape_options).fixed_model
     report = validated(case, fixed=fixed)

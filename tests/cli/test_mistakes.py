@@ -334,6 +334,7 @@ def test_an_interrupt_leaves_no_file_and_no_child(stop, tmp_path):
         ROOT / "models/graph_conv.onnx",
         "-o",
         tmp_path / "a.engine",
+        "--no-verify",
         "--verbose",
     ]
     environment = {**os.environ, "TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT)}

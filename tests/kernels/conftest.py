@@ -14,9 +14,10 @@ def toolchain():
 
 @pytest.fixture(scope="session")
 def asan(toolchain, tmp_path_factory):
-    return Driver(tmp_path_factory.mktemp("asan"), "address,undefined")
+    # Optimising this one takes longer than it saves.
+    return Driver(tmp_path_factory.mktemp("asan"), "address,undefined", "-O0")
 
 
 @pytest.fixture(scope="session")
 def tsan(toolchain, tmp_path_factory):
-    return Driver(tmp_path_factory.mktemp("tsan"), "thread")
+    return Driver(tmp_path_factory.mktemp("tsan"), "thread", "-O1")

@@ -48,8 +48,8 @@ def read_like(stream, tensor, dtype=None):
 
 
 class Driver:
-    def __init__(self, folder, sanitizers):
-        flags = f"-O1 -g1 -Werror -fsanitize={sanitizers} -fno-sanitize-recover=all"
+    def __init__(self, folder, sanitizers, optimisation):
+        flags = f"{optimisation} -g1 -Werror -fsanitize={sanitizers} -fno-sanitize-recover=all"
         for arguments in (["-S", SOURCE, "-B", folder, f"-DCMAKE_CXX_FLAGS={flags}"], ["--build", folder]):
             subprocess.run(["cmake", *arguments], check=True)
         self.folder = folder

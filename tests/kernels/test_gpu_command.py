@@ -9,17 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 
+from plugins.bench import __main__ as command
 from plugins.bench import supervisor
-from plugins.bench.binding import Tuning
+from plugins.bench.binding import Kernels, Tuning
+from plugins.bench.device import Host
 from plugins.bench.parts import PARTS
 from plugins.bench.report import ResultFile
+from tests.support.grid import by_grid
 
 ROOT = Path(__file__).parents[2]
 
 
 def run_command(output, *options, **environment):
-    command = [sys.executable, "-m", "plugins.bench", "-o", output, *options]
-    return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+    words = [sys.executable, "-m", "plugins.bench", "-o", output, *options]
+    return subprocess.run(words, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
 
 
 def stages(path):
@@ -32,23 +35,38 @@ def test_it_does_not_pass_without_a_gpu(toolchain, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.fixture(scope="module")
+def host_library(toolchain, tmp_path_factory):
+    return command.build(tmp_path_factory.mktemp("probe"), dry=True)
+
+
 @pytest.mark.slow
-def test_a_dry_run_rehearses_every_part_and_passes_none(toolchain, tmp_path):
-    # The four sanitizers watch one function.
-    parts = [name for name in PARTS if name not in ("racecheck", "initcheck", "synccheck")]
-    result = run_command(tmp_path / "kernels.json", "--dry", "--only", ",".join(parts))
-    assert result.returncode == 0, result.stdout + result.stderr
+def test_a_dry_run_rehearses_its_parts_and_passes_none(host_library, tmp_path, monkeypatch, capsys):
+    # Each part has a process of its own, which takes longer to import PyTorch than to run.
+    parts = by_grid(["memcheck", "sweep"], list(PARTS))
+    monkeypatch.setattr(command, "build", lambda *_: host_library)
+    monkeypatch.setattr(sys, "argv", ["", "-o", str(tmp_path / "kernels.json"), "--dry", "--only", *parts])
+    assert command.main() == 0
     ran = stages(tmp_path / "kernels.json")
     assert {name: stage["status"] for name, stage in ran.items()} == dict.fromkeys(parts, "rehearsed")
-    assert " us " not in result.stdout
+    assert " us " not in capsys.readouterr().out
     swept = " ".join(each["name"] for each in ran["sweep"]["results"])
     assert all(name in swept for name, _ in Tuning._fields_)
 
 
-def test_an_unknown_part_is_named(tmp_path):
-    result = run_command(tmp_path / "kernels.json", "--only", "benchmarks")
-    assert result.returncode == 2
-    assert "there is no part benchmarks" in result.stderr
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PARTS if name != "sweep" and not PARTS[name].sanitizer])
+def test_each_other_part_runs_on_host_threads(host_library, name):
+    torch.manual_seed(0)
+    results = list(PARTS[name].run(Kernels(host_library), Host()))
+    assert {result["status"] for result in results} - {"skipped"} == {"passed"}, results
+
+
+def test_an_unknown_part_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--only", "benchmarks"])
+    with pytest.raises(SystemExit, match="2"):
+        command.main()
+    assert "there is no part benchmarks" in capsys.readouterr().err
 
 
 def test_a_part_that_fails_or_runs_out_of_time_costs_no_other(tmp_path):

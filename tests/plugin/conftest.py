@@ -31,8 +31,9 @@ def plugin_folder(builds, headers):
     """The libraries as `trtscatter plugin build` makes them."""
 
     def build(folder):
-        with mock.patch.dict(os.environ, TRTSCATTER_PLUGIN_DIR=str(folder)):
-            build_plugin(["86" if this_machine().missing_gpu else "native"], str(headers), os.cpu_count())
+        architecture, flags = ("75", tools.NVCC_FLAGS) if this_machine().missing_gpu else ("native", "")
+        with mock.patch.dict(os.environ, TRTSCATTER_PLUGIN_DIR=str(folder), CUDAFLAGS=flags):
+            build_plugin([architecture], str(headers), os.cpu_count())
 
     return tools.once(builds / "plugin libraries", build)
 

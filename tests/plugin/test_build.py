@@ -4,24 +4,24 @@ import ctypes
 import os
 import shutil
 import sys
+from subprocess import CompletedProcess
+from unittest import mock
 
 import pytest
 
 from tests.plugin import tools
+from trtscatter.cli.main import main
 from trtscatter.runtime import plugin_library
 from trtscatter.runtime.plugin_build import _cmake_architectures
 
 
 @pytest.fixture
-def plugin(tmp_path):
+def plugin(tmp_path, capfd):
     def command(*arguments, **variables):
-        environment = {**os.environ, "TRTSCATTER_PLUGIN_DIR": str(tmp_path / "out"), **variables}
-        result = tools.run(
-            sys.executable, "-m", "trtscatter", "plugin", *arguments, env=environment, cwd=tools.ROOT
-        )
-        assert "Traceback" not in result.stderr
-        result.stderr = " ".join(result.stderr.split())
-        return result
+        with mock.patch.dict(os.environ, {"TRTSCATTER_PLUGIN_DIR": str(tmp_path / "out"), **variables}):
+            code = main(["plugin", *map(str, arguments)])
+        printed = capfd.readouterr()
+        return CompletedProcess(arguments, code, printed.out, " ".join(printed.err.split()))
 
     return command
 

@@ -30,6 +30,7 @@ def test_the_example_that_nvidias_plugin_misplaces(driver):
 @pytest.mark.parametrize("value_type", VALUE_TYPES)
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("include_self", [0, 1])
+@pytest.mark.in_turn("include_self")
 def test_one_context_serves_every_shape_of_its_profile(driver, value_type, reduction, include_self):
     rng = np.random.default_rng([VALUE_TYPES.index(value_type), REDUCTIONS.index(reduction), include_self])
     rank = int(rng.integers(1, 5))

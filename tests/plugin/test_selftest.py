@@ -15,7 +15,9 @@ from trtscatter.target import installed_standard, parse_target
 TARGET = parse_target("10.16")
 
 
-@pytest.mark.parametrize("dtype", [ir.DataType.BFLOAT16, ir.DataType.INT64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [ir.DataType.BFLOAT16, pytest.param(ir.DataType.INT64, marks=pytest.mark.full_grid)], ids=str
+)
 def test_the_plugin_passes_in_the_life_cycle_driver(driver, dtype):
     model = selftest_model(dtype, TARGET)
     onnx.checker.check_model(ir.to_proto(model), full_check=True)

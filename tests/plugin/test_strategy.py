@@ -1,7 +1,5 @@
 """`--strategy plugin`."""
 
-import json
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,7 +9,7 @@ import torch
 import trtscatter
 from tests.plugin.driver import as_field
 from tests.plugin.oracle import assert_same, draw, expected
-from tests.support.cases import CORPUS
+from tests.support.cases import cases
 from trtscatter.cli.main import main
 from trtscatter.engines.building import plugin_library_for
 from trtscatter.ir.loading import load
@@ -201,19 +199,11 @@ def test_a_build_asks_for_the_library_only_where_it_is_used(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="the exported cases are not beside this checkout")
-def test_the_exported_cases_equal_pytorch():
-    checked = 0
-    for case in sorted(CORPUS.iterdir()):
-        if json.loads((case / "case.json").read_text())["kind"] not in ("builds", "duplicates", "repairable"):
-            continue
-        files = sorted(case.glob("inputs*.npz"))
-        model = fixed(case / "model.onnx", inputs=files)
-        assert fixed(model, inputs=files) == model, case.name
-        for path in files:
-            outputs = in_stock_onnxruntime(model, dict(np.load(path)))
-            wanted = np.load(path.with_name(path.name.replace("inputs", "expected"))).values()
-            for actual, array in zip(outputs, wanted, strict=True):
-                np.testing.assert_allclose(actual, array, rtol=1e-3, atol=1e-4, err_msg=case.name)
-        checked += bool(model.functions)
-    assert checked > 50
+@pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", share=3))
+def test_the_exported_cases_equal_pytorch(case):
+    model = fixed(case.model, inputs=case.input_files)
+    assert fixed(model, inputs=case.input_files) == model
+    assert model.functions or case.facts["kind"] == "builds"
+    for inputs, wanted in case.runs():
+        for actual, array in zip(in_stock_onnxruntime(model, inputs), wanted.values(), strict=True):
+            np.testing.assert_allclose(actual, array, rtol=1e-3, atol=1e-4)

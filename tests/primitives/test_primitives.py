@@ -177,6 +177,7 @@ def test_reduce_in_blocks(reduction):
 @each_target
 @pytest.mark.parametrize("reduction", REDUCE)
 @pytest.mark.parametrize(("dtype", "groups"), [(np.float32, 1), (np.int32, 2)])
+@pytest.mark.in_turn("target")
 def test_reduce_segments(dtype, groups, reduction, target):
     most = 4200  # A segment of that length passes through every size of block.
 

@@ -5,7 +5,6 @@ TRTSCATTER_FULL_GRID=1 runs every combination.
 """
 
 import itertools
-import os
 from dataclasses import dataclass
 
 import pytest
@@ -14,6 +13,7 @@ from torch.export import Dim
 from torch.nn.functional import embedding_bag
 
 from tests.pytorch.journey import module_of, travel
+from tests.support.grid import IS_FULL_GRID
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|reduce argument)")
 
@@ -233,7 +233,7 @@ def _cells():
         types = (F32, F16, BF16) if operation is bags else (F32, F16, BF16, I64, I32, BOOL)
         cells = [(dtype, axes[(at + turn) % len(axes)], at % 3 == 1) for at, dtype in enumerate(types)]
         cells = cells if operation is bags else cells[turn % 2 :: 2]
-        if os.environ.get("TRTSCATTER_FULL_GRID"):
+        if IS_FULL_GRID:
             cells = list(itertools.product(types, axes, (False, True)))
         for position, (dtype, axis, dynamic) in enumerate(cells):
             name = f"{operation.__name__}-{str(dtype)[6:]}-axis{axis}-{'dynamic' if dynamic else 'static'}"

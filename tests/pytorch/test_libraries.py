@@ -5,8 +5,12 @@ import torch
 from torch.export import Dim
 
 from tests.pytorch.journey import travel
+from tests.support.grid import by_grid
 
 pytestmark = pytest.mark.slow
+mostly_dynamic = pytest.mark.parametrize(
+    "dynamic", [pytest.param(False, marks=pytest.mark.full_grid), True], ids=["static", "dynamic"]
+)
 
 
 def graph(nodes, edges):
@@ -24,7 +28,9 @@ def test_pytorch_geometric(name, options, dynamic, path):
     models = pytest.importorskip("torch_geometric.nn.models")
     module = getattr(models, name)(6, 8, num_layers=2, out_channels=3, **options).eval()
     fresh = [graph(30, 100), graph(7, 12)] if dynamic else [graph(12, 40), graph(12, 40)]
-    shapes = {"x": {0: Dim("nodes")}, "edge_index": {1: Dim("edges")}} if dynamic else None
+    # A bound on the sizes keeps each sort short.
+    nodes, edges = (Dim(axis, max=by_grid(most, None)) for axis, most in [("nodes", 60), ("edges", 1000)])
+    shapes = {"x": {0: nodes}, "edge_index": {1: edges}} if dynamic else None
     travel(module, graph(12, 40), fresh, path, dynamic_shapes=shapes)
 
 
@@ -39,7 +45,7 @@ def question_and_table(batch=2, length=20):
     return {"input_ids": torch.randint(50, (batch, length)), "attention_mask": mask, "token_type_ids": types}
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@mostly_dynamic
 def test_tapas_for_question_answering(dynamic, path):
     transformers = pytest.importorskip("transformers")
     config = transformers.TapasConfig(
@@ -68,7 +74,7 @@ def prompt_and_images(length=12):
     return {"input_ids": ids, "pixel_values": torch.randn(2, 3, 8, 8), "attention_mask": torch.ones_like(ids)}
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@mostly_dynamic
 def test_llava(dynamic, path):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

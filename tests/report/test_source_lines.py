@@ -7,6 +7,7 @@ import onnx_ir as ir
 import pytest
 
 import trtscatter
+from tests.support.plain_export import plain_export
 from trtscatter.ir.source_lines import recorded_source_line, source_line
 from trtscatter.report.text import render_text
 
@@ -34,7 +35,7 @@ LINE = inspect.getsourcelines(Pool.forward)[1] + 1
 
 
 def exported(path, **how):
-    torch.onnx.export(Net().eval(), (torch.tensor([0, 1, 1]), torch.ones(3)), path, opset_version=18, **how)
+    plain_export(Net().eval(), (torch.tensor([0, 1, 1]), torch.ones(3)), path, opset_version=18, **how)
     return onnx.load(path)
 
 

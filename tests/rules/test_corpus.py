@@ -42,7 +42,7 @@ def test_each_refusal_is_foreseen(case):
         assert words not in said or any(error.code in codes for error in errors)
 
 
-@pytest.mark.parametrize("case", cases("foreign"))
+@pytest.mark.parametrize("case", cases("foreign", share=0))
 def test_a_foreign_blocker_is_named_once_with_a_remedy(case):
     said = case.facts["tensorrt_rtx_error"]
     named = re.search(r"with name: (\S+) and|ITopKLayer (\S+):", said)

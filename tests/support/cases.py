@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.support import small_models
+from tests.support.grid import one_in_turn
 
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("TRTSCATTER_CASES", ROOT.parent / "shared" / "cases"))
@@ -74,12 +75,30 @@ def _exported(name):
     return folder
 
 
-def cases(*kinds):
-    """Parameters for a test over the cases of these kinds."""
-    found = [Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))]
-    chosen = [pytest.param(case, id=case.folder.name) for case in found if case.facts["kind"] in kinds]
+def cases(*kinds, share=None, corpus=True):
+    """Parameters for a test over the cases of these kinds: the small ones, and with `corpus` the corpus's.
+
+    The corpus holds up to four exports of each model. With `share`, from 0 to 3, the usual run takes one
+    of each model and kind. Tests with different shares take different ones, and the full grid takes all.
+    """
     small = [name for name, (kind, *_) in small_models.MODELS.items() if kind in kinds]
-    return [pytest.param(SmallCase(name), id=f"small_{name}") for name in small] + chosen
+    parameters = [pytest.param(SmallCase(name), id=f"small_{name}") for name in small]
+    for turn, ((_, kind), exports) in enumerate(_exports_by_model_and_kind().items()):
+        if not corpus or kind not in kinds:
+            continue
+        usual = exports if share is None else [one_in_turn(exports[share:] + exports[:share], turn)]
+        for case in exports:
+            marks = [] if case in usual else [pytest.mark.full_grid]
+            parameters.append(pytest.param(case, id=case.folder.name, marks=marks))
+    return parameters
+
+
+@functools.cache
+def _exports_by_model_and_kind():
+    groups = {}
+    for case in (Case(path.parent) for path in sorted(CORPUS.glob("*/case.json"))):
+        groups.setdefault((case.folder.name.partition("__")[0], case.facts["kind"]), []).append(case)
+    return groups
 
 
 def onnx_node_tests():

@@ -1,11 +1,11 @@
 """A small PyTorch function for each kind of case in the corpus, and its export in the corpus's layout."""
 
 import json
-import warnings
 
 import numpy as np
 
 from tests.support.judges import rtx_refusal
+from tests.support.plain_export import plain_export
 
 _ROWS, _OTHER_ROWS, _BINS = 12, 29, 5
 _NAMES = ["x", "index"]
@@ -75,18 +75,8 @@ def export(name, folder):
         else {"dynamic_axes": {name: {0: "rows"} for name in _NAMES}}
     )
     names = {"input_names": _NAMES, "output_names": ["y"]}
-    with warnings.catch_warnings(action="ignore"):
-        path = folder / "model.onnx"
-        torch.onnx.export(
-            Module().eval(),
-            sets[0],
-            path,
-            dynamo=by_dynamo,
-            opset_version=20,
-            verbose=False,
-            **names,
-            **options,
-        )
+    path = folder / "model.onnx"
+    plain_export(Module().eval(), sets[0], path, dynamo=by_dynamo, opset_version=20, **names, **options)
     said = rtx_refusal(onnx.load(path), {name: list(shapes.values()) for name, shapes in PROFILE.items()})
     (folder / "case.json").write_text(
         json.dumps({"kind": kind, "profile": PROFILE, "tensorrt_rtx_error": said})

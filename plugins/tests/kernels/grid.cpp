@@ -1,6 +1,9 @@
 // Runs a CUDA grid on host threads.
 #include <pthread.h>
+#include <semaphore.h>
 
+#include <deque>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -15,10 +18,47 @@ constexpr unsigned kWorkers = 7;
 
 thread_local pthread_barrier_t* block_barrier;
 
+// Threads that are kept between launches: under a sanitizer, starting one takes longer than its work.
+// A worker waits only for the caller, so ThreadSanitizer sees no order among workers that would hide a race.
+class Pool {
+ public:
+  Pool() { sem_init(&finished_, 0, 0); }
+
+  void run(unsigned count, const std::function<void(unsigned)>& work) {
+    const std::lock_guard<std::mutex> one_caller(mutex_);
+    work_ = &work;
+    while (starts_.size() < count) add_worker();
+    for (unsigned i = 0; i < count; ++i) sem_post(&starts_[i]);
+    for (unsigned i = 0; i < count; ++i) wait_for(&finished_);
+  }
+
+ private:
+  static void wait_for(sem_t* semaphore) {
+    while (sem_wait(semaphore) != 0) continue;  // a signal interrupted it
+  }
+
+  void add_worker() {
+    const auto number = static_cast<unsigned>(starts_.size());
+    sem_t* start = &starts_.emplace_back();
+    sem_init(start, 0, 0);
+    std::thread([this, number, start] {
+      for (;;) {
+        wait_for(start);
+        (*work_)(number);
+        sem_post(&finished_);
+      }
+    }).detach();
+  }
+
+  std::mutex mutex_;
+  std::deque<sem_t> starts_;
+  sem_t finished_;
+  const std::function<void(unsigned)>* work_ = nullptr;
+};
+
 void in_parallel(unsigned count, const std::function<void(unsigned)>& work) {
-  std::vector<std::thread> threads;
-  for (unsigned i = 0; i < count; ++i) threads.emplace_back(work, i);
-  for (std::thread& thread : threads) thread.join();
+  static Pool& pool = *new Pool;  // never destroyed, since its threads wait until the process ends
+  pool.run(count, work);
 }
 
 }  // namespace

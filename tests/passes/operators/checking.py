@@ -1,7 +1,6 @@
 """What each model with a replaced operator must pass."""
 
 import io
-import warnings
 
 import numpy as np
 import onnx
@@ -10,6 +9,7 @@ import pytest
 import trtscatter
 from tests.support.judges import rtx_refusal, run_strictly
 from tests.support.legality import illegal_nodes
+from tests.support.plain_export import plain_export
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -25,16 +25,11 @@ def exported(function, arrays, *, dynamo, opset=20, dynamic=False):
         ([*map(torch.tensor, arrays.values())],),
         {"input_names": [*arrays], "opset_version": opset},
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if dynamo:
-            shapes = ([{0: torch.export.Dim.AUTO}] * len(arrays),) if dynamic else None
-            program = torch.onnx.export(
-                Module().eval(), inputs, dynamic_shapes=shapes, verbose=False, **options
-            )
-            return program.model_proto
-        file, axes = io.BytesIO(), {name: {0: f"{name}_rows"} for name in arrays} if dynamic else None
-        torch.onnx.export(Module().eval(), inputs, file, dynamo=False, dynamic_axes=axes, **options)
+    if dynamo:
+        shapes = ([{0: torch.export.Dim.AUTO}] * len(arrays),) if dynamic else None
+        return plain_export(Module().eval(), inputs, dynamic_shapes=shapes, **options).model_proto
+    file, axes = io.BytesIO(), {name: {0: f"{name}_rows"} for name in arrays} if dynamic else None
+    plain_export(Module().eval(), inputs, file, dynamo=False, dynamic_axes=axes, **options)
     return onnx.load_from_string(file.getvalue())
 
 

@@ -9,6 +9,7 @@ import trtscatter
 from tests.rules.example import cache, scatter, scatter_nd
 from tests.support.cases import ROOT, Case, cases
 from tests.support.graphs import histogram, parse
+from tests.support.grid import by_grid
 from tests.support.legality import illegal_nodes
 from tests.support.nested import NESTED
 
@@ -42,13 +43,19 @@ def made_here():
 
 
 def models():
-    for name, model, options in made_here():
-        for target in TARGETS:
+    # In the usual run each model gets every other target, and the next model the rest.
+    step = by_grid(2, 1)
+    for turn, (name, model, options) in enumerate(made_here()):
+        for target in TARGETS[turn % step :: step]:
             yield pytest.param(model, options, target, id=f"{name}-{target}")
-    for found in cases("repairable", "duplicates", "builds", "nonzero", "miscompiled"):
+    for found in cases("repairable", "duplicates", "builds", "nonzero", "miscompiled", share=3):
         # test_every_target.py holds three later releases to the same check.
         yield pytest.param(
-            *found.values, {"remove_nonzero": True}, "8.5", id=found.id, marks=pytest.mark.slow
+            *found.values,
+            {"remove_nonzero": True},
+            "8.5",
+            id=found.id,
+            marks=[*found.marks, pytest.mark.slow],
         )
 
 

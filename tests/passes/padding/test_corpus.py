@@ -23,7 +23,7 @@ def lookup(table, case):
     return next((found for start, found in table.items() if case.folder.name.startswith(start)), None)
 
 
-@pytest.mark.parametrize("case", cases("nonzero", "miscompiled", "unrunnable"))
+@pytest.mark.parametrize("case", cases("nonzero", "miscompiled", "unrunnable", share=1))
 def test_builds_and_equals_pytorch_or_names_what_stops_it(case):
     if reason := lookup(LOST, case):
         pytest.skip(reason)

@@ -116,11 +116,7 @@ def lost_sums(report):
 def test_a_sum_that_the_exporters_nodes_prove_is_restored(name, dynamic, opset):
     model = export(SUMS[name], "torchscript", dynamic, opset=opset)
     assert lost_sums(trtscatter.check(model, target="10.7", build=False)) == {("error", False)}
-    # A bound on the sizes keeps the sort short.
-    shapes = {"index": [64]} if dynamic else None
-    assert lost_sums(fixed_rightly(model, SUMS[name], samples(dynamic), max_shapes=shapes)) == {
-        ("error", True)
-    }
+    assert lost_sums(fixed_rightly(model, SUMS[name], samples(dynamic), bounded=True)) == {("error", True)}
 
 
 MISSHAPEN = {
@@ -234,6 +230,7 @@ BESIDE_A_MASK = {
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", BESIDE_A_MASK)
+@pytest.mark.in_turn("dynamic")
 def test_a_mask_beside_another_index_writes_only_its_rows(name, dynamic):
     model = export(BESIDE_A_MASK[name], "torchscript", dynamic)
     inputs = [*samples(dynamic), sample(density=0)]

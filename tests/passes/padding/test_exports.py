@@ -191,6 +191,12 @@ def test_builds_and_equals_pytorch(name, exporter, dynamic):
     fixed_rightly(model, function, samples)
 
 
+@pytest.mark.parametrize("name", ["sum", "reversed", "differences"])
+def test_builds_and_equals_pytorch_without_a_profile(name):
+    model = export(FUNCTIONS[name], "torchscript", True)
+    fixed_rightly(model, FUNCTIONS[name], [sample(seed=1), sample(31, seed=3)], bounded=False)
+
+
 @pytest.mark.parametrize("name", ["mean", "variance", "layers"])
 def test_a_mask_that_selects_nothing_passes_the_comparison(name):
     model = export(FUNCTIONS[name], "torchscript", True)

@@ -19,6 +19,7 @@ def padded(text):
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize(("dtype", "length"), [("float", 4000), ("int64", 4000), ("uint8", 4000)])
+@pytest.mark.in_turn("descending")
 def test_a_sort_puts_the_padding_behind_every_value(dtype, length, descending):
     work = "float" if dtype == "float" else "int64"
     fixed = padded(f"""g ({dtype}[{length}] x, bool[{length}] mask) => ({work}[k] values, int64[k] order) {{

@@ -10,6 +10,7 @@ from tests.passes.scatter.test_properties import lowered, random_problem
 from tests.rules.example import scatter, scatter_nd
 from tests.support import oracle
 from tests.support.graphs import all_nodes, histogram
+from tests.support.grid import by_grid
 from tests.support.judges import run_strictly
 from tests.support.nvidia_plugin import run_with_nvidia_plugin
 from trtscatter.passes.scatter.builtin import BUILTIN
@@ -57,7 +58,7 @@ def test_repairs_each_fault_that_the_model_of_the_plugin_shows(fault):
 
 
 # Every sixth seed is an overwrite.
-@pytest.mark.parametrize("seed", [seed for seed in range(240) if seed % 6])
+@pytest.mark.parametrize("seed", [seed for seed in range(by_grid(120, 240)) if seed % 6])
 def test_equals_numpy(seed):
     problem = random_problem(seed, BUILTIN)
     problem.model.opset_import[0].version = 18

@@ -11,6 +11,7 @@ from onnx import helper
 
 from tests.support import oracle
 from tests.support.graphs import model_of
+from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from trtscatter.analysis.analysis import analyse
 from trtscatter.options import Settings
@@ -144,7 +145,7 @@ def lowered(problem, lowering, target="rtx", bounded=False):
     return ir.to_proto(analysis.model)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(by_grid(48, 120)))
 @pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, PRESORTED, COMPARE, SORT], ids=lambda each: each.name)
 def test_equals_numpy(lowering, seed):
     problem = random_problem(seed, lowering)
@@ -166,7 +167,7 @@ def test_a_constant_index_into_any_number_of_bins(seed):
     oracle.assert_close(run_strictly(lowered(problem, CONSTANT), problem.inputs)[0], problem.expected)
 
 
-@pytest.mark.parametrize("seed", range(400, 430))
+@pytest.mark.parametrize("seed", range(400, by_grid(418, 430)))
 def test_sort_with_more_bins_than_an_offset_counts(seed, monkeypatch):
     monkeypatch.setattr("trtscatter.passes.scatter.runs._MAX_OFFSETS", -1)
     problem = random_problem(seed, SORT)
@@ -174,7 +175,7 @@ def test_sort_with_more_bins_than_an_offset_counts(seed, monkeypatch):
     oracle.assert_close(run_strictly(model, problem.inputs)[0], problem.expected)
 
 
-@pytest.mark.parametrize("seed", range(200, 224))
+@pytest.mark.parametrize("seed", range(200, by_grid(212, 224)))
 def test_sort_needs_no_cumsum_on_old_targets(seed):
     problem = random_problem(seed, SORT)
     model = lowered(problem, SORT, "8.6", bounded=seed % 5 > 0)
@@ -182,7 +183,7 @@ def test_sort_needs_no_cumsum_on_old_targets(seed):
     oracle.assert_close(run_strictly(model, problem.inputs)[0], problem.expected)
 
 
-@pytest.mark.parametrize("seed", range(300, 318))
+@pytest.mark.parametrize("seed", range(300, by_grid(312, 318)))
 @pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, COMPARE, SORT], ids=lambda lowering: lowering.name)
 def test_builds(lowering, seed):
     problem = random_problem(seed, lowering)
