@@ -6,7 +6,14 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trtscatter.errors import BadIndexError, ExportError, TrtscatterError, UnavailableError, UsageError
+from trtscatter.errors import (
+    BadIndexError,
+    CheckError,
+    ExportError,
+    TrtscatterError,
+    UnavailableError,
+    UsageError,
+)
 
 if TYPE_CHECKING:
     from trtscatter.api.check import check
@@ -14,8 +21,10 @@ if TYPE_CHECKING:
     from trtscatter.api.export import export
     from trtscatter.api.fix import fix
     from trtscatter.api.initial_state import initial_state
+    from trtscatter.api.load import load
     from trtscatter.api.validate import validate
     from trtscatter.bad_indices import raise_for_bad_indices
+    from trtscatter.calling.model import LoadedModel
     from trtscatter.findings import Finding, Report, Stage
     from trtscatter.report.assertion import assert_valid
     from trtscatter.runtime.plugin_library import load_plugins
@@ -24,8 +33,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BadIndexError",
+    "CheckError",
     "ExportError",
     "Finding",
+    "LoadedModel",
     "Report",
     "Stage",
     "TrtscatterError",
@@ -37,6 +48,7 @@ __all__ = [
     "export",
     "fix",
     "initial_state",
+    "load",
     "load_plugins",
     "raise_for_bad_indices",
     "validate",
@@ -45,6 +57,7 @@ __all__ = [
 # Imported on first use, so that `trtscatter --help` loads neither ONNX nor NumPy.
 _HOMES = {
     "Finding": "findings",
+    "LoadedModel": "calling.model",
     "Report": "findings",
     "Stage": "findings",
     "assert_valid": "report.assertion",
@@ -53,6 +66,7 @@ _HOMES = {
     "export": "api.export",
     "fix": "api.fix",
     "initial_state": "api.initial_state",
+    "load": "api.load",
     "load_plugins": "runtime.plugin_library",
     "raise_for_bad_indices": "bad_indices",
     "validate": "api.validate",

@@ -86,6 +86,12 @@ def raise_for_bad_indices(
     raise BadIndexError(f"indices out of {' or '.join(sorted(faults, reverse=True))}: {found}", by_name)
 
 
+def raise_if_counted(outputs: Mapping[str, Any], legend: str | None) -> None:
+    """Raise `BadIndexError` if the outputs have counts and one is not zero. `legend` is from `encoded`."""
+    if OUTPUT in outputs:
+        raise_for_bad_indices(outputs, None if legend is None else {METADATA_KEY: legend})
+
+
 def _numbers(counts: Any) -> list[int]:
     if isinstance(counts, Mapping):
         if OUTPUT not in counts:

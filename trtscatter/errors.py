@@ -39,8 +39,15 @@ class ExportError(TrtscatterError):
         return type(self), (str(self), self.report)
 
 
-class BadIndexError(TrtscatterError, IndexError):
-    """A run of a model met indices that were out of range. `counts` maps each such node to how many."""
+class CheckError(TrtscatterError):
+    """A run of a model broke one of its assumptions, so none of its outputs is valid."""
+
+
+class BadIndexError(CheckError, IndexError):
+    """A run of a model met indices that were out of range.
+
+    With --report-bad-indices, `counts` maps each such node to how many.
+    """
 
     def __init__(self, message: str, counts: dict[str, int] | None = None) -> None:
         super().__init__(message)

@@ -1,10 +1,15 @@
 """--bf16, the workspace limit and the timing cache."""
 
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 import trtscatter
+from tests.support.engines import RTX_HEADER, as_if_with_gpu, runner_of
 from tests.support.graphs import histogram, parse
 from trtscatter.cli.main import main
 from trtscatter.options import ConvertOptions, settings_from
@@ -15,8 +20,8 @@ from trtscatter.target import RTX
 
 trt = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
 
-SPLAT = """g (float[1,4,8,8] image, float[4,4,1,1] kernel, float[4,4] w, float[64,3] points, float[3,1] strides,
-        float[900,4] grid) => (float[900,4] out) <int64[2] rows = {64, 4}> {
+SPLAT = """g (float[1,4,8,8] image, float[4,4,1,1] kernel, float[4,4] w, float[64,3] points,
+        float[3,1] strides, float[900,4] grid) => (float[900,4] out) <int64[2] rows = {64, 4}> {
     map = Conv(image, kernel)  flat = Reshape(map, rows)  features = MatMul(flat, w)
     place = MatMul(points, strides)  whole = Floor(place)  cell = Cast<to=7>(whole)
     out = ScatterND<reduction="add">(grid, cell, features) }"""
@@ -39,6 +44,26 @@ def test_bf16_warns_of_a_product_that_ranks(tmp_path):
     report = trtscatter.convert(model, tmp_path / "a.engine", target="rtx", bf16=True)
     (finding,) = [f for f in report.findings if f.code == "TS405"]
     assert finding.severity == "warning" and "bfloat16" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("options", "factor", "status"),
+    [({"bf16": True}, 1, "passed"), ({}, 1, "failed"), ({"bf16": True}, 2, "failed")],
+)
+def test_validate_allows_a_bf16_engine_its_rounding_and_no_more(tmp_path, options, factor, status):
+    """NumPy, rounding as a bfloat16 product does, stands in for the GPU."""
+    model = parse("g (float[32,16] x, float[16,32] w) => (float[32,32] out) { out = MatMul(x, w) }")
+
+    def rounded(array):
+        return array.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+    def infer(inputs):
+        return {"out": factor * rounded(rounded(inputs["x"]) @ rounded(inputs["w"]))}
+
+    (engine := tmp_path / "a.engine").write_bytes(RTX_HEADER)
+    with as_if_with_gpu(replace(runner_of(model), infer=infer)):
+        report = trtscatter.validate(model, engine=engine, target="rtx", **options)
+    assert report.stage("engine").status == status
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,6 @@ def test_the_real_runtimes_complaint_tells_the_machine_from_the_engine(
     on_machine, convert, monkeypatch, tmp_path
 ):
     on_machine(86)
-    monkeypatch.setenv("POLYGRAPHY_USE_TENSORRT_RTX", "1")
     monkeypatch.setattr("trtscatter.runtime.engine.start_cuda", operator.is_)  # as if CUDA had started
     stage, engine = convert().stage("engine"), tmp_path / "a.engine"
     assert stage.status == "skipped" and "deserializeCudaEngine" in stage.reason
@@ -238,3 +237,10 @@ def test_the_wheel_that_was_installed_last_decides_the_cuda_version(tmp_path, mo
         install(tmp_path, f"tensorrt_cu{major}_libs", files)
     monkeypatch.syspath_prepend(tmp_path)
     assert tensorrt_cuda_major(parse_target("10.7")) == order[-1]
+
+
+def test_load_tells_why_this_gpu_does_not_run_the_engine(on_machine, convert, tmp_path):
+    assert convert().ok
+    on_machine(90)
+    with pytest.raises(trtscatter.UnavailableError, match=r"TensorRT-RTX does not run on .*SM 90"):
+        trtscatter.load(tmp_path / "a.engine")

@@ -2,10 +2,11 @@
 
 from typing_extensions import Unpack
 
-from trtscatter import files
+from trtscatter import files, progress
 from trtscatter.api.fix import fix_and_verify, model_files, write_model
 from trtscatter.api.steps.opening import open_request
 from trtscatter.api.steps.selection import selecting
+from trtscatter.calling.label import side_file
 from trtscatter.engines.building import timing_cache_files
 from trtscatter.engines.comparison import check_engine
 from trtscatter.engines.shipping import build_shipped
@@ -56,4 +57,6 @@ def convert(model: ModelLike, output: files.PathLike, **options: Unpack[ConvertO
             report.engine = None
         if report.engine is not None:
             report.written += files.publish(draft, path)
+            if side_file(path) in report.written:
+                progress.warn(f"keep {side_file(path)} beside the engine: trtscatter.load reads it")
     return report

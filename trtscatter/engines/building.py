@@ -6,6 +6,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from trtscatter.calling.coded_marks import with_coded_marks
+from trtscatter.calling.label import label_for, side_file
+from trtscatter.calling.manifest import Manifest, is_callable
 from trtscatter.engines.complaints import read_complaints
 from trtscatter.engines.profile import candidate_profiles, guessed_inputs, shape_values
 from trtscatter.errors import UnavailableError
@@ -113,9 +116,10 @@ def _blame_machine(target: Target, complaint: str) -> None:
 
 def _build_in_child(request: Request, model: ir.Model, engine: Path | None) -> BuildResult:
     target = request.settings.target
+    label = label_for(Manifest.of(model)) if engine is not None and is_callable(model) else None
     try:
         with scratch_folder() as folder:
-            saving.save(model, path := folder / "model.onnx")
+            saving.save(model if label is None else with_coded_marks(model), path := folder / "model.onnx")
             order = BuildRequest(
                 target=target,
                 model=path,
@@ -126,11 +130,15 @@ def _build_in_child(request: Request, model: ir.Model, engine: Path | None) -> B
                 tf32=request.settings.tf32 is not False,
                 workspace=request.settings.workspace,
                 timing_cache=next(iter(timing_cache_files(request.settings)), None),
+                name=None if label is None else label.network_name,
                 plugin_library=plugin_library_for(model, target),
             )
-            return call_in_child(build_engine, order)
+            result = call_in_child(build_engine, order)
     except ChildCrash as crash:
         return BuildResult(builder_errors=[Complaint(f"it {crash}")])
+    if result.engine is not None and engine is not None and label is not None and label.overflow is not None:
+        side_file(engine).write_bytes(label.overflow)
+    return result
 
 
 def _guesses(request: Request, result: BuildResult) -> tuple[str, ...]:

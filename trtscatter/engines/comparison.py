@@ -29,7 +29,7 @@ from trtscatter.runtime.machine import missing_tensorrt, this_machine
 from trtscatter.runtime.plugin_library import built_library
 from trtscatter.verify.compare.comparison import non_finite_kind
 from trtscatter.verify.compare.evidence import cannot_judge
-from trtscatter.verify.compare.rounding import FLOAT32_PRODUCTS, HALF_PRODUCTS, TF32_PRODUCTS, Arithmetic
+from trtscatter.verify.compare.rounding import Arithmetic, engine_arithmetic
 from trtscatter.verify.compare.undefined import make_contrary
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.judge import Judge
@@ -83,8 +83,7 @@ class _EngineComparison(Comparison):
     def __init__(self, verifier: Verifier, engine: EngineRunner) -> None:
         super().__init__(verifier)
         self.engine, settings = engine, verifier.request.settings
-        in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
-        self.arithmetic = Arithmetic(HALF_PRODUCTS if settings.fp16 else in_float32, has_float64=False)
+        self.arithmetic = engine_arithmetic(settings)
         profile = self._profile()
         self._trials, self._reserve = verifier.trials(profile), verifier.generator(profile, in_reserve=True)
         # The names of the sets with an open result, and each unjudged set's origin and reason.

@@ -30,18 +30,25 @@ class Carried:
 
 def record(model: ir.Model, carried: Sequence[Carried]) -> None:
     if carried:
-        stored = [{**vars(each), "initial": _encoded(each.initial)} for each in carried]
-        model.metadata_props[METADATA_KEY] = metadata.dumps(_VERSION, carried=stored)
+        model.metadata_props[METADATA_KEY] = encoded(carried)
 
 
 def recorded(model: ir.Model) -> list[Carried]:
+    return decoded(model.metadata_props[METADATA_KEY]) if METADATA_KEY in model.metadata_props else []
+
+
+def encoded(carried: Sequence[Carried]) -> str:
+    stored = [{**vars(each), "initial": _encoded(each.initial)} for each in carried]
+    return metadata.dumps(_VERSION, carried=stored)
+
+
+def decoded(text: str) -> list[Carried]:
     def decode(stored: Any) -> list[Carried]:
         return [
             Carried(each["input"], each["output"], _decoded(each["initial"])) for each in stored["carried"]
         ]
 
-    text = model.metadata_props.get(METADATA_KEY)
-    return [] if text is None else metadata.loads(METADATA_KEY, text, _VERSION, decode)
+    return metadata.loads(METADATA_KEY, text, _VERSION, decode)
 
 
 def initial_values(carried: Sequence[Carried]) -> dict[str, np.ndarray]:

@@ -34,6 +34,8 @@ class BuildRequest:
     # The limit of the workspace memory pool, in bytes.
     workspace: int | None = None
     timing_cache: Path | None = None
+    # The network's name, which the engine keeps.
+    name: str | None = None
     # For a model that holds this project's plugin nodes.
     plugin_library: Path | None = None
 
@@ -90,6 +92,8 @@ def build_engine(request: BuildRequest) -> BuildResult:
         errors = [_complaint(parser.get_error(i)) for i in range(parser.num_errors)]
         return BuildResult(parser_errors=errors or [Complaint(message) for message in log.errors[-1:]])
 
+    if request.name is not None:
+        network.name = request.name
     inputs = [network.get_input(i) for i in range(network.num_inputs)]
     values = {
         t.name: request.shape_values[t.name]

@@ -38,14 +38,14 @@ class RunError(Exception):
 
 
 class OnnxRuntime:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, *, is_seeded: bool = True) -> None:
         import onnxruntime
 
         self._types = [(value.name or "", value.dtype) for value in model.graph.outputs]
         self._model, self._weights = with_weights_as_inputs(_with_numpy_types(model))
         # A session's random generators continue between runs, so such a model gets a new session for each
         # run.
-        self.repeats_its_noise = bool(random_nodes(model))
+        self.repeats_its_noise = is_seeded and bool(random_nodes(model))
         self._session = _session(self._model)
         self.name = f"onnxruntime {onnxruntime.__version__} ({self._session.get_providers()[0]})"
 
@@ -90,20 +90,20 @@ class ReferenceEvaluator:
 Runner: TypeAlias = OnnxRuntime | ReferenceEvaluator
 
 
-def cpu_runner(model: ir.Model) -> Runner:
+def cpu_runner(model: ir.Model, *, is_seeded: bool = True) -> Runner:
     """Return a runner for the model: onnxruntime if it loads the model, else ONNX's reference evaluator.
 
-    Random operators are seeded, to give the same numbers in each run and in each form of the model.
+    If `is_seeded`, random operators give the same numbers in each run and in each form of the model.
     """
     model = corrected(runnable(model))
-    if random_nodes(model):
+    if is_seeded and random_nodes(model):
         set_seeds(random_nodes(model := model.clone()))
     try:
-        return OnnxRuntime(model)
+        return OnnxRuntime(model, is_seeded=is_seeded)
     except RunError as refusal:
         with suppress(RunError):
             if (emulated := rewritten_copy(model, emulated_bfloat16)) is not model:
-                return OnnxRuntime(emulated)
+                return OnnxRuntime(emulated, is_seeded=is_seeded)
         try:
             return ReferenceEvaluator(model, refusal)
         except RunError:

@@ -33,7 +33,7 @@ class EngineError(TrtscatterError):
 @dataclass(frozen=True)
 class EngineFile:
     path: Path
-    # The version of TensorRT that built it. Used only in messages: the header's layout is not promised.
+    # The version of TensorRT that built it. Only a hint: the header's layout is not promised.
     version: tuple[int, ...] | None
     holds_our_plugin: bool
 
@@ -48,9 +48,13 @@ class EngineFile:
         return f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {'.'.join(map(str, self.version))}"
 
 
+def is_engine_file(path: Path) -> bool:
+    return first_bytes(path)[1:4] == b"trt"
+
+
 def read_engine_file(path: Path) -> EngineFile:
     head = first_bytes(path)
-    if head[1:4] != b"trt" or len(head) < 64:
+    if not is_engine_file(path) or len(head) < 64:
         raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))
     with reading(path), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         # The names of our other plugin layers begin with this one, so one search finds them all.
@@ -76,7 +80,7 @@ def load_failure(
     elif not _says(complaint, _UNREADABLE) and (obstacle := cuda_obstacle(complaint)):
         kind, cause = UnavailableError, obstacle
     elif _says(complaint, r"plugin"):
-        cause = "it needs a plugin that is not loaded; validate loads only NVIDIA's and trtscatter's"
+        cause = "it needs a plugin that is not loaded; trtscatter loads only NVIDIA's and its own"
     else:
         cause = f"it is damaged, or not for {installed}"
     return kind(f"{cause}. TensorRT says: {complaint or 'nothing'}")

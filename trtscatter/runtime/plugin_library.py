@@ -83,7 +83,7 @@ def _load_into(tensorrt: ModuleType, path: PathLike | None) -> None:
     library = built_library() if path is None else user_path(path).absolute()
     if not library.is_file():
         raise UsageError(f"{library} is not a file: name {LIBRARY}, which `trtscatter plugin path` prints")
-    if _is_registered(tensorrt):
+    if is_plugin_loaded(tensorrt):
         return
     try:
         opened = ctypes.CDLL(str(library))  # TensorRT would not say why a file does not open
@@ -91,13 +91,13 @@ def _load_into(tensorrt: ModuleType, path: PathLike | None) -> None:
         raise UsageError(f"cannot load the plugin: {error}") from error
     if hasattr(opened, "getCreators"):
         tensorrt.get_plugin_registry().load_library(str(library))
-    if not _is_registered(tensorrt):
+    if not is_plugin_loaded(tensorrt):
         raise UsageError(
             f"{library} did not add {_SCATTER_LAYER} to TensorRT {tensorrt.__version__}: "
             f"name {LIBRARY}, which `trtscatter plugin path` prints"
         )
 
 
-def _is_registered(tensorrt: ModuleType) -> bool:
+def is_plugin_loaded(tensorrt: ModuleType) -> bool:
     # Not get_creator, which logs an error when the answer is no.
     return any(creator.name == _SCATTER_LAYER for creator in tensorrt.get_plugin_registry().all_creators)

@@ -14,7 +14,7 @@ from trtscatter.ir.dims import Symbol
 from trtscatter.ir.editing import placeholder, remove_unused
 from trtscatter.ir.nodes import operand
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
-from trtscatter.passes.checks import records
+from trtscatter.passes.checks import failures, records
 from trtscatter.passes.checks.indices import is_counting
 from trtscatter.primitives.reduce import reduce_in_blocks
 
@@ -68,8 +68,11 @@ def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.
         assert graph is not None
         with placeholder(graph, _FLAG) as end:
             b.before(end)
-            failures = [b.cast(b.flatten(b.op("Not", condition)), FLOAT) for condition in conditions]
-            joined = b.op("Concat", *failures, axis=0) if len(failures) > 1 else failures[0]
+            parts = {each: b.cast(b.flatten(b.op("Not", each)), FLOAT) for each in conditions}
+            for node in nodes:
+                if node.graph is graph:
+                    failures.tag(parts[operand(node, 0)], Assumption.of(node))
+            joined = b.op("Concat", *parts.values(), axis=0) if len(parts) > 1 else next(iter(parts.values()))
             most = min(sum(conditions.values()), dims.MAX_SIZE)
             length = Symbol(("dim", joined, 0), "", 0, most).dim
             totals.append(b.unsqueeze(reduce_in_blocks(b, joined, (length,), 0, "add"), 0))
@@ -99,8 +102,8 @@ def _output_counts(b: Builder, nodes: Sequence[ir.Node], *, has_spare_count: boo
     for node in nodes:
         b.before(node)
         # A float sum is exact up to 2^24, and beyond that still not zero.
-        failures = b.cast(b.op("Not", operand(node, 0)), INT32 if b.target.has_integer_reduce else FLOAT)
-        counts.append(b.cast(b.op("ReduceSum", b.flatten(failures), b.constant([0])), INT32))
+        failed = b.cast(b.op("Not", operand(node, 0)), INT32 if b.target.has_integer_reduce else FLOAT)
+        counts.append(b.cast(b.op("ReduceSum", b.flatten(failed), b.constant([0])), INT32))
     if has_spare_count:
         with placeholder(b.model.graph, _FLAG) as end:
             b.before(end)

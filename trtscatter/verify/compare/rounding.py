@@ -18,6 +18,7 @@ from trtscatter.emit.element_types import recomputed, widened, widened_operands
 from trtscatter.ir import plugin
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of, subgraphs
 from trtscatter.ir.operators import Trait, having
+from trtscatter.options import Settings
 from trtscatter.verify.compare.comparison import rounding_of
 from trtscatter.verify.compare.exactness import DOUBLE, Summation, exact_products, exact_sums, fits_type
 
@@ -51,6 +52,13 @@ class Arithmetic:
 
 # The arithmetic of the framework that the model came from.
 FOREIGN = Arithmetic(sums_in_own_type=True)
+
+
+def engine_arithmetic(settings: Settings) -> Arithmetic:
+    """Return the arithmetic of an engine that is built with these settings."""
+    in_float32 = FLOAT32_PRODUCTS if settings.tf32 is False else TF32_PRODUCTS
+    products = BFLOAT16_PRODUCTS if settings.bf16 else HALF_PRODUCTS if settings.fp16 else in_float32
+    return Arithmetic(products, has_float64=False)
 
 
 def rounds(b: Builder, node: ir.Node) -> bool:

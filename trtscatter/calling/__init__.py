@@ -1,0 +1,1 @@
+"""Calling a fixed model or its engine like the module that it came from."""
