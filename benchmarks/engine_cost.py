@@ -19,10 +19,10 @@ from tests.support.plan_cost import plan_cost
 from tests.support.workloads import LARGE, graph_layers, rows_into_bins
 from trtscatter.analysis.analysis import analyse
 from trtscatter.options import Settings
+from trtscatter.passes.lowering import lower_nodes
 from trtscatter.passes.scatter.compare import COMPARE
 from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.presorted import PRESORTED
-from trtscatter.passes.scatter.rewrite import rewrite
 from trtscatter.passes.scatter.sort import SORT
 from trtscatter.primitives.cost import KERNEL_LAUNCH
 from trtscatter.profiles.profile import Profile, SortedInput, shape_ranges
@@ -96,7 +96,7 @@ def print_cost(problem: Problem, lowering: Lowering) -> None:
         offers.append(lowering.cost(job))
         return 0
 
-    rewrite(analysis, {analysis.sites[0]: True}, Settings(target=RTX), [replace(lowering, cost=noted)])
+    lower_nodes(analysis, {analysis.sites[0]: True}, Settings(target=RTX), [replace(lowering, cost=noted)])
     if offers[0] is not None:
         found = plan_cost(ir.to_proto(analysis.model), largest)
         logged = found.kernels * KERNEL_LAUNCH + found.moved_mb * 1e6 / 4

@@ -14,7 +14,7 @@ from tests.support.graphs import histogram
 from trtscatter.cli.main import main
 from trtscatter.passes.scatter import rewrite
 from trtscatter.passes.scatter.compare import COMPARE
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +102,7 @@ def test_explain(capsys, word):
 
 def test_explain_lists_every_code_and_refuses_others(capsys):
     assert main(["explain"]) == 0
-    assert len(capsys.readouterr().out.splitlines()) == len(RULES)
+    assert len(capsys.readouterr().out.splitlines()) == len(all_rules())
     assert main(["explain", "TS999"]) == 2
     assert "unknown code 'TS999'" in capsys.readouterr().err
 

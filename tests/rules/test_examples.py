@@ -7,13 +7,13 @@ from tests.rules.examples import EXAMPLES
 from tests.support.generated import assert_current
 from trtscatter.findings import Report
 from trtscatter.report.text import render_text
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 
 
 def test_each_rule_has_its_own_code_and_an_example():
-    assert sorted(rule.code for rule in RULES) == sorted(EXAMPLES)
+    assert sorted(rule.code for rule in all_rules()) == sorted(EXAMPLES)
     assert {path.stem for path in SNAPSHOTS.iterdir()} <= set(EXAMPLES)
 
 

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from tests.support.generated import assert_current
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 from trtscatter.target_table import TABLE
 
 HERE = Path(__file__).parent
@@ -20,7 +20,7 @@ def assert_page(name, parts):
 
 
 def test_findings_page_is_current():
-    rules = sorted(RULES, key=lambda rule: rule.code)
+    rules = sorted(all_rules(), key=lambda rule: rule.code)
     parts = ["| Code | Finding |", "| --- | --- |"]
     parts += [f"| [{rule.code}](#{rule.code.lower()}) | {rule.title} |" for rule in rules]
     for rule in rules:

@@ -63,17 +63,26 @@ class Bags:
         return [*filter(None, empty_lists), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
 
 
+class _Mismatch(Exception):
+    """Raised with the way in which a loop differs from an exporter's, as a clause."""
+
+
 def find_bags(model: ir.Model, facts: Facts) -> list[Bags]:
-    return [bags for loop in nodes_of(model, "Loop") if (bags := bags_of(loop, facts)) is not None]
+    return [found for loop in nodes_of(model, "Loop") if isinstance(found := read_bags(loop, facts), Bags)]
 
 
-def bags_of(loop: ir.Node, facts: Facts) -> Bags | None:
+def read_bags(loop: ir.Node, facts: Facts) -> Bags | str:
+    """Return the `embedding_bag` that a Loop computes or, as a clause, why it is none."""
     body = attribute(loop, "body")
     if body is None or len(list(body.all_nodes())) > _MAX_NODES:
-        return None
+        return "its body is longer than any exporter's"
     outline = len(loop.inputs), len(loop.outputs), len(body.inputs), len(body.outputs)
-    reader = {(2, 1, 2, 2): _Reader.stacked, (4, 2, 4, 3): _Reader.collected}.get(outline)
-    return None if reader is None else reader(_Reader(loop, facts))
+    if (reader := {(2, 1, 2, 2): _Reader.stacked, (4, 2, 4, 3): _Reader.collected}.get(outline)) is None:
+        return "it carries or returns other values"
+    try:
+        return reader(_Reader(loop, facts))
+    except _Mismatch as mismatch:
+        return str(mismatch)
 
 
 class _Reader:
@@ -81,13 +90,13 @@ class _Reader:
         self._loop, self._body, self._facts = loop, attribute(loop, "body"), facts
         self._terms = LoopTerms(loop, facts)
 
-    def stacked(self) -> Bags | None:
+    def stacked(self) -> Bags:
         """Match TorchScript's form, in which the loop's scan output stacks one row for each bag."""
         terms, (step, going) = self._terms, self._body.inputs
         count, goes_on, row = terms[self._loop.inputs[0]], *(terms[value] for value in self._body.outputs)
         never_stops = terms[self._loop.inputs[1]] in (None, 1) and goes_on in (1, LoopVariable(going))
         if not (_is_size(count) and never_stops):
-            return None
+            raise _Mismatch("it does not run once for each bag")
         guard = None
         match row:
             case ("Where", test, reduced, ir.Value() as zero) if self._facts[zero].uniform == 0:
@@ -96,7 +105,7 @@ class _Reader:
             case (name, rows, (0,), 0) if name in _REDUCTIONS:
                 pass
             case _:
-                return None
+                raise _Mismatch("its result is no sum, mean or maximum of rows")
         match rows:
             case ("Gather", table, ("Slice", indices, start, end)):
                 weights = None
@@ -107,31 +116,31 @@ class _Reader:
             ) if span == [start, end] and self._is_given(weights, 1):
                 pass
             case _:
-                return None
+                raise _Mismatch("it does not look its rows up at a slice of the indices")
         if not self._is_given(indices, 1) or guard not in (None, ("Less", start, end)):
-            return None
+            raise _Mismatch("its indices have several axes, or it treats empty bags otherwise")
         slices = (node for node in self._body if terms[node.outputs[0]] == ("Slice", indices, start, end))
         unguarded = next(slices) if guard is None and name != "ReduceSum" else None
         looked_up = ("Gather", table, ("Slice", indices, start, end))
         lookup = next(node for node in self._body.all_nodes() if terms[node.outputs[0]] == looked_up)
         bags = self._bags(self._loop, step, start, end, count, name, table)
-        return bags and replace(bags, indices=indices, lookup=lookup, weights=weights, unguarded=unguarded)
+        return replace(bags, indices=indices, lookup=lookup, weights=weights, unguarded=unguarded)
 
-    def collected(self) -> Bags | None:
+    def collected(self) -> Bags:
         """Match dynamo's form, in which the loop collects the rows in a sequence."""
         terms, loop, body = self._terms, self._loop, self._body
         starts = loop.inputs[2:]
         at = next((at for at, v in enumerate(starts) if v and producer_of(v, "SequenceEmpty")), None)
         if at is None or loop.inputs[0] is not None or terms[starts[1 - at]] != 0:
-            return None
+            raise _Mismatch("it does not count from zero and collect a list")
         sequence, step = body.inputs[2 + at], body.inputs[3 - at]
         users = loop.outputs[at].consumers()
         if len(users) != 1 or operator(result := users[0]) != "ConcatFromSequence":
-            return None
+            raise _Mismatch("its list is not only concatenated")
         if any(value.is_graph_output() for value in loop.outputs) or loop.outputs[1 - at].uses():
-            return None
+            raise _Mismatch("its list or its counter is read elsewhere")
         if attribute(result, "axis") != 0 or attribute(result, "new_axis"):
-            return None
+            raise _Mismatch("its list is not joined along the first axis")
         goes_on = terms[body.outputs[0]]
         # With a single bag, the analysis has folded the loop's condition to false.
         goes_on = ("Less", LoopVariable(step, 1), 1) if goes_on == 0 else goes_on
@@ -140,8 +149,8 @@ class _Reader:
                 is_counted = tested == following == LoopVariable(step, 1) and self._starts_if_any(count)
                 if is_counted and into == LoopVariable(sequence) and self._is_zero_row(zeros):
                     bags = self._row(result, step, count, is_empty, row)
-                    return bags and self._looked_up(bags)
-        return None
+                    return self._looked_up(bags)
+        raise _Mismatch("it does not add one row for each bag, zeros for an empty one")
 
     def _looked_up(self, bags: Bags) -> Bags:
         """Add to `bags` the lookup and the weights that precede the loop, if they have the usual form."""
@@ -156,20 +165,20 @@ class _Reader:
         bags = replace(bags, table=operand(lookup, 0), indices=operand(lookup, 1), lookup=lookup)
         return bags if uniform_value(facts[weights]) == 1 else replace(bags, weights=weights)
 
-    def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags | None:
+    def _row(self, result: ir.Node, step: ir.Value, count: Dim, is_empty: Term, row: Term) -> Bags:
         is_last, last_end = ("Equal", LoopVariable(step), count - 1), None
         match row:
             case (name, ("Gather", table, ("Loop", inner, slot) as listed), (0,), 1):
                 found = self._unpadded(inner, slot)
-                if is_empty != ("Equal", ("Size", listed), 0) or found is None:
-                    return None
+                if is_empty != ("Equal", ("Size", listed), 0):
+                    raise _Mismatch("it treats empty bags otherwise")
                 bags = self._bags(result, step, found[0], found[1], count, name, table)
-                return bags and replace(bags, padding=found[2])
+                return replace(bags, padding=found[2])
             case (name, ("Slice", table, start, end), (0,), 1):
                 pass
             case ("ReduceMax" as name, ("If", test, last, ("Slice", table, start, end)), (0,), 1):
                 if test != is_last or not isinstance(last, tuple) or last[:3] != ("Slice", table, start):
-                    return None
+                    raise _Mismatch("it treats the last bag otherwise")
                 last_end = last[-1]
             case (
                 "If",
@@ -180,22 +189,22 @@ class _Reader:
                 total, size = ("ReduceSum", rows, (0,), 1), ("Sub", last_end, start)
                 mean = ("If", ("Greater", size, 0), ("Div", total, ("Cast", size)), total)
                 if test != is_last or last != mean:
-                    return None
+                    raise _Mismatch("it treats the last bag otherwise")
             case _:
-                return None
+                raise _Mismatch("its result is no sum, mean or maximum of rows")
         if is_empty != ("Equal", start, end) or not (last_end is None or _is_size(last_end)):
-            return None
+            raise _Mismatch("it treats empty bags otherwise")
         bags = self._bags(result, step, start, end, count, name, table)
-        return bags and replace(bags, last_end=last_end)
+        return replace(bags, last_end=last_end)
 
-    def _unpadded(self, inner: ir.Node, slot: int) -> tuple[Term, Term, PaddingIndex] | None:
+    def _unpadded(self, inner: ir.Node, slot: int) -> tuple[Term, Term, PaddingIndex]:
         """Match the inner loop that lists a bag's positions without padding. Return (start, end, padding).
 
         The list is carried value number `slot`: the order of the carried values differs between exports.
         """
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
-            return None
+            raise _Mismatch("its inner loop carries other values")
         position, listed = body.inputs[3 - slot], LoopVariable(body.inputs[2 + slot])
         at, following = LoopVariable(position), LoopVariable(position, 1)
         match terms[inner.inputs[1]], terms[body.outputs[1 + slot]]:
@@ -211,30 +220,32 @@ class _Reader:
                 starts_empty = self._facts[inner.inputs[2 + slot]].shape == (0,)
                 if is_same and starts_empty and terms[inner.inputs[3 - slot]] == start:
                     return start, end, PaddingIndex(words, vocabulary, word)
-        return None
+        raise _Mismatch("its inner loop does not only skip the padding index")
 
     def _bags(
         self, result: ir.Node, step: ir.Value, start: Term, end: Term, count: Dim, name: str, table: Term
-    ) -> Bags | None:
+    ) -> Bags:
         edges = self._edges(step, start, end)
         dtype = self._facts[table].dtype if self._is_given(table, 2) else None
-        if edges is None or name not in _REDUCTIONS or dtype is None or not dtype.is_floating_point():
-            return None
+        if name not in _REDUCTIONS or dtype is None or not dtype.is_floating_point():
+            raise _Mismatch("it does not reduce rows of a float table")
         count, reduction = dims.maximum(count, 0), _REDUCTIONS[name]
         return Bags(
             loop=self._loop, result=result, edges=edges, count=count, reduction=reduction, table=table
         )
 
-    def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value | None:
+    def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value:
         """Return the tensor `edges` for which `start` is `edges[step]` and `end` is `edges[step + 1]`."""
         if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != LoopVariable(step):
-            return None
+            raise _Mismatch("its slices do not follow one another")
         (edges, skipped), (others, shift) = self._whole(start.source), self._whole(end.source)
         if edges is others and end.at == LoopVariable(step, 1 + skipped - shift):
             return start.source
         starts, ends = (self._facts[each.source].constant() for each in (start, end))
         is_folded = starts is not None and ends is not None and np.array_equal(starts[1:], ends)
-        return start.source if is_folded and end.at == start.at else None
+        if not is_folded or end.at != start.at:
+            raise _Mismatch("its slices do not follow one another")
+        return start.source
 
     def _whole(self, tail: ir.Value) -> tuple[ir.Value, int]:
         """Return (x, n) if `tail` is the slice `x[n:]`, and otherwise (tail, 0)."""

@@ -5,11 +5,15 @@
 
 import itertools
 
+import onnx_ir as ir
+
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.transfer import MOST_ROWS
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Symbol
-from trtscatter.ir.nodes import attribute, operator
+from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
 
 _MAX_CHOICES = 1 << 12
@@ -23,7 +27,7 @@ def largest_attained(size: Dim, facts: Facts) -> int | None:
 
 
 def is_selected_count(symbol: Symbol) -> bool:
-    """Return whether the symbol is the number of rows that a NonZero, Compress or Unique gives."""
+    """Return whether the symbol is the number of rows that a selection, such as NonZero, gives."""
     kind, value, _ = symbol.recipe
     return kind == "dim" and operator(value.producer()) in SELECTORS
 
@@ -39,14 +43,16 @@ def _values(size: Dim, facts: Facts, depth: int) -> list[int]:
     return [value for value in itertools.islice(values, _MAX_CHOICES) if value is not None]
 
 
+def _mask_size(_: ir.Node, inputs: Inputs) -> Dim | None:
+    return None if inputs[-1].shape is None else dims.product(inputs[-1].shape)
+
+
 def _ends(symbol: Symbol, facts: Facts, depth: int) -> list[int]:
     kind, value, position = symbol.recipe
     if is_selected_count(symbol):
         node = value.producer()
-        mask = facts[node.inputs[-1]].shape
-        if mask and node.op_type == "Unique" and (axis := attribute(node, "axis")) is not None:
-            mask = mask[axis:][:1]
-        counts = [] if mask is None else _values(dims.product(mask), facts, depth + 1)
+        rows = (MOST_ROWS.get(operator(node)) or _mask_size)(node, [facts[each] for each in node.inputs])
+        counts = [] if rows is None else _values(rows, facts, depth + 1)
         return [0, max(counts)] if counts else list(symbol.corners.values())
     if kind == "dim":
         return list(symbol.corners.values())

@@ -28,6 +28,7 @@ from trtscatter.analysis.domains import (
 )
 from trtscatter.analysis.fact import INDEX_TYPES, MAX_ELEMENTS, Fact, Inputs, Interval, type_limits
 from trtscatter.analysis.precision import Precision
+from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
 from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
@@ -35,8 +36,6 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.weights import MAX_CONSTANT
 from trtscatter.profiles.profile import Profile, Shapes
 from trtscatter.profiles.signature import input_shapes
-
-Outline = tuple[ir.DataType | None, PartialShape | None]
 
 # A transfer function raises one of these on a malformed node. Nothing is then known of its output.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
@@ -126,11 +125,18 @@ class Facts:
         if has_32_bits and precision.reads_clamped_value(node, inputs):
             return
         may_wrap = has_32_bits and precision.may_wrap(node, inputs)
-        if fact.is_integer:
+        if fact.is_integer and (transfer := PROPERTIES.get(operator(node))):
+            proved = transfer(node, inputs, position, fact)
+            fact.interval = integer_bounds.usable(proved.interval, fact)
+            if fact.shape is not None:
+                fact.distinct, fact.order = (
+                    each.completed(fact.shape) for each in (proved.distinct, proved.order)
+                )
+        elif fact.is_integer:
             found = integer_bounds.infer(node, self.__getitem__, position, fact)
             fact.interval = self._unwrapped(found, fact) if may_wrap else found
             fact.attained = attained_values.infer(node, inputs, fact)
-            fact.distinct = distinctness.infer(node, inputs, position, fact)
+            fact.distinct = distinctness.infer(node, inputs, fact)
             fact.order = order.infer(node, self.__getitem__, position, fact)
         elif fact.dtype in float_bounds.TYPES:
             fact.float_interval = float_bounds.infer(node, inputs, fact, self._computed_as(fact))
@@ -180,6 +186,8 @@ class Facts:
             for body in bodies:
                 self._visit_body(body, [(None, None)] * len(body.inputs))
             return []
+        if op_type in OUTLINES:
+            return OUTLINES[op_type](node, inputs)
         if op_type in shapes.RULES:
             types = [fact.dtype for fact in inputs]
             dtype = shapes.result_type(op_type, folding.plain_attributes(node), types)

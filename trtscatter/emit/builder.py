@@ -33,7 +33,7 @@ INT32, INT64, FLOAT, BOOL = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FL
 Operand: TypeAlias = ir.Value | Dim | float
 Emitter: TypeAlias = Callable[["Builder", ir.Node], Sequence[ir.Value]]
 # Folding an operator that expands could turn a few bytes of the file into megabytes.
-_FOLDED = folding.FOLDABLE - having(Trait.EXPANDS)
+_EXPANDING = having(Trait.EXPANDS)
 _END = np.iinfo(np.int64).max
 
 
@@ -125,7 +125,12 @@ class Builder:
         domain: str = "",
         salt: Hashable = None,
     ) -> Sequence[ir.Value]:
-        """Add a node, or reuse an identical one, and return its outputs. A new `salt` forces a new node."""
+        """Add a node, or reuse an identical one, and return its outputs. A new `salt` forces a new node.
+
+        `op_type` may be the name of one of our own operations, which holds its domain.
+        """
+        if "::" in op_type:
+            domain, op_type = op_type.split("::")
         anchor = self._anchor
         assert anchor is not None and anchor.graph is not None
         numbers = tuple(value if (number := self.facts[value].number) is None else number for value in inputs)
@@ -285,7 +290,7 @@ class Builder:
     def _fold(
         self, op_type: str, inputs: Sequence[ir.Value], attributes: dict[str, Any], dtype: ir.DataType
     ) -> np.ndarray | None:
-        if op_type not in _FOLDED or dtype not in (INT32, INT64, BOOL):
+        if op_type not in folding.FOLDABLE or op_type in _EXPANDING or dtype not in (INT32, INT64, BOOL):
             return None
         arrays = list(itertools.takewhile(lambda array: array is not None, map(self.constant_of, inputs)))
         if len(arrays) < len(inputs):

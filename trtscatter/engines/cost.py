@@ -10,13 +10,12 @@ from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
-from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, label, operand, operator
+from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, operand, operator, origin
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.ir.plugin import plugin_nodes
 from trtscatter.ir.source_lines import source_line
+from trtscatter.passes.scatter.sort import SORT
 from trtscatter.primitives.reduce import REDUCERS
-from trtscatter.primitives.sort import is_sorting
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.signature import static_size
 from trtscatter.runtime.build import BuildResult
@@ -46,14 +45,14 @@ def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
     if not stored or scratch is None:
         return None
     ((site, size),) = stored.most_common(1)
-    nodes = [node for node in verifier.model.graph.all_nodes() if _site_of(node) == site]
+    nodes = [node for node in verifier.model.graph.all_nodes() if origin(node) == site]
     kernels = sum(f"ONNX Layer: {site}{OWN_MARK}" in kernel.description for kernel in result.kernels)
     return SiteCost(
         node=site,
         source=next(filter(None, map(source_line, nodes)), None),
         kernels=kernels if result.kernels else None,
         estimated_scratch_bytes=min(size, scratch),
-        remedies=tuple(_remedies(verifier, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
+        remedies=tuple(_remedies(verifier, site, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
     )
 
 
@@ -83,10 +82,6 @@ def _inputs_at_opt(verifier: Verifier, profile: Profile) -> Arrays | None:
     generator = Generator(verifier.reference.analysis, promised, request.settings.seed)
     point = generator.completed(point)
     return next(generator.tries(point, generator.roles(point), replace(PATTERNS[0], markers=0))).arrays
-
-
-def _site_of(node: ir.Node | None) -> str | None:
-    return label(node).partition(OWN_MARK)[0] if node is not None and is_own(node) else None
 
 
 def _largest_point(model: ir.Model, result: BuildResult) -> Point:
@@ -123,22 +118,20 @@ def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Val
     """Map each stored tensor to its site: partial results, and computed tensors that a site gathers from."""
     owners: dict[ir.Value, str] = {}
     for node in nodes:
-        if (site := _site_of(node)) is None:
+        if (site := origin(node)) is None:
             continue
         if operator(node) in _STORING:
             owners.setdefault(node.outputs[0], site)
         elif operator(node) == "Gather":
             table = behind(operand(node, 0), *RESHAPES)
             maker = table.producer()
-            if maker is not None and _site_of(maker) != site and analysis.facts[table].tensor is None:
+            if maker is not None and origin(maker) != site and analysis.facts[table].tensor is None:
                 owners.setdefault(table, site)
     return owners
 
 
-def _remedies(verifier: Verifier, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
-    # Look upstream too, because the site may share another site's sort.
-    sources = Dataflow(verifier.model).upstream([value for node in nodes for value in node.outputs])
-    sorts = any(is_sorting(node) for value in sources if (node := value.producer()) is not None)
+def _remedies(verifier: Verifier, site: str, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
+    sorts = any((done.node, done.summary) == (site, SORT.summary) for done in verifier.report.rewrites)
     if result.profile:
         yield "a tighter --trt-max-shapes"
     if sorts:

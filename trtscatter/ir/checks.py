@@ -17,9 +17,10 @@ import onnx_ir as ir
 
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import OWN_MARK, attribute, label
+from trtscatter.ir.operators import OWN_DOMAIN
 from trtscatter.ir.source_lines import source_line
 
-DOMAIN, OP_TYPE = "trtscatter", "Check"
+DOMAIN, OP_TYPE = OWN_DOMAIN, "Check"
 # Key in a check's `meta`: an upper bound on the size of a condition that the analysis will not see.
 MOST_ELEMENTS = "most_elements"
 

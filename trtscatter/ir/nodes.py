@@ -5,9 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtscatter.ir.operators import Trait, having, traits_of
+from trtscatter.ir.operators import OWN_DOMAIN, Trait, having, is_declared, traits_of
 
-# Part of the name of each node that a rewrite adds.
+# Part of the name of each node that a rewrite adds, after the name of the user's node. A name is all of a
+# node that reaches TensorRT's log and survives other tools, so it is how a fixed file tells its nodes apart.
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
@@ -15,14 +16,20 @@ FX_CALL = "pkg.torch.onnx.fx_node"
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
 # In the metadata of a node that a rewrite made: its result is sorted in non-decreasing order.
 ASCENDING = "trtscatter.ascending"
-# In the metadata of a TopK: the model asked for equal values to keep their order.
-STABLE = "trtscatter.stable"
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def operator(node: ir.Node | None) -> str:
-    """Return the node's op type if it is a standard ONNX operator, and "" for any other node or None."""
-    return node.op_type if node is not None and node.domain in ("", "ai.onnx") else ""
+    """Return the op type of a standard operator, or "trtscatter::Sort" and the like for one of our own.
+
+    Return "" for None, and for any node that is not known to be pure: a check, a call or a plugin.
+    """
+    if node is None:
+        return ""
+    if node.domain in ("", "ai.onnx"):
+        return node.op_type
+    name = f"{node.domain}::{node.op_type}"
+    return name if node.domain == OWN_DOMAIN and is_declared(name) else ""
 
 
 def is_from_dynamo(node: ir.Node) -> bool:
@@ -113,6 +120,11 @@ def is_read(node: ir.Node) -> bool:
 def is_own(node: ir.Node) -> bool:
     """Return whether one of trtscatter's rewrites made the node."""
     return OWN_MARK in (node.name or "")
+
+
+def origin(node: ir.Node | None) -> str | None:
+    """Return the label of the user's node for which a rewrite made this one, or None if none made it."""
+    return label(node).partition(OWN_MARK)[0] if node is not None and is_own(node) else None
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

@@ -1,13 +1,18 @@
 """What each standard operator does with its elements. Every analysis and pass asks this table.
 
-An operator without a row has no traits, which is always sound. A domain keeps a transfer function of its
-own only for an operator that its traits do not describe.
+An operator with logic of its own declares its row in its file in `trtscatter.operations`. One without
+a row has no traits, which is always sound. A domain keeps a transfer function of its own
+only for an operator that its traits do not describe.
 """
 
 import enum
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass
+
+from trtscatter.ir.tables import Operators, modules_of
+
+# The domain of trtscatter's own operations, none of which reaches a user's file.
+OWN_DOMAIN = "trtscatter"
 
 
 class Trait(enum.Flag):
@@ -109,10 +114,6 @@ ROWS = (
     *_rows("Scatter", T.SCATTER | T.OVERFLOWS | T.EXACT),
     *_rows("ScatterElements ScatterND", T.SCATTER | T.OVERFLOWS),
     *_rows("TensorScatter", T.SCATTER | T.EXACT),
-    *_rows("Compress", _MOVE | T.SELECTS),
-    *_rows("NonZero", T.SELECTS | T.DISCONTINUOUS),
-    *_rows("TopK", T.SORTS | T.EXACT | T.DISCONTINUOUS, shape=(1,)),
-    *_rows("Unique", T.SELECTS | T.SORTS | T.EXACT | T.DISCONTINUOUS),
     *_rows("Hardmax", T.EXACT | T.DISCONTINUOUS),
     *_rows("ArgMax ArgMin NonMaxSuppression", T.DISCONTINUOUS),
     # Making and measuring tensors.
@@ -174,18 +175,37 @@ ROWS = (
     *_rows("STFT", shape=(1, 3)),
     *_rows("If Loop Scan", T.CONTROL_FLOW),
 )
-_TABLE: Mapping[str, OperatorTraits] = dict(ROWS)
+_TABLE = dict(ROWS)
 _UNKNOWN = OperatorTraits(_NONE)
 
 
+def declare(
+    name: str, traits: Trait = _NONE, *, shape: tuple[int, ...] = (), unread: int | None = None
+) -> str:
+    """Give the traits of an operator that has a file in `trtscatter.operations`, and return its name."""
+    assert name not in _TABLE, f"{name} has a row already"
+    _TABLE[name] = OperatorTraits(traits, shape, unread)
+    return name
+
+
+def declare_own(op_type: str, traits: Trait = _NONE, *, shape: tuple[int, ...] = ()) -> str:
+    """Declare one of our own operations, and return the name that `operator` gives its nodes."""
+    return declare(f"{OWN_DOMAIN}::{op_type}", traits, shape=shape)
+
+
 def traits_of(op_type: str) -> OperatorTraits:
+    modules_of()
     return _TABLE.get(op_type, _UNKNOWN)
 
 
+def is_declared(name: str) -> bool:
+    return traits_of(name) is not _UNKNOWN
+
+
 @functools.cache
-def having(traits: Trait) -> frozenset[str]:
+def having(traits: Trait) -> Operators:
     """Return the operators that have any of these traits."""
-    return frozenset(name for name, row in _TABLE.items() if row.traits & traits)
+    return Operators(lambda: (name for name, row in _TABLE.items() if row.traits & traits))
 
 
 RESHAPES = having(Trait.RESHAPE)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,7 +14,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Rewrite
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import label
+from trtscatter.ir.nodes import label, operator
 from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile, Shapes
 
@@ -91,6 +91,9 @@ class WorkingCopy:
     @property
     def rewrites(self) -> list[Rewrite]:
         return [rewrite for result in self.results.values() for rewrite in result.rewrites]
+
+    def holds_any(self, operators: Collection[str]) -> bool:
+        return any(operator(node) in operators for node in self.model.graph.all_nodes())
 
     def keep_only(self, preserved: Preserved) -> None:
         """Invalidate the cached results that a pass has not preserved. Only the pass manager calls this."""

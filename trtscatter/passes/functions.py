@@ -13,16 +13,11 @@ from trtscatter.ir.editing import inline_functions
 from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
+from trtscatter.passes.replacement import REPLACED
 from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
-_REPLACED = having(Trait.GATHER | Trait.SCATTER | Trait.BITWISE) | {
-    "MaxPool",
-    "MaxUnpool",
-    "Mod",
-    "OneHot",
-    "TopK",
-}
+_REPLACED = having(Trait.GATHER | Trait.SCATTER) | REPLACED
 
 
 def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
@@ -71,7 +66,7 @@ def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
     """Return the functions that hold a replaceable node, and all that call them, directly or not."""
     bodies = {name: list(body.all_nodes()) for name, body in plugin.users_functions(model).items()}
     calls = {name: {node.op_identifier() for node in nodes} for name, nodes in bodies.items()}
-    indexing = [name for name, nodes in bodies.items() if not _REPLACED.isdisjoint(map(operator, nodes))]
+    indexing = [name for name, nodes in bodies.items() if any(operator(n) in _REPLACED for n in nodes)]
     return set(reachable(indexing, lambda called: [name for name in calls if called in calls[name]]))
 
 

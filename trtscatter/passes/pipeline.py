@@ -2,14 +2,15 @@
 
 import enum
 
-from trtscatter.passes import declarations, functions, interface, opset
+from trtscatter.passes import declarations, flat_choices, functions, interface, lowering, opset
 from trtscatter.passes.base import Pass, WorkingCopy
-from trtscatter.passes.checks import adding, exported, lowering, proofs
+from trtscatter.passes.checks import adding, exported, proofs
+from trtscatter.passes.checks.lowering import lower_checks
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
 from trtscatter.passes.manager import run_pass
-from trtscatter.passes.operators import bags, bit_operations, casts, flat_choices, pooling, remainders, top_k
 from trtscatter.passes.padding import removal
-from trtscatter.passes.scatter import gathers, rewrite, shape_arithmetic
+from trtscatter.passes.replacement import Moment, replacements
+from trtscatter.passes.scatter import gathers
 
 
 class Phase(enum.Enum):
@@ -23,7 +24,8 @@ class Phase(enum.Enum):
     LOWER = enum.auto()
 
 
-PIPELINE: dict[Phase, tuple[Pass, ...]] = {
+# A `Moment` stands for the replacements that the files in `trtscatter.operations` define for it.
+PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
     Phase.NORMALISE: (
         functions.inline_indexing,
         exported.split_checks,
@@ -42,27 +44,22 @@ PIPELINE: dict[Phase, tuple[Pass, ...]] = {
         declarations.forget_stale,
     ),
     Phase.LEGALISE: (
-        bags.REDUCE_BAGS,
-        bit_operations.BIT_OPERATIONS,
+        Moment.BEFORE_PADDING,
         removal.pad_selections,
-        pooling.UNPOOLS,
-        shape_arithmetic.ONE_HOTS,
-        remainders.REMAINDERS,
+        Moment.AFTER_PADDING,
         proofs.drop_proved,
         declarations.forget_stale,
     ),
     Phase.LOWER: (
         adding.check_indices,
-        rewrite.lower_sites,
+        lowering.lower,
         gathers.wrap_kept_gathers,
-        # After the sites, whose lowerings know that a TopK sorts and repeats no position.
-        top_k.TOP_K,
-        pooling.POOL_INDICES,
+        Moment.AFTER_LOWERING,
         adding.check_inputs,
-        lowering.lower_checks,
+        lower_checks,
         functions.inline_unreadable,
         flat_choices.flatten_choices,
-        casts.CASTS,  # after every pass that may emit a cast
+        Moment.LAST,
         interface.import_plugin,
         interface.settle_defaults,
     ),
@@ -80,6 +77,7 @@ REINTERPRETING = (
 
 def run_phase(phase: Phase, copy: WorkingCopy, *, as_written: bool = False) -> None:
     """Run the passes of a phase in order. With `as_written`, skip those in `REINTERPRETING`."""
-    for each in PIPELINE[phase]:
-        if not (as_written and each in REINTERPRETING):
-            run_pass(each, copy)
+    for entry in PIPELINE[phase]:
+        for each in replacements(entry) if isinstance(entry, Moment) else [entry]:
+            if not (as_written and each in REINTERPRETING):
+                run_pass(each, copy)

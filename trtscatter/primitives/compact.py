@@ -22,9 +22,12 @@ class Compaction:
     count: ir.Value
 
 
-def compact(b: Builder, mask: ir.Value, length: Dim) -> Compaction:
-    """Pack the positions of the true elements of the bool `mask` (length,) to the front."""
-    seen, count = _running_count(b, mask, length), count_true(b, mask, length)
+def compact(b: Builder, mask: ir.Value, length: Dim, count: ir.Value | None = None) -> Compaction:
+    """Pack the positions of the true elements of the bool `mask` (length,) to the front.
+
+    `count` is their number, if the caller has it already.
+    """
+    seen, count = _running_count(b, mask, length), count or count_true(b, mask, length)
     everywhere, slots = b.arange(length), b.op("Sub", seen, 1)
     # The false elements go behind the true ones, so that the scatter has no duplicate index.
     places = b.op("Where", mask, slots, b.op("Add", b.op("Sub", everywhere, seen), count))

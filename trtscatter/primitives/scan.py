@@ -1,18 +1,20 @@
-"""Prefix sums: scan short blocks, then their totals. TensorRT gives each row of a CumSum one thread block."""
+"""Scans of short blocks, then their totals. TensorRT gives each row of a CumSum one thread block."""
 
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit.builder import BOOL, INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import blocks_in, lengthened, power_of_two_from, within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
-from trtscatter.primitives.reduce import reduce_in_pairs
+from trtscatter.primitives.reduce import combine, reduce_in_pairs
 from trtscatter.target import Target
 
 # The size of a block, and the longest row that is scanned whole.
 _WITH_CUMSUM, _WITHOUT_CUMSUM = (1024, 8192), (16, 16)
+_MASKED_BLOCK = 16
 
 
 def prefix_sum(
@@ -25,6 +27,37 @@ def prefix_sum(
     if not b.target.has_fast_integer_cumsum:
         values = within_profile(b, values, (groups, length), 1)
     return _scanned(b, values, groups, length, dims.largest(length), exclusive)
+
+
+def running(
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, reduction: str, *, exclusive: bool = False
+) -> ir.Value:
+    """Return the running "add", "mul", "max" or "min" of each row of `values` (groups, length)."""
+    if reduction == "add" and b.dtype(values) == INT32:
+        return prefix_sum(b, values, groups, length, exclusive=exclusive)
+    values = within_profile(b, values, (groups, length), 1)
+    return _running(b, values, groups, length, dims.largest(length), reduction, exclusive)
+
+
+def _running(
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, reduction: str, exclusive: bool
+) -> ir.Value:
+    """Scan each block under a triangular mask, and combine it with the scan of the blocks' totals."""
+    block, identity = min(_MASKED_BLOCK, power_of_two_from(most)), identity_of(reduction, b.dtype(values))
+    blocks = 1 if most <= block else blocks_in(length, block)
+    rows = b.reshape(
+        lengthened(b, values, (groups, length), 1, blocks * block, identity), (groups, blocks, block)
+    )
+    is_earlier = b.constant(np.tri(block, k=-int(exclusive)), BOOL)
+    result = reduce_in_pairs(
+        b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), identity), 3, block, reduction
+    )
+    if most > block:
+        totals = reduce_in_pairs(b, rows, 2, block, reduction)
+        before = _running(b, totals, groups, blocks, -(-most // block), reduction, True)
+        result = combine(b, reduction, b.unsqueeze(before, 2), result)
+    result = b.reshape(result, (groups, blocks * block))
+    return result if blocks * block == length else b.slice(result, 1, 0, length)
 
 
 def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:

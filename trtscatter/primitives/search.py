@@ -11,13 +11,13 @@ from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 _LONGEST_FUSED = 2**20
 
 
-def searchable(b: Builder, ascending: ir.Value, length: Dim) -> ir.Value:
-    """Put a computed `ascending` (groups, length) behind a fusion barrier if its search is long.
+def searchable(b: Builder, ascending: ir.Value, length: Dim, axis: int = 1) -> ir.Value:
+    """Put a computed `ascending`, with `length` along `axis`, behind a fusion barrier if its search is long.
 
     TensorRT-RTX's builder may otherwise take time in proportion to the largest length, as when a check
     reads the same input: seconds for a million, and many minutes for an unbounded axis.
     """
-    return stored(b, ascending, 1) if dims.largest(length) > _LONGEST_FUSED else ascending
+    return stored(b, ascending, axis) if dims.largest(length) > _LONGEST_FUSED else ascending
 
 
 def search_sorted(

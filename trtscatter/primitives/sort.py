@@ -15,7 +15,6 @@ import onnx_ir as ir
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import is_own, operator
 from trtscatter.primitives.blocks import blocks_in, lengthened, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
@@ -64,11 +63,6 @@ def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> flo
     passes, radix = _passes(largest_key, block)
     scan = prefix_sum_cost(groups, blocks_in(length, block) * radix, target)
     return passes * (5 * KERNEL_LAUNCH + scan + count * (14 + (block + radix) * FUSED_STEP))
-
-
-def is_sorting(node: ir.Node) -> bool:
-    """Return whether the node ends a pass of the sort, which scatters the permutation into itself."""
-    return is_own(node) and operator(node) == "ScatterElements" and node.inputs[0] is node.inputs[2]
 
 
 def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:

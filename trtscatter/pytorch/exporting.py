@@ -27,7 +27,7 @@ from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.state.stateful import StatefulModule
 from trtscatter.pytorch.tidying import tidy
 from trtscatter.pytorch.tracing import Tracing, onnx_program
-from trtscatter.pytorch.translations import TABLE
+from trtscatter.pytorch.translations import translation_table
 
 _LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
 
@@ -70,7 +70,7 @@ def _exporter_options(
     module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange], given: Mapping[str, Any]
 ) -> dict[str, Any]:
     options = {"verbose": False, **given}
-    options["custom_translation_table"] = {**TABLE, **given.get("custom_translation_table", {})}
+    options["custom_translation_table"] = {**translation_table(), **given.get("custom_translation_table", {})}
     axes = options.pop("dynamic_axes", None)
     if "dynamic_shapes" in given:
         shapes = given["dynamic_shapes"]

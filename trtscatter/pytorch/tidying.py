@@ -9,8 +9,8 @@ from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
 from trtscatter.analysis.sites import FORMS
-from trtscatter.ir.nodes import STABLE
 from trtscatter.pytorch.failures import ExportStopped
+from trtscatter.pytorch.own_constants import fold_own_operations
 from trtscatter.pytorch.translations.checks import release_checks
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
@@ -22,14 +22,10 @@ def tidy(model: ir.Model, fold: bool) -> None:
     passes.InlinePass()(model)
     passes.RemoveUnusedNodesPass()(model)
     for _ in range(_MOST_ROUNDS if fold else 0):
-        if not _fold(model):
+        if not any([_fold(model), fold_own_operations(model)]):
             break
         passes.RemoveUnusedNodesPass()(model)
     release_checks(model)
-    # Common subexpression elimination ignores metadata, so mark stable sorts with a temporary attribute.
-    stable = [node for node in model.graph.all_nodes() if STABLE in node.metadata_props]
-    for node in stable:
-        node.attributes.add(ir.AttrInt64(STABLE, 1))
     ir.passes.Sequential(
         passes.RemoveUnusedFunctionsPass(),
         passes.RemoveUnusedOpsetsPass(),
@@ -40,8 +36,6 @@ def tidy(model: ir.Model, fold: bool) -> None:
         passes.OutputFixPass(),
         passes.NameFixPass(),
     )(model)
-    for node in stable:
-        del node.attributes[STABLE]
 
 
 def _fold(model: ir.Model) -> bool:

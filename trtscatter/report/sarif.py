@@ -10,7 +10,7 @@ from urllib.parse import quote
 import trtscatter
 from trtscatter.findings import Finding, Report, Stage
 from trtscatter.names import printable
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 from trtscatter.rules.rule import Rule
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -21,7 +21,7 @@ def render_sarif(report: Report) -> str:
     driver = {
         "name": "trtscatter",
         "version": trtscatter.__version__,
-        "rules": [_rule(rule) for rule in RULES if rule.code in codes],
+        "rules": [_rule(rule) for rule in all_rules() if rule.code in codes],
     }
     invocation = {
         "executionSuccessful": report.exit_code != 3,

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtscatter import files
 from trtscatter.ir.redaction import redact
 from trtscatter.ir.weights import external_tensors
+from trtscatter.runtime.corrections import without_own_nodes
 from trtscatter.verify.cutting import upstream
 from trtscatter.verify.inputs.data_files import inputs_json, outputs_json, write_text
 from trtscatter.verify.inputs.samples import Sample
@@ -39,7 +40,7 @@ def save_repro(folder: Path, reference: Judge, candidate: Judge, name: str, samp
     outputs = {name: np.asarray(available[name])}
     written = []
     for file_name, judge in judges.items():
-        piece = _cut(judge.analysis.model, inputs, outputs)
+        piece = _cut(without_own_nodes(judge.analysis.model), inputs, outputs)
         written += files.write(folder / file_name, partial(onnx.save, piece))
     written += write_text(folder / "inputs.json", inputs_json([inputs]))
     return written + write_text(folder / "outputs.json", outputs_json([outputs], "reference"))

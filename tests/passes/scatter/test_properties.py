@@ -15,11 +15,11 @@ from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from trtscatter.analysis.analysis import analyse
 from trtscatter.options import Settings
+from trtscatter.passes.lowering import lower_nodes
 from trtscatter.passes.scatter.compare import COMPARE
 from trtscatter.passes.scatter.constant import CONSTANT
 from trtscatter.passes.scatter.direct import DIRECT
 from trtscatter.passes.scatter.presorted import PRESORTED
-from trtscatter.passes.scatter.rewrite import rewrite
 from trtscatter.passes.scatter.sort import SORT
 from trtscatter.profiles.profile import Profile, ShapeRange, SortedInput
 from trtscatter.target import parse_target
@@ -140,7 +140,7 @@ def lowered(problem, lowering, target="rtx", bounded=False):
     analysis = analyse(ir.from_proto(problem.model), Profile(shapes if bounded else {}, sorted_inputs=stated))
     (site,) = analysis.sites
     site.reduction, site.include_self = problem.reduction, problem.include_self
-    (done,) = rewrite(analysis, {site: True}, Settings(target=parse_target(target)), [lowering])
+    (done,) = lower_nodes(analysis, {site: True}, Settings(target=parse_target(target)), [lowering])
     assert done.lowering == lowering.name
     return ir.to_proto(analysis.model)
 

@@ -16,6 +16,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.ir.nodes import attribute, operator, permutation
 from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.ir.tables import ByOperator
 
 # Sorting a larger constant would cost more than it tells.
 _MAX_SORTED = 1 << 16
@@ -27,17 +28,13 @@ def of_constant(array: np.ndarray) -> Along:
     return Along(True).completed(array.shape) if is_distinct else Along()
 
 
-def infer(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> Along:
+def infer(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     op_type, shape = operator(node), output.shape
-    if op_type == "Range" or (op_type == "Unique" and position == 0 and "axis" not in node.attributes):
+    if op_type == "Range":
         return Along(True).completed(shape or ())
     if shape is None or not inputs or inputs[0].shape is None:
         return Along()
-    if op_type == "TopK":
-        along = frozenset({attribute(node, "axis", -1) % len(shape)})
-        found = Along(False, along) if position == 1 else _subset(inputs[0], along)
-    else:
-        found = _RULES[op_type](node, inputs, output) if op_type in _RULES else Along()
+    found = _RULES[op_type](node, inputs, output) if op_type in _RULES else Along()
     return found.completed(shape)
 
 
@@ -113,16 +110,16 @@ def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     return inputs[0].distinct.transposed(permutation(node, len(output.sizes)), keeps_all=True)
 
 
-_RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {
-    **dict.fromkeys(RESHAPES, lambda _, x, output: x[0].distinct.reshaped(x[0].sizes, output.sizes)),
-    **dict.fromkeys(("Neg", "Slice", "Split"), lambda _, inputs, __: inputs[0].distinct),
-    **dict.fromkeys(having(Trait.CAST), _cast),
-    **dict.fromkeys(("Add", "Sub", "Mul"), _one_to_one),
-    **dict.fromkeys(("Expand", "Tile"), lambda _, inputs, output: _stretched(inputs[0], output.sizes)),
-    **dict.fromkeys(("Gather", "GatherElements"), _gather),
-    "Compress": lambda _, inputs, __: Along(inputs[0].distinct.everywhere),
-    "Concat": _concat,
-    "CumSum": _cumulative,
-    "NonZero": lambda _, inputs, __: Along(inputs[0].rank == 1),
-    "Transpose": _transpose,
-}
+_RULES = ByOperator[Callable[[ir.Node, Inputs, Fact], Along]](
+    {
+        RESHAPES: lambda _, x, output: x[0].distinct.reshaped(x[0].sizes, output.sizes),
+        **dict.fromkeys(("Neg", "Slice", "Split"), lambda _, inputs, __: inputs[0].distinct),
+        having(Trait.CAST): _cast,
+        **dict.fromkeys(("Add", "Sub", "Mul"), _one_to_one),
+        **dict.fromkeys(("Expand", "Tile"), lambda _, inputs, output: _stretched(inputs[0], output.sizes)),
+        **dict.fromkeys(("Gather", "GatherElements"), _gather),
+        "Concat": _concat,
+        "CumSum": _cumulative,
+        "Transpose": _transpose,
+    }
+)

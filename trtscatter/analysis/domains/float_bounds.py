@@ -15,6 +15,7 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Fact, FloatInterval, Inputs
 from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, Trait, having
+from trtscatter.ir.tables import ByOperator
 
 TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _ANY = FloatInterval(-math.inf, math.inf, True)
@@ -138,20 +139,22 @@ def _between(low: float, high: float) -> Callable[[ir.Node, list[FloatInterval]]
     return lambda _, x: FloatInterval(low - 1e-3, high + 1e-3, x[0].may_be_nan)
 
 
-_RULES: dict[str, Callable[[ir.Node, list[FloatInterval]], FloatInterval]] = {
-    **dict.fromkeys(having(Trait.MOVES), lambda _, x: x[0]),
-    **dict.fromkeys(GATHERS, lambda _, x: _join(x[0], FloatInterval(0, 0, False))),
-    "Abs": lambda _, x: FloatInterval(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
-    "Ceil": _rising(lambda end: np.ceil(float(end))),
-    "Clip": _clip,
-    "Concat": lambda _, x: functools.reduce(_join, x),
-    "Floor": _rising(lambda end: np.floor(float(end))),
-    "Max": lambda _, x: functools.reduce(functools.partial(_extreme, max), x),
-    "Min": lambda _, x: functools.reduce(functools.partial(_extreme, min), x),
-    "Neg": lambda _, x: FloatInterval(-x[0].high, -x[0].low, x[0].may_be_nan),
-    "Relu": lambda _, x: _extreme(max, x[0], FloatInterval(0, 0, False)),
-    "Round": _rising(lambda end: np.rint(float(end))),
-    "Sigmoid": _between(0, 1),
-    "Tanh": _between(-1, 1),
-    "Where": _where,
-}
+_RULES = ByOperator[Callable[[ir.Node, list[FloatInterval]], FloatInterval]](
+    {
+        having(Trait.MOVES): lambda _, x: x[0],
+        GATHERS: lambda _, x: _join(x[0], FloatInterval(0, 0, False)),
+        "Abs": lambda _, x: FloatInterval(0, max(-x[0].low, x[0].high), x[0].may_be_nan),
+        "Ceil": _rising(lambda end: np.ceil(float(end))),
+        "Clip": _clip,
+        "Concat": lambda _, x: functools.reduce(_join, x),
+        "Floor": _rising(lambda end: np.floor(float(end))),
+        "Max": lambda _, x: functools.reduce(functools.partial(_extreme, max), x),
+        "Min": lambda _, x: functools.reduce(functools.partial(_extreme, min), x),
+        "Neg": lambda _, x: FloatInterval(-x[0].high, -x[0].low, x[0].may_be_nan),
+        "Relu": lambda _, x: _extreme(max, x[0], FloatInterval(0, 0, False)),
+        "Round": _rising(lambda end: np.rint(float(end))),
+        "Sigmoid": _between(0, 1),
+        "Tanh": _between(-1, 1),
+        "Where": _where,
+    }
+)

@@ -17,6 +17,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, SCATTERS, Trait, having
+from trtscatter.ir.tables import ByOperator
 
 _Transfer = Callable[[ir.Node, Inputs], Interval | None]
 
@@ -34,13 +35,14 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
         found = im.remainder(*map(of, pair), sign_of_dividend=True)
     elif op_type in ("If", "Loop"):
         found = control_flow.at_exit(node, known, position)
-    elif op_type in having(Trait.SORTS) and position == 0:
-        found = of(inputs[0])
-    elif op_type == "Unique":
-        found = _among_items(node, inputs, is_count=position == 3)
     else:
         found = _RULES[op_type](node, inputs) if op_type in _RULES else None
-    if found is None or not im.fits(found := im.simplified(found), output.dtype):
+    return usable(found, output)
+
+
+def usable(found: Interval | None, output: Fact) -> Interval | None:
+    """Return the bounds simplified, or None if the output's type may overflow or says as much."""
+    if found is None or output.dtype is None or not im.fits(found := im.simplified(found), output.dtype):
         return None
     return None if found == Interval(*type_limits(output.dtype)) else found
 
@@ -88,21 +90,9 @@ def _scattered(node: ir.Node, inputs: Inputs) -> Interval | None:
     return im.join(sums, ZERO) if reduction == "mean" else sums
 
 
-def _position(node: ir.Node, inputs: Inputs, default_axis: int) -> Interval:
+def _position(node: ir.Node, inputs: Inputs) -> Interval:
     shape = inputs[0].shape
-    return Interval(0, dims.MAX_SIZE if shape is None else shape[attribute(node, "axis", default_axis)] - 1)
-
-
-def _among_items(node: ir.Node, inputs: Inputs, *, is_count: bool) -> Interval:
-    """Bound Unique's index outputs, or with `is_count` its counts, by its number of elements or slices."""
-    if (shape := inputs[0].shape) is None:
-        return Interval(0, dims.MAX_SIZE)
-    axis = attribute(node, "axis")
-    return Interval(0, (dims.product(shape) if axis is None else shape[axis]) - int(not is_count))
-
-
-def _coordinates(shape: dims.Shape | None) -> Interval | None:
-    return hull(Interval(0, size - 1) for size in shape or (dims.MAX_SIZE,))
+    return Interval(0, dims.MAX_SIZE if shape is None else shape[attribute(node, "axis", 0)] - 1)
 
 
 def _range(_: ir.Node, inputs: Inputs) -> Interval | None:
@@ -250,38 +240,40 @@ def _folding(function: Callable[[Interval, Interval], Interval]) -> _Transfer:
     return lambda _, inputs: functools.reduce(function, map(of, inputs))
 
 
-_RULES: dict[str, _Transfer] = {
-    **dict.fromkeys(having(Trait.MOVES), lambda _, inputs: inputs[0].interval),
-    **dict.fromkeys(GATHERS, _gathered),
-    **dict.fromkeys(SCATTERS - {"TensorScatter"}, _scattered),
-    **dict.fromkeys(("ArgMax", "ArgMin"), lambda node, inputs: _position(node, inputs, 0)),
-    **dict.fromkeys(having(Trait.CAST), _cast),
-    **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
-    "Abs": _on_values(im.absolute),
-    "Add": _on_values(im.add),
-    "BitShift": _shifted,
-    "BitwiseAnd": _masked,
-    "BitwiseOr": _merged_bits,
-    "BitwiseXor": _merged_bits,
-    "Clip": _clip,
-    "Concat": _folding(im.join),
-    "CumSum": _cumulative,
-    "Div": _on_values(im.divide),
-    "Max": _folding(im.maximum),
-    "Min": _folding(im.minimum),
-    "Mod": lambda node, inputs: im.remainder(*map(of, inputs), sign_of_dividend=attribute(node, "fmod", 0)),
-    "Mul": _on_values(im.multiply),
-    "Neg": _on_values(im.negate),
-    "NonZero": lambda _, inputs: _coordinates(inputs[0].shape),
-    "OneHot": lambda _, inputs: of(inputs[2]),
-    "Pad": _pad,
-    "Range": _range,
-    "ReduceSum": _sum,
-    "Relu": _on_values(lambda a: im.maximum(a, ZERO)),
-    "Shape": lambda *_: Interval(0, dims.MAX_SIZE),
-    "Sign": lambda *_: Interval(-1, 1),
-    "Sub": _on_values(im.subtract),
-    "TensorScatter": lambda _, inputs: im.join(of(inputs[0]), of(inputs[1])),
-    "TopK": lambda node, inputs: _position(node, inputs, -1),
-    "Trilu": lambda _, inputs: im.join(of(inputs[0]), ZERO),
-}
+_RULES = ByOperator[_Transfer](
+    {
+        having(Trait.MOVES): lambda _, inputs: inputs[0].interval,
+        GATHERS: _gathered,
+        SCATTERS - {"TensorScatter"}: _scattered,
+        **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+        having(Trait.CAST): _cast,
+        **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
+        "Abs": _on_values(im.absolute),
+        "Add": _on_values(im.add),
+        "BitShift": _shifted,
+        "BitwiseAnd": _masked,
+        "BitwiseOr": _merged_bits,
+        "BitwiseXor": _merged_bits,
+        "Clip": _clip,
+        "Concat": _folding(im.join),
+        "CumSum": _cumulative,
+        "Div": _on_values(im.divide),
+        "Max": _folding(im.maximum),
+        "Min": _folding(im.minimum),
+        "Mod": lambda node, inputs: im.remainder(
+            *map(of, inputs), sign_of_dividend=attribute(node, "fmod", 0)
+        ),
+        "Mul": _on_values(im.multiply),
+        "Neg": _on_values(im.negate),
+        "OneHot": lambda _, inputs: of(inputs[2]),
+        "Pad": _pad,
+        "Range": _range,
+        "ReduceSum": _sum,
+        "Relu": _on_values(lambda a: im.maximum(a, ZERO)),
+        "Shape": lambda *_: Interval(0, dims.MAX_SIZE),
+        "Sign": lambda *_: Interval(-1, 1),
+        "Sub": _on_values(im.subtract),
+        "TensorScatter": lambda _, inputs: im.join(of(inputs[0]), of(inputs[1])),
+        "Trilu": lambda _, inputs: im.join(of(inputs[0]), ZERO),
+    }
+)

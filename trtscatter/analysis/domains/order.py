@@ -23,10 +23,13 @@ from trtscatter.ir.nodes import (
     permutation,
     producer_of,
 )
-from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.ir.operators import RESHAPES, SELECTORS, Trait, having
+from trtscatter.ir.tables import ByOperator
 from trtscatter.profiles.profile import SortedInput
 
 _NONE = Along()
+# Operators whose second output holds the positions of the first one's values.
+_RANKINGS = having(Trait.SORTS) - SELECTORS
 _MAX_PARTS = 16
 
 
@@ -51,8 +54,6 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Along:
         return _NONE
     if ASCENDING in node.metadata_props:
         found = Along(True)
-    elif op_type in having(Trait.SORTS):
-        found = _sorted_values(node, output) if position == 0 else _NONE
     elif op_type == "Split":
         found = _split(node, inputs[0], [known(value) for value in node.outputs[:position]], output)
     elif op_type in ("Gather", "GatherElements") and (axis := _own_argsort(node, known)) is not None:
@@ -62,24 +63,15 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Along:
     return found.completed(output.shape)
 
 
-def _sorted_values(node: ir.Node, output: Fact) -> Along:
-    if not attribute(node, "sorted", 1):
-        return _NONE
-    if node.op_type == "Unique":
-        return Along("axis" not in node.attributes)
-    axis = attribute(node, "axis", -1) % len(output.sizes)
-    return _NONE if attribute(node, "largest", 1) else Along(False, frozenset({axis}))
-
-
 def _own_argsort(node: ir.Node, known: Lookup) -> int | None:
     """Return the sorted axis if this gather is `x[x.argsort()]`, else None."""
     data, index = known(node.inputs[0]), operand(node, 1)
-    top = producer_of(index, "TopK")
+    top = producer_of(index, *_RANKINGS)
     if top is None or index is not top.outputs[1] or known(top.inputs[0]).number != data.number:
         return None
     axis = attribute(node, "axis", 0) % len(data.sizes)
     is_along = node.op_type == "GatherElements" or data.rank == 1
-    return axis if is_along and axis in _sorted_values(top, data).axes else None
+    return axis if is_along and axis in known(top.outputs[0]).order.axes else None
 
 
 def _cast(_: ir.Node, inputs: Inputs, output: Fact) -> Along:
@@ -190,18 +182,19 @@ def _transpose(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     return inputs[0].order.transposed(permutation(node, len(output.sizes)), keeps_all=False)
 
 
-_RULES: dict[str, Callable[[ir.Node, Inputs, Fact], Along]] = {
-    **dict.fromkeys(RESHAPES, lambda _, x, output: x[0].order.reshaped(x[0].sizes, output.sizes)),
-    **dict.fromkeys(having(Trait.CAST), _cast),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
-    **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),
-    "Concat": _concat,
-    "CumSum": _cumulative,
-    "Expand": lambda _, inputs, output: _stretched(inputs[0], output.sizes),
-    "Gather": _gather,
-    "NonZero": lambda *_: Along(parts=frozenset({(0, 0, 1)})),
-    "Range": lambda _, inputs, __: Along(dims.at_most(0, im.of(inputs[2]).low)),
-    "Slice": _slice,
-    "Tile": lambda _, inputs, output: _stretched(inputs[0], output.sizes, is_tiled=True),
-    "Transpose": _transpose,
-}
+_RULES = ByOperator[Callable[[ir.Node, Inputs, Fact], Along]](
+    {
+        RESHAPES: lambda _, x, output: x[0].order.reshaped(x[0].sizes, output.sizes),
+        having(Trait.CAST): _cast,
+        **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
+        **dict.fromkeys(("Clip", "Max", "Min", "Relu"), _rising_in_all),
+        "Concat": _concat,
+        "CumSum": _cumulative,
+        "Expand": lambda _, inputs, output: _stretched(inputs[0], output.sizes),
+        "Gather": _gather,
+        "Range": lambda _, inputs, __: Along(dims.at_most(0, im.of(inputs[2]).low)),
+        "Slice": _slice,
+        "Tile": lambda _, inputs, output: _stretched(inputs[0], output.sizes, is_tiled=True),
+        "Transpose": _transpose,
+    }
+)

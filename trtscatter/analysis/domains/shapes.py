@@ -11,6 +11,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, PartialShape
 from trtscatter.ir.nodes import attribute
 from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.tables import ByOperator
 
 
 def broadcast(*shapes: PartialShape) -> PartialShape:
@@ -154,24 +155,26 @@ def _same(_: ir.Node, inputs: Inputs) -> PartialShape | None:
     return inputs[0].shape
 
 
-RULES: dict[str, Callable[[ir.Node, Inputs], PartialShape | None]] = {
-    # Dropout has a second output, which ONNX's inference knows.
-    **dict.fromkeys(having(Trait.ELEMENTWISE | Trait.SCATTER) - {"Dropout"} | {"CumSum", "Identity"}, _same),
-    **dict.fromkeys(having(Trait.BROADCASTS), _elementwise),
-    "Concat": _concat,
-    "ConstantOfShape": lambda _, inputs: sizes_in(inputs[0]),
-    "Expand": _expand,
-    "Flatten": _flatten,
-    "Gather": _gather,
-    "GatherElements": lambda _, inputs: inputs[1].shape,
-    "Range": _range,
-    "Reshape": _reshape,
-    "Shape": _shape,
-    "Size": lambda *_: [],
-    "Slice": _slice,
-    "Tile": _tile,
-    "Unsqueeze": _unsqueeze,
-}
+RULES = ByOperator[Callable[[ir.Node, Inputs], PartialShape | None]](
+    {
+        # Dropout has a second output, which ONNX's inference knows.
+        having(Trait.ELEMENTWISE | Trait.SCATTER) - {"Dropout"} | {"CumSum", "Identity"}: _same,
+        having(Trait.BROADCASTS): _elementwise,
+        "Concat": _concat,
+        "ConstantOfShape": lambda _, inputs: sizes_in(inputs[0]),
+        "Expand": _expand,
+        "Flatten": _flatten,
+        "Gather": _gather,
+        "GatherElements": lambda _, inputs: inputs[1].shape,
+        "Range": _range,
+        "Reshape": _reshape,
+        "Shape": _shape,
+        "Size": lambda *_: [],
+        "Slice": _slice,
+        "Tile": _tile,
+        "Unsqueeze": _unsqueeze,
+    }
+)
 
 
 def result_type(

@@ -10,7 +10,7 @@ from trtscatter.analysis.observation import Observation, observe_constant
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Stage
 from trtscatter.passes.base import WorkingCopy
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 from trtscatter.rules.rule import Context, Problem, Rule
 from trtscatter.verify.observing import Watched, watch
 from trtscatter.verify.request import Request
@@ -44,7 +44,7 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
     context = Context(copy, observations, watched.failures)
-    problems = [(rule, problem) for rule in RULES for problem in rule.check(context)]
+    problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
     return Inspection(analysis, problems, _indices_stage(request, context, watched))
 
 

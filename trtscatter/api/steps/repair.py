@@ -10,16 +10,15 @@ from trtscatter.api.steps.inspection import Inspection, apply_rules
 from trtscatter.api.steps.selection import record_rules
 from trtscatter.findings import Finding, Report
 from trtscatter.ir.checks import check_nodes
+from trtscatter.operations import casts
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.checks.indices import is_counting
 from trtscatter.passes.interface import record_limits
-from trtscatter.passes.operators.casts import CASTS
 from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run, uncounted_site
-from trtscatter.rules.refusals import refused_cast
 from trtscatter.rules.rule import Repair
 from trtscatter.rules.wrong_values import nvidia_plugin_use
 from trtscatter.target import Target
@@ -98,5 +97,5 @@ def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
     if copy.assumptions:
         yield engine_checks.finding(copy.original, copy.model, copy.assumptions)
-    for node, reason in copy.result(CASTS).refused.items():
-        yield refused_cast.RULE.finding(refused_cast.problem(node, reason, copy))
+    for node, reason in copy.result(casts.CASTS).refused.items():
+        yield casts.RULE.finding(casts.problem(node, reason, copy))

@@ -6,8 +6,7 @@ from typing import Any, ParamSpec
 
 from trtscatter.findings import Finding, Report, Stage
 from trtscatter.options import Settings
-from trtscatter.rules import RULES
-from trtscatter.rules.catalogue import rules_named
+from trtscatter.rules.catalogue import all_rules, rules_named
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -46,5 +45,5 @@ def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report
 
 
 def _hidden_codes(select: Any, ignore: Any) -> set[str]:
-    selected = {rule.code for rule in rules_named(select or ()) or RULES}
-    return {rule.code for rule in RULES} - selected | {rule.code for rule in rules_named(ignore or ())}
+    selected = {rule.code for rule in rules_named(select or ()) or all_rules()}
+    return {rule.code for rule in all_rules()} - selected | {rule.code for rule in rules_named(ignore or ())}

@@ -1,6 +1,7 @@
 """The passes that add runtime checks. A model that needs no repair gets none."""
 
 from trtscatter.emit.builder import Builder
+from trtscatter.emit.own_operations import own_nodes
 from trtscatter.ir.checks import Assumption, check_nodes
 from trtscatter.ir.editing import placeholder
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
@@ -10,6 +11,8 @@ from trtscatter.passes.scatter.rewrite import sites_to_lower
 
 def is_being_repaired(copy: WorkingCopy) -> bool:
     if copy.rewrites or copy.has_asked_nodes or sites_to_lower(copy) or check_nodes(copy.model):
+        return True
+    if own_nodes(copy.model):
         return True
     # A --val-range may have proved one of the exporter's checks; the range is then checked in its place.
     is_relied_on = bool(copy.profile.value_ranges and check_nodes(copy.original))

@@ -10,7 +10,7 @@ from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 
 
 def common_sizes(s: Step, operands: Sequence[Shape]) -> dict[int, Dim]:
@@ -123,11 +123,13 @@ def _range(s: Step) -> list[Padded]:
     return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,))]
 
 
-HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(having(Trait.ELEMENTWISE), _elementwise),
-    "CastLike": _cast_like,
-    "ConstantOfShape": _constant_of_shape,
-    "Expand": _expand,
-    "Identity": lambda s: [s.input(0)],
-    "Range": _range,
-}
+PADDING.add(
+    {
+        having(Trait.ELEMENTWISE): _elementwise,
+        "CastLike": _cast_like,
+        "ConstantOfShape": _constant_of_shape,
+        "Expand": _expand,
+        "Identity": lambda s: [s.input(0)],
+        "Range": _range,
+    }
+)

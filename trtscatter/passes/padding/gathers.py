@@ -6,7 +6,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape, with_size
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 
 
 def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
@@ -73,4 +73,4 @@ def _gather_nd(s: Step) -> list[Padded]:
     return [Padded(value, (*index.shape[:-1], *data.shape[end:]))]
 
 
-HANDLERS: dict[str, Handler] = {"Gather": _gather, "GatherElements": _gather_elements, "GatherND": _gather_nd}
+PADDING.add({"Gather": _gather, "GatherElements": _gather_elements, "GatherND": _gather_nd})

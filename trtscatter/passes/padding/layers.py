@@ -9,7 +9,7 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.elementwise import common_sizes, stretched
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 
 Labels = Sequence[Hashable]
 
@@ -120,13 +120,15 @@ def _one_hot(s: Step) -> list[Padded]:
     return s.results(s.copy([s.cleared(source, 0)]), (*source.shape[:axis], 1, *source.shape[axis:]))
 
 
-HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(having(Trait.PER_SAMPLE), _per_sample),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
-    "Einsum": _einsum,
-    "Gemm": _gemm,
-    "GridSample": _grid_sample,
-    "MatMul": _matmul,
-    "OneHot": _one_hot,
-    "Trilu": lambda s: [Padded(s.copy([s.input(0).value])[0], s.input(0).shape)],
-}
+PADDING.add(
+    {
+        having(Trait.PER_SAMPLE): _per_sample,
+        **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
+        "Einsum": _einsum,
+        "Gemm": _gemm,
+        "GridSample": _grid_sample,
+        "MatMul": _matmul,
+        "OneHot": _one_hot,
+        "Trilu": lambda s: [Padded(s.copy([s.input(0).value])[0], s.input(0).shape)],
+    }
+)

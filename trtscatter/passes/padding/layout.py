@@ -9,7 +9,7 @@ from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import permutation
 from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 
 
 def reshape(s: Step, tensor: Padded, shape: Shape) -> Padded:
@@ -98,10 +98,12 @@ def _transpose(s: Step) -> list[Padded]:
     return [replace(source, value=s.copy([source.value])[0], shape=shape, core=None)]
 
 
-HANDLERS: dict[str, Handler] = {
-    "Flatten": _flatten,
-    "Reshape": _reshape,
-    "Squeeze": _squeeze,
-    "Transpose": _transpose,
-    "Unsqueeze": _unsqueeze,
-}
+PADDING.add(
+    {
+        "Flatten": _flatten,
+        "Reshape": _reshape,
+        "Squeeze": _squeeze,
+        "Transpose": _transpose,
+        "Unsqueeze": _unsqueeze,
+    }
+)

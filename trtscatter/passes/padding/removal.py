@@ -27,33 +27,17 @@ from trtscatter.ir.nodes import (
     shape_operands,
 )
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.ir.tables import modules_of
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy, rewritten
-from trtscatter.passes.padding import (
-    bin_counts,
-    elementwise,
-    gathers,
-    layers,
-    layout,
-    lost_broadcast,
-    reductions,
-    scatters,
-    selection,
-    slicing,
-    unique,
-)
+from trtscatter.passes.padding import bin_counts, elementwise, lost_broadcast, selection
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.outputs import PaddedOutput, count_name, declare, padded_output
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import State, Step, own_symbol
+from trtscatter.passes.padding.step import PADDING, State, Step, own_symbol
 from trtscatter.target import Target
 
-_HANDLERS = {
-    name: handler
-    for module in (elementwise, gathers, layers, layout, reductions, scatters, selection, slicing, unique)
-    for name, handler in module.HANDLERS.items()
-}
 # An invalid node makes a handler fail in one of these ways.
 _MALFORMED = (LookupError, ValueError)
 
@@ -138,6 +122,7 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
         return match(raised, settings)
     draft = DraftBuilder(analysis.model, analysis.facts, settings)
     walk = _Walk(State(draft, analysis.site_at), maxima)
+    modules_of(__package__)  # each adds its handlers to `PADDING`
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
     if settings.pad_outputs:
@@ -323,11 +308,9 @@ class _Walk:
             part = shape[s.attribute("start") : s.attribute("end")]
             self._give_sizes(s, region, list(part) if op_type == "Shape" else [dims.product(shape)])
         elif is_padded or op_type in SELECTORS or any(value in self.counts.derived for value in sized):
-            if op_type not in _HANDLERS:
+            if op_type not in PADDING:
                 raise Blocked("is not known to work on each row by itself")
-            for old, new in zip(
-                node.outputs, lost_broadcast.repaired(s) or _HANDLERS[op_type](s), strict=True
-            ):
+            for old, new in zip(node.outputs, lost_broadcast.repaired(s) or PADDING[op_type](s), strict=True):
                 self._give(s, region, old, new)
         else:
             self._compute_on_count(s, region)
@@ -340,7 +323,7 @@ class _Walk:
         self.counts.derived.add(result)
 
     def _count_bins(self, s: Step, region: _Region) -> None:
-        (result,), (maximum,) = s.node.outputs, _HANDLERS["ReduceMax"](s)
+        (result,), (maximum,) = s.node.outputs, PADDING["ReduceMax"](s)
         self.counts.define(Symbol(("element", result, 0), ""), bin_counts.as_count(s, maximum.value))
         self._give(s, region, result, maximum)
         self.counts.derived.add(result)

@@ -13,7 +13,7 @@ from trtscatter.ir.nodes import attribute, operand
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
 from trtscatter.passes.padding.padded import Padded, Selection
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.primitives.reduce import combine
 
 
@@ -121,4 +121,4 @@ def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) ->
     return s.reshaped(s.choose(b.unsqueeze(selection.mask, 1), new, old), room)
 
 
-HANDLERS: dict[str, Handler] = {"ScatterElements": _scatter_elements, "ScatterND": _scatter_nd}
+PADDING.add({"ScatterElements": _scatter_elements, "ScatterND": _scatter_nd})

@@ -7,7 +7,7 @@ from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import Handler, Step
+from trtscatter.passes.padding.step import PADDING, Step
 
 
 def _slice(s: Step) -> list[Padded]:
@@ -133,10 +133,12 @@ def _pad(s: Step) -> list[Padded]:
     return s.results(s.copy([tensor.value, s.b.sizes(plain)]), tensor.shape)
 
 
-HANDLERS: dict[str, Handler] = {
-    "Concat": _concat,
-    "Pad": _pad,
-    "Slice": _slice,
-    "Split": _split,
-    "Tile": _tile,
-}
+PADDING.add(
+    {
+        "Concat": _concat,
+        "Pad": _pad,
+        "Slice": _slice,
+        "Split": _split,
+        "Tile": _tile,
+    }
+)

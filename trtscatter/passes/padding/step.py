@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx_ir as ir
 
@@ -12,11 +12,12 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import attribute, is_from_dynamo, label, operand, operator, optional_operand
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.ir.tables import ByOperator
 from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
 
-_SIZED_BY_NUMBERS = having(Trait.EXPANDS) | {"Constant", "Slice", "TopK"}
+_SIZED_BY_NUMBERS = (having(Trait.EXPANDS | Trait.SORTS) | {"Constant", "Slice"}) - SELECTORS
 
 
 @dataclass
@@ -121,7 +122,7 @@ class Step(Padding):
         inputs: list[Any] = [*values, *node.inputs[len(values) :]]
         if any(value in self.state.tensors for value in inputs):
             raise Blocked("takes them as a parameter")
-        outputs = self.b.node(node.op_type, inputs, dict(node.attributes), dtypes, salt=node)
+        outputs = self.b.node(operator(node), inputs, dict(node.attributes), dtypes, salt=node)
         self.stand_for(node, outputs[0])
         return outputs
 
@@ -168,7 +169,8 @@ def own_symbol(value: ir.Value, axis: int) -> Symbol:
     return Symbol(("dim", value, axis), "")
 
 
-Handler: TypeAlias = Callable[[Step], Sequence[Padded]]
+# For each operator, the handler that emits it on padded tensors, or raises `Blocked`.
+PADDING = ByOperator[Callable[[Step], Sequence[Padded]]]()
 
 
 def _is_numbered(size: Dim) -> bool:

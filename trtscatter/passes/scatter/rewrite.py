@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.index_traits import index_identity
 from trtscatter.analysis.sites import Site
@@ -14,7 +13,7 @@ from trtscatter.emit import element_types
 from trtscatter.emit.builder import Builder
 from trtscatter.findings import Rewrite
 from trtscatter.options import Settings
-from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
+from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.checks.indices import sites_to_count
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.passes.scatter.builtin import BUILTIN
@@ -47,43 +46,37 @@ def _wanted(copy: WorkingCopy) -> dict[Site, bool]:
     return wanted | {site: True for site in sites if site.label in copy.overwrites}
 
 
-def lower_sites(copy: WorkingCopy) -> PassResult:
-    progress.step("Rewriting")
-    sites, target = sites_to_lower(copy), copy.settings.target
-    refused = {site.node: reason for site in _wanted(copy) if (reason := obstacle(site, target))}
-    if not sites:
-        return PassResult(refused=refused)
-    rewrites = rewrite(copy.analysis, sites, copy.settings)
-    return PassResult(rewrites, [site.node for site in sites], refused, Preserved.TYPES)
+def refused_sites(copy: WorkingCopy) -> dict[ir.Node, str]:
+    """Map each site that should be lowered, and cannot be, to the reason."""
+    return {site.node: reason for site in _wanted(copy) if (reason := obstacle(site, copy.settings.target))}
 
 
-def rewrite(
-    analysis: Analysis,
-    wanted: Mapping[Site, bool],
-    settings: Settings,
-    lowerings: Sequence[Lowering] = LOWERINGS,
-) -> list[Rewrite]:
-    """Lower the `wanted` sites in `analysis.model`. Each maps to whether it may have duplicate writes."""
-    b = Builder(analysis.model, analysis.facts, settings)
-    in_shapes = shape_arithmetic.match(analysis, settings)
-    rewrites = []
-    sharers = Counter(index_identity(site) for site in wanted if site.is_scatter)
-    for site in analysis.sites:
-        if site not in wanted:
-            continue
-        b.before(site.node)
+class SiteLowerer:
+    """Chooses and emits the lowerings of the `wanted` sites. Each maps to whether writes may repeat."""
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        wanted: Mapping[Site, bool],
+        settings: Settings,
+        lowerings: Sequence[Lowering],
+    ) -> None:
+        self._wanted, self._lowerings = wanted, lowerings
+        self._in_shapes = shape_arithmetic.match(analysis, settings)
+        self._sharers = Counter(index_identity(site) for site in wanted if site.is_scatter)
+
+    def emit(self, b: Builder, site: Site) -> tuple[ir.Value, Rewrite]:
+        """Return the value that replaces the site's result, and the report's line for it."""
         if site.is_scatter:
-            is_unrolled = site.node in in_shapes and in_shapes[site.node] is None
-            offered = [shape_arithmetic.UNROLLED] if is_unrolled else lowerings
-            lowering, result = _lower(b, site, wanted[site], sharers[index_identity(site)], offered)
+            is_unrolled = self._in_shapes.get(site.node, "") is None
+            offered = [shape_arithmetic.UNROLLED] if is_unrolled else self._lowerings
+            lowering, result = _lower(
+                b, site, self._wanted[site], self._sharers[index_identity(site)], offered
+            )
             name, summary = lowering.name, lowering.summary
         else:
             name, summary, result = "gather", "a gather with a checked index", emit_gather(b, site)
-        rewrites.append(Rewrite(node=site.label, lowering=name, summary=summary))
-        b.replace(site.node.outputs[0], b.cast(result, site.dtype))
-    b.finish()
-    element_types.narrow_late(analysis.model)
-    return rewrites
+        return b.cast(result, site.dtype), Rewrite(node=site.label, lowering=name, summary=summary)
 
 
 def _lower(

@@ -10,11 +10,11 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
-from trtscatter.emit.builder import INT32, INT64, Builder
+from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims, plugin
-from trtscatter.ir.nodes import attribute, operand, operator
+from trtscatter.ir.nodes import operator
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches
 from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows
 from trtscatter.primitives.reduce import combine
@@ -52,17 +52,6 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return None
 
 
-def _emit_one_hot(b: Builder, node: ir.Node) -> list[ir.Value]:
-    shape = b.facts[node.outputs[0]].sizes
-    axis = attribute(node, "axis", -1) % len(shape)
-    depth = dims.largest(shape[axis])
-    index = b.unsqueeze(b.cast(operand(node, 0), INT64), axis)
-    index = b.from_end(index, depth)
-    places = b.constant(np.arange(depth).reshape([depth if at == axis else 1 for at in range(len(shape))]))
-    off, on = (b.slice(operand(node, 2), 0, at, at + 1) for at in (0, 1))
-    return [b.op("Where", b.op("Equal", index, places), on, off)]
-
-
 def _emit_scatter(job: Job) -> ir.Value:
     b, scatter = job.builder, job.scatter
     return reduce_rows(b, scatter, lambda rows: _reduce_in_turn(b, rows, scatter.reduction))
@@ -82,13 +71,7 @@ def _reduce_in_turn(b: Builder, rows: Rows, reduction: str) -> Reduced:
     return Reduced(values, counts)
 
 
-_SUMMARY = "shape arithmetic"
+SUMMARY = "shape arithmetic"
 
-ONE_HOTS = Replacement(
-    name="shape",
-    summary=_SUMMARY,
-    match=lambda *given: {node: why for node, why in match(*given).items() if operator(node) == "OneHot"},
-    emit=_emit_one_hot,
-)
 # The only lowering of the scatters that `match` names, and of no others.
-UNROLLED = Lowering(name="shape", summary=_SUMMARY, cost=lambda _: 0, emit=_emit_scatter)
+UNROLLED = Lowering(name="shape", summary=SUMMARY, cost=lambda _: 0, emit=_emit_scatter)

@@ -1,4 +1,4 @@
-"""`searchsorted`, `bucketize` and `repeat_interleave`, as one binary search of a known depth."""
+"""`searchsorted`, `bucketize` and `repeat_interleave`, as one binary search."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,6 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.substitutes.bin_counts import bin_count
-from trtscatter.pytorch.translations.search import MOST_STEPS
 
 
 def searchsorted(
@@ -29,18 +28,11 @@ def searchsorted(
         values.to(dtype) if torch.is_tensor(values) else sorted_sequence.new_full([], values, dtype=dtype)
     )
     ascending = sorted_sequence if sorter is None else sorted_sequence.gather(-1, sorter)
-    found = torch.ops.trtscatter.bisect(
-        ascending.detach().to(dtype), values.detach(), right or side == "right", _steps(ascending.shape[-1])
+    found = torch.ops.aten.searchsorted.Tensor(
+        ascending.detach().to(dtype), values.detach(), right=right or side == "right"
     )
     found = found.int() if out_int32 else found
     return found if out is None else out.resize_(found.shape).copy_(found)
-
-
-def _steps(length: Any) -> int:
-    for steps in range(MOST_STEPS):
-        if statically_known_true(length < 2**steps):
-            return steps
-    return MOST_STEPS
 
 
 def offsets_passed(offsets: Any, length: Any) -> Any:

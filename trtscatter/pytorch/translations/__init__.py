@@ -1,12 +1,16 @@
 """Our own ONNX for the operators that PyTorch's exporter refuses or gets wrong.
 
-Each translation is valid ONNX for every target; `fix` then adapts it to one.
+A translation is the same for every target, and may use trtscatter's own operations; `fix` then adapts it.
+Those of an operation with a file in `trtscatter.operations` are in that file.
 """
 
 import operator
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
+from trtscatter.emit.torch_operators import FROM_TORCH
 from trtscatter.pytorch.translations import (
     bags,
     checks,
@@ -14,9 +18,9 @@ from trtscatter.pytorch.translations import (
     index_put,
     integers,
     masked,
+    runs,
     scatters,
-    search,
-    sorts,
+    tensors,
 )
 
 aten = torch.ops.aten
@@ -42,12 +46,7 @@ TABLE = {
     aten.embedding_bag.padding_idx: bags.padded_embedding_bag,
     aten._embedding_bag.default: bags.embedding_bag,
     aten._embedding_bag_forward_only.default: bags.embedding_bag,
-    aten.sort.default: sorts.sort,
-    aten.sort.stable: sorts.sort,
-    aten._unique2.default: sorts.unique,
-    aten.unique_dim.default: sorts.unique_slices,
-    aten.unique_consecutive.default: sorts.unique_consecutive,
-    torch.ops.trtscatter.bisect.default: search.bisect,
+    aten.unique_consecutive.default: runs.unique_consecutive,
     aten.div.Tensor_mode: division.divide,
     aten.div.Scalar_mode: division.divide,
     aten.floor_divide.default: division.floor_divide,
@@ -70,3 +69,20 @@ TABLE = {
     integers.truncated_quotient: integers.translate_truncated_quotient,
     integers.step_function: integers.translate_step_function,
 }
+
+
+def translation_table() -> dict[Any, Callable[..., Any]]:
+    """Return `TABLE` with the translations of `trtscatter.operations`, for the libraries that are loaded."""
+    table = dict(TABLE)
+    for name in FROM_TORCH:
+        library, function, overload = name.split(".")
+        if packet := getattr(getattr(torch.ops, library), function, None):
+            table[getattr(packet, overload)] = _with_exporter(FROM_TORCH[name])
+    return table
+
+
+def _with_exporter(translate: Callable[..., Any]) -> Callable[..., Any]:
+    def translation(*args: Any, **kwargs: Any) -> Any:
+        return translate(tensors, *args, **kwargs)
+
+    return translation

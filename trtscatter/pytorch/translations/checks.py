@@ -61,5 +61,5 @@ def discard_checks(model: ir.Model, messages: Collection[str]) -> None:
     for node in checks.check_nodes(model):
         if checks.Assumption.of(node).message in messages:
             checks.discard(node)
-    if not checks.check_nodes(model):
+    if all(node.domain != checks.DOMAIN for node in model.graph.all_nodes()):
         model.opset_imports.pop(checks.DOMAIN, None)

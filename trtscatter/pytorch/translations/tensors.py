@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from onnxscript import evaluator
 from onnxscript import opset18 as op
+from torch.onnx._internal.exporter._tensors import SymbolicTensor
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 
@@ -18,6 +20,20 @@ Tensor: TypeAlias = Any
 Size: TypeAlias = Any
 
 _SMALL_INTEGERS = (BOOL, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
+
+
+def own(name: str, *inputs: Tensor | None, outputs: int = 1, **attributes: Any) -> Any:
+    """Record a node of one of trtscatter's own operations, and return its output or the list of them."""
+    domain, op_type = name.split("::")
+    recorder = evaluator.default()
+    results = [SymbolicTensor(recorder.opset) for _ in range(outputs)]
+    recorder.nodes.append(ir.node(op_type, inputs, attributes, domain=domain, outputs=results, version=1))
+    return results[0] if outputs == 1 else results
+
+
+def unused() -> Tensor:
+    """Return what PyTorch gives for a result that was not asked for."""
+    return full([0], 0, INT64)
 
 
 def rank(x: Tensor) -> int:

@@ -6,7 +6,7 @@ from trtscatter.analysis.fact import INDEX_TYPES, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import fed_inputs, is_read, label, operator, shape_operands
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.padding import removal
 from trtscatter.rules.rule import Context, Problem, Rule, each_node
 
@@ -15,7 +15,7 @@ _ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES)
     "Concat",
     "MatMul",
 }
-_ON_DEVICE = frozenset({"ArgMax", "ArgMin", "CumSum", "ScatterElements", "TopK"})
+_ON_DEVICE = having(Trait.SORTS) - SELECTORS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
 _BOXES = (
     "end the model at the boxes and scores, and suppress them after the engine, as with "
     "`torchvision.ops.nms`; or target standard TensorRT, which has this layer"

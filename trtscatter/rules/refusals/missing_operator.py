@@ -2,9 +2,7 @@ import onnx_ir as ir
 
 from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
-from trtscatter.passes.operators.bags import loop_nodes
-from trtscatter.passes.operators.bit_operations import BIT_OPERATIONS
-from trtscatter.passes.operators.pooling import UNPOOLS
+from trtscatter.passes.replacement import replacements
 from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 
 # Help for the operators whose name contains the key.
@@ -19,10 +17,10 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     if (name := operator(node)) not in context.target.missing_operators or name in SELECTORS:
         return None
     message, matched = f"{context.target.title} has no layer for {name}", context.copy.matched
-    if node in matched(loop_nodes):
-        return replaceable(f"{message}, which is part of an embedding_bag", None)
-    for matches in (matched(BIT_OPERATIONS.match), matched(UNPOOLS.match)):
-        if node in matches:
+    for each in replacements():
+        if whole := matched(each.parts).get(node):
+            return replaceable(f"{message}, which is part of {whole}", None)
+        if name in each.operators and node in (matches := matched(each.match)):
             return replaceable(message, matches[node])
     remedy = next((remedy for part, remedy in _REMEDIES.items() if part in name), "")
     return Problem("error", message, help=remedy)

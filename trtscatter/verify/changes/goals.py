@@ -14,6 +14,7 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, is_own, label, operand, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.checks.proofs import is_always
+from trtscatter.passes.replacement import REPLACED
 from trtscatter.verify.changes.decisions import (
     Decision,
     Relation,
@@ -25,9 +26,7 @@ from trtscatter.verify.changes.decisions import (
 from trtscatter.verify.changes.parts import ChangedPart, Side, value_operands
 
 # `fix` lowers these operators to many nodes, whose decisions no input is meant to flip.
-_LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS | Trait.BITWISE) | {
-    *("Loop", "MaxPool", "MaxUnpool", "Mod", "OneHot")
-}
+_LOWERED = having(Trait.SCATTER | Trait.GATHER | Trait.SELECTS | Trait.SORTS) | REPLACED | {"Loop"}
 
 
 @dataclass(eq=False)

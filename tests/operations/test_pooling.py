@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.passes.operators.checking import assert_exactly, exported, repaired, torch
+from tests.operations.checking import assert_exactly, exported, repaired, torch
 from tests.support.graphs import count_nodes, parse
 from tests.support.judges import run_onnxruntime
 

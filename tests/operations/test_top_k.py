@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import trtscatter
-from tests.passes.operators.checking import assert_exactly, repaired, torch
+from tests.operations.checking import assert_exactly, repaired, torch
 from tests.support.graphs import count_nodes, parse
 from tests.support.hard_values import hard_values
 from tests.support.judges import run_strictly

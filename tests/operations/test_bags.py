@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import trtscatter
-from tests.passes.operators.checking import exported, repaired, torch
+from tests.operations.checking import exported, repaired, torch
 from tests.support.graphs import all_nodes, count_nodes
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close

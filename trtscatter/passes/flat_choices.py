@@ -12,7 +12,7 @@ from trtscatter.ir.dataflow import shape_tensors
 from trtscatter.ir.nodes import is_own, nodes_of, operand
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches, Moment, Replacement
 
 
 def flatten_choices(copy: WorkingCopy) -> PassResult:
@@ -42,4 +42,6 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     return [b.reshape(b.op("Where", *(b.reshape(value, [dims.product(shape)]) for value in whole)), shape)]
 
 
-_FLAT = Replacement(name="shape", summary="a choice on one axis", match=_match, emit=_emit)
+_FLAT = Replacement(
+    name="shape", summary="a choice on one axis", moment=Moment.LAST, match=_match, emit=_emit
+)

@@ -1,5 +1,7 @@
 """Casts that the target lacks. One between uint8 and an integer or bool goes through float32."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
@@ -11,7 +13,9 @@ from trtscatter.emit.element_types import wrapped
 from trtscatter.ir.nodes import is_own, operand, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
 
 UINT8 = ir.DataType.UINT8
 _QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -68,5 +72,36 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 CASTS = Replacement(
-    name="cast", summary="a cast by way of float32", match=_match, emit=_emit, reads_only_types=True
+    name="cast",
+    summary="a cast by way of float32",
+    moment=Moment.LAST,
+    match=_match,
+    emit=_emit,
+    reads_only_types=True,
+)
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    for node, obstacle in context.copy.matched(CASTS.match).items():
+        yield problem(node, obstacle, context.copy)
+
+
+def problem(node: ir.Node, obstacle: str | None, copy: WorkingCopy) -> Problem:
+    source, result = map(type_name, cast_types(node, copy.last_analysis.facts) or ())
+    message = f"{copy.settings.target.title} cannot cast {source} to {result}"
+    if obstacle is None:
+        return Problem("error", message, (), Repair.NODE, RUN_FIX, node)
+    return Problem("error", message, (f"No other cast can replace it: {obstacle}.",), node=node)
+
+
+RULE = Rule(
+    code="TS119",
+    title="refused cast",
+    explanation="""
+    TensorRT 8 casts uint8 only to and from float32 and float16. `trtscatter fix` goes through float32,
+    which holds each uint8 exactly. It has no cast at all for int8, which it takes for a quantised
+    type, so nothing that computes on int8 values can be rewritten for it.
+    """,
+    help="pass and return these values as int32, and export again",
+    check=_check,
 )

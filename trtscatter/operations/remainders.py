@@ -1,16 +1,21 @@
 """An integer Mod as a division, a product and a difference, which stay exact above 2^24."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import attained_values
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Fact, Interval
 from trtscatter.emit.builder import Builder
+from trtscatter.findings import Severity
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, is_own, nodes_of, operand, optional_operand
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 # float32 holds each integer up to here.
 EXACT_UP_TO = 1 << 24
@@ -81,5 +86,40 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 REMAINDERS = Replacement(
-    name="remainder", summary="a remainder by integer division", match=_match, emit=_emit
+    name="remainder",
+    summary="a remainder by integer division",
+    moment=Moment.AFTER_PADDING,
+    operators={"Mod"},
+    match=_match,
+    emit=_emit,
+)
+
+
+def _check(context: Context) -> Iterator[Problem]:
+    analysis, title = context.analysis, context.target.title
+    for node, obstacle in context.copy.matched(REMAINDERS.match).items():
+        large = operand(node, int(is_small(analysis.facts[node.inputs[0]])))
+        ends = attained_values.of(analysis.facts[large])
+        values = [value for end in ends for (value,) in dims.corners(end).values()]
+        worst = max(values, key=abs, default=0)
+        extent = f"reaches {worst}" if abs(worst) > EXACT_UP_TO else "may be larger"
+        message = f"{title} computes Mod rightly only up to 2^24, and {large.name!r} {extent}"
+        severity: Severity = "error" if abs(worst) > EXACT_UP_TO else "warning"
+        if obstacle is not None:
+            yield Problem("error", message, help=f"it cannot be rewritten: {obstacle}", node=node)
+        else:
+            yield Problem(severity, message, (), Repair.NODE, node=node)
+
+
+RULE = Rule(
+    code="TS313",
+    title="integer Mod above 2^24",
+    explanation="""
+    Standard TensorRT gives -1 for 18542495 % 32, without an error, so a hashed key reads the wrong row.
+    `trtscatter fix` replaces each such Mod, unless it only computes a shape, by an integer division, a
+    product and a difference. It is an error where an operand is known to pass 2^24, and a warning where
+    it may.
+    """,
+    help="`trtscatter fix` rewrites it; --val-range or a profile may prove the values small",
+    check=_check,
 )

@@ -22,11 +22,12 @@ from trtscatter.ir.nodes import (
     optional_operand,
 )
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.primitives.blocks import blocks_in, power_of_two_from
 from trtscatter.primitives.reduce import has_reducer, reduce_in_pairs
 from trtscatter.primitives.search import taken
 from trtscatter.primitives.sort import SortKey, stable_order
+from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 from trtscatter.target import Target
 
 # `_winners` scores the positions of a window in steps of 0.5, which float32 holds exactly up to here.
@@ -205,6 +206,8 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
 POOL_INDICES = Replacement(
     name="pool",
     summary="the maximum of each gathered window, and its place",
+    moment=Moment.AFTER_LOWERING,
+    operators={"MaxPool"},
     match=_match_pools,
     emit=_emit_pool,
     widens=True,
@@ -213,8 +216,30 @@ POOL_INDICES = Replacement(
 UNPOOLS = Replacement(
     name="unpool",
     summary="a scatter into zeros",
+    moment=Moment.AFTER_PADDING,
+    operators={"MaxUnpool"},
     match=_match_unpools,
     emit=_emit_unpool,
     widens=True,
     waits_for_rules=True,
+)
+
+
+@each_node
+def _check(node: ir.Node, context: Context) -> Problem | None:
+    if node not in (matches := context.copy.matched(POOL_INDICES.match)):
+        return None
+    return replaceable(f"{context.target.title} refuses a MaxPool that returns indices", matches[node])
+
+
+RULE = Rule(
+    code="TS113",
+    title="MaxPool with indices",
+    explanation="""
+    TensorRT's pooling gives no indices, and its parser refuses the second output even if nothing
+    reads it. `max_pool2d(return_indices=True)`, which `max_unpool2d` needs, exports that way.
+    `trtscatter fix` gathers each window and takes its first maximum, as PyTorch does.
+    """,
+    help="declare the type and shape of what it pools, or drop `return_indices` if nothing reads them",
+    check=_check,
 )

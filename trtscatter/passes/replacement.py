@@ -1,6 +1,8 @@
-"""A pass that replaces single nodes which are no sites."""
+"""A pass that replaces single nodes which are no sites. The files in `trtscatter.operations` define them."""
 
-from collections.abc import Callable, Mapping
+import enum
+import functools
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -9,7 +11,8 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.emit.builder import Builder, Emitter
 from trtscatter.emit.element_types import narrow_late
-from trtscatter.ir.nodes import OWN_MARK
+from trtscatter.ir.nodes import origin
+from trtscatter.ir.tables import Operators, instances_in, modules_of
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
@@ -18,14 +21,32 @@ from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 Matches: TypeAlias = Mapping[ir.Node, str | None]
 
 
+class Moment(enum.Enum):
+    """Where in the pipeline a replacement runs. Those of one moment run in the order of their files."""
+
+    # What it emits may select rows, or work on selected rows: padding then handles it.
+    BEFORE_PADDING = enum.auto()
+    # No size depends on the data any more. It may still emit sites and our own operations.
+    AFTER_PADDING = enum.auto()
+    # It emits only what the target takes, and also sees the nodes of the lowerings.
+    AFTER_LOWERING = enum.auto()
+    # After the checks have become standard layers. It emits no check.
+    LAST = enum.auto()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Replacement:
     name: str
     summary: str
+    moment: Moment
+    # The operators for which a local function is inlined, so that `match` sees them with their shapes.
+    operators: Collection[str] = ()
     # Finds the nodes without editing the graph. The rule that reports them calls it too.
     match: Callable[[Analysis, Settings], Matches]
     # Builds the values that replace a matched node's outputs.
     emit: Emitter
+    # Finds the other nodes that go away with the matched ones, each with what it is part of.
+    parts: Callable[[Analysis, Settings], Mapping[ir.Node, str]] = lambda *_: {}
     # Whether `match` and `emit` need only element types, so that a stale analysis will do.
     reads_only_types: bool = False
     # Whether `emit` computes small integers in int32 and casts them back.
@@ -33,8 +54,13 @@ class Replacement:
     # Whether to run only if a rule asked for a node's replacement: else a new analysis is seldom worth it.
     waits_for_rules: bool = False
 
+    def __hash__(self) -> int:
+        return id(self)
+
     def __call__(self, copy: WorkingCopy) -> PassResult:
         if self.waits_for_rules and not copy.has_asked_nodes:
+            return PassResult()
+        if self.operators and not self.reads_only_types and not copy.holds_any(self.operators):
             return PassResult()
         analysis = copy.last_analysis if self.reads_only_types else copy.analysis
         matches = self.match(analysis, copy.settings) if self.reads_only_types else copy.matched(self.match)
@@ -46,7 +72,14 @@ class Replacement:
         result = rewritten(nodes, self.name, self.summary, {n: why for n, why in matches.items() if why})
         # A node that an earlier pass emitted is part of that rewrite.
         earlier = {done.node for done in copy.rewrites}
-        stems = ((done, *done.node.partition(OWN_MARK)) for done in result.rewrites)
-        return replace(
-            result, rewrites=[done for done, stem, mark, _ in stems if not mark or stem not in earlier]
-        )
+        pairs = zip(nodes, result.rewrites, strict=True)
+        return replace(result, rewrites=[done for node, done in pairs if origin(node) not in earlier])
+
+
+@functools.cache
+def replacements(moment: Moment | None = None) -> tuple[Replacement, ...]:
+    """Return the replacements that run at this moment, or all of them."""
+    return tuple(each for each in instances_in(modules_of(), Replacement) if moment in (None, each.moment))
+
+
+REPLACED = Operators(lambda: (name for each in replacements() for name in each.operators))

@@ -15,7 +15,7 @@ from trtscatter.emit.element_types import missing_cast, widen, wrapped
 from trtscatter.ir.nodes import attribute, is_own, operand, operator, producer_of
 from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.primitives.bits import Bits, Logic, bitwise, shift_left, shift_right
 from trtscatter.target import Target
 
@@ -158,5 +158,12 @@ def _converted(b: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
 
 
 BIT_OPERATIONS = Replacement(
-    name="bits", summary="integer arithmetic", match=_match, emit=_emit, widens=True, waits_for_rules=True
+    name="bits",
+    summary="integer arithmetic",
+    moment=Moment.BEFORE_PADDING,
+    operators=having(Trait.BITWISE),
+    match=_match,
+    emit=_emit,
+    widens=True,
+    waits_for_rules=True,
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.bags import Bags, bags_of, find_bags
+from trtscatter.analysis.bags import Bags, find_bags, read_bags
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
@@ -14,7 +14,7 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import ASCENDING, label, operand, operator
 from trtscatter.options import Settings
-from trtscatter.passes.operators.replacement import Matches, Replacement
+from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.primitives.blocks import stored
 from trtscatter.primitives.search import search_sorted, searchable
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
@@ -32,15 +32,15 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     return {bags.result: None for bags in _refused(analysis, settings)}
 
 
-def loop_nodes(analysis: Analysis, settings: Settings) -> set[ir.Node]:
+def loop_nodes(analysis: Analysis, settings: Settings) -> dict[ir.Node, str]:
     """Return every node of the bag loops that this pass replaces."""
-    return {node for bags in _refused(analysis, settings) for node in bags.nodes}
+    return {node: "an embedding_bag" for bags in _refused(analysis, settings) for node in bags.nodes}
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     loop = node if operator(node) == "Loop" else operand(node, 0).producer()
-    bags = None if loop is None else bags_of(loop, b.facts)
-    assert bags is not None
+    bags = None if loop is None else read_bags(loop, b.facts)
+    assert isinstance(bags, Bags)
     remove_unused(bags.copies)
     shapes = [b.facts[value].shape or () for value in (bags.indices or bags.table, bags.table)]
     length, width, count = shapes[0][0], shapes[1][1], bags.count
@@ -144,5 +144,11 @@ def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Di
 
 
 REDUCE_BAGS = Replacement(
-    name="bags", summary="all bags reduced at once", match=_match, emit=_emit, waits_for_rules=True
+    name="bags",
+    summary="all bags reduced at once",
+    moment=Moment.BEFORE_PADDING,
+    match=_match,
+    emit=_emit,
+    parts=loop_nodes,
+    waits_for_rules=True,
 )

@@ -1,12 +1,15 @@
+"""Loop and Scan, whose shapes TensorRT works out before they run."""
+
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.bags import read_bags
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, label, operator
-from trtscatter.passes.operators.bags import loop_nodes
+from trtscatter.operations.bags import loop_nodes
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_node
 
 
@@ -24,6 +27,8 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     problem = Problem("error" if is_known else "warning", message, (cause,))
     if node in context.copy.matched(loop_nodes):
         return replace(problem, details=("It is an embedding_bag.",), repair=Repair.NODE, help=RUN_FIX)
+    if operator(node) == "Loop" and isinstance(reason := read_bags(node, context.analysis.facts), str):
+        return replace(problem, details=(cause, f"It cannot be rewritten as an embedding_bag: {reason}."))
     return problem
 
 

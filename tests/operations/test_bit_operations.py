@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtscatter
-from tests.passes.operators.checking import assert_exactly, exported, repaired, torch
+from tests.operations.checking import assert_exactly, exported, repaired, torch
 from tests.support.graphs import all_nodes, parse
 from tests.support.hard_values import hard_values
 from tests.support.judges import run_onnxruntime

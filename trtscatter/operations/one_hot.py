@@ -1,0 +1,38 @@
+"""A OneHot that computes a shape, as a comparison and a Where, which TensorRT runs on the host."""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.emit.builder import INT64, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import attribute, operand, operator
+from trtscatter.options import Settings
+from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.passes.scatter import shape_arithmetic
+
+
+def _match(analysis: Analysis, settings: Settings) -> Matches:
+    matches = shape_arithmetic.match(analysis, settings)
+    return {node: obstacle for node, obstacle in matches.items() if operator(node) == "OneHot"}
+
+
+def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
+    shape = b.facts[node.outputs[0]].sizes
+    axis = attribute(node, "axis", -1) % len(shape)
+    depth = dims.largest(shape[axis])
+    index = b.unsqueeze(b.cast(operand(node, 0), INT64), axis)
+    index = b.from_end(index, depth)
+    places = b.constant(np.arange(depth).reshape([depth if at == axis else 1 for at in range(len(shape))]))
+    off, on = (b.slice(operand(node, 2), 0, at, at + 1) for at in (0, 1))
+    return [b.op("Where", b.op("Equal", index, places), on, off)]
+
+
+ONE_HOTS = Replacement(
+    name="shape",
+    summary=shape_arithmetic.SUMMARY,
+    moment=Moment.AFTER_PADDING,
+    operators={"OneHot"},
+    match=_match,
+    emit=_emit,
+)

@@ -1,0 +1,80 @@
+"""Our Search: PyTorch's `searchsorted`, as a binary search that is unrolled so that TensorRT fuses it.
+
+    trtscatter::Search(ascending, values, length; right) -> positions
+
+Each row of `values` is looked up in its row of `ascending` or, if that has one axis, all are. Only the first
+`length` elements of a row count, or without that operand all. It probes where PyTorch does, so the two agree
+even on NaN and on rows that are out of order.
+"""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import Along, Fact, Inputs, Interval
+from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properties
+from trtscatter.emit.builder import INT32, INT64, Builder
+from trtscatter.emit.own_operations import EXPANSIONS, Expansion
+from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
+from trtscatter.ir import dims
+from trtscatter.ir.nodes import attribute, operand, optional_operand
+from trtscatter.ir.operators import Trait, declare_own
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import PADDING, Step
+from trtscatter.primitives.blocks import lengthened, within_profile
+from trtscatter.primitives.search import searchable
+
+SEARCH = declare_own("Search", Trait.DISCONTINUOUS)
+
+
+@FROM_TORCH.of("aten.searchsorted.Tensor")
+def _from_torch(t: Exporter, ascending: Any, values: Any, *, right: bool = False) -> Any:
+    """Translate the one form to which `pytorch.substitutes.search` has reduced all others."""
+    return t.own(SEARCH, t.widened(ascending), t.widened(values), right=int(right))
+
+
+@OUTLINES.of(SEARCH)
+def _outlines(node: ir.Node, inputs: Inputs) -> list[Outline]:
+    return [(INT64, inputs[1].shape)]
+
+
+@PROPERTIES.of(SEARCH)
+def _properties(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> Properties:
+    ascending, values = inputs[:2]
+    # Two searches of one row take the same steps until the greater value goes right. So the positions rise
+    # with the values, even if the row is out of order.
+    last = frozenset({len(output.sizes) - 1})
+    order = values.order if ascending.rank == 1 else Along(False, values.order.axes & last)
+    return Properties(Interval(0, ascending.sizes[-1]), order=order)
+
+
+@PADDING.of(SEARCH)
+def _padded(s: Step) -> list[Padded]:
+    ascending, values = s.input(0), s.input(1)
+    for axis, size in enumerate(values.shape[: ascending.rank - 1]):
+        s.require_equal(ascending.shape[axis], size)
+        ascending = s.fitted(ascending, axis, size)
+    length = ascending.shape[-1]
+    operands = [ascending.value, values.value, *([s.b.scalar(length)] if s.counts.varies(length) else [])]
+    return [Padded(s.copy(operands)[0], values.shape)]
+
+
+def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
+    ascending, values, real = operand(node, 0), operand(node, 1), optional_operand(node, 2)
+    shape = b.facts[ascending].sizes
+    axis, length = len(shape) - 1, shape[-1]
+    # A search that has ended may probe one place past the row.
+    rows = lengthened(b, within_profile(b, ascending, shape, axis), shape, axis, length + 1, 0)
+    rows = searchable(b, rows, length, axis)
+    low = b.op("Expand", b.constant(0, INT32), b.op("Shape", values))
+    high = b.scalar(length, INT32) if real is None else b.cast(real, INT32)
+    for _ in range(dims.largest(length).bit_length()):
+        middle = b.op("Add", low, b.op("Div", b.op("Sub", high, low), 2))
+        probed = b.op("GatherElements" if axis else "Gather", rows, middle, axis=axis)
+        is_past = b.op("Greater" if attribute(node, "right") else "GreaterOrEqual", probed, values)
+        after = b.op("Min", b.op("Add", middle, 1), high)
+        low, high = b.op("Where", is_past, low, after), b.op("Where", is_past, middle, high)
+    return [b.cast(low, INT64)]
+
+
+EXPANSIONS.add({SEARCH: Expansion(name="search", summary="an unrolled binary search", emit=_expand)})
