@@ -94,7 +94,7 @@ def test_a_scatter_behind_it_knows_that_its_keys_are_sorted():
         k = Shape(key)  ascending, order = TopK<largest=0>(key, k)  rows = Gather(x, order)
         out = ScatterElements<reduction="add">(data, ascending, rows) }""")
     report = trtscatter.fix(model, target="rtx", val_range={"key": (0, 899)})
-    assert report.ok and [done.lowering for done in report.rewrites] == ["presorted", "sort"]
+    assert report.ok and [done.lowering for done in report.rewrites] == ["sort", "presorted"]
     assert trtscatter.fix(report.fixed_model, target="rtx", verify=False).rewrites == []
 
 
