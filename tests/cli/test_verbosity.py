@@ -11,7 +11,7 @@ from tests.support.graphs import histogram, parse
 from trtscatter.cli.main import main
 from trtscatter.findings import Finding, Report, Rewrite, SourceLine, Stage
 from trtscatter.report.summary import render_summary
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 
 FIX = ["fix", "model.onnx", "-o", "out.onnx", "--target", "rtx"]
 
@@ -85,14 +85,14 @@ def test_quiet_shows_what_the_users_code_printed_only_after_a_failure(run, monke
 def test_no_code_is_lost_however_many_there_are(max_lines):
     findings = [
         Finding(code=rule.code, severity=severity, message="a\nb", node=f"n{n}", help="c", repaired=n > 1)
-        for rule in RULES
+        for rule in all_rules()
         for n, severity in enumerate(["warning", "note", "error", "error"])
     ]
     rewrites = [Rewrite(node=f"n{n}", lowering="", summary=f"way {n}") for n in range(99)]
     stages = [Stage(name=name, status="skipped") for name in ("expected", "fixed", "engine")]
     lines = summary(findings, max_lines, rewrites=rewrites, stages=stages)
     assert len(lines) == max_lines
-    assert all("".join(lines).count(f"[{rule.code}]") == 3 for rule in RULES)
+    assert all("".join(lines).count(f"[{rule.code}]") == 3 for rule in all_rules())
 
 
 def test_assumptions_about_source_lines_get_a_line_each_until_they_are_too_many():

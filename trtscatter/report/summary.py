@@ -9,7 +9,7 @@ from trtscatter.findings import Finding, Report
 from trtscatter.names import printable
 from trtscatter.report.grouping import by_code
 from trtscatter.report.text import ending, help_line, stage_line, tag, title, where_it_loads
-from trtscatter.rules import RULES
+from trtscatter.rules.catalogue import all_rules
 
 _COMPARISONS = ("expected", "fixed", "engine")
 # The characters that a list within a line may take before its other items are only counted.
@@ -73,7 +73,7 @@ def _folded(group: _Group) -> Text:
 
 
 def _named(group: _Group) -> Text:
-    name = next((rule.title for rule in RULES if rule.code == group[0].code), "")
+    name = next((rule.title for rule in all_rules() if rule.code == group[0].code), "")
     count = f" ({len(group)})" if len(group) > 1 else ""
     return Text.assemble(tag(group[0]), f": {name}{count}", _at(_statements(group)))
 
