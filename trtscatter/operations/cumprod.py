@@ -34,7 +34,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
-    data, (axis,) = operand(node, 0), b.facts[node.inputs[1]].ints() or ()
+    data, axis = operand(node, 0), (b.facts[node.inputs[1]].ints() or [0])[0]
     options = {name: attribute(node, name, 0) for name in ("exclusive", "reverse")}
     options |= {"axis": axis % len(b.facts[data].sizes), "reduction": "mul"}
     return list(b.node(SCAN, [data], options, [b.dtype(data)]))
