@@ -1,37 +1,28 @@
-"""Builds the kernels for this GPU, checks them against PyTorch and compute-sanitizer, and times them.
+"""Builds the kernels for this GPU, checks them against PyTorch, and times them, within five minutes.
 
 Exit codes: 0 nothing wrong in what ran, 1 a part failed or ran out of time, 3 nothing could run.
 Speed never fails it.
 """
 
 import argparse
+import math
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import torch
 
-from .parts import PARTS
+from .build import add_toolkit_to_path, build_for_gpu, build_for_host
+from .parts import PARTS, Part
 from .report import ResultFile
 from .supervisor import supervise
 
-
-def build(folder: Path, dry: bool) -> Path:
-    if dry:
-        options = ["-DTRTSCATTER_ON_HOST=ON", "-DCMAKE_CXX_FLAGS=-O1"]
-    else:
-        architecture = "{}{}".format(*torch.cuda.get_device_capability())
-        options = ["-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CUDA_ARCHITECTURES={architecture}"]
-    for command in (
-        ["-S", str(Path(__file__).parent), "-B", str(folder), *options],
-        ["--build", str(folder), "-j4"],
-    ):
-        subprocess.run(["cmake", *command], check=True, stdout=subprocess.DEVNULL)
-    return folder / "libtrtscatter_probe.so"
+# For the default parts with the build. The rest of five minutes is for importing PyTorch.
+_TOTAL_SECONDS = 285
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -46,7 +37,10 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PART",
         help=f"run these parts alone: {', '.join(PARTS)}",
     )
-    parser.add_argument("--no-benchmark", action="store_true", help="only check")
+    parser.add_argument(
+        "--all", action="store_true", help="also compute-sanitizer, huge tensors and the sweep of thresholds"
+    )
+    parser.add_argument("--no-benchmark", action="store_true", help="run every check, and time nothing")
     parser.add_argument(
         "--time-limit",
         type=float,
@@ -63,7 +57,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.output} is a folder")
     if arguments.time_limit is not None and not 0 < arguments.time_limit < 1e6:
         parser.error("--time-limit takes a positive number of seconds")
-    asked = " ".join(arguments.only or PARTS).replace(",", " ").replace("-", "_").split()
+    is_default = not (arguments.only or arguments.all or arguments.no_benchmark)
+    arguments.total_seconds = _TOTAL_SECONDS if is_default and arguments.time_limit is None else math.inf
+    names = [part.name for part in PARTS.values() if part.by_default or not is_default]
+    asked = " ".join(arguments.only or names).replace(",", " ").replace("-", "_").split()
     if unknown := [name for name in asked if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; there are {', '.join(PARTS)}")
     arguments.parts = [
@@ -76,12 +73,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    missing = [tool for tool in ("cmake", "nvcc") if not shutil.which(tool)]
-    if missing or not (arguments.dry or torch.cuda.is_available()):
-        print(
-            f"error: {missing[0]} is not on PATH" if missing else "error: PyTorch sees no GPU",
-            file=sys.stderr,
-        )
+    deadline = time.monotonic() + arguments.total_seconds
+    add_toolkit_to_path()
+    if not shutil.which("nvcc"):
+        print("error: nvcc was not found: put it on PATH, or set CUDA_HOME", file=sys.stderr)
+        return 3
+    if not (arguments.dry or torch.cuda.is_available()):
+        print("error: PyTorch sees no GPU", file=sys.stderr)
         return 3
 
     report = ResultFile(
@@ -89,13 +87,18 @@ def main() -> int:
     )
     with tempfile.TemporaryDirectory() as folder:
         try:
-            library = build(Path(folder), arguments.dry)
+            if arguments.dry:
+                library = build_for_host(Path(folder))
+            else:
+                library = build_for_gpu(Path(folder), ["{}{}".format(*torch.cuda.get_device_capability())])
         except subprocess.CalledProcessError:
             print("error: the kernels did not build", file=sys.stderr)
             return 3
-        run = partial(
-            supervise, library=library, report=report, dry=arguments.dry, seconds=arguments.time_limit
-        )
+
+        def run(part: Part) -> None:
+            seconds = min(arguments.time_limit or part.seconds, deadline - time.monotonic())
+            supervise(part, library, report, arguments.dry, seconds)
+
         with ThreadPoolExecutor(2 if arguments.dry else len(PARTS)) as pool:
             list(pool.map(run, [part for part in arguments.parts if not part.alone]))
         for part in arguments.parts:

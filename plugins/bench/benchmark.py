@@ -17,6 +17,9 @@ from .workloads import WORKLOADS, Workload, as_column
 Scatter = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 Sets = Sequence[Sequence[torch.Tensor]]
 
+# Peers may sum float16 in float16. This limit only tells that they compute the same function.
+PEER_ERROR = 1e-2
+
 
 def _pytorch_calls(workload: Workload) -> dict[str, Scatter]:
     """Out of place, like ours. The expanded index is a view, so they too read one index per row."""
@@ -42,15 +45,22 @@ def against_target(speedup: float, target: float | None) -> str:
     return f"  target {target:g}x {'met' if speedup >= target else 'MISSED'}" if target else ""
 
 
-def _time_pytorch(device: Device, workload: Workload, sets: Sets) -> dict[str, float]:
+def copy_row(bandwidth: float) -> Result:
+    return result("copy", f"{bandwidth / 1e3:.0f} GB/s", gb_per_s=bandwidth / 1e3)
+
+
+def _time_pytorch(device: Device, workload: Workload, sets: Sets, expected: torch.Tensor) -> dict[str, float]:
     torch.use_deterministic_algorithms(workload.deterministic)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     times = {}
-    for name, call in _pytorch_calls(workload).items():
-        # Deterministic scatter_add sorts an index per element.
-        with contextlib.suppress(torch.OutOfMemoryError):
-            times[name] = time_us(device, call, sets, graph=not workload.deterministic)
-    torch.use_deterministic_algorithms(False)
+    try:
+        for name, call in _pytorch_calls(workload).items():
+            # Deterministic scatter_add sorts an index per element.
+            with contextlib.suppress(torch.OutOfMemoryError):
+                relative_error(call(*sets[0]), expected, PEER_ERROR)
+                times[name] = time_us(device, call, sets, graph=not workload.deterministic)
+    finally:
+        torch.use_deterministic_algorithms(False)
     if not times:
         raise torch.OutOfMemoryError
     return times
@@ -75,7 +85,7 @@ def _measure(kernels: Kernels, device: Device, workload: Workload, bandwidth: fl
     error = relative_error(ours(*sets[0]), expected)
     # PyTorch does not promise that its deterministic calls can be captured.
     us = time_us(device, ours, sets, graph=not workload.deterministic)
-    pytorch = _time_pytorch(device, workload, sets)
+    pytorch = _time_pytorch(device, workload, sets, expected)
     baseline = _time_baseline(kernels, device, workload, sets, expected)
     speedup = min(pytorch.values()) / us
     floor = (2 * data.nbytes + index.nbytes + updates.nbytes) / bandwidth
@@ -99,6 +109,6 @@ def _measure(kernels: Kernels, device: Device, workload: Workload, bandwidth: fl
 
 def against_pytorch(kernels: Kernels, device: Device) -> Iterator[Result]:
     bandwidth = copy_bandwidth(device)
-    yield result("copy", f"{bandwidth / 1e3:.0f} GB/s", gb_per_s=bandwidth / 1e3)
+    yield copy_row(bandwidth)
     for workload in WORKLOADS:
         yield attempt(workload.name, partial(_measure, kernels, device, workload, bandwidth))

@@ -5,16 +5,13 @@ from functools import partial
 
 import torch
 
-from .benchmark import against_target, relative_error
+from .benchmark import PEER_ERROR, against_target, copy_row, relative_error
 from .binding import Kernels
 from .device import Device
 from .message_workloads import GRAPHS, Graph, Pass, Tensors
 from .reference import expected_order
 from .results import Result, attempt, result
 from .timing import copy_bandwidth, time_us
-
-# Peers may sum float16 in float16. This limit only tells that they compute the same function.
-_PEER_ERROR = 1e-2
 
 
 def _inputs(device: Device, graph: Graph) -> Tensors:
@@ -27,7 +24,9 @@ def _against_eager(kernels: Kernels, device: Device, graph: Graph, bandwidth: fl
     tensors = _inputs(device, graph)
     order = expected_order(tensors[1], len(tensors[0])) if graph.order_given else ()
     ours = partial(graph.run, kernels, order=order)
-    error = relative_error(ours(*tensors), graph.expected(tensors))
+    expected = graph.expected(tensors)
+    error = relative_error(ours(*tensors), expected)
+    relative_error(graph.run_in_pytorch(*tensors), expected, PEER_ERROR)
     us, eager = (time_us(device, call, [tensors]) for call in (ours, graph.run_in_pytorch))
     floor = (tensors[0].nbytes + sum(tensor.nbytes for tensor in tensors)) / bandwidth
     line = f"{us:8.1f} us {floor / us:4.0%} of floor {eager / us:7.2f}x eager PyTorch"
@@ -49,7 +48,7 @@ def _against_peers(device: Device, graph: Graph, name: str, row: Result) -> Resu
         if call is None:
             continue
         try:
-            relative_error(call(*tensors), expected, _PEER_ERROR)
+            relative_error(call(*tensors), expected, PEER_ERROR)
             # PyTorch does not promise that its sparse calls can be captured.
             times[peer] = time_us(device, call, [tensors], graph=peer == "torch.compile")
         except Exception as error:  # no Triton, no C compiler, a type that the peer lacks, a wrong result
@@ -67,6 +66,7 @@ def _against_peers(device: Device, graph: Graph, name: str, row: Result) -> Resu
 
 def against_pytorch(kernels: Kernels, device: Device) -> Iterator[Result]:
     bandwidth = copy_bandwidth(device)
+    yield copy_row(bandwidth)
     rows = []
     for graph in GRAPHS:
         rows.append(attempt(graph.name, partial(_against_eager, kernels, device, graph, bandwidth)))

@@ -22,6 +22,7 @@ class Part:
     sanitizer: bool = False  # the name is that of compute-sanitizer's tool
     alone: bool = False  # it needs the whole card
     times: bool = False
+    by_default: bool = True  # the others do not fit in five minutes
 
 
 PARTS = {
@@ -32,13 +33,13 @@ PARTS = {
         Part("message_replays", check.message_replays, 120),
         Part("equal_bits", check.equal_bits, 120),
         *(
-            Part(tool, check.watched_cases, 240, sanitizer=True)
+            Part(tool, check.watched_cases, 240, sanitizer=True, by_default=False)
             for tool in ("memcheck", "racecheck", "initcheck", "synccheck")
         ),
-        Part("huge_tensors", check.huge_tensors, 120, alone=True),
-        Part("benchmark", benchmark.against_pytorch, 180, alone=True, times=True),
+        Part("huge_tensors", check.huge_tensors, 120, alone=True, by_default=False),
         Part("message_benchmark", message_benchmark.against_pytorch, 240, alone=True, times=True),
-        Part("sweep", sweep.thresholds, 180, alone=True, times=True),
+        Part("benchmark", benchmark.against_pytorch, 180, alone=True, times=True),
+        Part("sweep", sweep.thresholds, 180, alone=True, times=True, by_default=False),
     )
 }
 

@@ -14,6 +14,9 @@ from .report import ResultFile
 
 
 def supervise(part: Part, library: Path, report: ResultFile, dry: bool, seconds: float | None) -> None:
+    limit = part.seconds if seconds is None else seconds
+    if limit <= 0:
+        return report.finish(part, "unfinished", f"no time was left: run it with --only {part.name}")
     command = [sys.executable, "-m", f"{__package__}.parts", part.name, str(library)]
     command.append(Host.name if dry else Cuda.name)
     # Parts run side by side.
@@ -26,7 +29,7 @@ def supervise(part: Part, library: Path, report: ResultFile, dry: bool, seconds:
         # Without PyTorch's cache each tensor is an allocation with bounds of its own.
         environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
-    limit, started = seconds or part.seconds, time.monotonic()
+    started = time.monotonic()
     statuses, log = [], ""
     with subprocess.Popen(
         ["timeout", "--signal=KILL", str(limit), *command],
@@ -49,7 +52,7 @@ def supervise(part: Part, library: Path, report: ResultFile, dry: bool, seconds:
         return report.finish(part, "skipped", "compute-sanitizer does not support this device")
     if process.returncode and took >= limit:
         return report.finish(
-            part, "unfinished", f"stopped at its limit of {limit:g} s\n{log[-4000:]}".strip()
+            part, "unfinished", f"stopped at its limit of {limit:.3g} s\n{log[-4000:]}".strip()
         )
     if process.returncode:
         return report.finish(part, "failed", log[-4000:] or f"exit status {process.returncode}")

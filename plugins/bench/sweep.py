@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from .benchmark import relative_error
 from .binding import Kernels, Tuning
 from .device import Device, Host
 from .message_workloads import GRAPH, Graph
@@ -15,7 +16,7 @@ from .workloads import ROWS, M, Workload
 
 def _work(length: int, width: int, bins: int = ROWS, pattern: str = "uniform", **options: object) -> Workload:
     name = " ".join([f"{length}x{width} into {bins}", pattern, *map(str, options.values())])
-    return Workload(name, length, width, bins, None, pattern, **options)  # type: ignore[arg-type]
+    return Workload(name, length, width, bins, pattern=pattern, **options)  # type: ignore[arg-type]
 
 
 def _powers(low: int, high: int, step: int = 1) -> list[int]:
@@ -76,9 +77,11 @@ def _sweep(
     times: dict[str, list[float]] = {}
     for workload in work:
         sets = input_sets(partial(workload.inputs, device))
+        expected = workload.run(kernels, *sets[0]).double()
         for value in values:
             tuning = kernels.default_tuning(**{name: value})
             call = partial(workload.run, kernels, tuning=tuning)
+            relative_error(call(*sets[0]), expected, 1e-3)
             times.setdefault(workload.name, []).append(time_us(device, call, sets))
     means = dict(zip(values, map(statistics.geometric_mean, zip(*times.values(), strict=True)), strict=True))
     best = min(values, key=means.__getitem__)

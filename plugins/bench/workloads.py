@@ -29,7 +29,7 @@ class Workload:
     length: int
     width: int
     bins: int
-    target: float | None = None  # speed-up over PyTorch
+    target: float = 1  # speed-up over PyTorch
     pattern: str = "uniform"
     reduction: str = "add"
     deterministic: bool = False

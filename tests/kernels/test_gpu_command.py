@@ -37,14 +37,14 @@ def test_it_does_not_pass_without_a_gpu(toolchain, tmp_path):
 
 @pytest.fixture(scope="module")
 def host_library(toolchain, tmp_path_factory):
-    return command.build(tmp_path_factory.mktemp("probe"), dry=True)
+    return command.build_for_host(tmp_path_factory.mktemp("probe"))
 
 
 @pytest.mark.slow
 def test_a_dry_run_rehearses_its_parts_and_passes_none(host_library, tmp_path, monkeypatch, capsys):
     # Each part has a process of its own, which takes longer to import PyTorch than to run.
     parts = by_grid(["memcheck", "sweep"], list(PARTS))
-    monkeypatch.setattr(command, "build", lambda *_: host_library)
+    monkeypatch.setattr(command, "build_for_host", lambda *_: host_library)
     monkeypatch.setattr(sys, "argv", ["", "-o", str(tmp_path / "kernels.json"), "--dry", "--only", *parts])
     assert command.main() == 0
     ran = stages(tmp_path / "kernels.json")
@@ -69,15 +69,28 @@ def test_an_unknown_part_is_named(monkeypatch, capsys):
     assert "there is no part benchmarks" in capsys.readouterr().err
 
 
+def test_only_the_default_run_is_short_and_has_a_deadline(monkeypatch):
+    def parsed(*words):
+        monkeypatch.setattr(sys, "argv", ["bench", *words])
+        return command.parse_arguments()
+
+    default, whole = parsed(), parsed("--all")
+    assert default.total_seconds < 300 < whole.total_seconds
+    assert [part.name for part in default.parts if part.times] == ["message_benchmark", "benchmark"]
+    assert whole.parts == list(PARTS.values())
+
+
 def test_a_part_that_fails_or_runs_out_of_time_costs_no_other(tmp_path):
     parts = PARTS["small_cases"], PARTS["equal_bits"], PARTS["sweep"]
     report = ResultFile(tmp_path / "kernels.json", None, parts)
     supervisor.supervise(parts[0], tmp_path / "missing.so", report, dry=True, seconds=None)
     supervisor.supervise(parts[1], tmp_path / "missing.so", report, dry=True, seconds=0.01)
+    supervisor.supervise(parts[2], tmp_path / "missing.so", report, dry=True, seconds=0)
     saved = stages(tmp_path / "kernels.json")
     assert [stage["status"] for stage in saved.values()] == ["failed", "unfinished", "unfinished"]
     assert "missing.so" in saved["small_cases"]["detail"]
     assert "stopped at its limit" in saved["equal_bits"]["detail"]
+    assert "--only sweep" in saved["sweep"]["detail"]
     assert report.exit_code() == 1
 
 

@@ -38,6 +38,13 @@ def test_path_before_a_build_says_what_to_run(plugin):
     assert "trtscatter plugin build" in result.stderr
 
 
+def test_the_default_build_has_machine_code_for_jetson_orin(headers, tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDAARCHS", raising=False)
+    options = [f"-DTENSORRT_ROOT={headers}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    tools.succeed("cmake", "-S", tools.ROOT / "plugins", "-B", tmp_path, *options)
+    assert "code=[sm_87]" in (tmp_path / "compile_commands.json").read_text()
+
+
 def test_a_build_leaves_only_the_two_libraries(plugin_folder):
     left = {path.name for path in plugin_folder.iterdir()} - {"complete"}
     assert left == {"libtrtscatter.so", "libtrtscatter_register.so"}

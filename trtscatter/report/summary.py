@@ -79,8 +79,9 @@ def _named(group: _Group) -> Text:
 
 
 def _sentence(finding: Finding) -> str:
-    # A repaired finding's details describe a fault that is gone.
-    is_detailed = finding.details and not finding.repaired and finding.node is None
+    # The details of a note on one node are left to the whole report.
+    is_brief = finding.repaired or (finding.severity == "note" and finding.node)
+    is_detailed = finding.details and not is_brief
     return printable(f"{finding.message}: {_listed(finding.details)}" if is_detailed else finding.message)
 
 
