@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.grid import IS_FULL_GRID, one_in_turn
 
+pytest_plugins = ["tests.support.installed"]
+
 # Each worker has a core of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TRTSCATTER_CHECK_PASSES", "1")

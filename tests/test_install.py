@@ -1,64 +1,58 @@
-"""The package as a stranger gets it: in a fresh environment, outside the checkout."""
+"""The installed package works outside the checkout. In CI, `bare_install` is on Python 3.10."""
 
-import os
 import shutil
-import subprocess
-import sys
-import venv
 
 import pytest
 
-from tests.plugin import tools
 from tests.support.cases import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="TensorRT-RTX and nvcc")]
+pytestmark = pytest.mark.slow
 
 
-def run(*command, cwd, **environment):
-    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(
-        command, cwd=cwd, env=clean | environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def test_convert_with_only_the_declared_dependencies(bare_install):
+    (bare_install.folder / "pyproject.toml").write_text("[tool.trtscatter]\nrequire-verify = true\n")
+    report = bare_install.run("trtscatter convert models/histogram.onnx -o a.engine")
+    assert "in onnxruntime" in report and len(report.splitlines()) <= 12
+    assert (bare_install.folder / "a.engine").stat().st_size > 0
+    assert not list(bare_install.environment.glob("lib/*/site-packages/torch*"))
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    """Holds `env`, where the wheel is installed over an onnxruntime that was there before."""
-    folder = tmp_path_factory.mktemp("stranger")
-    venv.create(folder / "env", with_pip=True)
-    pip = folder / "env" / "bin" / "pip"
-    run(pip, "install", "onnxruntime", cwd=folder)
-    run(pip, "wheel", "--no-deps", ROOT, cwd=folder)
-    run(pip, "install", *folder.glob("trtscatter-*.whl"), cwd=folder)
-    shutil.copy(ROOT / "models" / "histogram.onnx", folder)
-    yield folder
-    shutil.rmtree(folder)
+def test_every_module_loads_on_that_python(bare_install):
+    bare_install.python("""
+import importlib, pathlib, trtscatter
+package = pathlib.Path(trtscatter.__file__).parent
+for path in package.rglob("*.py"):
+    parts = path.relative_to(package.parent).with_suffix("").parts
+    if parts[1] in ("pytorch", "__main__"):
+        compile(path.read_bytes(), path, "exec")
+    elif parts[-1] != "__init__":
+        importlib.import_module(".".join(parts))
+""")
 
 
-def test_convert(home):
-    report = run(
-        "env/bin/trtscatter", "convert", "histogram.onnx", "-o", "a.engine", "--require-verify", cwd=home
-    )
-    assert "onnxruntime" in report
-    assert (home / "a.engine").stat().st_size > 0
-
-
-def test_the_engines_process_loads_the_cuda_runtime_that_came_with_it(home):
+def test_the_engines_process_loads_the_cuda_runtime_that_came_with_it(bare_install):
     code = "from tests.support.engines_process import loaded_runtime; print(loaded_runtime())"
-    loaded = run("env/bin/python", "-c", f"import sys; sys.path.append({str(ROOT)!r}); {code}", cwd=home)
-    assert loaded.startswith(str(home / "env"))
+    loaded = bare_install.python(f"import sys; sys.path.append({str(ROOT)!r}); {code}")
+    assert loaded.splitlines()[-1].startswith(str(bare_install.environment))
 
 
-def test_torch_is_not_installed_with_it(home):
-    assert "torch" not in run("env/bin/pip", "freeze", cwd=home)
+def test_fix_from_a_wheel_and_from_a_git_url(installed):
+    where = installed.python("import trtscatter; print(trtscatter.__file__)")
+    assert where.startswith(str(installed.environment))
+    report = installed.run("trtscatter fix models/histogram.onnx -o a.onnx --target 10.3")
+    assert report.splitlines()[-1].startswith("trtexec --onnx=a.onnx")
+
+
+def test_the_plugins_sources_are_those_that_the_plugins_tests_compile(installed):
+    def contents(folder):
+        paths = [folder / "CMakeLists.txt", *folder.glob("kernels/**/*.*"), *folder.glob("tensorrt/**/*.*")]
+        return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+    (carried,) = installed.environment.glob("lib/*/site-packages/trtscatter/_plugins")
+    assert contents(carried) == contents(ROOT / "plugins")
 
 
 @pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("cmake")), reason="needs nvcc and cmake")
-def test_plugin_build(home):
-    headers = os.environ.get("TENSORRT_ROOT") or str(tools.fetch_headers())
-    environment = {"TENSORRT_ROOT": headers, "TRTSCATTER_PLUGIN_DIR": str(home / "plugin")}
-    run("env/bin/trtscatter", "plugin", "build", "--arch", "86", cwd=home, **environment)
-    library = run("env/bin/trtscatter", "plugin", "path", cwd=home, **environment).strip()
-    assert (home / library).stat().st_size > 0
+def test_plugin_build_runs_those_sources_up_to_their_search_for_headers(bare_install):
+    line = "TRTSCATTER_PLUGIN_DIR=plugin trtscatter plugin build --tensorrt-root models"
+    assert "NvInferRuntime.h was not found" in bare_install.run(line, exit_code=3)

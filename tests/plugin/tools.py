@@ -20,7 +20,7 @@ HEADERS_WHEEL = "kernel-lens==2.0.1"
 HEADERS_SHA256 = "07cc714e8b5e7f34b672f7c7fad93febe7c747be5837ba276b1527370134ffe0"
 HEADERS_FOLDER = "kernel_lens/include/tensorrt/"
 
-# For kernels that no test runs. Optimising them would take most of nvcc's time, and test_install.py does it.
+# For kernels that no test runs. Optimising them would take most of nvcc's time: the full grid does it.
 NVCC_FLAGS = "-Werror all-warnings" + by_grid(" --Ofast-compile max", "")
 
 LEAN_10, LEAN_11 = "10.16.1.11", "11.4.0.106"
