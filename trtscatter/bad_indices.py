@@ -19,6 +19,8 @@ METADATA_KEY = "trtscatter.bad_indices"
 _VERSION = 1
 # Stored as a site's operator when its count is of the descents in an input that was stated to be sorted.
 UNSORTED = "unsorted input"
+# Stored as the name of a count that is always zero, and only carries the mark of the other checks.
+SPARE = "the other checks"
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,13 @@ DIFFERENT = {
         0,
         1,
     ),
+    "a remainder that ends at its divisor": (
+        "a = Abs(x) b = Add(a, two) y = Mod<fmod=1>(b, two)",
+        "a = Abs(x) b = Add(a, two) m = Mod<fmod=1>(b, two) c = Equal(m, zero) y = Where(c, two, m)",
+        [2],
+        0,
+        1,
+    ),
     "lost test for NaN": ("c = IsNaN(x) y = Where(c, zero, x)", "y = Identity(x)", [np.nan], 0, 1),
     "lost marker": (f"i = Add(ids, many) c = Less(i, token) {KEEP}", "y = Identity(x)", [1], 40000, 1),
     "narrower integers": (
@@ -287,6 +294,32 @@ def test_weights_are_compared_element_by_element(original, fixed, changes, place
     assert f"the first, at {place}," in report.findings[-1].message
 
 
+LAYOUTS = {
+    "a transposed operand": (f"{HIDDEN} y = Tanh(h)", "h = Gemm<transB=1>(x, turned) y = Tanh(h)"),
+    "a new Transpose": (f"{HIDDEN} y = Tanh(h)", "w = Transpose(turned) h = MatMul(x, w) y = Tanh(h)"),
+    "a folded Transpose": ("w = Transpose(matrix) y = MatMul(x, w)", "y = MatMul(x, turned)"),
+    "beside a folded factor": (
+        f"{HIDDEN} a = Mul(h, two) b = Tanh(a) y = Mul(b, top)",
+        "h = Gemm<transB=1,alpha=2.0>(x, turned) b = Tanh(h) y = Mul(b, top)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_transposed_weight_is_compared_exactly(name):
+    (original, fixed), options = LAYOUTS[name], {"max_shapes": {"ids": [2]}}
+    assert status(graph(original), graph(fixed), **options) == "passed"
+    report = validated(graph(original), graph(fixed, turned=damaged(MATRIX.T, (0, 2))), **options)
+    assert report.stage("fixed").status == "failed"
+    assert "differs in 1 of 9 elements" in report.findings[-1].message
+
+
+def test_a_factor_near_one_may_be_folded_into_a_transposed_weight():
+    factor = np.float32(0.999995)
+    original = graph(f"{HIDDEN} y = Mul(h, two)", two=factor)
+    assert status(original, graph("y = Gemm<transB=1>(x, turned)", turned=MATRIX.T * factor)) == "passed"
+
+
 def test_each_row_of_a_table_in_another_form_is_read():
     original, fixed = SAME["a scale folded into a table"]
     wrong = graph(fixed, doubled=2 * TABLE * (np.arange(3000) != 2777)[:, None])
@@ -349,3 +382,19 @@ def test_the_interface_is_compared_without_a_run(signature, complaint):
     report = validated(original, graph(body, signature), inputs=inputs, generate=False)
     assert report.ok if complaint is None else complaint in report.findings[-1].message
     assert report.exit_code == (complaint is not None)
+
+
+@pytest.mark.parametrize(
+    ("declared", "is_same"),
+    [
+        *[(shape, False) for shape in ("n,4,2", "n,?,2", "m,3,2", "4,3,2", "rows,3,2", "n,3", "n,3,5")],
+        *[(shape, True) for shape in ("n,3,2", "?,3,2", "n,3,?")],
+    ],
+)
+def test_the_declared_shapes_of_the_outputs_are_compared(declared, is_same):
+    signature = "(float[n,3,2] a, float[m] b) => (float[{}] y, float[m] z)"
+    original, fixed = (graph("y = Neg(a) z = Abs(b)", signature.format(each)) for each in ("n,3,k", declared))
+    inputs = {"a": RANDOM.random((4, 3, 2), np.float32), "b": np.float32([1, -2, 3, 4])}
+    report = validated(original, fixed, inputs=inputs, generate=False)
+    assert report.ok if is_same else "its output 'y' is declared as" in report.findings[-1].message
+    assert report.exit_code == (not is_same)

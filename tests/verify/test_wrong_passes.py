@@ -107,6 +107,21 @@ def test_an_exact_result_at_a_threshold_is_no_tie(name):
     assert expected_status(thresholded(body, 0.75), QUARTERS, sums * (sums >= 0.75)) == "failed"
 
 
+@pytest.mark.parametrize(
+    ("body", "level", "function"),
+    [
+        ("sum = Sigmoid(a)", 0.5, lambda a: 1 / (1 + np.exp(-a))),
+        ("sum = Exp(a)", 1.0, np.exp),
+        ("k = Constant<value_float=0.375>() sum = Mod<fmod=1>(a, k)", 0.125, lambda a: np.fmod(a, 0.375)),
+    ],
+)
+def test_an_exact_result_of_a_function_is_no_tie(body, level, function):
+    proto, results = thresholded(f"a = Gather<axis=1>(x, zero) {body}", level), function(QUARTERS[:, 0])
+    assert 10 < np.count_nonzero(results == level) < 100
+    assert expected_status(proto, QUARTERS, results * (results > level)) == "passed"
+    assert expected_status(proto, QUARTERS, results * (results >= level)) == "failed"
+
+
 def test_only_the_rounded_sums_of_a_tensor_may_fall_either_way():
     x = QUARTERS.copy()
     x[0], x[1], x[2] = [0.1, 0.2, 0.15, 0.3], [0.25, 0.25, 0.25, 0], 1e7

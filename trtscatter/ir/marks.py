@@ -26,6 +26,11 @@ def can_carry_mark(output: ir.Value) -> bool:
     return isinstance(output.type, ir.TensorType) and output.dtype in _MARKS and not output.is_graph_input()
 
 
+def is_mark(array: np.ndarray) -> bool:
+    """Return whether every element of an output that can carry a mark holds it."""
+    return bool((array == np.iinfo(array.dtype).min if array.dtype.kind == "i" else np.isnan(array)).all())
+
+
 def lowest_opset(model: ir.Model) -> int:
     """Return the first opset whose Where takes the types of all outputs."""
     return 16 if any(output.dtype == ir.DataType.BFLOAT16 for output in model.graph.outputs) else 9

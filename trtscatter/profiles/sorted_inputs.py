@@ -57,6 +57,20 @@ def arranged(statements: Sequence[SortedInput], arrays: Mapping[str, np.ndarray]
     return result
 
 
+def with_one_descent(
+    statement: SortedInput, arrays: Mapping[str, np.ndarray]
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yield copies of sorted arrays with two neighbours swapped: the first that differ, then the last."""
+    for which in (0, -1):
+        array = arrays[statement.name].copy()
+        lines = np.moveaxis(array[_selection(statement)], statement.axis, -1)
+        if (rises := np.argwhere(lines[..., 1:] > lines[..., :-1])).size:
+            *others, at = rises[which].tolist()
+            line = lines[tuple(others)]
+            line[[at, at + 1]] = line[[at + 1, at]]
+            yield {**arrays, statement.name: array}
+
+
 def _selection(statement: SortedInput) -> tuple[slice, ...]:
     """Return the NumPy index that selects the sorted part of the input and keeps its rank."""
     if statement.part is None:

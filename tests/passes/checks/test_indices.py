@@ -168,7 +168,7 @@ def test_unchecked_drops_a_bad_index(is_fixed_before):
     fixed = trtscatter.fix(model, target="rtx", unchecked=True, verify=False).fixed_model
     inputs = {"data": np.zeros((1, 4), "f"), "index": np.array([[1, 4, 1]]), "updates": np.ones((1, 3), "f")}
     assert run_strictly(fixed, inputs)[0].tolist() == [[0, 2, 0, 0]]
-    assert count_nodes(fixed, "Not") == 0 and not fixed.graph.metadata_props
+    assert count_nodes(fixed, "Not") == 0 and "trtscatter.checks" not in str(fixed.graph.metadata_props)
     onnx.checker.check_model(fixed, full_check=True)
 
 

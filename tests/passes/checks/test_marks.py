@@ -74,7 +74,7 @@ def test_a_model_that_returns_only_flags_is_told_how_to_read_its_checks(stated):
 
 def test_the_checks_are_listed_in_the_file():
     fixed = trtscatter.fix(histogram(), target="rtx").fixed_model
-    (entry,) = fixed.graph.metadata_props
+    (entry,) = [each for each in fixed.graph.metadata_props if each.key == "trtscatter.checks"]
     assert entry.key == "trtscatter.checks" and [each.domain for each in fixed.opset_import] == [""]
     listed = [{"message": "the index of node_out is in range", "source": ""}]
     assert json.loads(entry.value) == {"version": 1, "checks": listed}

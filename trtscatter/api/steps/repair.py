@@ -10,6 +10,7 @@ from trtscatter.api.steps.inspection import Inspection, apply_rules
 from trtscatter.api.steps.selection import record_rules
 from trtscatter.findings import Finding, Report
 from trtscatter.ir.checks import check_nodes
+from trtscatter.ir.fingerprint import record_fingerprint
 from trtscatter.operations import casts
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.checks.indices import is_counting
@@ -51,6 +52,8 @@ def repair(request: Request, report: Report) -> ir.Model:
     report.rewrites += copy.rewrites
     fixed = copy.model if copy.rewrites or check_nodes(copy.original) else copy.original
     record_limits(fixed, request.profile)
+    if fixed is not copy.original:
+        record_fingerprint(fixed, copy.original)
     return fixed
 
 

@@ -108,7 +108,7 @@ def _output_counts(b: Builder, nodes: Sequence[ir.Node], *, has_spare_count: boo
         with placeholder(b.model.graph, _FLAG) as end:
             b.before(end)
             counts.append(b.constant([0], INT32))
-        sites.append(bad_indices.CountedSite("the other checks", "", ""))
+        sites.append(bad_indices.CountedSite(bad_indices.SPARE, "", ""))
     hoisting.hoist(b.model, counts, bad_indices.OUTPUT, INT32, summed=True)
     b.model.metadata_props[bad_indices.METADATA_KEY] = bad_indices.encoded(sites)
 

@@ -15,7 +15,12 @@ _VERSION = 1
 
 def recorded(model: ir.Model) -> list[Assumption]:
     """Return the checks that an earlier `fix` recorded; none if another tool removed the outputs' marks."""
-    if METADATA_KEY not in model.graph.metadata_props or marks.flag_of(model) is None:
+    return [] if marks.flag_of(model) is None else listed(model)
+
+
+def listed(model: ir.Model) -> list[Assumption]:
+    """Return the checks that the model's metadata claims, whether or not its graph still has them."""
+    if METADATA_KEY not in model.graph.metadata_props:
         return []
     return loads(
         METADATA_KEY,

@@ -22,6 +22,7 @@ from trtscatter.verify.inputs.sizes import Point
 _MAX_EDGES, _MAX_SLICE_BOUNDS = 24, 4
 # Numbers beyond this stand for infinity, as in a mask's filler.
 _LARGEST_THRESHOLD = 2.0**31
+_QUARTERS = np.arange(-32, 33) / 4
 # Each float type holds all whole numbers up to this one.
 _LAST_EXACT_INTEGER = {ir.DataType.BFLOAT16: 2**8, ir.DataType.FLOAT16: 2**11, ir.DataType.FLOAT: 2**24}
 
@@ -45,6 +46,7 @@ def try_extremes(bench: Bench, parts: Sequence[ChangedPart]) -> None:
     point = generator.completed(Point("extreme", bench.start.shapes))
     for pattern in FAR_PATTERNS:
         bench.compare(next(generator.tries(point, generator.roles(point), pattern)), None)
+    _try_quarters(bench)
     nodes = [
         (side.judge.analysis, node) for part in parts for side in bench.sides for node in part.nodes[side]
     ]
@@ -64,6 +66,22 @@ def try_extremes(bench: Bench, parts: Sequence[ChangedPart]) -> None:
         is_new = all(point.shapes != sample.shapes for sample in bench.samples)
         if is_new and (sample := bench.sample_at(point)) and bench.spend(sample, 3):
             bench.compare(sample, None)
+
+
+def _try_quarters(bench: Bench) -> None:
+    """Compare on multiples of a quarter, which put a remainder, a Floor or a Ceil exactly at its jumps."""
+    start = max(bench.samples, key=lambda sample: sum(array.size for array in sample.arrays.values()))
+    dials = [
+        dial for dial in bench.input_dials(start, list(start.arrays)) if dial.values.dtype.kind not in "biu"
+    ]
+    arrays = {
+        dial.name: dial.set_to(
+            np.ones(dial.values.shape, bool), dial.allowed(bench.random(dial.name).permutation(_QUARTERS))
+        )
+        for dial in dials
+    }
+    if arrays:
+        bench.compare(bench.changed(start, "quarters", arrays), None)
 
 
 def _try_around(bench: Bench, edges: Iterable[tuple[str, float]]) -> None:

@@ -1,6 +1,7 @@
 """Compare the weights of two models element by element, since the inputs tried may miss a changed one."""
 
 import hashlib
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -13,17 +14,23 @@ from trtscatter.analysis.fact import MAX_ELEMENTS
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import is_own, operator, subgraphs
-from trtscatter.ir.operators import GATHERS, RESHAPES, SCATTERS
+from trtscatter.ir.operators import GATHERS, RESHAPES, SCATTERS, Trait, having
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.changes.parts import ChangedPart, Side
 from trtscatter.verify.compare.comparison import Tolerance, rounding_of
 from trtscatter.verify.compare.matching import constant_of, in_chunks
-from trtscatter.verify.cutting import Piece, cut
+from trtscatter.verify.cutting import Piece, cut, upstream
 
 # A simplifier may fold one of these into the weights of the node before or after it.
 _FOLDED_INTO_WEIGHTS = frozenset(
     ["Add", "BatchNormalization", "Conv", "Div", "Gemm", "MatMul", "Mul", "Neg", "Sub", "Transpose"]
 )
+_COPIES = having(Trait.MOVES | Trait.GATHER) | {"Concat", "Constant"}
+# Two weights count as the same one if _SAMPLED of their elements differ by at most _NEAR of the largest.
+_SAMPLED, _NEAR = 256, 1e-2
+# Folding a factor or an offset into a weight leaves fewer than this share of its nonzero elements alone.
+_UNFOLDED_SHARE = 0.75
+_MAX_PERMUTED_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,18 @@ class ReadConstant:
     @property
     def is_stored(self) -> bool:
         return constant_of(self.value) is not None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its elements are stored in the file, and were at most moved since."""
+        facts = self.side.judge.analysis.facts
+        floats = [v for v in upstream([self.value]) if not facts[v].is_integer]
+        return all(value.producer() is None or operator(value.producer()) in _COPIES for value in floats)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether `fix` keeps it. A lowering adds constants, and may replace a scatter's data."""
+        return not is_own(self.reader) and operator(self.reader) not in SCATTERS
 
     @property
     def is_table(self) -> bool:
@@ -65,7 +84,8 @@ class ChangedWeight:
 class WeightComparison:
     """Compares the weights of two models.
 
-    Stored weights must be equal, unless the user gave a tolerance. Computed ones may differ by rounding.
+    Stored or rearranged weights must be equal, unless the user gave a tolerance. Those computed by arithmetic
+    may differ by rounding.
     """
 
     def __init__(self, sides: tuple[Side, Side], tolerance: Tolerance) -> None:
@@ -77,8 +97,7 @@ class WeightComparison:
         groups = defaultdict[Hashable, tuple[list[ReadConstant], list[ReadConstant]]](lambda: ([], []))
         for number, side in enumerate(self._sides):
             for weight in _weights(side, part.nodes[side]):
-                # A lowering has constants of its own, and may start a scatter from other data.
-                if not is_own(weight.reader) and operator(weight.reader) not in SCATTERS:
+                if weight.is_users:
                     groups[_use(weight)][number].append(weight)
         for theirs, own in groups.values():
             lost, new = (self._unmatched(theirs, own), self._unmatched(own, theirs)) if own else ([], [])
@@ -88,6 +107,36 @@ class WeightComparison:
                 if description := self._difference(first, second):
                     return ChangedWeight(first, description)
         return None
+
+    def changed_in_new_layout(self, parts: Sequence[ChangedPart]) -> ChangedWeight | None:
+        """Find a weight that the fixed model stores in another layout, and with other values.
+
+        Folding explains a difference only if some other constant of the original is gone, and most elements
+        have changed.
+        """
+        theirs, own = (
+            list(
+                {
+                    w.value: w
+                    for part in parts
+                    for w in _weights(side, part.nodes[side])
+                    if _is_stored_float(w)
+                }.values()
+            )
+            for side in self._sides
+        )
+        new, changes, has_folded = self._unmatched(own, theirs), [], False
+        for weight in self._unmatched(theirs, own):
+            wanted = weight.array()
+            forms = [(other, form) for other in new for form in _arrangements(other.array(), wanted)]
+            near = [(other, form) for other, form in forms if _is_near(form, wanted)]
+            found = [self._described(wanted, form, self._limits(weight, other)) for other, form in near]
+            has_folded |= not near
+            if near and all(found):
+                kept = np.count_nonzero((near[0][1] == wanted) & (wanted != 0))
+                is_sparse = kept >= _UNFOLDED_SHARE * np.count_nonzero(wanted)
+                changes.append((ChangedWeight(weight, found[0]), is_sparse))
+        return next((change for change, is_sparse in changes if is_sparse or not has_folded), None)
 
     def replaced_tables(self, part: ChangedPart) -> list[ReadConstant]:
         """Find the original's tables for which the fixed model has other weights, used in another way."""
@@ -126,7 +175,7 @@ class WeightComparison:
         rtol, atol = (
             max(given.values(), default=0) for given in (self._tolerance.rtol, self._tolerance.atol)
         )
-        return max(rtol, 0 if first.is_stored and second.is_stored else rounding), atol
+        return max(rtol, 0 if first.is_exact and second.is_exact else rounding), atol
 
     def _difference(self, first: ReadConstant, second: ReadConstant) -> str | None:
         """Describe how the second differs from the first: "" if it does not, None if that is not known."""
@@ -134,7 +183,11 @@ class WeightComparison:
             wanted, found = first.array(), second.array()
         except RunError:
             return None
-        (rtol, atol), wrong = self._limits(first, second), []
+        return self._described(wanted, found, self._limits(first, second))
+
+    @staticmethod
+    def _described(wanted: np.ndarray, found: np.ndarray, limits: tuple[float, float]) -> str:
+        (rtol, atol), wrong = limits, []
         for start, expected, actual in in_chunks(wanted, found):
             is_right = actual == expected
             if rounding_of(wanted.dtype.name):
@@ -154,6 +207,31 @@ class WeightComparison:
             f"differs in {sum(count for _, count in wrong)} of {wanted.size} elements; "
             f"the first, at {at}, is {found.flat[place]!s}, not {wanted.flat[place]!s}"
         )
+
+
+def _is_stored_float(weight: ReadConstant) -> bool:
+    tensor = constant_of(weight.value)
+    return weight.is_users and tensor is not None and bool(rounding_of(tensor.dtype.numpy().name))
+
+
+def _arrangements(array: np.ndarray, like: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield views of `array` in the shape of `like`: reshaped, and with its axes in each order that fits."""
+    if array.size != like.size or array.dtype != like.dtype or array.size < 2:
+        return
+    yield array.reshape(like.shape)
+    array, shape = array.squeeze(), like.squeeze().shape
+    orders = itertools.permutations(range(array.ndim)) if array.ndim <= _MAX_PERMUTED_RANK else ()
+    for order in itertools.islice(orders, 1, None):
+        if (turned := array.transpose(order)).shape == shape:
+            yield turned.reshape(like.shape)
+
+
+def _is_near(first: np.ndarray, second: np.ndarray) -> bool:
+    ours, theirs = (array.flat[:: array.size // _SAMPLED | 1].astype(np.float64) for array in (first, second))
+    sizes = np.abs(theirs[np.isfinite(theirs)])
+    if not sizes.any():  # Zeros do not tell which weight this is.
+        return False
+    return np.allclose(ours, theirs, 0, _NEAR * sizes.max(), equal_nan=True)
 
 
 def _weights(side: Side, nodes: Sequence[ir.Node]) -> Iterator[ReadConstant]:

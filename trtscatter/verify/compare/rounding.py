@@ -115,7 +115,29 @@ class _PerturbedNode:
             return [self._reduction()]
         if op_type in having(Trait.INTERPOLATES):
             return [self._scaled(self._interpolation(), self._stored)]
-        return [self._product()] if op_type in having(Trait.MATRIX_PRODUCT) else self._function()
+        if op_type in having(Trait.MATRIX_PRODUCT):
+            return [self._product()]
+        results = self._function()
+        if self._keeps_exact_results and op_type in having(Trait.ELEMENTWISE):
+            return [self._unless_exact_function(results[0])]
+        return results
+
+    def _unless_exact_function(self, moved: ir.Value) -> ir.Value:
+        """Keep the elements of an elementwise function that every runtime computes without rounding.
+
+        Those are the short results at 0 and 1, as Sigmoid's 0.5 and Log's 0. A remainder is always exact on
+        the CPU. An engine computes it from a quotient, so there its operands must be short.
+        """
+        b, result = self._b, self._again(self._operands)
+        is_short = partial(fits_type, b, dtype=ir.DataType.FLOAT16)
+        if self._node.op_type != "Mod":
+            at_landmark = (b.op("Or", b.op("Equal", x, 0), b.op("Equal", x, 1)) for x in self._floats)
+            tests = [is_short(result), *at_landmark]
+        elif self._arithmetic.has_float64:
+            return result
+        else:
+            tests = list(map(is_short, self._floats))
+        return b.op("Where", b.chain("And", tests), result, moved)
 
     def _rounded_once(self, result: ir.Value) -> ir.Value:
         """Perturb the result of an operator that rounds once.

@@ -17,6 +17,7 @@ from trtscatter.verify.compare.comparison import Tolerance, rounding_of
 from trtscatter.verify.compare.evidence import nothing_shown
 from trtscatter.verify.compare.forms import comparable_forms
 from trtscatter.verify.compare.interface import interface_changes
+from trtscatter.verify.compare.output_shapes import changed_output_shapes
 from trtscatter.verify.compare.regions import Regions
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.inputs.sizes import Point, work_at
@@ -55,9 +56,14 @@ def compare_fixed(
 ) -> StageOutcome:
     progress.step("Comparing with the original on the CPU")
     request = verifier.request
-    if changes := interface_changes(request.source.model, verifier.model, request.profile):
+    changes = interface_changes(request.source.model, verifier.model, request.profile)
+    if not changes and request.settings.fixed is not None:
+        changes = changed_output_shapes(
+            request.source.model, verifier.reference, verifier.model, verifier.shipped
+        )
+    if changes:
         message = f"the fixed model is not called as the original is: {changes[0]}"
-        remedy = "keep the names, order and dynamic axes of the original's inputs and outputs"
+        remedy = "keep the names, order and shapes of the original's inputs and outputs"
         verifier.tell(FIXED_DIFFERS, Problem("error", message, tuple(changes[1:]), help=remedy))
         return "failed", "its inputs or outputs differ from the original's"
     try:
@@ -115,7 +121,7 @@ class _FixedComparison(Comparison):
         # further set left, writing the same values to the right places is all there is to check.
         self._uncovered = [site for site in self._uncovered if site not in self._written]
         # `fix` changes none of the model's weights or decisions, so its own result does not need this.
-        if self._is_foreign and self._regions is not None:
+        if self._is_foreign:
             yield from judge_changes(
                 self.verifier, self._regions, self._trials, self.evidence, self._samples, self._agreement
             )
@@ -153,9 +159,8 @@ class _FixedComparison(Comparison):
 
     def _agreement(self, sample: Sample, handle: str | None) -> Agreement:
         """Compare the models on a set that a search chose. A set that cannot be judged is not reported."""
-        assert self._regions is not None
         try:
-            if handle is None:
+            if handle is None or self._regions is None:
                 found = self.require_equal(sample, self.verifier.reference.outputs(sample.arrays))
                 assert found is not None
                 if not any(sample is other for other in self._samples):

@@ -1,0 +1,1 @@
+"""Testing the guards, checks and marks of a fixed file, on inputs that the original refuses."""
