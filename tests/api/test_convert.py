@@ -61,7 +61,7 @@ def test_the_report_tells_what_the_engine_costs(tmp_path):
     assert (engine["median_seconds"] is None) == (report.stage("engine").status == "skipped")
     text = render_text(report).plain
     assert f"it has {engine['kernels']} kernels and needs " in text
-    assert "the site that stores the most is node_wide" in text
+    assert "the node that stores the most is node_wide" in text
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -54,6 +54,7 @@ def assert_clean(data, folder):
 def test_fix_keeps_only_a_relative_name_and_a_line(source, tmp_path, is_rewritten):
     model = with_traces_everywhere(source, "add")
     options = {"target": "rtx" if is_rewritten else "10.7", "val_range": {"index": [0, 3]}, "verify": False}
+    options["unchecked"] = not is_rewritten
     given = model.SerializeToString()
     in_memory = trtscatter.fix(model, **options).fixed_model
     trtscatter.fix(model, "out.onnx", **options)
@@ -63,6 +64,15 @@ def test_fix_keeps_only_a_relative_name_and_a_line(source, tmp_path, is_rewritte
         assert {entry.key: entry.value for entry in fixed.metadata_props}["author"] == "Ada"
         found = source_line(next(node for node in ir.from_proto(fixed).graph if node.op_type == "If"))
         assert (found.file, found.line, found.code) == ("src/net.py", 2, CODE)
+
+
+def test_the_callers_constants_stay_as_they_were():
+    model = parse("""g (float[4] data, float[2] new) => (float[4] out) {
+        index = Constant<value_ints=[1, 1]>()  two = Constant<value=float[1]{2}>()  doubled = Mul(new, two)
+        out = ScatterElements<reduction="add">(data, index, doubled) }""")
+    given = model.SerializeToString()
+    assert trtscatter.fix(model, target="rtx").rewrites
+    assert model.SerializeToString() == given
 
 
 def test_a_saved_repro_holds_no_more_than_a_fixed_model(source, tmp_path):
@@ -114,6 +124,8 @@ def test_a_model_cannot_make_a_report_quote_other_files(tmp_path, monkeypatch, n
             '  File "/a/net.py", line 5\n    def f(x):\n        x + 1\n    ~~~ <--- HERE',
             'File "net.py", line 5',
         ),
+        ("converted from /ceph9/ada/saved_model", "converted from saved_model"),
+        ("was /encoder/layer.0/Gather_1_output_0", None),
         ("see https://example.org/home/licence.txt and a/b.py", None),
         ('{"node": "/data/Relu", "route": "/v1/predict", "unit": "m/s"}', None),
     ],

@@ -116,7 +116,8 @@ def test_a_maximum_that_may_meet_a_nan_is_not_left_to_nvidias_plugin():
     assert findings(fixed, "TS302") == [("warning", True)]
     feeds = {"data": np.zeros(4, "f"), "index": np.array([1, 1, 2]), "updates": np.float32([np.nan, 3, 4])}
     np.testing.assert_array_equal(run_onnxruntime(fixed.fixed_model, feeds)[0], [0, np.nan, 4, 0])
-    assert not trtscatter.fix(model, val_range={"": [0, 3]}, **options).rewrites
+    spared = trtscatter.fix(model, val_range={"": [0, 3]}, **options)
+    assert [rewrite.lowering for rewrite in spared.rewrites] == ["check"]
 
 
 @pytest.mark.parametrize(("target", "is_ok"), [("8.6", False), ("9.0", True)])

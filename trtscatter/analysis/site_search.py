@@ -52,6 +52,10 @@ def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
     return site
 
 
+def is_exported_mean(node: ir.Node) -> bool:
+    return _MEAN_CALL.search(node.metadata_props.get(FX_CALL, "")) is not None
+
+
 def _restore_mean(site: Site) -> None:
     """Recover a mean from the node's metadata, since PyTorch's exporter writes it as an overwrite."""
     call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))

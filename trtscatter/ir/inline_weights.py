@@ -54,14 +54,15 @@ def _set_attribute(node: ir.Node, old: ir.Attr, tensor: ir.TensorProtocol) -> No
     node.attributes[old.name] = ir.AttrTensor(old.name, tensor, old.doc_string)
 
 
-def detach_weights(model: ir.Model) -> None:
+def detach_weights(model: ir.Model, *, is_shared: bool = False) -> None:
     """Move the weights out of the protobuf message that `model` was read from, so that it can be freed.
 
-    The small tensors move too, since one reference keeps the whole message alive. Raises `ValueError` for
-    a weight whose data is cut short.
+    The small tensors move too, since one reference keeps the whole message alive, and always if it
+    `is_shared` with the caller: onnx-ir writes names into them. Raises `ValueError` for a weight whose data
+    is cut short.
     """
     stored = list(stored_tensors(model))
-    if not any(is_inline_weight(tensor) for tensor, _ in stored):
+    if not is_shared and not any(is_inline_weight(tensor) for tensor, _ in stored):
         return
     for tensor, replace in stored:
         if isinstance(tensor, ir.serde.TensorProtoTensor):

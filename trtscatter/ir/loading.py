@@ -52,11 +52,11 @@ def load(given: ModelLike) -> Source:
 
         given = gs.export_onnx(given)
     if isinstance(given, onnx.ModelProto):
-        model = _from_proto(given, "the model")
+        model = _from_proto(given, "the model", is_shared=True)
         if next(external_tensors(model), None) is not None:
             raise UsageError("the model's external weights are not loaded; pass its path instead")
     elif isinstance(given, ir.Model):
-        model = _valid(given.clone(), "the model")
+        model = _valid(given.clone(), "the model", is_shared=True)
     else:
         raise UsageError(f"expected a path or an ONNX model, not {type(given).__name__}")
     return Source(model, model.graph.name or "model", weight_files(model))
@@ -80,7 +80,7 @@ def _read(path: Path) -> onnx.ModelProto:
         ) from error
 
 
-def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
+def _from_proto(proto: onnx.ModelProto, name: str, *, is_shared: bool = False) -> ir.Model:
     if not proto.graph.output or not proto.opset_import:
         raise UsageError(f"{name} is not a whole ONNX model: it has no outputs or names no opset")
     level = [proto.graph]
@@ -94,7 +94,7 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
     if level:
         raise UsageError(f"{name} nests subgraphs more than {MAX_NESTING} deep")
     try:
-        return _valid(ir.from_proto(proto), name)
+        return _valid(ir.from_proto(proto), name, is_shared=is_shared)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while (earlier := cause.__cause__ or cause.__context__) is not None:
@@ -102,11 +102,11 @@ def _from_proto(proto: onnx.ModelProto, name: str) -> ir.Model:
         raise UsageError(f"{name} is not a valid ONNX model: {cause}") from error
 
 
-def _valid(model: ir.Model, name: str) -> ir.Model:
+def _valid(model: ir.Model, name: str, *, is_shared: bool) -> ir.Model:
     if (flaw := find_flaw(model)) is not None:
         raise UsageError(f"{name} is not a valid ONNX model: {flaw}")
     try:
-        detach_weights(model)
+        detach_weights(model, is_shared=is_shared)
     except ValueError as error:
         raise UsageError(f"{name} is not a valid ONNX model: {error}") from None
     return model

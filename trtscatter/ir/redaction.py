@@ -17,6 +17,8 @@ _PATH = re.compile(
     rf"""|(?:file://|(?<![^\s"'`=(\[,;:])){_ROOT}[^\s"'`()\[\],;]*[^\s"'`()\[\],;\\]"""
 )
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,10}(:\d+)?$")
+# What TorchScript's exporter appends to an operator to name a node or its result.
+_NUMBERING = re.compile(r"(_\d+)?(_output_\d+)?$")
 _USUAL_ROOTS = {
     *("Users", "Volumes", "content", "data", "gpfs", "home", "kaggle", "lustre", "media", "mnt", "nfs"),
     *("opt", "private", "root", "scratch", "srv", "tmp", "usr", "var", "workspace"),
@@ -39,7 +41,8 @@ def redact(model: onnx.ModelProto) -> None:
     parts = list(_parts(model))
     nodes = [part for part in parts if isinstance(part, onnx.NodeProto)]
     names = {name for node in nodes for name in (node.name, *node.input, *node.output)}
-    redacted = functools.cache(lambda text: _redacted(text, names))
+    scopes = {f"/{name.split('/')[1]}" for name in names if isinstance(name, str) and name.startswith("/")}
+    redacted = functools.cache(lambda text: _redacted(text, names, scopes))
     if model.graph.name:  # Some converters name the graph after the file that they read.
         model.graph.name = redacted(model.graph.name)
     for part in parts:
@@ -58,7 +61,7 @@ def _parts(part: Any) -> Iterator[Any]:
             yield from _parts(inner)
 
 
-def _redacted(text: str | bytes, names: Collection[str]) -> str:
+def _redacted(text: str | bytes, names: Collection[str], scopes: Collection[str]) -> str:
     if isinstance(text, bytes):  # Protobuf's form of a string that is not UTF-8.
         text = text.decode(errors="replace")
     if (frame := users_frame(text)) is not None:
@@ -66,15 +69,22 @@ def _redacted(text: str | bytes, names: Collection[str]) -> str:
 
     def shortened(found: re.Match[str]) -> str:
         path = found[0].removeprefix("file://")
-        return relative_name(path) if path not in names and _is_path(path) else found[0]
+        return relative_name(path) if path not in names and _is_path(path, scopes) else found[0]
 
     return _PATH.sub(shortened, text)
 
 
-def _is_path(text: str) -> bool:
-    """Tell a path from other text that starts with a slash, such as the node name /encoder/Gather."""
+def _is_path(text: str, scopes: Collection[str]) -> bool:
+    """Tell a path from other text that starts with a slash, such as the node name /encoder/Gather.
+
+    `scopes` holds the first part of each such name in the model.
+    """
     if not text.startswith("/"):
         return True
     root, _, rest = text[1:].partition("/")
     is_folder = root in _USUAL_ROOTS or os.path.isdir(f"/{root}")  # noqa: PTH112  never raises
-    return bool(rest) and (is_folder or _FILE_NAME.search(rest) is not None)
+    if rest and (is_folder or _FILE_NAME.search(rest) is not None):
+        return True
+    # Under an unknown root, it takes two more parts to tell a folder from a route such as /v1/predict.
+    last = _NUMBERING.sub("", rest.rpartition("/")[2])
+    return "/" in rest.strip("/") and f"/{root}" not in scopes and not (last and onnx.defs.has(last))

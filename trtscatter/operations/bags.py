@@ -146,7 +146,7 @@ def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Di
 REDUCE_BAGS = Replacement(
     name="bags",
     summary="all bags reduced at once",
-    moment=Moment.BEFORE_PADDING,
+    moment=Moment.FIRST,
     match=_match,
     emit=_emit,
     parts=loop_nodes,

@@ -187,17 +187,19 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
     values, places = b.reshape(widen(b, data), (count,)), b.reshape(operand(node, 1), (count,))
     is_valid = b.is_between(places, -1, total)
     b.check(is_valid, f"the indices of {label(node)} are in range")
-    places, room = b.op("Where", is_valid, places, 0), total
-    if any(axis.stride < axis.kernel for axis in axes):
+    # Without the check a bad index is dropped, in a spare element. With it the result is void anyway.
+    spare = int(b.settings.unchecked)
+    places, room = b.op("Where", is_valid, places, total * spare), total + spare
+    if overlaps := any(axis.stride < axis.kernel for axis in axes):
         # Windows that overlap may name one element. The last write wins, and the others go past the end.
         keys = b.unsqueeze(b.cast(places, INT32), 0)
-        order = stable_order(b, [SortKey(keys, dims.largest(total))], 1, count)
+        order = stable_order(b, [SortKey(keys, dims.largest(total + spare))], 1, count)
         order, room = b.reshape(order, (count,)), total + count
         places, values = b.op("Gather", b.reshape(keys, (count,)), order), b.op("Gather", values, order)
         following = b.slice(b.op("Concat", places, b.constant([-1], INT32), axis=0), 0, 1)
         places = b.op("Where", b.op("Equal", places, following), b.op("Add", b.arange(count), total), places)
     result = b.op("ScatterElements", b.full((room,), 0, b.dtype(values)), places, values, axis=0)
-    if room == total and (scatter := result.producer()) is not None:
+    if not overlaps and (scatter := result.producer()) is not None:
         scatter.metadata_props[ASSUMES_DISTINCT] = "1"
     result = result if room == total else b.slice(result, 0, 0, total)
     return [b.cast(b.reshape(result, shape), b.dtype(data))]

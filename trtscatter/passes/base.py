@@ -63,6 +63,8 @@ class WorkingCopy:
     asked_sites: Mapping[Site, bool] = field(default_factory=dict)
     # From the rules: whether any node that is not a site is to be replaced.
     has_asked_nodes: bool = False
+    # Whether only --val-range or --sorted-inputs spares the model a repair, and so has to be checked.
+    relies_on_statements: bool = False
     results: dict[Pass, PassResult] = field(default_factory=dict)
     # The labels of the overwriting scatters to which a pass has given duplicate indices.
     overwrites: frozenset[str] = frozenset()

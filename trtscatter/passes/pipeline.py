@@ -4,13 +4,12 @@ import enum
 
 from trtscatter.passes import declarations, flat_choices, functions, interface, lowering, opset
 from trtscatter.passes.base import Pass, WorkingCopy
-from trtscatter.passes.checks import adding, exported, proofs
+from trtscatter.passes.checks import adding, exported, kept, proofs
 from trtscatter.passes.checks.lowering import lower_checks
 from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
 from trtscatter.passes.manager import run_pass
 from trtscatter.passes.padding import removal
 from trtscatter.passes.replacement import Moment, replacements
-from trtscatter.passes.scatter import gathers
 
 
 class Phase(enum.Enum):
@@ -44,6 +43,9 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         declarations.forget_stale,
     ),
     Phase.LEGALISE: (
+        Moment.FIRST,
+        # Before the other rewrites, whose own nodes may overflow harmlessly.
+        adding.check_narrowing,
         Moment.BEFORE_PADDING,
         removal.pad_selections,
         Moment.AFTER_PADDING,
@@ -53,7 +55,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
     Phase.LOWER: (
         adding.check_indices,
         lowering.lower,
-        gathers.wrap_kept_gathers,
+        kept.confine_kept_indices,
         Moment.AFTER_LOWERING,
         adding.check_inputs,
         lower_checks,

@@ -113,7 +113,7 @@ def _cost(engine: Engine) -> Iterator[str]:
         place = "" if site.source is None else f" ({site.source.file}:{site.source.line})"
         kernels = "" if site.kernels is None else f", in {_kernels(site.kernels)}"
         yield (
-            f"  the site that stores the most is {site.node}{place}: "
+            f"  the node that stores the most is {site.node}{place}: "
             f"an estimated {site.estimated_scratch_bytes / 1e6:.1f} MB{kernels}"
         )
         if site.remedies:

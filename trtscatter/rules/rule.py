@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
@@ -38,6 +39,8 @@ class Context:
     copy: WorkingCopy
     observations: Mapping[Site, Sequence[Observation]]
     failures: Sequence[RunFailure] = ()
+    # The arrays of each set of --load-inputs, by the name of the set.
+    inputs: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
 
     @property
     def analysis(self) -> Analysis:

@@ -3,17 +3,20 @@
 A fixed model marks its outputs on such inputs, so they are not compared.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.doubles import find_double_casts
 from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
+from trtscatter.analysis.overflow import find_overflows
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import placeholder
 from trtscatter.ir.marks import flag_of
 from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.passes.checks import narrowing
 
 _Requirement = Callable[[Builder, ir.Node], None]
 
@@ -33,6 +36,13 @@ def refuse_invalid_inputs(analysis: Analysis) -> None:
         with placeholder(analysis.model.graph, "checks") as end:
             b.before(end)
             b.check(b.op("Not", flag), "the inputs pass the checks that it holds")
+
+
+def refuse_overflows(analysis: Analysis, checked: Collection[str]) -> None:
+    """Add the checks, among those whose messages are in `checked`, that 64-bit results fit in 32 bits."""
+    found, whole = find_overflows(analysis), find_double_casts(analysis).unbounded
+    b = Builder(analysis.model, analysis.facts)
+    narrowing.add_checks(b, analysis, found, whole, lambda assumption: assumption.message in checked)
 
 
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:

@@ -14,6 +14,7 @@ from trtscatter.runtime.cpu import Arrays, RunError, Runner, cpu_runner
 from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
+from trtscatter.verify.invalid_inputs import refuse_overflows
 from trtscatter.verify.reference import differs_from_reference, make_reference
 from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
@@ -25,6 +26,8 @@ class Judge:
     as_written: bool
     # How to trim this model's padded outputs to the original's.
     padding: OutputPadding = field(default_factory=OutputPadding)
+    # The messages of the other side's checks that a result fits in 32 bits. This side refuses what fails one.
+    narrowed: frozenset[str] = frozenset()
     _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -34,9 +37,12 @@ class Judge:
 
     @cached_property
     def model(self) -> ir.Model:
-        if not differs_from_reference(self.analysis, as_written=self.as_written):
+        if not self.narrowed and not differs_from_reference(self.analysis, as_written=self.as_written):
             return self.analysis.model
-        return make_reference(self.analysis.copy(), as_written=self.as_written)
+        analysis = self.analysis.copy()
+        if self.narrowed:
+            refuse_overflows(analysis, self.narrowed)
+        return make_reference(analysis, as_written=self.as_written)
 
     @cached_property
     def run(self) -> Runner:

@@ -16,6 +16,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.observation import Observation, RunFailure, observe
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import INT64, Builder
+from trtscatter.emit.index_bounds import zero_bad_indices
 from trtscatter.ir import dims, hoisting
 from trtscatter.ir.nodes import OWN_MARK, attribute
 from trtscatter.ir.pruning import keep_only
@@ -51,8 +52,9 @@ def watch(analysis: Analysis, samples: Sequence[Sample]) -> Watched:
             b.before(site.node)
             hoisting.held(_record(b, tracer, site, position), f"{_LOG}_{position}")
             probed.append(position)
-            if index is not None:
-                site.node.replace_input_with(2 if site.form == "cache" else 1, index := _disarmed(b, site))
+            # onnxruntime would stop at a bad index.
+            if index is not None and attribute(site.node, "mode") != "circular":
+                index = zero_bad_indices(b, site)
         repair_site(b, site, index)
     b.finish()
 
@@ -113,22 +115,6 @@ def _read(log: np.ndarray, sites: Sequence[Site], sample: Sample, tracer: Tracer
             seen = replace(seen, first_bad=replace(bad, origin=origin))
         found[position] = found[position].then(seen) if position in found else seen
     return found
-
-
-def _disarmed(b: Builder, site: Site) -> ir.Value:
-    """Return the site's index with 0 in place of each out-of-range value, at which onnxruntime would stop."""
-    assert site.index is not None
-    if attribute(site.node, "mode") == "circular":
-        return site.index
-    axes = [coordinate.axis for coordinate in site.coordinates]
-    axis = b.constant(axes if site.form == "nd" else axes[0])
-    sizes = b.op("Gather", b.op("Shape", site.data), axis)
-    lowest, index = b.op("Neg", sizes), b.cast(site.index, INT64)
-    if site.form == "cache" and site.updates is not None:
-        writes = b.op("Gather", b.op("Shape", site.updates), axis)
-        lowest, sizes = b.constant(0), b.op("Add", b.op("Sub", sizes, writes), 1)
-    is_valid = b.op("And", b.op("Not", b.op("Less", index, lowest)), b.op("Less", index, sizes))
-    return b.op("Where", is_valid, index, 0)
 
 
 class _LoggedRuns:

@@ -102,7 +102,7 @@ def test_auto_stays_native(options):
 @pytest.mark.parametrize("strategy", ["auto", "builtin"])
 def test_a_reduction_that_the_plugin_gets_right_is_left_alone(strategy):
     report = trtscatter.fix(scatter(reduction="add"), target="10.7", strategy=strategy, **IN_RANGE)
-    assert not report.rewrites and len(notes(report)) == 1
+    assert [rewrite.lowering for rewrite in report.rewrites] == ["check"] and len(notes(report)) == 1
 
 
 @pytest.mark.parametrize("options", [{"strategy": "native"}, {"deterministic": True}], ids=str)

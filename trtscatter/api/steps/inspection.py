@@ -43,7 +43,7 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
         watched = watch(analysis.copy(), request.samples)
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
-    context = Context(copy, observations, watched.failures)
+    context = Context(copy, observations, watched.failures, {s.name: s.arrays for s in request.samples})
     problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
     return Inspection(analysis, problems, _indices_stage(request, context, watched))
 

@@ -13,6 +13,7 @@ from trtscatter.ir.checks import check_nodes
 from trtscatter.ir.fingerprint import record_fingerprint
 from trtscatter.operations import casts
 from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.checks.adding import has_unchecked_statements, is_being_repaired
 from trtscatter.passes.checks.indices import is_counting
 from trtscatter.passes.interface import record_limits
 from trtscatter.passes.pipeline import Phase, run_phase
@@ -32,6 +33,7 @@ def repair(request: Request, report: Report) -> ir.Model:
     progress.step("Analysing the graph")
     copy = request.normalised(request.source.model).fork()
     first = _inspect(request, copy)
+    copy.relies_on_statements = _relies_on_statements(request, copy, first)
     run_phase(Phase.UPGRADE, copy)
     first = _inspect(request, copy, first)
     findings = list(_findings(first, target))
@@ -67,6 +69,19 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
     copy.asked_sites = sites | {site_at[p.node]: True for p in asked if p.repair is Repair.DUPLICATES}
     copy.has_asked_nodes = any(problem.repair is Repair.NODE for problem in asked)
     return inspection
+
+
+def _relies_on_statements(request: Request, copy: WorkingCopy, inspection: Inspection) -> bool:
+    """Return whether only what the user stated spares the model a repair or an error."""
+    if not has_unchecked_statements(copy) or is_being_repaired(copy):
+        return False
+    bare = replace(request, profile=replace(request.profile, value_ranges={}, sorted_inputs=()), samples=[])
+    unstated = bare.normalised(request.source.model)
+    with_them, without = (
+        {(found.code, found.node) for found in each.findings() if found.severity == "error"}
+        for each in (inspection, _inspect(bare, unstated))
+    )
+    return is_being_repaired(unstated) or not without <= with_them
 
 
 def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:

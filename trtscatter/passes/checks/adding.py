@@ -1,22 +1,40 @@
 """The passes that add runtime checks. A model that needs no repair gets none."""
 
+from collections.abc import Callable
+
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.own_operations import own_nodes
 from trtscatter.ir.checks import Assumption, check_nodes
 from trtscatter.ir.editing import placeholder
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
-from trtscatter.passes.checks import indices, inputs, records
+from trtscatter.passes.checks import indices, inputs, narrowing, records
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 
 
 def is_being_repaired(copy: WorkingCopy) -> bool:
-    if copy.rewrites or copy.has_asked_nodes or sites_to_lower(copy) or check_nodes(copy.model):
+    if copy.rewrites or copy.has_asked_nodes or copy.relies_on_statements or sites_to_lower(copy):
         return True
-    if own_nodes(copy.model):
-        return True
-    # A --val-range may have proved one of the exporter's checks; the range is then checked in its place.
-    is_relied_on = bool(copy.profile.value_ranges and check_nodes(copy.original))
-    return is_relied_on or indices.is_counting(copy.model, copy.settings)
+    return bool(check_nodes(copy.model) or own_nodes(copy.model)) or indices.is_counting(copy.model, copy.settings)
+
+
+def has_unchecked_statements(copy: WorkingCopy) -> bool:
+    """Return whether `check_inputs` would add a check of --val-range or --sorted-inputs to this model."""
+    stated = [inputs.range_assumption(name, ends) for name, ends in copy.profile.value_ranges.items()]
+    return any(map(_newness(copy), [*stated, *map(inputs.order_assumption, copy.profile.sorted_inputs)]))
+
+
+def check_narrowing(copy: WorkingCopy) -> PassResult:
+    """Add a check of each 64-bit result that may not fit in the 32 bits that the target computes it in."""
+    if copy.settings.unchecked or not is_being_repaired(copy):
+        return PassResult()
+    found, whole = copy.matched(narrowing.overflows), copy.matched(narrowing.double_casts).unbounded
+    if not (found.suspects or whole):
+        return PassResult()
+    # The nodes of an earlier `fix` move the places to check, so its checks are known only by their kind.
+    done = tuple(kind for kind in (narrowing.FITS, narrowing.IS_SMALL) if records.holds_any(copy.model, kind))
+    b = Builder(copy.model, copy.analysis.facts, copy.settings)
+    is_added = narrowing.add_checks(b, copy.analysis, found, whole, lambda a: not a.message.endswith(done))
+    return PassResult(preserved=Preserved.TYPES if is_added else Preserved.GRAPH)
 
 
 def check_indices(copy: WorkingCopy) -> PassResult:
@@ -29,8 +47,8 @@ def check_indices(copy: WorkingCopy) -> PassResult:
     if is_counting:
         sites = [site for site, obstacle in counted.items() if obstacle is None]
     else:
-        sites = indices.sites_to_check(analysis, sites_to_lower(copy))
-        sites = [site for site in sites if _is_new(copy, indices.assumption_of(site))]
+        sites, is_new = indices.sites_to_check(analysis, sites_to_lower(copy)), _newness(copy)
+        sites = [site for site in sites if is_new(indices.assumption_of(site))]
     b = Builder(analysis.model, analysis.facts, settings)
     for site in sites:
         b.before(site.node)
@@ -49,23 +67,24 @@ def check_inputs(copy: WorkingCopy) -> PassResult:
     profile, graph = copy.profile, copy.model.graph
     if not copy.is_repaired or not (profile.value_ranges or profile.sorted_inputs):
         return PassResult()
-    b = Builder(copy.model, copy.last_analysis.facts, copy.settings)
+    b, is_new = Builder(copy.model, copy.last_analysis.facts, copy.settings), _newness(copy)
     if not copy.settings.unchecked:
         ranges = profile.value_ranges.items()
         with placeholder(graph, "inputs", at_start=True) as start:
             b.before(start)
-            inputs.check_ranges(b, {n: e for n, e in ranges if _is_new(copy, inputs.range_assumption(n, e))})
+            inputs.check_ranges(b, {n: e for n, e in ranges if is_new(inputs.range_assumption(n, e))})
     # The order checks go at the graph's end, since their counts come after those of the sites.
     with placeholder(graph, "inputs") as end:
         b.before(end)
         for statement in profile.sorted_inputs:
             is_counted = indices.is_counting(copy.model, copy.settings)
-            if is_counted or _is_new(copy, inputs.order_assumption(statement)):
+            if is_counted or is_new(inputs.order_assumption(statement)):
                 inputs.check_order(b, statement)
     b.finish()
     return PassResult(preserved=Preserved.TYPES)
 
 
-def _is_new(copy: WorkingCopy, assumption: Assumption) -> bool:
-    """Return whether the assumption needs a check: checks are on, and no earlier `fix` has added it."""
-    return not copy.settings.unchecked and not records.holds(copy.model, assumption)
+def _newness(copy: WorkingCopy) -> Callable[[Assumption], bool]:
+    """Return a test of whether an assumption needs a check: checks are on, and no earlier `fix` added it."""
+    checked = records.messages(copy.model)
+    return lambda assumption: not copy.settings.unchecked and assumption.message not in checked

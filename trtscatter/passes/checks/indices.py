@@ -10,10 +10,11 @@ from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import INT64, Builder
+from trtscatter.emit.index_bounds import is_within_shape
 from trtscatter.errors import UsageError
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import all_values, is_own, operand
+from trtscatter.ir.nodes import all_values, attribute, is_own
 from trtscatter.options import Settings
 from trtscatter.passes.scatter.lowering import obstacle
 
@@ -55,7 +56,7 @@ def sites_to_check(analysis: Analysis, guarded: Collection[Site]) -> list[Site]:
         site
         for site in analysis.sites
         if not is_own(site.node) and not site.never_runs and site.can_hoist(summed=True)
-        if (not _is_proved(site, site in guarded) if site.is_sound else _is_gather_of_unknown_rank(site))
+        if (not _is_proved(site, site in guarded) if site.is_sound else is_of_unknown_rank(site))
     ]
 
 
@@ -69,8 +70,10 @@ def _is_proved(site: Site, is_guarded: bool) -> bool:
     return site.is_in_range_unless_empty
 
 
-def _is_gather_of_unknown_rank(site: Site) -> bool:
-    return site.defect is None and not site.is_scatter and site.index is not None
+def is_of_unknown_rank(site: Site) -> bool:
+    """Return whether the index can be held only against run-time shapes, as after a custom operator."""
+    is_circular = attribute(site.node, "mode") == "circular"
+    return site.defect is None and not site.is_outlined and site.index is not None and not is_circular
 
 
 def assumption_of(site: Site) -> Assumption:
@@ -83,7 +86,7 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
     Unless `counts_repeats`, check the index as it is before an Expand makes it as large as the updates.
     """
     if not site.is_outlined:
-        b.check(_is_within_shape(b, site), assumption_of(site))
+        b.check(is_within_shape(b, site), assumption_of(site))
         return
     index, shape = site.index or b.constant([0]), site.index_shape
     if site.index is not None and site.form != "cache" and not counts_repeats:
@@ -101,14 +104,3 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
         if not dims.at_most(1, repeats):
             is_valid = b.op("Or", is_valid, b.op("Equal", b.scalar(repeats), 0))
     b.check(is_valid, assumption_of(site), dims.product(shape) * len(site.coordinates))
-
-
-def _is_within_shape(b: Builder, gather: Site) -> ir.Value:
-    """Emit the in-range condition of a gather whose ranks only TensorRT knows, as after a custom operator."""
-    index, shape = b.cast(operand(gather.node, 1), INT64), b.op("Shape", gather.data)
-    if gather.form == "nd":
-        first, count = b.constant([gather.written_axis]), b.slice(b.op("Shape", index), 0, -1)
-        sizes = b.op("Slice", shape, first, b.op("Add", first, count))
-    else:
-        sizes = b.op("Gather", shape, gather.written_axis)
-    return b.is_between(index, b.op("Sub", -1, sizes), sizes)

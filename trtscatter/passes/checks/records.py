@@ -30,9 +30,14 @@ def listed(model: ir.Model) -> list[Assumption]:
     )
 
 
-def holds(model: ir.Model, assumption: Assumption) -> bool:
-    """Return whether an earlier `fix` has already added a check of this assumption."""
-    return any(each.message == assumption.message for each in recorded(model))
+def messages(model: ir.Model) -> frozenset[str]:
+    """Return what each check of an earlier `fix` says."""
+    return frozenset(each.message for each in recorded(model))
+
+
+def holds_any(model: ir.Model, claim: str) -> bool:
+    """Return whether an earlier `fix` has added a check whose message ends in `claim`."""
+    return any(message.endswith(claim) for message in messages(model))
 
 
 def record(model: ir.Model, assumptions: Sequence[Assumption]) -> None:

@@ -67,7 +67,7 @@ NON_FINITE = Rule(
     The model itself makes this value, on the CPU, although its inputs and constants have none. The
     node is where it first appears. An empty bin that is divided by its count is a common cause.
     """,
-    help="guard the node; or if such inputs cannot occur, say so with --val-range",
+    help="clamp the node's input; or if such inputs cannot occur, say so with --val-range",
 )
 
 NOT_COMPARED = Rule(

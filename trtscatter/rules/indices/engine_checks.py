@@ -19,7 +19,7 @@ MARKED = Rule(
     code="TS210",
     title="assumptions that the engine checks",
     explanation="""
-    The fixed model is right only while these hold, and the analysis could not prove them. An engine cannot
+    The fixed model is right only while these hold, and trtscatter could not prove them. An engine cannot
     raise, so it tests them in each run. If one fails, every float output is NaN and every integer output
     has the least value of its type. The fixed ONNX model lists them all in its metadata.
     """,

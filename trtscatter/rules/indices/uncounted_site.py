@@ -19,7 +19,7 @@ def _check(context: Context) -> Iterator[Problem]:
             yield Problem("warning", message, help="give --sorted-inputs the original model")
         return
     if any(map(is_own, model.graph.all_nodes())):
-        message = "what an earlier fix rewrote is guarded, but its bad indices are not counted"
+        message = "the bad indices of the nodes that an earlier fix rewrote are not counted"
         yield Problem("warning", message, help="give --report-bad-indices the original model")
     for site, reason in context.copy.matched(indices.sites_to_count).items():
         if reason is not None:

@@ -19,7 +19,9 @@ _SHAPES_HELP = "a profile (--trt-min-shapes, --trt-max-shapes) may prove it; --l
 def _check(context: Context) -> Iterator[Problem]:
     """Yield one note for each group of unproved sites whose range depends on the same inputs."""
     model = context.analysis.model
-    if not (sites := [site for site in context.analysis.sites if _is_open(site, context)]):
+    checked = records.messages(model)
+    sites = [s for s in context.analysis.sites if _is_open(s, context)]
+    if not (sites := [site for site in sites if assumption_of(site).message not in checked]):
         return
     values, shapes = origins(model), origins(model, through_shapes=True)
     groups: dict[tuple[bool, frozenset[str]], list[Site]] = defaultdict(list)
@@ -31,8 +33,6 @@ def _check(context: Context) -> Iterator[Problem]:
 
 def _is_open(site: Site, context: Context) -> bool:
     if not site.is_sound or is_own(site.node) or site.is_in_range_unless_empty or site.never_runs:
-        return False
-    if records.holds(context.analysis.model, assumption_of(site)):
         return False
     return not any(seen.bad for seen in context.seen(site)) and violation(site) is None
 
@@ -86,7 +86,8 @@ RULE = Rule(
     Nothing proves or disproves that these indices are in range, and TensorRT does not check. A Clip
     of floats is no proof: a NaN passes through it and is cast to any integer. --val-range on the
     float input rules NaNs out. A node that only needs its axis not to be empty, such as x[0], is
-    not mentioned. A model that needs no repair is left alone; --report-bad-indices guards it anyway.
+    not mentioned. A model that needs no repair is left alone; --report-bad-indices counts its bad
+    indices anyway.
     """,
     help="--val-range may prove it and --load-inputs tests it; a repaired model checks it in each run",
     check=_check,

@@ -27,7 +27,7 @@ RULE = Rule(
     title="sum in half precision",
     explanation="""
     NVIDIA's reduction plugin accumulates in the tensor's own type, in no fixed order. In float16 or
-    bfloat16 the error grows with the number of updates to a bin.
+    bfloat16 the error grows with the number of updates to an element.
     """,
     help="`trtscatter fix` accumulates in float32 and rounds once",
     check=_check,

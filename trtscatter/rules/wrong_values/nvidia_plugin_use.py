@@ -20,8 +20,10 @@ def _reliance(site: Site, is_rewritten: bool) -> Problem:
         "Call init_libnvinfer_plugins before the engine is parsed or loaded. It sums in no fixed order."
     ]
     if not is_rewritten and site.is_sound and not site.is_in_range:
-        details.append("It checks no bounds: a bad index writes to another element or outside the buffer.")
-    message = f"the {'builtin rewrite' if is_rewritten else 'reduction'} of {site.label} {_CALLS}"
+        details.append(
+            "It checks no bounds: in a model without checks (TS210), a bad index may write anywhere."
+        )
+    message = f"the {'replacement' if is_rewritten else 'reduction'} of {site.label} {_CALLS}"
     return Problem("note", message, tuple(details), node=site.node)
 
 

@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
+from trtscatter.passes.checks import records
+from trtscatter.passes.checks.narrowing import FITS, IS_SMALL
 from trtscatter.profiles.profile import Profile
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays
@@ -51,7 +53,8 @@ class Verifier:
 
     @cached_property
     def reference(self) -> Judge:
-        return Judge(lambda: self.request.analyse(self.request.source.model), as_written=False)
+        narrowed = frozenset(each for each in records.messages(self.model) if each.endswith((FITS, IS_SMALL)))
+        return Judge(lambda: self.request.analyse(self.request.source.model), False, narrowed=narrowed)
 
     @cached_property
     def shipped(self) -> Judge:

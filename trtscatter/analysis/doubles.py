@@ -1,0 +1,108 @@
+"""The float64 values that become integers, where TensorRT's float32 can give another integer.
+
+Elsewhere float32 only rounds more coarsely, or overflows to an infinity, which no one takes for a result.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import float_bounds
+from trtscatter.analysis.fact import Fact
+from trtscatter.ir.dataflow import reachable
+from trtscatter.ir.nodes import is_own, is_read, nodes_of, operator
+from trtscatter.ir.operators import Trait, having
+
+DOUBLE = ir.DataType.DOUBLE
+# float32 holds each whole number below this, and rounds no larger one to less.
+WHOLE_BELOW = 1 << 24
+
+_KEEPING_WHOLE = frozenset(
+    {"Add", "CumSum", "Einsum", "MatMul", "Mod", "Mul", "Range", "ReduceProd", "ReduceSum", "Sub", "Sum"}
+)
+
+
+class _Kind(enum.IntEnum):
+    # Whole numbers, which float32 holds while they are small.
+    WHOLE = enum.auto()
+    # Values that float32 holds, or quotients of whole numbers, which it rounds past no whole number.
+    EXACT = enum.auto()
+    ROUNDED = enum.auto()
+
+
+@dataclass(frozen=True)
+class DoubleCasts:
+    # The casts to an integer of values that float32 rounds.
+    rounded: list[ir.Node] = field(default_factory=list)
+    # The nodes whose whole numbers reach such a cast, and are not proved to stay below `WHOLE_BELOW`.
+    unbounded: list[ir.Node] = field(default_factory=list)
+
+
+def find_double_casts(analysis: Analysis) -> DoubleCasts:
+    facts, found = analysis.facts, DoubleCasts()
+
+    def doubles(node: ir.Node | None) -> list[ir.Value]:
+        return [v for v in (node.inputs if node else ()) if v is not None and facts[v].dtype == DOUBLE]
+
+    casts = [
+        node
+        for node in nodes_of(analysis.model, *having(Trait.CAST))
+        if doubles(node) and is_read(node) and facts[node.outputs[0]].is_integer and not is_own(node)
+    ]
+    if not casts:
+        return found
+    kinds: dict[ir.Value, _Kind] = {}
+
+    def kind(value: ir.Value) -> _Kind:
+        return kinds[value] if value in kinds else _kind_of_constant(facts[value], _Kind.ROUNDED)
+
+    nodes = list(analysis.model.graph.all_nodes())
+    for node in nodes:
+        for value in (value for value in node.outputs if facts[value].dtype == DOUBLE):
+            computed = _kind_of_result(node, max(map(kind, doubles(node)), default=None), analysis)
+            kinds[value] = _kind_of_constant(facts[value], computed)
+    found.rounded.extend(cast for cast in casts if kind(doubles(cast)[0]) is _Kind.ROUNDED)
+    starts = [doubles(cast)[0] for cast in casts if cast not in found.rounded]
+    upstream = set(reachable(starts, lambda value: doubles(value.producer())))
+    for node in nodes:
+        is_moved = operator(node) in having(Trait.EXACT) - _KEEPING_WHOLE
+        if node.outputs and node.outputs[0] in upstream and not is_moved and not is_own(node):
+            low, high, _ = float_bounds.of(facts[node.outputs[0]])
+            if kind(node.outputs[0]) is _Kind.WHOLE and max(-low, high) >= WHOLE_BELOW:
+                found.unbounded.append(node)
+    return found
+
+
+def _kind_of_constant(fact: Fact, otherwise: _Kind) -> _Kind:
+    array = fact.constant() if fact.uniform is None else np.asarray(fact.uniform)
+    if array is None:
+        return otherwise
+    with np.errstate(over="ignore", under="ignore"):
+        if not np.array_equal(array.astype(np.float32), array, equal_nan=True):
+            return _Kind.ROUNDED
+    return _Kind.WHOLE if (array == np.round(array)).all() else _Kind.EXACT
+
+
+def _kind_of_result(node: ir.Node, worst: _Kind | None, analysis: Analysis) -> _Kind:
+    """Classify a node's float64 result. `worst` is the least exact of its float64 operands."""
+    op_type, facts, site = operator(node), analysis.facts, analysis.site_at.get(node)
+    if op_type in having(Trait.CAST) and node.inputs and (source := facts[node.inputs[0]].dtype) is not None:
+        if source == DOUBLE and worst is not None:
+            return worst
+        return _Kind.EXACT if source.is_floating_point() else _Kind.WHOLE
+    if worst is None or worst is _Kind.ROUNDED:
+        return _Kind.ROUNDED
+    reduction = site.reduction if site is not None else None
+    if worst is _Kind.WHOLE and (op_type in _KEEPING_WHOLE or reduction in ("add", "mul")):
+        return worst
+    if op_type in ("Ceil", "Floor", "Round", "Sign"):
+        return _Kind.WHOLE
+    if op_type in having(Trait.EXACT) - _KEEPING_WHOLE or reduction in ("none", "max", "min"):
+        return worst
+    factors = node.inputs if op_type == "Mul" else node.inputs[1:] if op_type == "Div" else ()
+    is_scaled = any(abs(math.frexp(facts[factor].uniform or 0)[0]) == 0.5 for factor in factors)
+    return _Kind.EXACT if is_scaled or (op_type, worst) == ("Div", _Kind.WHOLE) else _Kind.ROUNDED
