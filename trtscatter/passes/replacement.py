@@ -24,6 +24,8 @@ Matches: TypeAlias = Mapping[ir.Node, str | None]
 class Moment(enum.Enum):
     """Where in the pipeline a replacement runs. Those of one moment run in the order of their files."""
 
+    # It matches several of the user's nodes as a whole, so no check may have been put among them.
+    FIRST = enum.auto()
     # What it emits may select rows, or work on selected rows: padding then handles it.
     BEFORE_PADDING = enum.auto()
     # No size depends on the data any more. It may still emit sites and our own operations.

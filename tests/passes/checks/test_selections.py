@@ -123,6 +123,15 @@ def test_top_k_never_prefers_the_padding(dtype, least):
     assert places.tolist() == [1, 0] and keys[:2].min() > keys[2:].max()
 
 
+@pytest.mark.parametrize("kernel", [2, 3])
+def test_unpooling_without_checks_drops_a_bad_index(kernel):
+    model = parse(f"""g (float[1,1,2] x, int64[1,1,2] at) => (float[1,1,{kernel + 2}] out) {{
+        out = MaxUnpool<kernel_shape=[{kernel}], strides=[2]>(x, at) }}""")
+    fixed = trtscatter.fix(model, target="rtx", unchecked=True).fixed_model
+    (out,) = run_strictly(fixed, {"x": np.float32([[[5, 6]]]), "at": np.array([[[9, 2]]])})
+    assert out.ravel().tolist() == [0, 0, 6] + [0] * (kernel - 1)
+
+
 def test_unpooling_checks_its_indices():
     model = parse("""g (float[1,1,2] x, int64[1,1,2] at) => (float[1,1,4] out) {
         out = MaxUnpool<kernel_shape=[2], strides=[2]>(x, at) }""")

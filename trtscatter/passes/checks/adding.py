@@ -14,7 +14,9 @@ from trtscatter.passes.scatter.rewrite import sites_to_lower
 def is_being_repaired(copy: WorkingCopy) -> bool:
     if copy.rewrites or copy.has_asked_nodes or copy.relies_on_statements or sites_to_lower(copy):
         return True
-    return bool(check_nodes(copy.model) or own_nodes(copy.model)) or indices.is_counting(copy.model, copy.settings)
+    return bool(check_nodes(copy.model) or own_nodes(copy.model)) or indices.is_counting(
+        copy.model, copy.settings
+    )
 
 
 def has_unchecked_statements(copy: WorkingCopy) -> bool:
