@@ -81,7 +81,7 @@ def test_quiet_shows_what_the_users_code_printed_only_after_a_failure(run, monke
     assert code == 2 and lines[0] == "loading weights"
 
 
-@pytest.mark.parametrize("max_lines", [9, 12])
+@pytest.mark.parametrize("max_lines", [8, 9, 12])
 def test_no_code_is_lost_however_many_there_are(max_lines):
     findings = [
         Finding(code=rule.code, severity=severity, message="a\nb", node=f"n{n}", help="c", repaired=n > 1)
@@ -93,6 +93,17 @@ def test_no_code_is_lost_however_many_there_are(max_lines):
     lines = summary(findings, max_lines, rewrites=rewrites, stages=stages)
     assert len(lines) == max_lines
     assert all("".join(lines).count(f"[{rule.code}]") == 3 for rule in all_rules())
+
+
+def test_a_list_of_assumptions_keeps_its_source_lines_in_any_room():
+    details = tuple(
+        f"`scores.max() > threshold[{line}]` is true, as in the example  net.py:{line}" for line in range(5)
+    )
+    listing = Finding(code="TS210", severity="note", message="the engine checks 5", details=details)
+    assert summary([listing])[2:7] == [f"  {detail}" for detail in details]
+    for max_lines in (4, 5, 6):
+        lines = summary([listing], max_lines)
+        assert len(lines) == max_lines and all(f"net.py:{line}" in "".join(lines) for line in range(5))
 
 
 def test_assumptions_about_source_lines_get_a_line_each_until_they_are_too_many():

@@ -1,7 +1,9 @@
 """A good run in a few lines: what was repaired, what is assumed, what was compared, what was written."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -12,8 +14,10 @@ from trtscatter.report.text import ending, help_line, stage_line, tag, title, wh
 from trtscatter.rules.catalogue import all_rules
 
 _COMPARISONS = ("expected", "fixed", "engine")
-# The characters that a list within a line may take before its other items are only counted.
+# The characters that a list within a line may take before its other items are left out.
 _LIST_WIDTH = 110
+# A detail that states an assumption ends with its source line.
+_ENDING_PLACE = re.compile(r"(?<=  )\S+:\d+$")
 
 # The findings of one code and severity.
 _Group = Sequence[Finding]
@@ -32,11 +36,13 @@ def render_summary(report: Report, max_lines: int) -> Text:
 
 
 def _findings(findings: Iterable[Finding], room: int) -> list[Text]:
-    """Share out the lines: one for the repairs, then to what is assumed, to each repair, and to advice."""
+    """Share out the lines: one for the repairs, then to what is assumed, each repair, details and advice."""
     groups = by_code(findings)
     repaired = [group for group in groups if group[0].repaired]
     assumed = [group for group in groups if not group[0].repaired]
     spare = room - bool(repaired) - len(assumed)
+    if room < 2:
+        return _fitted([*repaired, *assumed], 1)
     if spare < 0:
         return [*_fitted(repaired, 1), *_fitted(assumed, room - bool(repaired))]
 
@@ -47,6 +53,10 @@ def _findings(findings: Iterable[Finding], room: int) -> list[Text]:
             spare -= len(block) - 1
     repairs = _fitted(repaired, spare + 1)
     spare -= len(repairs) - bool(repaired)
+    for block, (first, *others) in zip(blocks, assumed, strict=True):
+        if spare and not others and _located(first.details):
+            block[:] = _with_details(first, spare)
+            spare -= len(block) - 1
     for block, (first, *_) in zip(blocks, assumed, strict=True):
         if spare and first.severity == "warning" and first.help:
             block.append(help_line(first))
@@ -57,6 +67,25 @@ def _findings(findings: Iterable[Finding], room: int) -> list[Text]:
 def _statements(group: _Group) -> list[Finding]:
     """Return the findings if each is about a line of the module, and so no repeat of another for a node."""
     return list(group) if all(each.source and not each.node for each in group) else []
+
+
+def _located(details: Sequence[str]) -> list[str]:
+    """Return the source lines that these details end with."""
+    return list(dict.fromkeys(found[0] for found in map(_ENDING_PLACE.search, details) if found))
+
+
+def _with_details(finding: Finding, room: int) -> list[Text]:
+    """Give each detail a line below the finding. The last line that there is room for takes the rest."""
+    head = Text.assemble(tag(finding), ": ", _sentence(replace(finding, details=())))
+    own, rest = finding.details[: room - 1], finding.details[room - 1 :]
+    return [head, *(Text(f"  {printable(line)}") for line in (*own, _details(rest)) if line)]
+
+
+def _details(details: Sequence[str]) -> str:
+    """List the details in a line. Of those that do not fit, the source lines are kept."""
+    listed = _listed(details) if details else ""
+    places = _located([detail for detail in details if detail not in listed])
+    return f"{listed} at {_listed(places, ', ')}" if places else listed
 
 
 def _fitted(groups: Sequence[_Group], room: int) -> list[Text]:
@@ -82,7 +111,7 @@ def _sentence(finding: Finding) -> str:
     # The details of a note on one node are left to the whole report.
     is_brief = finding.repaired or (finding.severity == "note" and finding.node)
     is_detailed = finding.details and not is_brief
-    return printable(f"{finding.message}: {_listed(finding.details)}" if is_detailed else finding.message)
+    return printable(f"{finding.message}: {_details(finding.details)}" if is_detailed else finding.message)
 
 
 def _at(group: _Group) -> Text:
