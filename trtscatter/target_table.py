@@ -213,7 +213,7 @@ class Behaviours:
     missing_operators: frozenset[str] = _row(
         "Operators that it has no layer for",
         {(8, 5): _read(_NEVER_IMPORTED), (10, 16): _inferred(_NEVER_IMPORTED)},
-        _ran(_NEVER_IMPORTED | {"DeformConv"}),
+        _ran(_NEVER_IMPORTED | {"DeformConv", "RoiAlign"}),
     )
 
 

@@ -18,6 +18,8 @@ def _types_by_operator(target):
     groups = {
         _ARITHMETIC: numbers,
         "And Not Or": {"bool"},
+        "Ceil Floor MatMul": floats,
+        "Loop": {"int64"},
         "Where": numbers | {"bool"},
         _MOVES: target.gather_types,
         "Gather GatherElements GatherND": target.gather_types,

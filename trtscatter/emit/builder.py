@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import checks, dims
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim, Shape, Symbol
-from trtscatter.ir.editing import remove_unused, take_over
+from trtscatter.ir.editing import placeholder, remove_unused, take_over
 from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.options import Settings
@@ -62,6 +63,15 @@ class Builder:
     def before(self, node: ir.Node) -> None:
         """Insert the next nodes before `node`, and name them after it. Visit a graph's nodes in order."""
         self._anchor = node
+
+    @contextmanager
+    def inside(self, body: ir.Graph) -> Iterator[None]:
+        """Emit at the end of a new subgraph, naming the nodes as those outside it."""
+        outer = self._anchor
+        assert outer is not None
+        with placeholder(body, label(outer)) as self._anchor:
+            yield
+        self._anchor = outer
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Schedule `new` to replace `old` at `finish`."""
@@ -137,7 +147,7 @@ class Builder:
         settings = None if op_type == "Constant" else repr(attributes)
         key = (anchor.graph, domain, op_type, numbers, settings, len(dtypes), salt)
         if key not in self._made:
-            name = self._new_name(anchor, op_type)
+            name = self.new_name(op_type)
             outputs = [
                 ir.Value(name=f"{name}_{position}", type=ir.TensorType(dtype))
                 for position, dtype in enumerate(dtypes)
@@ -299,8 +309,9 @@ class Builder:
         broadcasts = op_type not in folding.MOVES and len(long) > 1
         return None if broadcasts else folding.fold(op_type, attributes, arrays)
 
-    def _new_name(self, anchor: ir.Node, op_type: str) -> str:
-        stem = label(anchor).partition(OWN_MARK)[0]
+    def new_name(self, op_type: str) -> str:
+        assert self._anchor is not None
+        stem = label(self._anchor).partition(OWN_MARK)[0]
         # An earlier rewrite may have renamed a node and left the name of its output.
         while {name := f"{stem}{OWN_MARK}{op_type}_{next(self._serial)}", f"{name}_0"} & self._names:
             pass

@@ -169,7 +169,7 @@ ROWS = (
     *_rows("DynamicQuantizeLinear QuantizeLinear", T.DISCONTINUOUS),
     *_rows("BlackmanWindow HammingWindow HannWindow", shape=(0,)),
     *_rows("AffineGrid CenterCropPad Col2Im DFT", shape=(1,)),
-    *_rows("GridSample RoiAlign", T.INTERPOLATES),
+    *_rows("GridSample", T.INTERPOLATES),
     *_rows("Upsample", T.INTERPOLATES, shape=(1,)),
     *_rows("Resize", T.INTERPOLATES, shape=(1, 2, 3)),
     *_rows("STFT", shape=(1, 3)),

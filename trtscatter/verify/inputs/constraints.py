@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir import plugin
+from trtscatter.ir import dims, plugin
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import (
     attribute,
@@ -26,6 +26,8 @@ from trtscatter.ir.nodes import (
     producer_of,
 )
 from trtscatter.ir.operators import Trait, having
+from trtscatter.operations.pooling import unpooled_shape
+from trtscatter.operations.roi_align import ROI_ALIGN
 from trtscatter.verify.inputs.sizes import Point
 
 # The size assumed for an axis whose length depends on the indices themselves.
@@ -52,6 +54,8 @@ class Constraint:
     is_direct: bool = True
     # Whether the model may clamp or mask values outside the range.
     is_guarded: bool = False
+    # Whether values below the range, and above it, are safe to try. torchvision reads past its buffers.
+    may_leave: tuple[bool, bool] = (True, True)
 
     def moved(self, low: float, high: float) -> "Constraint":
         return replace(self, low=min(low, high), high=max(low, high), is_direct=False)
@@ -135,12 +139,31 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
         for index, target, axis in plugin.index_uses(node):
             if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):
                 yield index, below(point.size(shape[axis]))
+    for node in nodes_of(analysis.model, ROI_ALIGN):
+        yield from _regions(node, analysis, point)
+    for node in nodes_of(analysis.model, "MaxUnpool"):
+        if (shape := unpooled_shape(node, analysis.facts)) is not None:
+            yield optional_operand(node, 1), below(point.size(dims.product(shape)), wraps=False)
     # In a model that is already fixed, the guard is what is left of a site.
     for node in nodes_of(analysis.model, "Less"):
         if is_own(node) and _is_users(node.inputs[0]):
             limit = analysis.facts[node.inputs[1]].elements
             if limit is not None and limit.size == 1 and (size := point.size(limit.flat[0]) or 0) > 0:
                 yield node.inputs[0], replace(below(size), is_guarded=True)
+
+
+def _regions(node: ir.Node, analysis: Analysis, point: Point) -> _Steps:
+    """Keep a RoiAlign's boxes on its map. Each holds the centre, so that its corners are in order."""
+    shape, scale = analysis.facts[optional_operand(node, 0)].shape, attribute(node, "spatial_scale", 1.0)
+    if shape is None or len(shape) != 4 or not scale > 0:
+        return
+    batch, _, height, width = (point.size(size) or 1 for size in shape)
+    yield optional_operand(node, 2), Constraint(0, batch - 1, batch, None, False, may_leave=(False, False))
+    for column, cells in enumerate((width, height) * 2):
+        is_end, half = column >= 2, cells / scale / 2
+        ends = is_end * half, (is_end + 1) * half
+        corner = Constraint(*ends, -(-cells // 2), (-1, column), False, may_leave=(not is_end, is_end))
+        yield optional_operand(node, 1), corner
 
 
 def _is_users(value: ir.Value | None) -> bool:
@@ -191,6 +214,8 @@ class _Propagator:
             axis = ((operands[2] if len(operands) > 2 else None) or [0])[0] % rank - rank
             if len(after) == rank and after[axis] == 1:
                 return axis, starts[0]
+            if constraint.column and constraint.column[0] == axis and operands[3:] in ([], [[1]]):
+                return axis, starts[0] + constraint.column[1]
         if constraint.column is None:
             return None
         axis, position = constraint.column

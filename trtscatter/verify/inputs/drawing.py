@@ -213,9 +213,9 @@ def _span(role: Role, constraints: Sequence[Constraint], pattern: Pattern) -> tu
     if pattern.twist == "negative" and role.takes("negative"):
         low = -high - 1
     elif pattern.twist == "outside" and role.takes("outside"):
-        margin = cells // 4 + 1
+        below, above = ((cells // 4 + 1) * all(c.may_leave[end] for c in constraints) for end in (0, 1))
         step = (high - low) / cells if role.is_float else 1
-        low, high, cells = low - margin * step, high + margin * step, cells + 2 * margin
+        low, high, cells = low - below * step, high + above * step, cells + below + above
     if role.allowed is not None:
         least, most = role.allowed
         low, high = (max(low, least), min(high, most)) if low <= most and least <= high else role.allowed
