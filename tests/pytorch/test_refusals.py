@@ -64,7 +64,7 @@ def refusal(function, args, path, **options):
         ("TS604", "index_copy is int32, not int64", lambda x: x.index_copy(0, FINE.int(), ROWS)),
         ("TS604", "bincount is float32", lambda x: x[0].bincount()),
         ("TS605", "RuntimeError: The size of tensor a", lambda x: x + ROWS),
-        ("TS606", "data-dependent", lambda x: x if x.sum() > 0 else -x),
+        ("TS606", "NumPy gets floats", lambda x: torch.tensor(x.numpy().cumsum())),
         ("TS606", "aten.linalg_eig", lambda x: torch.linalg.eig(x[:3])[0].real),
         ("TS607", "output 'output' differs", lambda x: x + torch.compiler.is_exporting() + 1),
     ],

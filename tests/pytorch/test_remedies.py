@@ -9,71 +9,6 @@ import trtscatter
 from tests.pytorch.journey import module_of, travel
 
 
-def branch(x):
-    return x if x.sum() > 0 else -x
-
-
-def choice(x):
-    return torch.where(x.sum() > 0, x, -x)
-
-
-def check(x):
-    assert (x < 9).all()
-    return x * 2
-
-
-def check_outside_export(x):
-    if not torch.compiler.is_exporting():
-        assert (x < 9).all()
-    return x * 2
-
-
-def loop(x):
-    return sum(x[x.long() == group].sum() ** 2 for group in range(int(x.max()) + 1))
-
-
-def loop_to_a_bound(x):
-    return sum(x[x.long() == group].sum() ** 2 for group in range(3))
-
-
-def emptiness(x):
-    return x[x > 1].sum() if len(x[x > 1]) else x.new_zeros(())
-
-
-def stated(x):
-    chosen = x[x > 1]
-    torch._check(chosen.shape[0] > 0)
-    return chosen.sum() if len(chosen) else x.new_zeros(())
-
-
-def count(x):
-    return x[x > 1].shape[0]
-
-
-def named_size(x):
-    return x if count(x) else -x
-
-
-def normalised(x):
-    return torch.batch_norm(x[x > 1][:, None], None, None, x[:1], x[:1], False, 0.1, 0.1, False).sum()
-
-
-def normalised_if_any(x):
-    chosen = x[x > 1][:, None]
-    torch._check(chosen.shape[0] > 0)
-    return torch.batch_norm(chosen, None, None, x[:1], x[:1], False, 0.1, 0.1, False).sum()
-
-
-def each_row(x):
-    return sum(row for row in x[x > 1])
-
-
-def halving(x):
-    while x.max() > 1:
-        x = x / 2
-    return x
-
-
 def through_numpy(x):
     return torch.from_numpy(x.numpy().astype("f4").view("i4").byteswap())
 
@@ -98,14 +33,6 @@ def refusal(function, path):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (branch, "torch.where"),
-        (check, "is_exporting"),
-        (loop, "up to a fixed bound"),
-        (emptiness, "torch._check"),
-        (named_size, "Drop the test"),
-        (normalised, "`batch_norm` tests a size"),
-        (each_row, "up to a fixed bound"),
-        (halving, "fixed number of steps"),
         (through_numpy, "NumPy cannot be traced"),
         (missing, "torch.ops.prims.bessel_j0.default: function"),
     ],
@@ -114,11 +41,9 @@ def test_the_remedy_fits_the_cause(function, words, path):
     assert words in refusal(function, path).help
 
 
-def test_the_remedies_work(path):
-    remedied = (choice, check_outside_export, loop_to_a_bound, stated, normalised_if_any, missing)
+def test_a_translation_of_ones_own_works(path):
     table = {torch.ops.prims.bessel_j0.default: lambda x: op.Cos(x)}
-    module = module_of(lambda x: [function(x) for function in remedied])
-    travel(module, values(), [values()], path, custom_translation_table=table)
+    travel(module_of(missing), values(), [values()], path, custom_translation_table=table)
 
 
 def test_an_axis_that_forward_fixes(path):

@@ -57,6 +57,12 @@ def branch_on_values(x, index):
     return x[index] if x.sum() > 0 else -x[index]
 
 
+def without_translation(x, index):
+    import torch
+
+    return torch.special.bessel_j0(x[index])
+
+
 def differ_in_export(x, index):
     import torch
 
@@ -86,11 +92,12 @@ EXAMPLES = {
     "TS603": Example(exported(copy_all), exported(copy_all, 3, 2, 1, 0)),
     "TS604": Example(exported(gather_halves), PLAIN),
     "TS605": Example(exported(add_unequal), PLAIN),
-    "TS606": Example(exported(branch_on_values), PLAIN),
+    "TS606": Example(exported(without_translation), PLAIN),
     "TS607": Example(exported(differ_in_export), PLAIN),
     "TS608": Example(exported(count), PLAIN),
     "TS609": Example(exported(write_in_place), PLAIN),
     "TS610": Example(exported(gather, training=True), PLAIN),
     "TS611": Example(exported(gather, most=8), PLAIN),
     "TS612": Example(exported(scale_by_a_value), PLAIN),
+    "TS613": Example(exported(branch_on_values), PLAIN),
 }

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from typing_extensions import Unpack
 
@@ -19,7 +20,7 @@ from trtscatter.api.steps.repair import repair
 from trtscatter.api.steps.selection import selecting
 from trtscatter.engines.trtexec import add_trtexec_command
 from trtscatter.errors import ExportError, UnavailableError, UsageError
-from trtscatter.findings import Report, Stage
+from trtscatter.findings import Finding, Report, Stage
 from trtscatter.ir import saving
 from trtscatter.ir.carried_state import Carried, initial_values
 from trtscatter.ir.nodes import fed_inputs
@@ -28,6 +29,7 @@ from trtscatter.rules.export.modules import NARROW_TRACE, TRAINING_MODE, checked
 from trtscatter.rules.rule import Problem
 from trtscatter.verify.inputs.data_files import read_sets
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
+from trtscatter.verify.inputs.variations import variations
 from trtscatter.verify.request import Request
 from trtscatter.verify.stages.eager import Eager, check_against_eager
 from trtscatter.verify.stages.verifier import Verifier
@@ -91,7 +93,9 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     before, conditions = copy.deepcopy(report), exported.eager.conditions
     request = exported.request([each.text for each in conditions if not each.is_unrecorded])
     fixed = repair(request, report)
-    if uncompared := check_against_eager(Verifier(request, fixed, report), exported.eager):
+    verifier = Verifier(request, fixed, report)
+    eager = replace(exported.eager, further=exported.probe(verifier))
+    if uncompared := check_against_eager(verifier, eager):
         # Repair again, now keeping a runtime check for each size condition that could not be compared.
         report = before
         report.findings += [NARROW_TRACE.finding(checked_condition(*each)) for each in uncompared.items()]
@@ -99,7 +103,8 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
             [c.text for c in conditions if not c.is_unrecorded and c.text not in uncompared]
         )
         fixed = repair(request, report)
-        check_against_eager(Verifier(request, fixed, report), replace(exported.eager, conditions=()))
+        check_against_eager(Verifier(request, fixed, report), replace(eager, conditions=()))
+    report.findings += exported.other_sides()
     if is_cleared(report):
         write_model(fixed, path, report, is_external=is_external)
         add_trtexec_command(request, fixed, path, report)
@@ -120,6 +125,10 @@ class _Exported:
     # PyTorch's outputs.
     request: Callable[[Collection[str]], Request]
     eager: Eager
+    # Tries generated inputs at the tests of values. Returns those that do work which the example skips.
+    probe: Callable[[Verifier], list[Sample]]
+    # Returns the findings on the inputs that have left the traced path so far.
+    other_sides: Callable[[], list[Finding]]
 
 
 def _translate(
@@ -131,6 +140,7 @@ def _translate(
     from trtscatter.pytorch.failures import ExportStopped
     from trtscatter.pytorch.state.stateful import pure_call, record_state
     from trtscatter.pytorch.translations.checks import discard_checks
+    from trtscatter.pytorch.values.departures import Departures
 
     module = examples.checked_module(module)
     report.model = type(module).__name__
@@ -144,24 +154,57 @@ def _translate(
 
     progress.step("Exporting")
     names = call.output_names
-    model, conditions = to_onnx(call.module, call.example, names, settings, exporter, report.findings)
+    model, conditions, traced = to_onnx(call.module, call.example, names, settings, exporter, report.findings)
     record_state(model, call.carried)
     report.stages.append(Stage(name="export", status="passed"))
 
-    exported = {value.name for value in model.graph.outputs}
+    outputs, departures = (
+        {value.name: value for value in model.graph.outputs},
+        Departures(call.module, traced),
+    )
 
     def with_outputs(sample: Sample, result: Any) -> Sample:
         arrays = examples.named_arrays(names, result)
-        return replace(sample, expected={name: arrays[name] for name in names if name in exported})
+        return replace(
+            sample, expected={n: _as_declared(arrays[n], outputs[n]) for n in names if n in outputs}
+        )
 
-    def run(sample: Sample) -> Sample:
-        return with_outputs(sample, run_eagerly(call.module, call.example.with_arrays(sample.arrays), []))
-
-    def attempt(sample: Sample) -> Sample | None:
+    def accepted(sample: Sample) -> Sample | None:
         try:
-            return run(sample)
+            return with_outputs(sample, run_eagerly(call.module, call.example.with_arrays(sample.arrays), []))
         except ExportStopped:
             return None
+
+    def run(sample: Sample) -> Sample:
+        """Run the module on inputs for which the engine has to be right."""
+        result = run_eagerly(call.module, example := call.example.with_arrays(sample.arrays), [])
+        if (decision := departures.first(example)) is not None:
+            departures.note(decision, sample.name, "error")
+            raise ExportStopped(departures.findings[0])
+        return with_outputs(sample, result)
+
+    def attempt(sample: Sample) -> Sample | None:
+        """Run the module on generated inputs. Return None if it refuses them or leaves the traced path."""
+        if (ran := accepted(sample)) and (
+            decision := departures.first(call.example.with_arrays(sample.arrays))
+        ):
+            departures.note(decision, "generated inputs", "warning")
+            return None
+        return ran
+
+    def probe(verifier: Verifier) -> list[Sample]:
+        untested, further = departures.skipped(call.example), []
+        if untested or departures.are_possible:
+            progress.step("Trying other inputs at the tests of values")
+            for sample in variations(verifier.reference.analysis, verifier.request):
+                if (untested or departures.are_possible) and (ran := attempt(sample)) and untested:
+                    skipped = departures.skipped(call.example.with_arrays(sample.arrays))
+                    further += [ran] * bool(untested - skipped)
+                    untested &= skipped
+        return further
+
+    def other_sides() -> list[Finding]:
+        return departures.findings + (departures.trusted() if settings.unchecked else [])
 
     def opened(dropped: Collection[str], given: Settings) -> Request:
         checked = model.clone()
@@ -170,7 +213,7 @@ def _translate(
 
     fed = {name: array for name, array in call.example.arrays().items() if name in fed_inputs(model)}
     samples = [with_outputs(replace(load_samples([fed], model)[0], name="the example inputs"), call.result)]
-    samples += filter(None, map(attempt, _next_call(samples[0], call.carried, model, settings)))
+    samples += [run(each) for each in _next_call(samples[0], call.carried, model, settings) if accepted(each)]
     given = _with_initial_state(settings, call.carried)
     for sample in open_request(model, given).samples if settings.inputs else ():
         progress.step(f"Running the module on {sample.name}")
@@ -179,7 +222,19 @@ def _translate(
     def request(dropped: Collection[str]) -> Request:
         return with_sorted_inputs(replace(opened(dropped, given), samples=samples), model)
 
-    return _Exported(request, Eager(attempt, conditions))
+    return _Exported(request, Eager(attempt, conditions), probe, other_sides)
+
+
+def _as_declared(array: np.ndarray, output: ir.Value) -> np.ndarray:
+    """Give a result with no elements the output's rank and type.
+
+    Code that returns early for want of rows often makes do with `torch.empty(0)`.
+    """
+    if array.size or output.shape is None or output.dtype is None:
+        return array
+    sizes = array.shape if array.ndim == len(output.shape) else [0] * len(output.shape)
+    shape = [n if isinstance(n, int) else size for n, size in zip(output.shape, sizes, strict=True)]
+    return np.empty(shape, output.dtype.numpy()) if 0 in shape else array
 
 
 def _next_call(

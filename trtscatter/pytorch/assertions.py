@@ -1,6 +1,8 @@
 """What a trace asserts about values, as checks that reach the engine. PyTorch's exporter would erase it."""
 
 import re
+import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import sympy
@@ -13,6 +15,7 @@ from trtscatter.pytorch.sizes.expressions import as_python
 from trtscatter.pytorch.sizes.integers import call_before
 from trtscatter.pytorch.sizes.space import SizeSpace
 from trtscatter.pytorch.translations.checks import OF_AN_INDEX, check
+from trtscatter.pytorch.values.paths import Decision
 
 aten = torch.ops.aten
 
@@ -31,18 +34,34 @@ def add_check(anchor: fx.Node, condition: Any, message: str) -> fx.Node:
     return call_before(anchor, check, condition, message, like=None)
 
 
-def keep_assertions(module: fx.GraphModule, space: SizeSpace) -> None:
+def add_decision_check(anchor: fx.Node, condition: Any, decision: Decision) -> None:
+    """Add a check with the line of the decision. PyTorch records only the frames that are named `forward`."""
+    node = add_check(anchor, condition, decision.message)
+    if decision.frames:
+        node.meta["stack_trace"] = "".join(traceback.format_list(list(decision.frames)))
+
+
+def keep_assertions(module: fx.GraphModule, space: SizeSpace, causes: Mapping[str, Decision | None]) -> None:
     """Turn the graph's assertions into checks.
 
     One on input sizes alone is dropped here: `TraceAssumptions` settles it as a guard.
+    `causes` has the decision behind each assertion that one of the model's tests has left.
     """
+
+    def keep(node: fx.Node, condition: Any, text: str, message: str) -> None:
+        if text not in causes:
+            add_check(node, condition, message)
+        elif (decision := causes[text]) is not None:
+            add_decision_check(node, condition, decision)
+
     seen = set()
     for node in list(module.graph.nodes):
         if node.target in _ON_TENSORS:
             tested: Any = node.args[0]
             # A check takes a whole tensor, and also one with no elements.
             tested = tested.args[0] if tested.target in _OF_ALL_ELEMENTS and len(tested.args) == 1 else tested
-            add_check(node, tested, str(node.args[1]) if node.args[1:] else "an assertion in forward holds")
+            message = str(node.args[1]) if node.args[1:] else "an assertion in forward holds"
+            keep(node, tested, message, message)
         elif node.target is _ON_NUMBERS:
             asserted: Any = node.args[0]
             value = asserted.meta["val"] if isinstance(asserted, fx.Node) else asserted
@@ -56,7 +75,9 @@ def keep_assertions(module: fx.GraphModule, space: SizeSpace) -> None:
                 and not space.holds(condition)
             ):
                 seen.add(condition)
-                add_check(node, asserted, _in_users_words(str(node.args[1]), condition))
+                message = str(node.args[1])
+                text = message.removeprefix(f"{_PYTORCHS_WORDS} for expression ").partition(" on node ")[0]
+                keep(node, asserted, text, _in_users_words(message, condition))
         else:
             continue
         module.graph.erase_node(node)

@@ -28,6 +28,7 @@ from trtscatter.pytorch.state.stateful import StatefulModule
 from trtscatter.pytorch.tidying import tidy
 from trtscatter.pytorch.tracing import Tracing, onnx_program
 from trtscatter.pytorch.translations import translation_table
+from trtscatter.pytorch.values.paths import TracedPath
 
 _LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
 
@@ -39,8 +40,8 @@ def to_onnx(
     settings: Settings,
     options: Mapping[str, Any],
     findings: list[Finding],
-) -> tuple[ir.Model, list[SizeCondition]]:
-    """Export the module; return the model and the conditions on sizes that a comparison must still settle.
+) -> tuple[ir.Model, list[SizeCondition], TracedPath | None]:
+    """Export the module; return the model, the size conditions left to a comparison, and the traced path.
 
     `options` go to `torch.onnx.export`. `output_names` has one name for each leaf of the result.
     """
@@ -63,7 +64,7 @@ def to_onnx(
         _rename(model.graph.inputs, inputs, example.names)
         _rename(model.graph.outputs, outputs, output_names)
         NameFixPass()(model)
-        return model, assumptions.settle(model)
+        return model, assumptions.settle(model), assumptions.path
 
 
 def _exporter_options(

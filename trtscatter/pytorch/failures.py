@@ -38,7 +38,7 @@ def finding_here(rule: Rule, severity: Severity, message: str, *details: str) ->
         if frame.filename.startswith(_OURS) and frame.name == "run_eagerly":
             break
         inside.append(frame)
-    return _located(rule, Problem(severity, message, details), inside[::-1])
+    return located(rule, Problem(severity, message, details), inside[::-1])
 
 
 def finding_for(
@@ -56,7 +56,7 @@ def finding_for(
     lines = [line.strip() for line in _COLOUR.sub("", str(chain[-1])).splitlines() if line.strip()]
     message = f"{summary}: {type(chain[-1]).__name__}" + (f": {lines[0][:400]}" if lines else "")
     details = tuple(line[:400] for line in lines[1:5] if not _NOISE.search(line))
-    finding = _located(rule, Problem("error", message, details), frames)
+    finding = located(rule, Problem("error", message, details), frames)
     return replace(
         finding, help=remedy(chain[-1], finding.source.code if finding.source else "") or finding.help
     )
@@ -66,7 +66,7 @@ def finding_at(rule: Rule, problem: Problem, node: torch.fx.Node) -> Finding:
     """Return a finding at a traced node's source line, or a consumer's: size arithmetic may have none."""
     while not node.stack_trace and node.users:
         node = next(iter(node.users))
-    return _located(rule, problem, _frames_in(node.stack_trace or ""))
+    return located(rule, problem, _frames_in(node.stack_trace or ""))
 
 
 def is_model_file(name: str) -> bool:
@@ -92,7 +92,7 @@ def _frames_in(stack_trace: str) -> list[traceback.FrameSummary]:
     return [traceback.FrameSummary(file, int(line), name) for file, line, name in _FRAME.findall(stack_trace)]
 
 
-def _located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSummary]) -> Finding:
+def located(rule: Rule, problem: Problem, frames: Iterable[traceback.FrameSummary]) -> Finding:
     """Return a finding at the innermost frame of model code.
 
     If that is a library's, name the user's call too.

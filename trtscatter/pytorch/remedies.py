@@ -25,7 +25,11 @@ _BRANCH = (
     "this branches on a tensor's values. Compute both sides and choose with torch.where, or use torch.cond. "
     "Put a mere check under `if not torch.compiler.is_exporting():`"
 )
-_NUMPY = "NumPy cannot be traced: write this step with PyTorch's operations, or do it before the model"
+NUMPY = "NumPy cannot be traced: write this step with PyTorch's operations, or do it before the model"
+PYTHON_LIST = (
+    "write this step with tensor operations, or compute its result before the model and pass that in, as "
+    "transformers' `position_ids`; or make that axis static"
+)
 _COMPILED = (
     "compiled code reads a tensor's memory here, which cannot be traced. Write this step with PyTorch's "
     "operations, or wrap it in torch.library.custom_op and give its ONNX in `custom_translation_table`"
@@ -48,7 +52,7 @@ def remedy_for(error: BaseException, code: str) -> str | None:
     if "Could not guard on data-dependent" in message:
         return _for_test(error, code)
     if ".numpy() is not supported" in message:
-        return _NUMPY
+        return NUMPY
     if re.search("Cannot access data pointer|data is not allocated yet|no fake impl", message):
         return _COMPILED
     if missing := re.search(r"No ONNX function found for <OpOverload\(op='(.+?)', overload='(.+?)'", message):
@@ -56,6 +60,11 @@ def remedy_for(error: BaseException, code: str) -> str | None:
     return (
         _FIXED_SIZE if re.search("Constraints violated|conflicts between user-specified", message) else None
     )
+
+
+def may_yield_to_freezing(error: BaseException) -> bool:
+    """Return whether a plain number in place of a symbolic one, or the example's own path, may cure this."""
+    return isinstance(error, Exception) and "No ONNX function found for <OpOverload" not in str(error)
 
 
 def _for_test(error: BaseException, code: str) -> str:

@@ -1,4 +1,4 @@
-"""`int()` and `len()` that keep a size dynamic, and a `type()` that takes it for a plain number.
+"""`int()`, `float()` and `len()` that keep a number symbolic, and a `type()` that takes it for a plain one.
 
 Python lets no object decide what these return. So a function that needs it gets a copy of its code in which
 those calls, and no other use of the names, go to the functions here.
@@ -25,6 +25,14 @@ def _int(*args: Any, **kwargs: Any) -> Any:
     return int(*args, **kwargs)
 
 
+def _float(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not torch.compiler.is_dynamo_compiling():
+        number = args[0].item() if torch.is_tensor(args[0]) else args[0]
+        if isinstance(number, torch.SymInt | torch.SymFloat):
+            return torch.sym_float(number)
+    return float(*args, **kwargs)
+
+
 def _len(x: Any) -> Any:
     return x.shape[0] if torch.is_tensor(x) and x.dim() else len(x)
 
@@ -34,16 +42,18 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return kind if torch.compiler.is_dynamo_compiling() else PLAIN_TYPES.get(kind, kind)
 
 
-_STAND_INS = {"int": _int, "len": _len, "type": _type}
+_STAND_INS = {"int": _int, "float": _float, "len": _len, "type": _type}
 _PREFIX = "_trtscatter_"
 
 
 def keep_symbolic(codes: Iterable[CodeType], undo: ExitStack) -> bool:
-    """Patch `int` and `len` in the functions with these codes; return whether any changed.
+    """Patch `int`, `float` and `len` in the functions with these codes; return whether any changed.
 
     The patch lasts from each function's next call until `undo` closes.
     """
-    rewritten = {code: new for code in codes if (new := _rewritten(code, ("int", "len"))) is not code}
+    rewritten = {
+        code: new for code in codes if (new := _rewritten(code, ("int", "float", "len"))) is not code
+    }
     holders = gc.get_referrers(*rewritten) if rewritten else []
     functions = [each for each in holders if isinstance(each, FunctionType) and each.__code__ in rewritten]
     for function in functions:

@@ -13,7 +13,6 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core, _fx_passes
 from torch.overrides import TorchFunctionMode
 
@@ -22,7 +21,7 @@ from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
 from trtscatter.pytorch.plain_numbers import sizes_as_plain_numbers
 from trtscatter.pytorch.registry import reusing_registry
-from trtscatter.pytorch.remedies import remedy_for
+from trtscatter.pytorch.remedies import may_yield_to_freezing, remedy_for
 from trtscatter.pytorch.sizes.guards import Guard, recorded_guards, shape_environment
 from trtscatter.pytorch.sizes.operators import python_operators
 from trtscatter.pytorch.state.remembered_sizes import watch_stored_values
@@ -30,15 +29,15 @@ from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
+from trtscatter.pytorch.values.exploration import Script, settle_skips
+from trtscatter.pytorch.values.following import Follower, PathEnded, Retrace
+from trtscatter.pytorch.values.paths import Plan, TracedPath
+from trtscatter.pytorch.values.reads import Reads
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 
 # Operators to decompose: the exporter has no ONNX for the backward ones, and TensorRT does not give the
 # statistics that the norms return.
 _TAKEN_APART = re.compile(r"_backward|native_(layer|group|batch)_norm")
-
-
-class _Retrace(BaseException):
-    """Restarts the trace. Not an `Exception`, on which the exporter would try its other ways to trace."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,8 @@ class Trace:
     is_never_empty: bool
     # Each tensor and symbolic number that `forward` left in the module, by its dotted name.
     stored: Mapping[str, Any]
+    # What Python decided from values. None if TorchDynamo made the trace.
+    path: TracedPath | None
 
 
 class _Traced(BaseException):
@@ -76,34 +77,29 @@ class _Traced(BaseException):
         self.trace = trace
 
 
-def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None]) -> Any:
+def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None], script: Script | None = None) -> Any:
     """Export the module. `prepare` gets the trace, still with its assertions, and may edit its graph."""
     try:
         with ExitStack() as undo, _without_kernel_choice(), reusing_registry():
             undo.enter_context(sizes_as_plain_numbers(tracing.module))
-            tracer = _CallTracer(tracing, prepare, undo)
-            try:
-                return tracer.program(is_never_empty=False)
-            except torch.onnx.OnnxExporterError as error:
-                if not tracing.options["dynamic_shapes"] or not isinstance(
-                    error.__cause__, GuardOnDataDependentSymNode
-                ):
-                    raise
-            return tracer.program(is_never_empty=True)
+            return _CallTracer(tracing, prepare, undo, script).program()
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
         raise ExportStopped(
             finding_for(EXPORT_REFUSED, "PyTorch cannot export it", error, remedy_for)
         ) from error
 
 
-def trace_only(tracing: Tracing) -> Trace | None:
-    """Return the trace without translating it, or None if the module cannot be traced on this example."""
+def trace_only(tracing: Tracing, followed: TracedPath | None) -> Trace | None:
+    """Return the trace without translating it, or None if the module cannot be traced on this example.
+
+    Tests of values come out as on the path `followed`.
+    """
 
     def stop(trace: Trace) -> None:
         raise _Traced(trace)
 
     try:
-        onnx_program(tracing, stop)
+        onnx_program(tracing, stop, Script(followed) if followed else None)
     except _Traced as stopped:
         return stopped.trace
     except ExportStopped:
@@ -114,26 +110,59 @@ def trace_only(tracing: Tracing) -> Trace | None:
 class _CallTracer(TorchFunctionMode):
     """Runs the export and watches what `forward` calls. Patches for a retrace last until `undo` closes."""
 
-    def __init__(self, tracing: Tracing, prepare: Callable[[Trace], None], undo: ExitStack) -> None:
+    def __init__(
+        self, tracing: Tracing, prepare: Callable[[Trace], None], undo: ExitStack, script: Script | None
+    ) -> None:
         super().__init__()
-        self._tracing, self._prepare, self._undo = tracing, prepare, undo
+        self._tracing, self._prepare, self._undo, self._script = tracing, prepare, undo, script
+        self._plan = Plan() if script is None else replace(script.path.plan, is_never_empty=False)
         self._has_gradients = False
         self._seen: set[CodeType] = set()
         self._stored: dict[str, Any] = {}
 
-    def program(self, is_never_empty: bool) -> Any:
+    def program(self) -> Any:
         while True:
-            with suppress(_Retrace), python_operators(), self._before_translation(is_never_empty):
-                return self._trace(is_never_empty)
+            follower = Follower(self._plan, self._tracing.example.leaves, self._script, is_partial=False)
+            try:
+                with suppress(Retrace):
+                    return self._trace(follower)
+            except PathEnded as ended:
+                assert ended.path is not None
+                settle_skips(ended.path, follower.is_examples, self._partial_trace)
+            except (torch.onnx.OnnxExporterError, ExportStopped) as error:
+                if not follower.retreat(may_freeze=may_yield_to_freezing(error)):
+                    raise
 
-    def _trace(self, is_never_empty: bool) -> Any:
+    def _partial_trace(self, script: Script) -> TracedPath | None:
+        """Trace up to the end of `forward`. Return None if that fails."""
+        while True:
+            try:
+                with suppress(Retrace):
+                    self._trace(Follower(self._plan, self._tracing.example.leaves, script, is_partial=True))
+                    return None
+            except PathEnded as ended:
+                return ended.path
+            except (torch.onnx.OnnxExporterError, ExportStopped):
+                return None
+
+    def _trace(self, follower: Follower) -> Any:
         module, substitutes = self._tracing.module, Substitutes(self._tracing.pad_outputs)
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
-        with torch.inference_mode(False), gradients(), borrowed(module), substitutes, self:
+        with (
+            python_operators(),
+            torch.inference_mode(False),
+            gradients(),
+            borrowed(module) as snapshot,
+            follower.watching(module, snapshot),
+            self._before_translation(follower),
+            Reads(follower).installed(),
+            substitutes,
+            self,
+        ):
             call = self._tracing.example.copy(self._has_gradients)
             # `backward()` cannot add a traced gradient to one that training left.
             torch.nn.Module.zero_grad(module)
-            if is_never_empty:
+            if self._plan.is_never_empty:
                 module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
             if self._tracing.options["dynamic_shapes"]:
                 self._stored = watch_stored_values(module)
@@ -144,7 +173,7 @@ class _CallTracer(TorchFunctionMode):
             )
 
     @contextmanager
-    def _before_translation(self, is_never_empty: bool) -> Iterator[None]:
+    def _before_translation(self, follower: Follower) -> Iterator[None]:
         """The exporter has no hook between its decompositions and its translation, so this makes one."""
         translate, remove_assertions = (
             _core._exported_program_to_onnx_program,
@@ -163,7 +192,9 @@ class _CallTracer(TorchFunctionMode):
             ]
             empty = {g.condition: g for g in own if g.kind == "not empty" and g.condition.is_Symbol}
             own = [guard for guard in own if guard.kind != "not empty"]
-            self._prepare(Trace(program, inputs, own, empty, is_never_empty, self._stored))
+            self._prepare(
+                Trace(program, inputs, own, empty, self._plan.is_never_empty, self._stored, follower.path)
+            )
             remove_assertions(program.graph_module)
             result = translate(program, **options)
             name_checks(result.model)
@@ -196,7 +227,7 @@ class _CallTracer(TorchFunctionMode):
         codes = {frame.f_code for frame in _callers()} - self._seen
         self._seen |= codes
         if keep_symbolic(codes, self._undo):
-            raise _Retrace
+            raise Retrace
 
     def _trace_below_autograd(self) -> None:
         """Retrace below autograd: `torch.export` records above it, and misses the saved tensors."""
@@ -210,13 +241,13 @@ class _CallTracer(TorchFunctionMode):
         self._has_gradients = True
         self._undo.enter_context(mock.patch("torch.export._trace.make_fx", trace))
         self._undo.enter_context(torch.autograd.set_multithreading_enabled(False))
-        raise _Retrace
+        raise Retrace
 
 
 def _gives_symbol(function: Any, args: Any) -> bool:
     if function is torch.Tensor.__len__:
         return bool(args[0].dim()) and not isinstance(args[0].shape[0], int)
-    return function in (torch.Tensor.__int__, torch.Tensor.item)
+    return function in (torch.Tensor.__int__, torch.Tensor.__float__, torch.Tensor.item)
 
 
 def _callers() -> list[FrameType]:

@@ -22,6 +22,7 @@ from trtscatter.pytorch.sizes.integers import Integer, call_before, power
 from trtscatter.pytorch.sizes.ratios import integer_formula, is_short_binary_fraction, ratio_of
 from trtscatter.pytorch.sizes.space import SizeSpace
 from trtscatter.pytorch.sizes.tabulation import evaluated, grid, steps_of
+from trtscatter.pytorch.translations.checks import check
 from trtscatter.rules.export.modules import INEXACT_SIZE
 from trtscatter.rules.rule import Problem
 
@@ -123,7 +124,8 @@ class _Rewriter:
         leaves = _leaves(node, is_deep=False)
         if any(_is_float(leaf) for leaf in leaves):
             # Rounding a tensor's own value loses nothing, nor does comparing it with a float32.
-            if any(isinstance(x, fx.Node) and not _is_scaled_exactly(x) for x in node.args):
+            is_exact = all(_is_scaled_exactly(x) for x in node.args if isinstance(x, fx.Node))
+            if not is_exact and not _is_only_checked(node):
                 _refuse(node, "it is computed in double precision from a float of a tensor")
             if node.target in _HARMLESS_DIRECTIONS:
                 _compare_with_float32(node)
@@ -245,6 +247,13 @@ def _is_arithmetic(node: fx.Node) -> bool:
     """Return whether the node computes a number from numbers, rather than reading one from a tensor."""
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     return node.op == "call_function" and all(isinstance(value, _NUMBERS) for value in values)
+
+
+def _is_only_checked(node: fx.Node) -> bool:
+    """Return whether the number only feeds checks. A float32 test is as good as the float32 that it reads."""
+    return all(
+        user.target is check or (_is_arithmetic(user) and _is_only_checked(user)) for user in node.users
+    )
 
 
 def _is_float(x: Any) -> bool:

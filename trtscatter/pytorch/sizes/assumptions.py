@@ -29,6 +29,8 @@ from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
 from trtscatter.pytorch.state.remembered_sizes import refuse_remembered_sizes
 from trtscatter.pytorch.tracing import Trace, Tracing, trace_only
 from trtscatter.pytorch.translations.checks import discard_checks
+from trtscatter.pytorch.values.fixed_numbers import write_fixed_numbers
+from trtscatter.pytorch.values.paths import TracedPath
 from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
 
 
@@ -49,8 +51,14 @@ class TraceAssumptions:
     # The message of each condition's check.
     _unproved: dict[Any, str] = field(init=False)
 
+    @property
+    def path(self) -> TracedPath | None:
+        return self._trace.path
+
     def prepare(self, trace: Trace) -> None:
         self._trace, program = trace, trace.program
+        if trace.path is not None:
+            write_fixed_numbers(program.graph, trace.path)
         self._ranges = dynamic_shapes.traced_ranges(
             program, trace.inputs, self.tracing.options["dynamic_shapes"], self._never_empty()
         )
@@ -70,7 +78,7 @@ class TraceAssumptions:
         }
         parts = list(program.graph_module.modules())
         for part in parts:
-            assertions.keep_assertions(part, space)
+            assertions.keep_assertions(part, space, trace.path.causes if trace.path else {})
         add_size_checks(program.graph, space, self._unproved)
         largest = 2 ** (63 if self.settings.target.has_int64 else 31) - 1
         for part in parts:
@@ -196,9 +204,8 @@ class TraceAssumptions:
             key: self.tracing.options[key] for key in ("verbose", "custom_translation_table", "opset_version")
         }
         shapes = dynamic_shapes.by_argument(self.tracing.module, example, specs)
-        return trace_only(
-            replace(self.tracing, example=example, options={**options, "dynamic_shapes": shapes})
-        )
+        options["dynamic_shapes"] = shapes
+        return trace_only(replace(self.tracing, example=example, options=options), self.path)
 
     def _runs_at(self, sizes: InputSizes) -> bool:
         try:

@@ -30,37 +30,26 @@ def compute_the_same(programs: list[tuple[Any, Mapping[Any, Any]]], pinned: Mapp
     that is constant at the sizes in question.
     """
     numbers: dict[Hashable, int] = {}
-    return len({_Numbering(program, names, pinned, numbers).results() for program, names in programs}) == 1
+    return (
+        len({_ProgramNumbering(program, names, pinned, numbers).results() for program, names in programs})
+        == 1
+    )
 
 
-class _Numbering:
-    def __init__(
-        self, program: Any, names: Mapping[Any, Any], pinned: Mapping[Any, Any], numbers: dict[Hashable, int]
-    ) -> None:
-        self._program, self._names, self._pinned, self._numbers = program, dict(names), pinned, numbers
+class Numbering:
+    """The value numbers of one trace. Traces that are to be compared share `numbers`."""
+
+    def __init__(self, names: Mapping[Any, Any], pinned: Any, numbers: dict[Hashable, int]) -> None:
+        self._names, self._pinned, self._numbers = dict(names), pinned, numbers
         # For each tensor: the value number of its flattened elements, and its shape.
         self._keys: dict[fx.Node, Any] = {}
 
-    def results(self) -> Hashable:
-        nodes = list(self._program.graph.nodes)
-        for node, spec in zip(nodes, self._program.graph_signature.input_specs, strict=False):
-            self._keys[node] = self._numbered(self._input(spec), node)
-        for node in nodes[len(self._keys) : -1]:
-            self._keys[node] = self._step(node)
-        return self._operand(nodes[-1].args)
+    def _key(self, node: fx.Node) -> Any:
+        return self._keys[node]
 
-    def _input(self, spec: Any) -> Hashable:
-        if spec.kind != InputKind.CONSTANT_TENSOR:
-            return spec.kind, spec.target or spec.arg.name
-        tensor = self._program.constants[spec.target].detach().cpu()
-        return tensor.dtype, tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
-
-    def _step(self, node: fx.Node) -> Hashable:
-        if node.op == "get_attr":
-            body = getattr(self._program.graph_module, str(node.target))
-            return tuple(part.code for part in body.modules())
+    def _step(self, node: fx.Node) -> Any:
         if (operand := self._unchanged_operand(node)) is not None:
-            return self._keys[operand][0], self._shape(node)
+            return self._key(operand)[0], self._shape(node)
         args, kwargs = node.args, dict(node.kwargs)
         if _name(node) == "scaled_dot_product_attention" and self._shape(args[1])[-2] == 1:
             # With a single key a causal mask hides nothing, since every query may see the first key.
@@ -105,7 +94,7 @@ class _Numbering:
             return tuple(map(self._operand, x))
         if not isinstance(x, fx.Node):
             return x
-        return self._size(x.meta["val"]) if isinstance(x.meta.get("val"), _SYMBOLIC) else self._keys[x]
+        return self._size(x.meta["val"]) if isinstance(x.meta.get("val"), _SYMBOLIC) else self._key(x)
 
     def _shape(self, node: Any) -> tuple[Any, ...]:
         value = node.meta.get("val")
@@ -118,6 +107,34 @@ class _Numbering:
             self._names[symbol] = sympy.Dummy(integer=True)
         exact = exact.xreplace(self._names).xreplace(self._pinned)
         return int(exact) if exact.is_Integer else exact
+
+
+class _ProgramNumbering(Numbering):
+    def __init__(
+        self, program: Any, names: Mapping[Any, Any], pinned: Mapping[Any, Any], numbers: dict[Hashable, int]
+    ) -> None:
+        super().__init__(names, pinned, numbers)
+        self._program = program
+
+    def results(self) -> Hashable:
+        nodes = list(self._program.graph.nodes)
+        for node, spec in zip(nodes, self._program.graph_signature.input_specs, strict=False):
+            self._keys[node] = self._numbered(self._input(spec), node)
+        for node in nodes[len(self._keys) : -1]:
+            self._keys[node] = self._step(node)
+        return self._operand(nodes[-1].args)
+
+    def _input(self, spec: Any) -> Hashable:
+        if spec.kind != InputKind.CONSTANT_TENSOR:
+            return spec.kind, spec.target or spec.arg.name
+        tensor = self._program.constants[spec.target].detach().cpu()
+        return tensor.dtype, tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes()
+
+    def _step(self, node: fx.Node) -> Any:
+        if node.op == "get_attr":
+            body = getattr(self._program.graph_module, str(node.target))
+            return tuple(part.code for part in body.modules())
+        return super()._step(node)
 
 
 def _name(node: fx.Node) -> str:

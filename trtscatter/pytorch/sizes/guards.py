@@ -55,7 +55,7 @@ def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
     def recording(decide: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
         def decided(node: SymNode, *args: Any) -> Any:
             asked = node.expr
-            if not asked.free_symbols or (caller := _model_caller()) is None:
+            if not asked.free_symbols or (caller := model_caller()) is None:
                 return decide(node, *args)
             with _keeping_symbols_apart(node):
                 outcome = decide(node, *args)
@@ -68,7 +68,7 @@ def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
     def watching(compare: Callable[..., Any], relation: Any) -> Callable[..., Any]:
         def compared(node: SymNode, other: SymNode) -> Any:
             result = compare(node, other)
-            if not result.expr.free_symbols and (caller := _model_caller()) is not None:
+            if not result.expr.free_symbols and (caller := model_caller()) is not None:
                 sizes = _deciding_when_empty(relation, node.expr, other.expr, result.expr)
                 found.setdefault(node.shape_env, []).extend(Guard(s, "not empty", *caller) for s in sizes)
             return result
@@ -109,7 +109,7 @@ def shape_environment(inputs: Mapping[str, Any]) -> Any:
     return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
 
 
-def _model_caller() -> list[SourceLine] | None:
+def model_caller() -> list[SourceLine] | None:
     """Return the model's line that is testing a size, in a list that is empty under TorchDynamo.
 
     Return None if the test is made inside an operation of PyTorch.

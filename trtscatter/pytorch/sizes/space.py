@@ -85,7 +85,7 @@ class SizeSpace:
         """Return the bounds of a traced integer over all input sizes that the exported file admits."""
         exact = expression(size)
         ranges = {s: self._admitted.get(s, (-MAX_SIZE, MAX_SIZE)) for s in exact.free_symbols}
-        found = _bounded(exact, ranges)
+        found = interval_of(exact, ranges)
         if found is None or found.is_bool:
             return -_HUGE, _HUGE
         return int(max(found.lower, -_HUGE)), int(min(found.upper, _HUGE))
@@ -99,7 +99,7 @@ class SizeSpace:
         boxes = [{symbol: known.get(symbol, (-_HUGE, _HUGE)) for symbol in symbols}]
         for _ in range(_MOST_BOUNDED):
             box = boxes.pop()
-            if (truth := _bounded(condition, box)) is None or truth.lower != sympy.true:
+            if (truth := interval_of(condition, box)) is None or truth.lower != sympy.true:
                 if math.prod(high - low + 1 for low, high in box.values()) > _MOST_TRIED // 16:
                     boxes += _halves(box)
                 elif next(self._breaking_in(condition, box), None) is not None:
@@ -259,7 +259,7 @@ class SizeSpace:
         return {**self.read, **ends}
 
 
-def _bounded(exact: Any, ranges: Mapping[Any, tuple[int, int]]) -> Any:
+def interval_of(exact: Any, ranges: Mapping[Any, tuple[int, int]]) -> Any:
     """Return the interval of an expression, or None where PyTorch's interval arithmetic gives up."""
     try:
         return bound_sympy(exact, {symbol: ValueRanges(*ends) for symbol, ends in ranges.items()})

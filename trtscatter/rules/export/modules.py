@@ -144,3 +144,21 @@ INEXACT_SIZE = Rule(
     """,
     help="write the size in integers, as in `n * 7 // 10`, or give a narrower profile",
 )
+
+OTHER_SIDE = Rule(
+    code="TS613",
+    title="valid inputs take another path than the example",
+    explanation="""
+    Where `forward` tests a tensor's values or needs one as a plain number, the export follows the example,
+    and the engine checks that its inputs go the same way. If they do not, its outputs are NaN or the least
+    integer. `export` tries generated inputs, and warns if the module runs on some that go another way. It is
+    an error if inputs that you gave do, or the module's second call. A test that only skips work on an empty
+    selection is no assumption.
+    """,
+    help="if real inputs can do that, compute both sides and choose with torch.where; for a loop, run a "
+    "fixed number of steps",
+)
+FROZEN_HELP = (
+    "if real inputs can do that, keep the value in a tensor: loop up to a fixed bound and select with a "
+    "mask, or work on all groups at once with index_add or scatter_reduce"
+)

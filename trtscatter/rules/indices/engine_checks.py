@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.bad_indices import OUTPUT
 from trtscatter.findings import Finding
 from trtscatter.ir import marks
-from trtscatter.ir.checks import Assumption
+from trtscatter.ir.checks import OP_TYPE, Assumption
 from trtscatter.ir.nodes import label
 from trtscatter.ir.source_lines import recorded_source_line
 from trtscatter.rules.rule import Problem, Rule
@@ -45,10 +45,17 @@ def finding(original: ir.Model, fixed: ir.Model, assumptions: Sequence[Assumptio
     return replace(_listing(fixed, assumptions), source=next(filter(None, lines), None))
 
 
+def _line(assumption: Assumption) -> str:
+    return f"{assumption.message}  {assumption.source}".strip()
+
+
 def _listing(fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
-    listed = list(dict.fromkeys(f"{each.message}  {each.source}".strip() for each in assumptions))
+    # What an export assumed is listed in full: unlike a bad index, valid inputs may break it.
+    exported = dict.fromkeys(_line(each) for each in assumptions if each.operator == OP_TYPE)
+    listed = list(exported | dict.fromkeys(map(_line, assumptions)))
+    most = len(exported) + _MAX_LISTED
     count = f"{len(listed)} assumption{'s' * (len(listed) != 1)}"
-    details = listed if len(listed) <= _MAX_LISTED else [*listed[:_MAX_LISTED], "and more"]
+    details = listed if len(listed) <= most else [*listed[:most], "and more"]
     if marks.flag_of(fixed) is None:
         return UNMARKED.finding(
             Problem("warning", f"no output can show a failed check of {count}", (*details,))

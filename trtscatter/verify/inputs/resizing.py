@@ -1,6 +1,6 @@
 """Make sets of inputs that resemble a given set, at other sizes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +41,10 @@ class Resizer:
                 yield Sample(sample.name, {**drawn, **kept})
             yield sample
 
-    def generated(self, sizes: InputSizes) -> Iterator[Sample]:
+    def generated(self, sizes: InputSizes, patterns: Sequence[Pattern] = _PATTERNS) -> Iterator[Sample]:
         point = self._point(sizes)
         roles = self.generator.roles(point)
-        for pattern in _PATTERNS:
+        for pattern in patterns:
             for sample in self.generator.tries(point, roles, pattern):
                 yield Sample(sizes_title(sizes), sample.arrays)
 

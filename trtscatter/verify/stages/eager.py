@@ -47,6 +47,8 @@ class Eager:
     run: Callable[[Sample], Sample | None]
     # The conditions on sizes that the trace assumed, and that the model under comparison does not check.
     conditions: Sequence[SizeCondition]
+    # Generated samples, with the module's outputs, that reach code which the user's samples skip.
+    further: Sequence[Sample] = ()
 
 
 def check_against_eager(verifier: Verifier, eager: Eager) -> dict[str, str]:
@@ -74,7 +76,8 @@ class _EagerComparison(Comparison):
 
     def trials(self) -> Iterator[Trial]:
         """Yield the user's samples, then generated ones in those shapes if no output varied, as on zeros."""
-        yield from ((sample, sample.expected or {}) for sample in self.verifier.request.samples)
+        given = [*self.verifier.request.samples, *self.eager.further]
+        yield from ((sample, sample.expected or {}) for sample in given)
         if self.evidence.is_empty and self.resizer.can_make({}):
             for sample in self.resizer.generated({}):
                 named = replace(sample, name="generated values in the example's shapes")

@@ -1,0 +1,1 @@
+"""Tracing through Python's tests of values, which `torch.export` refuses."""

@@ -1,0 +1,112 @@
+"""Finding out which tests for an empty selection only skip empty work.
+
+The module is traced again with such a test taking its other side, and `empty_work` compares the two traces.
+A line that runs many times is tried with its first run alone, and with all of them. All lines are tried
+together too, for code that asks whether anything at all was found.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from trtscatter.pytorch.values.empty_work import agreement
+from trtscatter.pytorch.values.paths import Decision, DecisionKind, Site, TracedPath
+from trtscatter.pytorch.values.replay import UnknownValueError
+
+# A test for an empty selection, and how often the trace has met it before.
+Run: TypeAlias = tuple[Site, int]
+
+_MOST_TRACES_FOR_A_LINE = 16
+
+
+@dataclass
+class Script:
+    """The answers for a trace that has no real values: those of an earlier trace, at the same lines."""
+
+    path: TracedPath
+    # The tests that are to find their selection empty.
+    empty: Collection[Run] = ()
+    _asked: Counter[tuple[Site, DecisionKind]] = field(default_factory=Counter, init=False)
+
+    def outcome(self, site: Site, kind: DecisionKind) -> Any:
+        earlier = [each.outcome for each in self.path.decisions if (each.site, each.kind) == (site, kind)]
+        if not earlier:
+            raise UnknownValueError("forward tests a value that it does not test for the example")
+        return earlier[min(self._count(site, kind), len(earlier) - 1)]
+
+    def is_empty(self, site: Site) -> bool:
+        return (site, self._count(site, "skip")) in self.empty
+
+    def _count(self, site: Site, kind: DecisionKind) -> int:
+        self._asked[site, kind] += 1
+        return self._asked[site, kind] - 1
+
+
+def settle_skips(
+    path: TracedPath, is_examples: Callable[[Decision], bool], trace: Callable[[Script], TracedPath | None]
+) -> None:
+    """Update the path's plan with the tests that must follow the example."""
+    unproved = _unproved_sites(path, trace)
+    path.plan.assumed |= unproved
+    # Where the example goes the other way, the next trace is another path, with proofs of its own.
+    path.plan.is_settled = all(is_examples(each) for each in path.skips if each.site in unproved)
+
+
+def _unproved_sites(path: TracedPath, trace: Callable[[Script], TracedPath | None]) -> set[Site]:
+    """Return the tests on whose empty side the module may do something else than on the traced path."""
+    runs = list(_runs(path).values())
+    sites = list(dict.fromkeys(site for site, _ in runs))
+    explorer = _Explorer(path, trace)
+    unproved = {site for site in sites if not explorer.covers([run for run in runs if run[0] == site])}
+    rest = [run for run in runs if run[0] not in unproved]
+    while len({site for site, _ in rest}) > 1 and not explorer.holds_at_once(rest):
+        unproved.add(rest[-1][0])
+        rest = [run for run in rest if run[0] not in unproved]
+    return unproved
+
+
+def _runs(path: TracedPath) -> dict[Decision, Run]:
+    counts, runs = Counter[Site](), {}
+    for each in path.skips:
+        runs[each] = each.site, counts[each.site]
+        counts[each.site] += 1
+    return runs
+
+
+@dataclass
+class _Explorer:
+    path: TracedPath
+    trace: Callable[[Script], TracedPath | None]
+    _traces_left: int = 0
+
+    def covers(self, runs: list[Run]) -> bool:
+        """Return whether each run of one line is proved. An early `return` hides the runs after it."""
+        self._traces_left = _MOST_TRACES_FOR_A_LINE
+        if len(runs) > 1 and self._reached({runs[0]}) is None:
+            return False
+        while runs:
+            if not (reached := self._reached(set(runs))):
+                return False
+            runs = [run for run in runs if run not in reached]
+            if len(reached) == 1 and runs:
+                self._traces_left += 1
+        return True
+
+    def holds_at_once(self, runs: list[Run]) -> bool:
+        self._traces_left = _MOST_TRACES_FOR_A_LINE
+        return self._reached(set(runs)) is not None
+
+    def _reached(self, empty: set[Run]) -> set[Run] | None:
+        """Return those of the tests that a trace met and found empty, or None unless it agrees."""
+        self._traces_left -= 1
+        if self._traces_left < 0 or (other := self.trace(Script(self.path, empty))) is None:
+            return None
+        runs = _runs(other)
+        found = agreement(self.path, other, [each for each, run in runs.items() if run in empty])
+        if not found.is_same or any(each.kind != "skip" for each in found.new):
+            return None
+        # A test that only the empty side makes, as the second in `a.any() or b.any()`, has two sides too.
+        if any(self._reached({*empty, runs[each]}) is None for each in found.new[:1]):
+            return None
+        return empty & set(runs.values())
