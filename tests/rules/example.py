@@ -73,7 +73,8 @@ def bags(reduce):
 
 
 SUPPRESSION = parse("""g (float[1,9,4] boxes, float[1,1,9] scores) => (int64[k,3] kept) {
-    most = Constant<value_ints=[5]>()  kept = NonMaxSuppression(boxes, scores, most) }""")
+    most = Constant<value_ints=[5]>()  half = Constant<value_floats=[0.5]>()
+    kept = NonMaxSuppression(boxes, scores, most, half, half) }""")
 
 
 def cache(mode):

@@ -166,6 +166,9 @@ def built(body, result):
     return run
 
 
+COUNTED_HEAD = parse("""g (bool[9] mask, float[9] x) => (float[k] out) { zero = Constant<value_ints=[0]>()
+    ones = Cast<to=7>(mask)  n = ReduceSum(ones)  out = Slice(x, zero, n) }""")
+
 EXAMPLES = {
     "TS101": Example(checked(scatter_nd(reduction="add")), checked(ADD, "10.7")),
     "TS102": Example(checked(scatter("4", "9")), checked(scatter("4", "4"))),
@@ -192,8 +195,9 @@ EXAMPLES = {
     "TS118": Example(checked(SCATTERED_SHAPE, "10.7"), checked(SCATTERED_SHAPE)),
     "TS119": Example(checked(WIDENED, "8.6"), checked(WIDENED, "10.7")),
     "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
-    "TS121": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
+    "TS121": Example(checked(COUNTED_HEAD), checked(COUNTED_HEAD, "10.7")),
     "TS122": Example(checked(best_of(2), "10.7"), checked(best_of(3), "10.7")),
+    "TS140": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
     "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import trtscatter
-from tests.rules.example import SUPPRESSION
 from tests.support.graphs import parse
 from tests.support.judges import rtx_refusal
 
@@ -20,7 +19,6 @@ def cut(given, body):
 
 
 MODELS = {
-    "suppression": (SUPPRESSION, "NonMaxSuppression"),
     "count of floats": (cut("float[9]", COUNT), "float32 input 'x'"),
     "count of a mask": (cut("bool[9]", "ones = Cast<to=7>(x)  n = ReduceSum(ones)"), "bool input 'x'"),
     "count on a dynamic axis": (cut("float[m]", COUNT), None),
@@ -52,10 +50,6 @@ def test_rule_and_builder_agree(name):
 def test_the_builder_adds_nothing_to_it(name):
     report = trtscatter.check(MODELS[name][0], target="rtx")
     assert [f.code for f in report.findings if f.severity == "error"] == ["TS121"]
-
-
-def test_standard_tensorrt_suppresses():
-    assert trtscatter.check(SUPPRESSION, target="10.7", build=False).findings == []
 
 
 def test_a_size_that_goes_with_its_selection_is_no_error_of_its_own():

@@ -31,6 +31,8 @@ class Trait(enum.Flag):
     SELECTS = enum.auto()
     # The first output holds input elements, chosen by their values. The other outputs hold positions.
     SORTS = enum.auto()
+    # Its first input holds boxes, and what it does depends on how they overlap.
+    COMPARES_BOXES = enum.auto()
     # The output can be far larger than the inputs, because their values set its size.
     EXPANDS = enum.auto()
     # Returns sizes of the input.
@@ -115,7 +117,7 @@ ROWS = (
     *_rows("ScatterElements ScatterND", T.SCATTER | T.OVERFLOWS),
     *_rows("TensorScatter", T.SCATTER | T.EXACT),
     *_rows("Hardmax", T.EXACT | T.DISCONTINUOUS),
-    *_rows("ArgMax ArgMin NonMaxSuppression", T.DISCONTINUOUS),
+    *_rows("ArgMax ArgMin", T.DISCONTINUOUS),
     # Making and measuring tensors.
     *_rows("Constant", T.EXACT),
     *_rows("ConstantOfShape", T.EXACT | T.EXPANDS, shape=(0,)),

@@ -3,11 +3,12 @@
 Unlike a translation, a substitute is written in PyTorch: it sees the ranges of sizes, and has a gradient.
 """
 
+from contextlib import ExitStack
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from trtscatter.pytorch.substitutes import aliases, scatter_library, search, segments, sizes
+from trtscatter.pytorch.substitutes import aliases, boxes, scatter_library, search, segments, sizes
 
 
 class Substitutes(TorchFunctionMode):
@@ -20,6 +21,16 @@ class Substitutes(TorchFunctionMode):
             **segments.TABLE,
             **scatter_library.table(),
         }
+
+    def __enter__(self) -> Any:
+        # A Python function does not pass through `__torch_function__`, so it is patched.
+        self._patches = ExitStack()
+        self._patches.enter_context(boxes.whole_batched_nms())
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._patches.close()
+        super().__exit__(*error)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._table.get(function, function)(*args, **(kwargs or {}))

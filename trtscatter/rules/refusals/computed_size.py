@@ -5,7 +5,7 @@ import onnx_ir as ir
 from trtscatter.analysis.fact import INDEX_TYPES, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import fed_inputs, is_read, label, operator, shape_operands
+from trtscatter.ir.nodes import fed_inputs, label, operator, shape_operands
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.padding import removal
 from trtscatter.rules.rule import Context, Problem, Rule, each_node
@@ -16,18 +16,11 @@ _ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES)
     "MatMul",
 }
 _ON_DEVICE = having(Trait.SORTS) - SELECTORS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
-_BOXES = (
-    "end the model at the boxes and scores, and suppress them after the engine, as with "
-    "`torchvision.ops.nms`; or target standard TensorRT, which has this layer"
-)
 
 
 @each_node
 def _check(node: ir.Node, context: Context) -> Problem | None:
     target = context.target
-    # The builder drops a node that nothing reads.
-    if operator(node) == "NonMaxSuppression" and not target.has_non_max_suppression and is_read(node):
-        return Problem("error", f"{target.title} cannot build NonMaxSuppression", help=_BOXES)
     operands = shape_operands(node) + [v for v in node.inputs[:1] if v and operator(node) == "Loop"]
     if (source := _refused_source(operands, context)) is None or _goes_with_a_selection(node, context):
         return None
@@ -77,7 +70,7 @@ RULE = Rule(
     code="TS121",
     title="size that depends on the data",
     explanation="""
-    TensorRT-RTX has no NonMaxSuppression. It also computes sizes on the host, and moves the steps
+    TensorRT-RTX computes sizes on the host, and moves the steps
     before a size there too, for as long as their shapes are static. That fails if they reach an input that
     is not int32 or int64, as in `x[:(score > 0).sum()]`, or a long integer result of a sort, a scatter
     or a cumulative sum. The builder then stops with an internal error, or blames the input.

@@ -20,6 +20,7 @@ Use = Literal[
     "factor",  # a scatter multiplies by it
     "ranked",  # a sort, a Unique or a pooling must tell its equal values apart by their places
     "bits",  # a bit operation reads it, so that its high bits matter
+    "boxes",  # they reach a suppression, which does nothing unless they overlap
 ]
 
 
@@ -85,6 +86,8 @@ def draw(role: Role, pattern: Pattern, is_cautious: bool, random: Generator) -> 
     """
     if role.offsets is not None:
         values = _offsets(role.offsets, role.shape, pattern, random)
+    elif "boxes" in role.uses and role.is_float and role.shape[-1:] == (4,):
+        values = _boxes(role, pattern, random)
     elif role.constraints:
         values = _indices(role, pattern, random)
     elif role.is_mask:
@@ -142,6 +145,21 @@ def _floats(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
     if pattern.twist == "infinite" and role.takes("infinite") and values.size:
         values.flat[random.integers(values.size)] = np.inf
     return values
+
+
+def _boxes(role: Role, pattern: Pattern, random: Generator) -> np.ndarray:
+    """Draw boxes in crowds, within which they overlap by any share.
+
+    They are corners. Read as centres and sizes they are valid too, and overlap more.
+    """
+    low, high = role.allowed or (0, 100)
+    count = math.prod(role.shape[:-1])
+    crowds = count // 8 + 1
+    side = (high - low) / (2 + math.sqrt(crowds))
+    crowd = draw_bins(pattern.spread, [crowds], (count,), random)[0]
+    corner = random.uniform(low, high - 1.5 * side, (crowds, 2))[crowd]
+    boxes = np.concatenate([corner, corner + side], 1) + random.uniform(0, side / 2, (count, 4))
+    return boxes.reshape(role.shape)
 
 
 def _factors(role: Role, random: Generator) -> np.ndarray:

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.bags import Bags, find_bags
 from trtscatter.ir import plugin
+from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Expr
 from trtscatter.ir.nodes import fed_inputs, made_values, nodes_of, optional_operand, tells_places
 from trtscatter.ir.operators import Trait, having
@@ -160,7 +161,11 @@ class Generator:
         factors = reaching([v for site in sites if site.reduction == "mul" for v in site.node.inputs[::2]])
         bits = [value for node in nodes_of(model, *having(Trait.BITWISE)) for value in node.inputs]
         masks = {name for name in fed_inputs(model) if "mask" in name.lower()}
+        boxes = [optional_operand(node, 0) for node in nodes_of(model, *having(Trait.COMPARES_BOXES))]
         return {
+            "boxes": {
+                value.name or "" for value in Dataflow(model).upstream(boxes) if value.is_graph_input()
+            },
             "payload": reaching(terms) - factors - masks,
             "factor": factors,
             "ranked": reaching([optional_operand(n, 0) for n in model.graph.all_nodes() if tells_places(n)]),
