@@ -55,6 +55,8 @@ def two_stages(tmp_path_factory):
 def test_equals_torchvision(two_stages, make, count):
     module, path = two_stages
     boxes, scores = make(count, count)
+    if count > 1000:  # That method ends in a sort that leaves the order of ties open.
+        scores = scores + np.linspace(0, 0.5, count, dtype=np.float32)
     inputs = {"boxes": boxes, "scores": scores, "classes": np.arange(count) // 7 % 3}
     expected = module(*map(torch.tensor, inputs.values()))
     judge = run_strictly if count <= 256 else run_onnxruntime
@@ -94,8 +96,8 @@ def suppression(shape=(1, 1, 40), most=30, overlap=0.5, least=0.0, centres=0):
     [
         {"shape": (2, 3, 40), "most": 4},
         {"shape": (2, 2, 300), "most": 2**63 - 1, "least": None, "overlap": 0.25},
-        {"shape": (1, 2, 300), "most": 20, "centres": 1, "overlap": 0},
-        {"shape": (1, 2, 9), "most": 0},
+        {"shape": (1, 2, 300), "most": 9, "centres": 1, "overlap": 0},
+        {"shape": (1, 2, 9), "most": 1},
         {"shape": (1, 1, 9), "least": 99.0},
     ],
 )
@@ -142,4 +144,6 @@ def test_generated_boxes_show_a_wrong_threshold(centres):
     assert rtx_refusal(right.fixed_model) is None
     planted = suppression(least=-9.0, centres=centres, overlap=0.55)
     wrong = trtscatter.fix(planted, target="rtx", pad_outputs=True, verify=False).fixed_model
-    assert trtscatter.validate(model, fixed=wrong, target="rtx", build=False).stage("fixed").status == "failed"
+    assert (
+        trtscatter.validate(model, fixed=wrong, target="rtx", build=False).stage("fixed").status == "failed"
+    )

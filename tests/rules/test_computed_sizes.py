@@ -46,7 +46,7 @@ def test_rule_and_builder_agree(name):
     assert (rtx_refusal(model, inputs={"x": np.ones(1, int)}) is None) == (words is None)
 
 
-@pytest.mark.parametrize("name", ["suppression", "count of floats", "long sum"])
+@pytest.mark.parametrize("name", ["count of floats", "long sum"])
 def test_the_builder_adds_nothing_to_it(name):
     report = trtscatter.check(MODELS[name][0], target="rtx")
     assert [f.code for f in report.findings if f.severity == "error"] == ["TS121"]

@@ -96,6 +96,13 @@ def _bags():
     return Workload(model, {"table": (100_000, 64), "words": words, "offsets": (16_385,), "weights": words})
 
 
+def _suppression(classes, boxes, most):
+    model = parse(f"""g (float[1,n,4] boxes, float[1,{classes},n] scores) => (int64[k,3] kept)
+        <int64[1] most = {{{most}}}, float[1] half = {{0.5}}> {{
+        kept = NonMaxSuppression(boxes, scores, most, half, half) }}""")
+    return Workload(model, {"boxes": (1, boxes, 4), "scores": (1, classes, boxes)})
+
+
 OPERATORS = {
     "Sort of 1M float32": _sort("float", 1, 1_000_000),
     "Sort of 1M int64": _sort("int64", 1, 1_000_000),
@@ -113,4 +120,6 @@ OPERATORS = {
     "Spatial hash of 1M points: two xors and a mask": _hash(),
     "Morton code of 1M points: 52 bit operations": _morton(),
     "16,384 weighted bags of 1M words, table of 100,000x64": _bags(),
+    **{f"NMS of {count:,} boxes": _suppression(1, count, count) for count in (2_000, 5_000, 20_000)},
+    "NMS of 8,400 boxes in 80 classes, 100 of each": _suppression(80, 8_400, 100),
 }

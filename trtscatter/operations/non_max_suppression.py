@@ -29,7 +29,7 @@ NMS = declare("NonMaxSuppression", Trait.DISCONTINUOUS | Trait.COMPARES_BOXES)
 _MOST_CANDIDATES = 5000
 
 
-@FROM_TORCH.of("torchvision.nms.default")
+@FROM_TORCH.of("trtscatter.nms.default")
 def _from_torch(t: Exporter, boxes: Any, scores: Any, iou_threshold: float) -> Any:
     return _kept_in_torch(t, boxes, boxes.dtype, scores, iou_threshold)
 
@@ -174,6 +174,7 @@ AS_SUPPRESS = Replacement(
     operators={NMS},
     match=_match,
     emit=_emit,
+    selects=True,
 )
 
 

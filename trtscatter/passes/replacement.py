@@ -12,6 +12,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.emit.builder import Builder, Emitter
 from trtscatter.emit.element_types import narrow_late
 from trtscatter.ir.nodes import origin
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.ir.tables import Operators, instances_in, modules_of
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
@@ -49,6 +50,8 @@ class Replacement:
     emit: Emitter
     # Finds the other nodes that go away with the matched ones, each with what it is part of.
     parts: Callable[[Analysis, Settings], Mapping[ir.Node, str]] = lambda *_: {}
+    # Whether the nodes give a number of rows that depends on the data, for which `emit` makes a selection.
+    selects: bool = False
     # Whether `match` and `emit` need only element types, so that a stale analysis will do.
     reads_only_types: bool = False
     # Whether `emit` computes small integers in int32 and casts them back.
@@ -85,3 +88,7 @@ def replacements(moment: Moment | None = None) -> tuple[Replacement, ...]:
 
 
 REPLACED = Operators(lambda: (name for each in replacements() for name in each.operators))
+# The operators whose number of rows depends on the data.
+SIZED_BY_DATA = SELECTORS | Operators(
+    lambda: (name for each in replacements() if each.selects for name in each.operators)
+)

@@ -37,8 +37,8 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
     The first key is the most significant, so a value too wide for one key can be split over several.
     """
     block, keys = _block(b.target), _packed(b, keys)
-    if dims.largest(length) <= block:
-        return _order_by_comparison(b, keys, groups, length)
+    if is_short(length, b.target):
+        return order_by_comparison(b, [key.values for key in keys], groups, length)
     blocks = blocks_in(length, block)
     padded = blocks * block
     order = positions = b.expand(b.arange(padded), (groups, padded))
@@ -56,9 +56,14 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
     return order if padded == length else b.slice(order, 1, 0, length)
 
 
+def is_short(length: Dim, target: Target) -> bool:
+    """Return whether rows of this length are sorted in one step, by `order_by_comparison`."""
+    return dims.largest(length) <= _block(target)
+
+
 def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> float:
     block, count = _block(target), typical(groups * length)
-    if dims.largest(length) <= block:
+    if is_short(length, target):
         return 3 * KERNEL_LAUNCH + count * (6 + dims.largest(length) * FUSED_STEP)
     passes, radix = _passes(largest_key, block)
     scan = prefix_sum_cost(groups, blocks_in(length, block) * radix, target)
@@ -105,12 +110,15 @@ def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int) 
     return b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), b.reshape(ranks, flat))
 
 
-def _order_by_comparison(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) -> ir.Value:
-    """Sort short rows in one step: a key's position is the number of keys that go before it."""
+def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, length: Dim) -> ir.Value:
+    """Sort short rows in one step: a key's position is the number of keys that go before it.
+
+    The keys may be any numbers but NaN, the most significant first.
+    """
     positions = b.arange(length)
     is_before = b.op("Less", positions, b.unsqueeze(positions, 1))
     for key in reversed(keys):
-        values = within_profile(b, key.values, (groups, length), 1)
+        values = within_profile(b, key, (groups, length), 1)
         other, own = b.unsqueeze(values, 1), b.unsqueeze(values, 2)
         is_before = b.op("Or", b.op("Less", other, own), b.op("And", b.op("Equal", other, own), is_before))
     order = b.expand(positions, (groups, length))

@@ -10,7 +10,7 @@ from trtscatter.analysis.fact import Interval, type_limits
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir.dims import Dim
-from trtscatter.primitives.sort import LARGEST_KEY, SortKey, stable_order
+from trtscatter.primitives.sort import LARGEST_KEY, SortKey, is_short, order_by_comparison, stable_order
 
 # The bits of each part of a wide value: a whole number of passes at either radix, and exact in float32.
 _PART_BITS = 24
@@ -36,6 +36,12 @@ def argsort(
     interval: Interval | None = None,
 ) -> ir.Value:
     """Return PyTorch's stable argsort of each row of `values` (groups, length), as int32."""
+    if b.dtype(values).is_floating_point() and is_short(length, b.target):
+        # Taking floats apart is a long chain, which the builder would fuse into each pair, for many seconds.
+        wide = widen(b, values)
+        is_nan = b.op("IsNaN", wide)
+        parts = [b.cast(is_nan, INT32), b.op("Where", is_nan, 0, wide)]
+        return order_by_comparison(b, [b.op("Neg", each) if descending else each for each in parts], groups, length)
     keys = sort_keys(b, values, descending=descending, interval=interval)
     return stable_order(b, keys, groups, length)
 

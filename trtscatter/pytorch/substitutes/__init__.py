@@ -16,6 +16,7 @@ class Substitutes(TorchFunctionMode):
         super().__init__()
         self._table = {
             **aliases.TABLE,
+            **boxes.table(),
             **sizes.TABLE,
             **search.table(pad_outputs),
             **segments.TABLE,

@@ -1,13 +1,13 @@
 """Compare outputs that are padded to their capacity with the original's unpadded ones."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.options import Settings
-from trtscatter.passes.padding import removal
+from trtscatter.passes.padded_interface import padded_axes
 from trtscatter.passes.padding.outputs import count_name, declared_axes
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Difference, Sensitivity, Tolerance, Verdict, compare
@@ -28,9 +28,7 @@ class OutputPadding:
 
         So neither a fixed file nor an engine has to declare its padding.
         """
-        plan = removal.match(original, replace(settings, pad_outputs=True))
-        axes = {output.name: output.axes for output in plan.outputs} if plan else {}
-        return cls(axes, declared_axes(original.model.graph))
+        return cls(padded_axes(original, settings), declared_axes(original.model.graph))
 
     @property
     def count_names(self) -> set[str]:

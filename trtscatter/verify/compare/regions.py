@@ -18,8 +18,8 @@ from trtscatter.analysis.domains.interval_math import roots
 from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import operator
-from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.padding.bin_counts import returned_maxima
+from trtscatter.passes.replacement import SIZED_BY_DATA
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Tolerance, Verdict
 from trtscatter.verify.compare.evidence import COVERAGE, with_coverage, worth_covering
@@ -170,8 +170,8 @@ def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
     removed = [
         node
         for node in analysis.model.graph
-        if operator(node) in SELECTORS
-        and operator(candidate.node_of(node.outputs[0].name or "")) not in SELECTORS
+        if operator(node) in SIZED_BY_DATA
+        and operator(candidate.node_of(node.outputs[0].name or "")) not in SIZED_BY_DATA
     ]
     removed += list(returned_maxima(analysis)) if has_counts else ()
     return {
