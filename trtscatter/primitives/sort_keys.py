@@ -41,7 +41,9 @@ def argsort(
         wide = widen(b, values)
         is_nan = b.op("IsNaN", wide)
         parts = [b.cast(is_nan, INT32), b.op("Where", is_nan, 0, wide)]
-        return order_by_comparison(b, [b.op("Neg", each) if descending else each for each in parts], groups, length)
+        return order_by_comparison(
+            b, [b.op("Neg", each) if descending else each for each in parts], groups, length
+        )
     keys = sort_keys(b, values, descending=descending, interval=interval)
     return stable_order(b, keys, groups, length)
 
