@@ -80,3 +80,17 @@ def test_max_unpool_lets_the_last_write_win(kernel, shape, target):
     arrays = {"x": x, "at": at.numpy() + np.arange(6).reshape(3, 2, 1, 1) * side**2}
     fixed = repaired(model, target, verify=not shape, builds_with=arrays if target == "rtx" else None)
     assert_exactly(fixed, arrays, [F.max_unpool2d(torch.tensor(x), at, kernel, 2, output_size=(side, side))])
+
+
+@pytest.mark.parametrize(("kernel", "shape"), [(2, ", shape"), (3, "")])
+def test_selected_samples_are_unpooled(kernel, shape):
+    window = f"kernel_shape=[{kernel},{kernel}], strides=[2,2]"
+    model = parse(f"""g (float[4,2,7,7] x, bool[4] mask) => (float[k,2,7,7] out) {{
+        kept = Compress<axis=0>(x, mask)  shape = Shape(kept)
+        top, at = MaxPool<{window}>(kept)  out = MaxUnpool<{window}>(top, at{shape}) }}""")
+    fixed, x = repaired(model, pad_outputs=True), np.random.default_rng(0).random((4, 2, 7, 7), np.float32)
+    pooled = F.max_pool2d(torch.tensor(x), kernel, 2, return_indices=True)
+    whole = F.max_unpool2d(*pooled, kernel, 2, output_size=(7, 7)).numpy()
+    for mask in np.array([[0, 1, 0, 1], [0, 0, 0, 0]], bool):
+        padded = np.concatenate([whole[mask], 0 * whole[~mask]])
+        assert_exactly(fixed, {"x": x, "mask": mask}, [padded, mask.sum(dtype=np.int32)])

@@ -160,7 +160,7 @@ ROWS = (
     # Layers.
     *_rows("Einsum Gemm MatMul", T.MATRIX_PRODUCT | T.OVERFLOWS),
     *_rows("Conv ConvTranspose", T.MATRIX_PRODUCT | T.PER_SAMPLE),
-    *_rows("Attention DeformConv", T.HOLDS_PRODUCTS),
+    *_rows("Attention", T.HOLDS_PRODUCTS),
     *_rows("GRU LSTM RNN", T.HOLDS_PRODUCTS | T.NEAR_ONE),
     *_rows("AveragePool GlobalAveragePool", T.PER_SAMPLE | T.ACCUMULATES),
     *_rows("GlobalMaxPool MaxPool", T.PER_SAMPLE | T.EXACT),
@@ -170,7 +170,7 @@ ROWS = (
     *_rows("DequantizeLinear", T.EXACT),
     *_rows("DynamicQuantizeLinear QuantizeLinear", T.DISCONTINUOUS),
     *_rows("BlackmanWindow HammingWindow HannWindow", shape=(0,)),
-    *_rows("AffineGrid CenterCropPad Col2Im DFT", shape=(1,)),
+    *_rows("AffineGrid CenterCropPad DFT", shape=(1,)),
     *_rows("GridSample", T.INTERPOLATES),
     *_rows("Upsample", T.INTERPOLATES, shape=(1,)),
     *_rows("Resize", T.INTERPOLATES, shape=(1, 2, 3)),

@@ -1,7 +1,6 @@
 """MaxPool with its indices, as a reduction of gathered windows, and MaxUnpool, as a scatter."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -27,6 +26,9 @@ from trtscatter.primitives.blocks import blocks_in, power_of_two_from
 from trtscatter.primitives.reduce import has_reducer, reduce_in_pairs
 from trtscatter.primitives.search import taken
 from trtscatter.primitives.sort import SortKey, stable_order
+from trtscatter.primitives.windows import WindowAxis, window_axes
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 from trtscatter.target import Target
 
@@ -34,33 +36,12 @@ from trtscatter.target import Target
 _LARGEST_WINDOW = 1 << 23
 
 
-@dataclass(frozen=True)
-class _Axis:
-    kernel: int
-    stride: int
-    dilation: int
-    pads: tuple[int, int]
-
-    @property
-    def reach(self) -> int:
-        return self.dilation * (self.kernel - 1) + 1
-
-
 def returns_indices(node: ir.Node) -> bool:
     return operator(node) == "MaxPool" and any(value.name for value in node.outputs[1:])
 
 
-def _axes(node: ir.Node) -> list[_Axis] | None:
-    """Return the pooling geometry of each spatial axis, or None if the attributes are inconsistent."""
-    kernel = attribute(node, "kernel_shape", ())
-    rank = len(kernel)
-    strides, dilations = (attribute(node, name) or [1] * rank for name in ("strides", "dilations"))
-    pads = attribute(node, "pads") or [0] * (2 * rank)
-    if not rank or (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
-        return None
-    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
-        return None
-    return [_Axis(kernel[at], strides[at], dilations[at], (pads[at], pads[rank + at])) for at in range(rank)]
+def _axes(node: ir.Node) -> list[WindowAxis] | None:
+    return window_axes(node, attribute(node, "kernel_shape", ()))
 
 
 def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
@@ -118,7 +99,7 @@ def _emit_pool(b: Builder, node: ir.Node) -> list[ir.Value]:
     return [b.cast(values, b.dtype(data)), b.reshape(b.op("Add", b.cast(told, INT64), firsts), pooled)]
 
 
-def _layout(node: ir.Node, axis: _Axis, size: Dim) -> tuple[Dim, Dim]:
+def _layout(node: ir.Node, axis: WindowAxis, size: Dim) -> tuple[Dim, Dim]:
     """Return the number of windows along an axis, and how far before the input the first one starts."""
     mode = attribute(node, "auto_pad", "NOTSET")
     if mode.startswith("SAME"):
@@ -134,7 +115,7 @@ def _layout(node: ir.Node, axis: _Axis, size: Dim) -> tuple[Dim, Dim]:
     return blocks_in(dims.minimum(starts + axis.stride - 1, size + before), axis.stride), before
 
 
-def _positions(b: Builder, axis: _Axis, size: Dim, layout: tuple[Dim, Dim], taps: np.ndarray) -> ir.Value:
+def _positions(b: Builder, axis: WindowAxis, size: Dim, layout: tuple[Dim, Dim], taps: np.ndarray) -> ir.Value:
     """Return the input position of each kernel tap along an axis, as (windows, taps).
 
     A tap in the padding repeats the nearest one inside, which changes no maximum.
@@ -178,6 +159,24 @@ def unpooled_shape(node: ir.Node, facts: Facts) -> Shape | None:
         return None
     pairs = zip(shape[2:], axes, strict=True)
     return (*shape[:2], *((size - 1) * axis.stride + axis.kernel - sum(axis.pads) for size, axis in pairs))
+
+
+@PADDING.of("MaxUnpool")
+def _padded_unpool(s: Step) -> list[Padded]:
+    """Unpool selected samples. Indices count from the first sample, so each padded one writes to its own."""
+    b, data, shape = s.b, s.input(0), s.sizes(2) if s.has(2) else unpooled_shape(s.node, s.facts) or ()
+    count, room = data.shape[0], s.room(data.shape)
+    s.require_whole(data, range(1, data.rank))
+    s.require_whole(Padded(data.value, tuple(shape)), range(1, data.rank))
+    s.require_equal(s.input(1).shape[0], count)
+    s.require_equal(s.counts.resolve(shape[0]), count)
+    places, each = s.fitted(s.input(1), 0, count).value, dims.product(shape[1:])
+    is_real = Padded(b.op("Less", places, count * each), data.shape)
+    s.check(s.cleared(is_real, True), "names only selected samples")
+    own = s.reshaped(b.op("Min", b.arange(dims.product(room[1:]), INT64), each - 1), room[1:])
+    own = b.op("Add", own, s.along(b.op("Mul", s.positions(count), each), 0, data.rank))
+    operands = [s.cleared(data, 0), s.cleared(Padded(places, data.shape), own)]
+    return s.results(s.copy(operands + ([b.sizes([room[0], *shape[1:]])] if s.has(2) else [])), {0: count})
 
 
 def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:

@@ -10,17 +10,18 @@ from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import stored
 
 
-def pixel_table(b: Builder, images: Sequence[ir.Value], width: Dim) -> ir.Value:
-    """Lay out each of `images` (N, C, ...) with its channels last, as rows of `width`, after a row of zeros.
+def pixel_table(b: Builder, images: Sequence[ir.Value], groups: int = 1) -> ir.Value:
+    """Lay out `images`, each (N, C, ...), channels last, in `groups` rows a pixel, after a row of zeros.
 
     A gather then reads whole rows, and row 0 stands for every place outside. A weight of zero would not do
     for those: it turns an infinity into NaN.
     """
+    width = dims.quotient(b.facts[images[0]].sizes[1], groups) or 0
     parts = [b.full((1, width), 0, b.dtype(images[0]))]
     for image in images:
         batch, channels, *sizes = b.facts[image].sizes
         planes = b.reshape(image, (batch, channels, dims.product(sizes)))
-        rows = batch * dims.product(sizes) * (dims.quotient(channels, width) or 0)
+        rows = batch * dims.product(sizes) * groups
         parts.append(b.reshape(b.op("Transpose", planes, perm=[0, 2, 1]), (rows, width)))
     return b.op("Concat", *parts, axis=0)
 

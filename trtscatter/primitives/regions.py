@@ -79,7 +79,7 @@ def pooled_regions(
     left, top, right, bottom = (b.slice(corners, 1, at, at + 1) for at in range(4))
     down = _Axis(b, grid, grid.height, top, bottom, height)
     across = _Axis(b, grid, grid.width, left, right, width)
-    table, total = pixel_table(b, [each for each, _ in maps], channels), b.op("Mul", down.terms, across.terms)
+    table, total = pixel_table(b, [each for each, _ in maps]), b.op("Mul", down.terms, across.terms)
     combine = "Max" if grid.is_max else "Add"
 
     def pairs_from(first: ir.Value, terms: int) -> ir.Value:
