@@ -45,7 +45,8 @@ def test_it_equals_torchvision(seed):
     attributes = window | {"pads": window["pads"] * 2, "group": groups, "offset_group": offset_groups}
     fixed = repaired(deform_conv(arrays, **attributes), builds_with=arrays if seed == 3 else None)
     x, w, offsets, bias, mask = (
-        torch.tensor(arrays[name]) if name in arrays else None for name in ("x", "w", "offsets", "bias", "mask")
+        torch.tensor(arrays[name]) if name in arrays else None
+        for name in ("x", "w", "offsets", "bias", "mask")
     )
     expected = ops.deform_conv2d(x, offsets, w, bias, *window.values(), mask).numpy()
     for count in (2, 0):
@@ -59,7 +60,9 @@ def test_other_ranks_with_one_offset_are_a_convolution_of_the_shifted_image(rank
     x, w = (random.standard_normal((2, 2, *[side] * rank), np.float32) for side in (5, 2))
     # One more cell of padding after each axis than before it, and a quarter of a cell along the last one.
     padded = functional.pad(torch.tensor(x), [0, 2] + [0, 1] * (rank - 1))
-    expected = getattr(functional, f"conv{rank}d")(padded[..., :-1].lerp(padded[..., 1:], 0.25), torch.tensor(w))
+    expected = getattr(functional, f"conv{rank}d")(
+        padded[..., :-1].lerp(padded[..., 1:], 0.25), torch.tensor(w)
+    )
     offsets = np.zeros((2, 2**rank * rank, *[5] * rank), np.float32)
     offsets[:, rank - 1 :: rank] = 0.25
     arrays = {"x": x, "w": w, "offsets": offsets}

@@ -11,3 +11,5 @@ Exporter: TypeAlias = Any
 
 # By overload, as in "aten.sort.stable". A function takes the `Exporter`, then that overload's arguments.
 FROM_TORCH = ByOperator[Callable[..., Any]]()
+# For an overload whose entry only stands in for an operator of ONNX's: the first opset that has that one.
+STANDARD_FROM = ByOperator[int]()

@@ -12,7 +12,7 @@ from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import OUTLINES, Outline
 from trtscatter.emit.builder import INT32, Builder
-from trtscatter.emit.element_types import type_obstacle, widen, work_type, wrapped
+from trtscatter.emit.element_types import type_obstacle, widen, wrapped
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
@@ -32,7 +32,10 @@ def _from_torch(t: Exporter, self: Any, size: Any, kernel: Any, dilation: Any, p
     """Unlike PyTorch's own translation, this takes patches without a batch axis."""
     is_batched = t.rank(self) == 3
     image = t.ints([each if isinstance(each, int) else t.reshape(each, [1]) for each in size])
-    patches, window = self if is_batched else t.unsqueeze(self, [0]), {"dilations": dilation, "strides": stride}
+    patches, window = (
+        self if is_batched else t.unsqueeze(self, [0]),
+        {"dilations": dilation, "strides": stride},
+    )
     result = t.op.Col2Im(patches, image, t.ints(kernel), pads=[*pads, *pads], **window)
     return result if is_batched else t.op.Squeeze(result, t.ints([0]))
 

@@ -1,7 +1,11 @@
-"""DeformConv, as a gather of each tap's corners and one matrix product."""
+"""DeformConv, as a gather of each tap's corners and one matrix product.
+
+An export for an opset before 19, which lacks the operator, has our own of the same name and operands.
+"""
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -12,10 +16,12 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import OUTLINES, Outline
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import type_obstacle, widened
+from trtscatter.emit.own_operations import EXPANSIONS, Expansion
+from trtscatter.emit.torch_operators import FROM_TORCH, STANDARD_FROM, Exporter
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, nodes_of, operand, optional_operand
-from trtscatter.ir.operators import Trait, declare
+from trtscatter.ir.operators import Trait, declare, declare_own
 from trtscatter.options import Settings
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
@@ -26,16 +32,28 @@ from trtscatter.target import Target
 
 DEFORM_CONV = declare("DeformConv", Trait.HOLDS_PRODUCTS)
 _IMAGE, _WEIGHTS, _OFFSETS, _BIAS, _MASK = range(5)
+_OWN = declare_own("DeformConv", Trait.HOLDS_PRODUCTS)
+_SUMMARY = "weighted gathers of each tap's corners, and a matrix product"
+_OVERLOAD = "torchvision.deform_conv2d.default"
+STANDARD_FROM.add({_OVERLOAD: 19})
 
 
-@OUTLINES.of(DEFORM_CONV)
+@FROM_TORCH.of(_OVERLOAD)
+def _from_torch(t: Exporter, image: Any, weights: Any, offsets: Any, mask: Any, bias: Any, *rest: Any) -> Any:
+    *window, groups, offset_groups, has_mask = rest
+    options = {"strides": window[:2], "pads": window[2:4] * 2, "dilations": window[4:]}
+    operands = [image, weights, offsets, bias, *([mask] if has_mask else [])]
+    return t.own(_OWN, *operands, group=groups, offset_group=offset_groups, **options)
+
+
+@OUTLINES.of(DEFORM_CONV, _OWN)
 def _outlines(node: ir.Node, inputs: Inputs) -> list[Outline]:
     image, weights, offsets = (fact.shape for fact in inputs[:3])
     shape = None if not (image and weights and offsets) else [image[0], weights[0], *offsets[2:]]
     return [(inputs[_IMAGE].dtype, shape)]
 
 
-@PADDING.of(DEFORM_CONV)
+@PADDING.of(DEFORM_CONV, _OWN)
 def _padded(s: Step) -> list[Padded]:
     count, operands = s.input(_IMAGE).shape[0], list(s.node.inputs)
     for position in filter(s.has, (_IMAGE, _OFFSETS, _MASK)):
@@ -76,7 +94,9 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     outputs, groups = b.facts[node.inputs[_OFFSETS]].sizes[2:], attribute(node, "group", 1)
     places, taps = dims.product(outputs), math.prod(axis.kernel for axis in axes)
     reads, writes = (dims.quotient(count, groups) or 0 for count in (channels, filters))
-    columns = b.reshape(b.cast(_sampled(b, node, axes), b.dtype(image)), (batch * places, taps, groups, reads))
+    columns = b.reshape(
+        b.cast(_sampled(b, node, axes), b.dtype(image)), (batch * places, taps, groups, reads)
+    )
     columns = b.reshape(b.op("Transpose", columns, perm=[2, 0, 1, 3]), (groups, batch * places, taps * reads))
     matrices = b.op("Transpose", b.reshape(weights, (groups, writes, reads, taps)), perm=[0, 3, 2, 1])
     result = b.op("MatMul", columns, b.reshape(matrices, (groups, taps * reads, writes)))
@@ -132,10 +152,11 @@ def _neighbours(b: Builder, positions: ir.Value, size: Dim, step: Dim) -> list[t
 
 AS_GATHERS = Replacement(
     name="deform",
-    summary="weighted gathers of each tap's corners, and a matrix product",
+    summary=_SUMMARY,
     moment=Moment.AFTER_LOWERING,
     operators={DEFORM_CONV},
     match=_match,
     emit=_emit,
     waits_for_rules=True,
 )
+EXPANSIONS.add({_OWN: Expansion(name="deform", summary=_SUMMARY, emit=_emit)})

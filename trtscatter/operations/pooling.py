@@ -21,14 +21,14 @@ from trtscatter.ir.nodes import (
     optional_operand,
 )
 from trtscatter.options import Settings
+from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.primitives.blocks import blocks_in, power_of_two_from
 from trtscatter.primitives.reduce import has_reducer, reduce_in_pairs
 from trtscatter.primitives.search import taken
 from trtscatter.primitives.sort import SortKey, stable_order
 from trtscatter.primitives.windows import WindowAxis, window_axes
-from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.rules.rule import Context, Problem, Rule, each_node, replaceable
 from trtscatter.target import Target
 
@@ -115,7 +115,9 @@ def _layout(node: ir.Node, axis: WindowAxis, size: Dim) -> tuple[Dim, Dim]:
     return blocks_in(dims.minimum(starts + axis.stride - 1, size + before), axis.stride), before
 
 
-def _positions(b: Builder, axis: WindowAxis, size: Dim, layout: tuple[Dim, Dim], taps: np.ndarray) -> ir.Value:
+def _positions(
+    b: Builder, axis: WindowAxis, size: Dim, layout: tuple[Dim, Dim], taps: np.ndarray
+) -> ir.Value:
     """Return the input position of each kernel tap along an axis, as (windows, taps).
 
     A tap in the padding repeats the nearest one inside, which changes no maximum.

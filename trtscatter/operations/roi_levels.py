@@ -104,7 +104,12 @@ def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: i
     while (cast := producer_of(pooled, "Cast")) and facts[cast.inputs[0]].dtype == facts[pooled].dtype:
         pooled = operand(cast, 0)
     align, mask = producer_of(pooled, ROI_ALIGN), _mask_behind(index, facts)
-    if align is None or mask is None or not is_refused(align, facts, target) or obstacle(align, facts, target):
+    if (
+        align is None
+        or mask is None
+        or not is_refused(align, facts, target)
+        or obstacle(align, facts, target)
+    ):
         return None
     pooling = RegionPooling.of(align, version)
     boxes, images = (_columns(value, mask, facts) for value in (pooling.boxes, pooling.images))
@@ -129,7 +134,9 @@ def _levels(last: ir.Node, facts: Facts, settings: Settings, version: int) -> li
 def _match(analysis: Analysis, settings: Settings) -> Matches:
     lasts, inner = list[ir.Node](), set[ir.Node]()
     for scatter in reversed(nodes_of(analysis.model, *_SCATTERS)):
-        if scatter not in inner and (found := _levels(scatter, analysis.facts, settings, opset(analysis.model))):
+        if scatter not in inner and (
+            found := _levels(scatter, analysis.facts, settings, opset(analysis.model))
+        ):
             lasts.insert(0, scatter)
             inner.update(level.scatter for level in found)
     return dict.fromkeys(lasts)
@@ -143,7 +150,9 @@ def _emit(b: Builder, last: ir.Node) -> list[ir.Value]:
     for number, (level, mask) in enumerate(zip(found, masks, strict=True)):
         own_images = b.cast(level.images.of_all_rows(b), b.dtype(images))
         exists = b.is_between(own_images, -1, b.facts[level.align.inputs[0]].sizes[0])
-        b.check(b.op("Or", exists, b.op("Not", mask)), Assumption.about(level.align, images_exist(level.align)))
+        b.check(
+            b.op("Or", exists, b.op("Not", mask)), Assumption.about(level.align, images_exist(level.align))
+        )
         if number:
             numbers = b.op("Where", mask, b.constant(number, INT32), numbers)
             boxes = b.op("Where", b.unsqueeze(mask, 1), level.boxes.of_all_rows(b), boxes)

@@ -6,7 +6,6 @@ import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import stored
 
 

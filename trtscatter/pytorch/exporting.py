@@ -71,7 +71,8 @@ def _exporter_options(
     module: torch.nn.Module, example: Example, profile: Mapping[str, ShapeRange], given: Mapping[str, Any]
 ) -> dict[str, Any]:
     options = {"verbose": False, **given}
-    options["custom_translation_table"] = {**translation_table(), **given.get("custom_translation_table", {})}
+    ours = translation_table(given["opset_version"])
+    options["custom_translation_table"] = {**ours, **given.get("custom_translation_table", {})}
     axes = options.pop("dynamic_axes", None)
     if "dynamic_shapes" in given:
         shapes = given["dynamic_shapes"]

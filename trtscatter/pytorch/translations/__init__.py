@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from trtscatter.emit.torch_operators import FROM_TORCH
+from trtscatter.emit.torch_operators import FROM_TORCH, STANDARD_FROM
 from trtscatter.pytorch.translations import (
     bags,
     checks,
@@ -71,10 +71,12 @@ TABLE = {
 }
 
 
-def translation_table() -> dict[Any, Callable[..., Any]]:
+def translation_table(opset: int) -> dict[Any, Callable[..., Any]]:
     """Return `TABLE` with the translations of `trtscatter.operations`, for the libraries that are loaded."""
     table = dict(TABLE)
     for name in FROM_TORCH:
+        if name in STANDARD_FROM and opset >= STANDARD_FROM[name]:
+            continue
         library, function, overload = name.split(".")
         if packet := getattr(getattr(torch.ops, library), function, None):
             table[getattr(packet, overload)] = _with_exporter(FROM_TORCH[name])
