@@ -63,7 +63,7 @@ def test_all_are_found():
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
 def test_builds_and_keeps_its_values(case):
     model, arrays = with_constants(case)
-    report = trtscatter.fix(model, target="rtx", pad_outputs=True, inputs=arrays)
+    report = trtscatter.fix(model, target="rtx", pad_outputs=True)
     assert report.ok, report.findings
     fixed = report.fixed_model
     assert rtx_refusal(fixed, inputs=arrays) is None

@@ -66,7 +66,7 @@ def _padded(s: Step) -> list[Padded]:
 
 def _axes(node: ir.Node, facts: Facts) -> list[WindowAxis] | None:
     kernel = attribute(node, "kernel_shape") or facts[node.inputs[_WEIGHTS]].sizes[2:]
-    return window_axes(node, kernel) if dims.is_static(kernel) else None
+    return window_axes(node, list(map(dims.largest, kernel))) if dims.is_static(kernel) else None
 
 
 def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
+from trtscatter.emit.cpu_corrections import CORRECTIONS, Correction
 from trtscatter.emit.element_types import type_obstacle, widen
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
@@ -206,6 +207,22 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
     return [b.cast(b.reshape(result, shape), b.dtype(data))]
 
 
+def _flat_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """Emit the MaxUnpool along one axis. Its indices are flat anyway, so the window decides only its shape."""
+    if (shape := unpooled_shape(node, b.facts)) is None or optional_operand(node, 1) is None:
+        return []
+    values, places = (b.op("Reshape", operand(node, at), b.constant([1, 1, -1])) for at in (0, 1))
+    room = b.op("Max", b.op("Shape", values), b.sizes([1, 1, dims.product(shape)]))
+    flat = b.op("MaxUnpool", values, places, room, kernel_shape=[1])
+    return [b.reshape(b.slice(flat, 2, 0, dims.product(shape)), shape)]
+
+
+def _is_beyond_onnxruntime(node: ir.Node) -> bool:
+    """onnxruntime unpools along three axes at most, and refuses an output shape below the default one."""
+    return len(attribute(node, "kernel_shape", ())) > 3 or optional_operand(node, 2) is not None
+
+
+CORRECTIONS.add({"MaxUnpool": Correction(_flat_unpool, _is_beyond_onnxruntime)})
 POOL_INDICES = Replacement(
     name="pool",
     summary="the maximum of each gathered window, and its place",

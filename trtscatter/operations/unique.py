@@ -76,7 +76,8 @@ def _properties(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> P
         )
     count = _item_count(node, inputs)
     # The last output counts items; the others name one.
-    return Properties(Interval(0, dims.MAX_SIZE if count is None else count - int(position != 3)))
+    least = int(position == 3 and count is not None and dims.at_most(1, count))
+    return Properties(Interval(least, dims.MAX_SIZE if count is None else count - int(position != 3)))
 
 
 @OUTLINES.of(DISTINCT)

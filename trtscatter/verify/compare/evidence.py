@@ -1,11 +1,13 @@
 """Whether a comparison could have failed: its tensors varied, and the inputs reached each rewritten site."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains.interval_math import only_value
+from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
@@ -31,12 +33,14 @@ class Evidence:
         depends_on, graph = origins(analysis.model), analysis.model.graph
         # These tensors are the same for all inputs, so one comparison settles them.
         made = [value for node in graph for value in node.outputs]
-        self._fixed = {v.name for v in made if not depends_on[v] or analysis.facts[v].uniform is not None}
+        self._fixed = {v.name for v in made if not depends_on[v] or _holds_one_number(analysis.facts[v])}
         self._fixed |= graph.initializers.keys()
         self._outputs = {value.name for value in graph.outputs}
         # For each tensor that has not varied: its only finite value, or None if it has held none.
         self._only: dict[str, object] = {}
         self._varied: set[str] = set()
+        # The first shape of each integer tensor, for each choice of the inputs' shapes.
+        self._shapes: dict[Hashable, tuple[int, ...]] = {}
         self._vouched: set[str | None] = set()
         self.doubts: list[str] = []
 
@@ -68,12 +72,20 @@ class Evidence:
     def _varies(self, name: str, array: object, sample: Sample) -> bool:
         if not isinstance(array, np.ndarray):
             return True
+        # Positions among one candidate are all 0, and then their number is the result.
+        key = name, *map(np.shape, sample.arrays.values())
+        if array.dtype.kind == "i" and self._shapes.setdefault(key, array.shape) != array.shape:
+            return True
         numbers = array[np.isfinite(array)] if rounding_of(array.dtype.name) else array.ravel()
         if self._only.setdefault(name, None) is None and numbers.size:
             self._only[name] = numbers[0]
         # A one-element tensor cannot vary within one set, so a given set is enough for it.
         is_single = array.size == 1 and not sample.is_generated
         return bool(numbers.size) and (is_single or bool((numbers != self._only[name]).any()))
+
+
+def _holds_one_number(fact: Fact) -> bool:
+    return fact.uniform is not None or isinstance(only_value(fact), int)
 
 
 def cannot_judge(sample: Sample, doubt: Difference) -> str:
