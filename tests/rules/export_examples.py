@@ -57,12 +57,6 @@ def branch_on_values(x, index):
     return x[index] if x.sum() > 0 else -x[index]
 
 
-def without_translation(x, index):
-    import torch
-
-    return torch.special.bessel_j0(x[index])
-
-
 def differ_in_export(x, index):
     import torch
 
@@ -82,6 +76,12 @@ def scale_by_a_value(x, index):
     import math
 
     return x.new_ones(math.ceil(x.sum().item() * 0.7)).sum() + x[index]
+
+
+def without_translation(x, index):
+    import torch
+
+    return torch.special.bessel_j0(x[index])
 
 
 PLAIN = functools.cache(exported(gather))

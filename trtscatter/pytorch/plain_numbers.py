@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from trtscatter.pytorch.failures import ExportStopped, finding_here
 from trtscatter.pytorch.origins import origin
@@ -89,8 +90,9 @@ def _hash(symbolic: Callable[[Any], int]) -> Callable[[Any], int]:
 
 
 def _plain(number: Any, use: str) -> Any:
-    """Return the value of a constant, or of a test, whose other side is followed. Refuse any other."""
-    if number.node.expr.free_symbols and not isinstance(number, torch.SymBool):
+    """Return a constant, or what the trace settles: a test, or a number from a tensor. Refuse a size."""
+    is_settled = isinstance(number, torch.SymBool) or free_unbacked_symbols(number)
+    if number.node.expr.free_symbols and not is_settled:
         message = f"forward uses a dynamic size {use}, so the export would hold for one size only"
         raise ExportStopped(replace(finding_here(NARROW_TRACE, "error", message), help=_USE_THE_NUMBER))
     return PLAIN_TYPES[type(number)](number)

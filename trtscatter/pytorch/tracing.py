@@ -30,8 +30,9 @@ from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
 from trtscatter.pytorch.values.exploration import Script, settle_skips
-from trtscatter.pytorch.values.following import Follower, PathEnded, Retrace
-from trtscatter.pytorch.values.paths import Plan, TracedPath
+from trtscatter.pytorch.values.following import Follower, PathEnded
+from trtscatter.pytorch.values.multimodal_positions import place_images_by_tensors
+from trtscatter.pytorch.values.paths import Plan, Retrace, TracedPath
 from trtscatter.pytorch.values.reads import Reads
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 
@@ -162,6 +163,7 @@ class _CallTracer(TorchFunctionMode):
             call = self._tracing.example.copy(self._has_gradients)
             # `backward()` cannot add a traced gradient to one that training left.
             torch.nn.Module.zero_grad(module)
+            place_images_by_tensors(module, follower)
             if self._plan.is_never_empty:
                 module.register_forward_pre_hook(dynamic_shapes.promise_no_empty_axis, with_kwargs=True)
             if self._tracing.options["dynamic_shapes"]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from trtscatter.pytorch.substitutes import aliases, boxes, scatter_library, search, segments, sizes
+from trtscatter.pytorch.substitutes import aliases, boxes, layers, scatter_library, search, segments, sizes
 
 
 class Substitutes(TorchFunctionMode):
@@ -17,6 +17,7 @@ class Substitutes(TorchFunctionMode):
         self._table = {
             **aliases.TABLE,
             **boxes.table(),
+            **layers.TABLE,
             **sizes.TABLE,
             **search.table(pad_outputs),
             **segments.TABLE,

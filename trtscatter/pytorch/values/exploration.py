@@ -27,7 +27,11 @@ class Script:
     path: TracedPath
     # The tests that are to find their selection empty.
     empty: Collection[Run] = ()
+    has_found_empty: bool = field(default=False, init=False)
     _asked: Counter[tuple[Site, DecisionKind]] = field(default_factory=Counter, init=False)
+
+    def restarted(self) -> "Script":
+        return Script(self.path, self.empty)
 
     def outcome(self, site: Site, kind: DecisionKind) -> Any:
         earlier = [each.outcome for each in self.path.decisions if (each.site, each.kind) == (site, kind)]
@@ -36,7 +40,9 @@ class Script:
         return earlier[min(self._count(site, kind), len(earlier) - 1)]
 
     def is_empty(self, site: Site) -> bool:
-        return (site, self._count(site, "skip")) in self.empty
+        is_empty = (site, self._count(site, "skip")) in self.empty
+        self.has_found_empty |= is_empty
+        return is_empty
 
     def _count(self, site: Site, kind: DecisionKind) -> int:
         self._asked[site, kind] += 1

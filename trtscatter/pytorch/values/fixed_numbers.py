@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from trtscatter.pytorch.assertions import add_check, add_decision_check
 from trtscatter.pytorch.sizes.integers import call_before
-from trtscatter.pytorch.values.paths import TracedPath, bound_by, operator_name
+from trtscatter.pytorch.values.paths import TracedPath, bound_by, only_value, operator_name
 
 aten = torch.ops.aten
 
@@ -92,13 +92,10 @@ class _Writer:
 
     def _fixed(self, number: Any) -> Any:
         """Return the number if it depends on values, and the trace has left it only one."""
-        symbols = self._exact(number).free_symbols
-        if not symbols or not all(map(self._environment.is_unbacked_symint, symbols)):
-            return None
-        ranges = {symbol: self._environment.var_to_range[symbol] for symbol in symbols}
-        if not all(bounds.is_singleton() for bounds in ranges.values()):
-            return None
-        return number.node.pytype(self._exact(number).xreplace({s: r.lower for s, r in ranges.items()}))
+        exact = self._exact(number)
+        values = {symbol: only_value(symbol, self._environment) for symbol in exact.free_symbols}
+        is_fixed = values and all(value is not None for value in values.values())
+        return number.node.pytype(exact.xreplace(values)) if is_fixed else None
 
     def _exact(self, number: Any) -> Any:
         """Return the number's expression before PyTorch put in what it knows, in the first trace's names."""

@@ -1,17 +1,18 @@
 """Answering the questions that Python asks about values during a trace, and recording the answers."""
 
 import inspect
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from traceback import FrameSummary
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 import sympy
 import torch
-from torch import fx
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import (
     GuardOnDataDependentSymNode,
@@ -26,27 +27,24 @@ from trtscatter.pytorch.sizes.guards import model_caller
 from trtscatter.pytorch.state.snapshot import Snapshot
 from trtscatter.pytorch.values import emptiness
 from trtscatter.pytorch.values.callers import Callers
-from trtscatter.pytorch.values.emptiness import READS, EmptinessTest, truth_of
+from trtscatter.pytorch.values.emptiness import truth_of
 from trtscatter.pytorch.values.empty_work import emptied_lengths
 from trtscatter.pytorch.values.exploration import Script
 from trtscatter.pytorch.values.paths import (
     Decision,
     DecisionKind,
     Plan,
+    Retrace,
     Site,
     TracedPath,
-    operator_name,
-    storage_of,
 )
+from trtscatter.pytorch.values.pinning import NeededElements, factors_of_sizes
+from trtscatter.pytorch.values.recording import Recorder
 from trtscatter.pytorch.values.replay import Dependence, Replay, UnknownValueError
 
 # A loop that ends when nothing is left would never end on the side with the work.
 _MOST_RUNS_PAST_THE_EXAMPLE = 4096
 _MOST_FROZEN_BY_TRIAL = 4
-
-
-class Retrace(BaseException):
-    """Restarts the trace. Not an `Exception`, on which the exporter would try its other ways to trace."""
 
 
 class PathEnded(BaseException):
@@ -60,14 +58,15 @@ class Follower:
     """Follows one trace of the module. Its answers come from the example, or else from `script`."""
 
     def __init__(self, plan: Plan, leaves: Sequence[Any], script: Script | None, is_partial: bool) -> None:
-        self.plan, self._leaves, self._script, self._is_partial = plan, leaves, script, is_partial
+        self.plan, self._leaves, self._is_partial = plan, leaves, is_partial
+        self._script = script and script.restarted()
         self.path: TracedPath | None = None
         # The lines at which a number was read and stayed symbolic, the latest last.
-        self.symbolic_reads: dict[Site, None] = {}
+        self._symbolic_reads: dict[Site, Sequence[FrameSummary]] = {}
+        self._read_at: dict[Any, Site] = {}
         self._tracer: Any = None
         self._entry: FrameType | None = None
         self._runs = Counter[Site]()
-        self._frozen_elements = defaultdict[int, set[Any]](set)
         self._emptied: tuple[int, set[Any]] = (0, set())
 
     @property
@@ -116,31 +115,44 @@ class Follower:
             self.plan.doubted |= {each.site for each in past[-1:] or (skips if may_freeze else ())}
             self.plan.is_settled = False
             return bool(past) or may_freeze
-        if not may_freeze or not self.symbolic_reads:
+        if not may_freeze or not self._symbolic_reads:
             return False
         is_last = len(self.plan.frozen) >= _MOST_FROZEN_BY_TRIAL or self._tracer is None
-        self.plan.frozen |= set(list(self.symbolic_reads)[0 if is_last else -1 :])
+        self.plan.frozen |= set(list(self._symbolic_reads)[0 if is_last else -1 :])
         self.plan.doubted, self.plan.is_settled = set(), False
         return True
 
     def callers(self) -> Callers:
         return Callers.below(self._entry)
 
-    def node_of(self, tensor: Any) -> fx.Node:
-        slot = get_proxy_slot(tensor, self._tracer, None)
-        slot = slot or get_proxy_slot(torch.ops.aten.alias(tensor), self._tracer)
-        node: fx.Node = slot.proxy.node
-        return node
+    def untraced(self, function: Callable[[], Any]) -> Any:
+        """Call a function that works on real tensors."""
+        return self._constants.python(lambda _: function(), None)
 
     def constant(self, tensor: Any, convert: Callable[[Any], Any] = lambda real: real) -> Any:
         """Return `convert` of the tensor's real value if that does not depend on the inputs, else None."""
-        if self._dependence.varies(self.node_of(tensor)):
+        if self._dependence.varies(self._recorder.node_of(tensor)):
             return None
         with suppress(UnknownValueError):
-            # The alias comes after every write so far.
-            real = self._constants.tensor(self.node_of(torch.ops.aten.alias(tensor)).name)
-            return self._constants.python(convert, real)
+            return self._constants.python(
+                convert, self._constants.tensor(self._recorder.reading(tensor).name)
+            )
         return None
+
+    def symbolic(self, tensor: Any) -> Any:
+        """Return `tensor.item()` as a symbol, unless an earlier trace has failed with that."""
+        callers = self.callers()
+        if callers.site in self.plan.frozen:
+            return self.frozen(tensor, torch.Tensor.item)
+        self._symbolic_reads.pop(callers.site, None)
+        self._symbolic_reads[callers.site] = callers.reported()
+        number = tensor.item()
+        self._read_at |= dict.fromkeys(free_unbacked_symbols(number), callers.site)
+        return number
+
+    def is_read(self, number: Any) -> bool:
+        """Return whether the number comes from a tensor's elements, and not only from lengths."""
+        return isinstance(number, torch.SymInt) and bool(self._read_at.keys() & free_unbacked_symbols(number))
 
     def fix_constants(self, symbols: Sequence[Any]) -> None:
         """Tell PyTorch the value of each of these new symbols that does not depend on the inputs."""
@@ -148,7 +160,7 @@ class Follower:
             maker = self._dependence.maker(symbol)
             if symbol.is_integer and maker is not None and not self._dependence.varied(maker):
                 with suppress(UnknownValueError):
-                    self._tell(sympy.Eq(symbol, self._constants.number(symbol)), None)
+                    self._recorder.tell(sympy.Eq(symbol, self._constants.number(symbol)), None)
 
     def test(self, tensor: Any) -> bool:
         """Return `bool(tensor)`."""
@@ -156,13 +168,17 @@ class Follower:
             return bool(known)
         callers, is_set = self.callers(), (tensor != 0).reshape(())
         kind: DecisionKind = "required" if callers.raises_otherwise else "branch"
-        found = emptiness.of_tensor(self.node_of(is_set), self._dependence) if kind == "branch" else None
+        found = (
+            emptiness.of_tensor(self._recorder.node_of(is_set), self._dependence)
+            if kind == "branch"
+            else None
+        )
         if found is not None and self._may_skip(callers):
             outcome = found.outcome != self._is_scripted_empty(callers)
-            self._record("skip", callers, outcome, self.node_of(is_set if outcome else ~is_set).name, found)
+            self._recorder.skip(callers, outcome, is_set if outcome else ~is_set, found.emptiness)
             return outcome
         outcome = bool(self._read(is_set, callers, kind, bool))
-        self._assume(is_set if outcome else ~is_set, kind, callers, outcome, tensor)
+        self._recorder.assume(is_set if outcome else ~is_set, kind, callers, outcome, tensor)
         return outcome
 
     def frozen(self, tensor: Any, convert: Callable[[Any], Any]) -> Any:
@@ -173,12 +189,17 @@ class Follower:
         is_number = all(size == 1 for size in shape)
         real = self._read(tensor, callers, "frozen", lambda x: x.item() if is_number else x)
         if is_number:
-            self._assume(tensor == real, "frozen", callers, real)
+            self._recorder.assume(tensor == real, "frozen", callers, real)
             dtype = tensor.dtype
             return self._constants.python(lambda x: convert(torch.full(shape, x, dtype=dtype)), real)
-        self._assume(tensor == torch.ops.aten.lift_fresh_copy(real), "frozen", callers, real)
-        self._cover(self.node_of(tensor))
+        self._recorder.assume(tensor == torch.ops.aten.lift_fresh_copy(real), "frozen", callers, real)
+        if self._script is None:
+            self._elements.add(self._recorder.node_of(tensor), self._decisions[-1])
         return self._constants.python(lambda x: convert(x.clone()), real)
+
+    def require(self, holds: Any) -> None:
+        """Have the engine check a boolean tensor, where the operator that is being traced would raise."""
+        self._recorder.assume(holds, "required", self.callers(), True)
 
     def decide(self, condition: Any) -> bool:
         """Return the truth of a condition on sizes, as if the model's own code had tested it."""
@@ -202,17 +223,21 @@ class Follower:
         self._environment = torch._guards.TracingContext.get().fake_mode.shape_env
         root = self._tracer.root
         self.path = path = TracedPath(self.plan, self._tracer.graph, self._environment, self._weights, root)
+        self._decisions, self._recorder = path.decisions, Recorder(path, self._tracer)
         self._dependence = Dependence(path)
-        self._example = Replay(path, self._leaves, self._snapshot, self._needed)
-        self._constants = Replay(path, self._leaves, self._snapshot, self._needed, self._dependence.varied)
+        self._example = Replay(path, self._leaves, self._snapshot, self._recorder.needed)
+        self._constants = Replay(
+            path, self._leaves, self._snapshot, self._recorder.needed, self._dependence.varied
+        )
+        self._elements = NeededElements(path, self._dependence)
         places = {path.input_nodes[at]: at for at in self.plan.pinned}
 
         def pinned(tensor: Any) -> Any:
-            if (at := places.get(self.node_of(tensor))) is None:
+            if (at := places.get(self._recorder.node_of(tensor))) is None:
                 return tensor
-            cause, real = self.plan.pinned[at], self._example.python(torch.Tensor.detach, self._leaves[at])
+            real = self.untraced(self._leaves[at].detach)
             constant = torch.ops.aten.lift_fresh_copy(real)
-            self._add_assertion(tensor == constant, "frozen", cause.site, cause.frames, real)
+            self._recorder.assume_at(tensor == constant, replace(self.plan.pinned[at], outcome=real))
             return constant
 
         return pytree.tree_map_only(torch.Tensor, pinned, (args, kwargs)) if places else None
@@ -227,21 +252,20 @@ class Follower:
                 raise Retrace
             self.path = self._tracer = None
             return
+        for symbol in self._read_at.keys() & factors_of_sizes(self._environment) if not self._script else ():
+            site = self._read_at[symbol]
+            self._elements.add_symbols(
+                [symbol], Decision("frozen", site, self._symbolic_reads[site], None, None)
+            )
         if self._is_partial or self.path.skips:
             leaves = pytree.tree_leaves(result)
-            self.path.results = [self.node_of(x) if torch.is_tensor(x) else x for x in leaves]
+            self.path.results = [self._recorder.node_of(x) if torch.is_tensor(x) else x for x in leaves]
         if free_unbacked_symbols(list(self._environment.var_to_range)) or self.path.decisions:
             self.path.detach()
         self._tracer = None
         is_unsettled = self.path.skips and not self.plan.is_settled and self._script is None
         if self._is_partial or is_unsettled:
             raise PathEnded(self.path)
-
-    def _needed(self) -> set[str]:
-        assert self.path is not None
-        alive = self._tracer.tensor_tracker.values() if self._tracer else ()
-        tested = (each.condition for each in self.path.decisions if isinstance(each.condition, str))
-        return {*(slot.proxy.node.name for slot in list(alive)), *tested}
 
     def _is_ours(self, node: Any) -> bool:
         """TorchDynamo traces each branch of `torch.cond` into a graph of its own, which is not followed."""
@@ -269,10 +293,9 @@ class Follower:
             raise UnknownValueError(f"{asked} cannot be checked")
         if node.pytype is not bool:
             number = self._number(asked, callers, "frozen")
-            self._tell_and_record(sympy.Eq(asked, number), "frozen", callers, number)
-            for symbol in asked.free_symbols:
-                if (maker := self._dependence.maker(symbol)) is not None and operator_name(maker) in READS:
-                    self._cover(maker.all_input_nodes[0])
+            self._recorder.assume(sympy.Eq(asked, number), "frozen", callers, number)
+            if self._script is None:
+                self._elements.add_symbols(asked.free_symbols, self._decisions[-1])
             return sympy.sympify(number)
         is_own = is_own or model_caller() is not None
         if not is_own and (usual := self._for_long_lengths(asked)) is not None:
@@ -281,7 +304,7 @@ class Follower:
         if is_own and kind == "branch" and (outcome := self._skip(asked, callers)) is not None:
             return sympy.sympify(outcome)
         outcome = bool(self._number(asked, callers, kind))
-        self._tell_and_record(asked if outcome else ~asked, kind, callers, outcome, node)
+        self._recorder.assume(asked if outcome else ~asked, kind, callers, outcome, node)
         return sympy.sympify(outcome)
 
     def _for_long_lengths(self, asked: Any) -> bool | None:
@@ -303,10 +326,10 @@ class Follower:
         is_empty = self._is_scripted_empty(callers)
         outcome = found.outcome != is_empty
         for count in found.counts:
-            self._tell_and_record(count >= 0, "count", callers, True)
-        decision = self._record("skip", callers, outcome, asked if outcome else ~asked, found)
+            self._recorder.assume(count >= 0, "count", callers, True)
+        decision = self._recorder.skip(callers, outcome, asked if outcome else ~asked, found.emptiness)
         for length in found.emptiness.lengths if is_empty else ():
-            self._tell(sympy.Eq(length, 0), decision)
+            self._recorder.tell(sympy.Eq(length, 0), decision)
         return outcome
 
     def _may_skip(self, callers: Callers) -> bool:
@@ -325,19 +348,17 @@ class Follower:
         return False
 
     def _expect(self, node: Any, expect: Callable[[], Any]) -> Any:
-        """Handle `torch._check`. Inside an operator, one for a row is left out where the work is empty."""
+        """Handle `torch._check`. One that asks for a row is left out where the work would be skipped."""
         assert self.path is not None
-        if model_caller() is not None:
-            if self._environment._maybe_evaluate_static(node.expr) is not None:
-                return expect()
-            self._tell_and_record(node.expr, "required", self.callers(), True, node)
-            return True
         if self.path.skips and self._for_long_lengths(node.expr):
             empty = dict.fromkeys(free_unbacked_symbols(node.expr), sympy.Integer(0))
             with suppress(ZeroDivisionError):
                 if node.expr.xreplace(empty) == sympy.false and empty.keys() <= self.emptied:
-                    return True
-        return expect()
+                    return not (self._script and self._script.has_found_empty) or expect()
+        if model_caller() is None or self._environment._maybe_evaluate_static(node.expr) is not None:
+            return expect()
+        self._recorder.assume(node.expr, "required", self.callers(), True, node)
+        return True
 
     def _number(self, asked: Any, callers: Callers, kind: DecisionKind) -> Any:
         return (
@@ -347,95 +368,7 @@ class Follower:
     def _read(self, tensor: Any, callers: Callers, kind: DecisionKind, convert: Callable[[Any], Any]) -> Any:
         if self._script is not None:
             return self._script.outcome(callers.site, kind)
-        return self._example.python(
-            convert, self._example.tensor(self.node_of(torch.ops.aten.alias(tensor)).name)
-        )
-
-    def _record(
-        self,
-        kind: DecisionKind,
-        callers: Callers,
-        outcome: Any,
-        condition: Any,
-        found: EmptinessTest | None = None,
-        asserted: Any = None,
-    ) -> Decision:
-        assert self.path is not None
-        frames = callers.reported(asserted if kind == "required" else None)
-        self.path.decisions.append(
-            Decision(kind, callers.site, frames, outcome, condition, found.emptiness if found else None)
-        )
-        return self.path.decisions[-1]
-
-    def _assume(
-        self, holds: Any, kind: DecisionKind, callers: Callers, outcome: Any, tested: Any = None
-    ) -> None:
-        frames = callers.reported(tested if kind == "required" else None)
-        self._add_assertion(holds, kind, callers.site, frames, outcome)
-
-    def _add_assertion(self, holds: Any, kind: DecisionKind, site: Site, frames: Any, outcome: Any) -> None:
-        assert self.path is not None
-        self.path.decisions.append(
-            decision := Decision(kind, site, frames, outcome, self.node_of(holds).name)
-        )
-        self.path.causes[text := f"trtscatter's decision {len(self.path.decisions)}"] = decision
-        torch._assert_async(holds.all(), text)
-
-    def _tell_and_record(
-        self, condition: Any, kind: DecisionKind, callers: Callers, outcome: Any, asserted: Any = None
-    ) -> None:
-        self._tell(condition, self._record(kind, callers, outcome, condition, asserted=asserted))
-
-    def _tell(self, condition: Any, decision: Decision | None) -> None:
-        """Have PyTorch rely on the condition, and put an assertion of it into the graph."""
-        if isinstance(condition, sympy.Le | sympy.Ge) and not all(
-            s.is_integer for s in condition.free_symbols
-        ):
-            # PyTorch would take this for a range, and it asserts no range of a float.
-            condition = sympy.Or(condition.strict, sympy.Eq(*condition.args))
-        with self._causing(condition, decision):
-            self._environment.guard_or_defer_runtime_assert(condition, "")
-
-    @contextmanager
-    def _causing(self, condition: Any, decision: Decision | None) -> Iterator[None]:
-        """Note the decision as the cause of each assertion, range and constant that PyTorch adds."""
-        assert self.path is not None
-
-        def texts() -> set[str]:
-            found: list[Any] = []
-            for symbol in free_unbacked_symbols(condition):
-                bounds = self._environment.var_to_range[symbol]
-                found += [each.expr for each in self._environment.deferred_runtime_asserts.get(symbol, ())]
-                found += [f"{symbol} >= {bounds.lower}", f"{symbol} <= {bounds.upper}"]
-                found += [symbol] * bounds.is_singleton()
-            return set(map(str, found))
-
-        before = texts()
-        yield
-        self.path.causes |= dict.fromkeys(texts() - before, decision)
-
-    def _cover(self, node: fx.Node) -> None:
-        """Note that Python depends on these elements. An input that has only such becomes a constant.
-
-        Later code then gets plain numbers from it, and not sizes that depend on values.
-        """
-        assert self.path is not None
-        inputs = {storage_of(each): at for at, each in enumerate(self.path.input_nodes)}
-        at, part = inputs.get(storage_of(node) or 0), node.meta["val"]
-        if at is None or self._script is not None or self._dependence.is_written(node):
-            return
-        whole = self.path.input_nodes[at].meta["val"].numel()
-        if not all(
-            type(each) is int for each in (whole, part.numel(), part.storage_offset(), *part.stride())
-        ):
-            return
-        places = [part.storage_offset()]
-        for size, stride in zip(part.shape, part.stride(), strict=True):
-            places = [place + step * stride for place in places for step in range(size)]
-        self._frozen_elements[at] |= set(places)
-        if len(self._frozen_elements[at]) == whole and at not in self.plan.pinned:
-            self.plan.pinned[at] = self.path.decisions[-1]
-            raise Retrace
+        return self._example.python(convert, self._example.tensor(self._recorder.reading(tensor).name))
 
 
 def _range(symbol: Any, environment: Any) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from traceback import FrameSummary
 from typing import Any, Literal, TypeAlias
 
+import sympy
 import torch
 from torch import fx
 
@@ -16,6 +17,10 @@ Site: TypeAlias = tuple[tuple[str, int | None], ...]
 # plain number. "skip": it asked whether a selection is empty, and the trace took the side with the work,
 # whatever the example does. The engine checks all other kinds. "count": a "skip" took a number for a count.
 DecisionKind: TypeAlias = Literal["branch", "required", "frozen", "skip", "count"]
+
+
+class Retrace(BaseException):
+    """Restarts the trace. Not an `Exception`, on which the exporter would try its other ways to trace."""
 
 
 @dataclass(frozen=True)
@@ -148,3 +153,16 @@ def operator_name(node: fx.Node) -> str:
 def bound_by(node: fx.Node) -> dict[Any, Any]:
     """Return the data-dependent (unbacked) symbols that the node makes, each with its place in the result."""
     return node.meta.get("unbacked_bindings") or {}
+
+
+def only_value(symbol: Any, environment: Any) -> Any:
+    """Return the one value that the trace's assertions leave to a data-dependent integer, or None."""
+    if not symbol.is_integer or not environment.is_unbacked_symint(symbol):
+        return None
+    bounds, assertions = (
+        environment.var_to_range[symbol],
+        environment.deferred_runtime_asserts.get(symbol, ()),
+    )
+    equations = (each.expr.canonical for each in assertions if isinstance(each.expr, sympy.Eq))
+    stated = (each.rhs for each in equations if each.lhs == symbol and each.rhs.is_Integer)
+    return bounds.lower if bounds.is_singleton() else next(stated, None)

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch import remedies
 from trtscatter.pytorch.failures import ExportStopped, located
+from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
@@ -30,6 +31,7 @@ _NUMBERS: dict[Any, Any] = {
     torch.Tensor.__index__: int,
     torch.Tensor.__float__: float,
 }
+_SPLITS = (torch.split, torch.Tensor.split, torch.split_with_sizes, torch.Tensor.split_with_sizes)
 # Each reduction that raises on no elements, and whether it looks for the largest.
 _EXTREMES = {
     getattr(owner, prefix + end): end == "max"
@@ -49,6 +51,7 @@ class Reads(TorchFunctionMode):
             **dict.fromkeys((torch.allclose, torch.Tensor.allclose), self._allclose),
             **{function: partial(follower.frozen, convert=kind) for function, kind in _NUMBERS.items()},
             **{function: partial(self._extreme, function) for function in _EXTREMES},
+            **{function: partial(self._split, function) for function in _SPLITS},
             torch.Tensor.item: self._item,
             torch.Tensor.tolist: self._list,
             torch.Tensor.numpy: self._array,
@@ -66,16 +69,7 @@ class Reads(TorchFunctionMode):
         def as_list(tensor: Any) -> Any:
             return self._list(tensor) if self._follower.is_in_forward else by_elements(tensor)
 
-        def as_text(number: Any, spec: str) -> str:
-            """Text is mostly for a log. Where it is not, the trace fails and the number is frozen."""
-            return str(number)
-
-        with (
-            self,
-            mock.patch.object(FakeTensor, "tolist", as_list),
-            mock.patch.object(torch.SymInt, "__format__", as_text, create=True),
-            mock.patch.object(torch.SymFloat, "__format__", as_text, create=True),
-        ):
+        with self, mock.patch.object(FakeTensor, "tolist", as_list):
             yield
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -111,11 +105,7 @@ class Reads(TorchFunctionMode):
     def _item(self, tensor: Any) -> Any:
         if (known := self._follower.constant(tensor, torch.Tensor.item)) is not None:
             return known
-        if (site := self._follower.callers().site) in self._follower.plan.frozen:
-            return self._follower.frozen(tensor, torch.Tensor.item)
-        self._follower.symbolic_reads.pop(site, None)
-        self._follower.symbolic_reads[site] = None
-        return tensor.item()
+        return self._follower.symbolic(tensor)
 
     def _list(self, tensor: Any) -> Any:
         if (known := self._follower.constant(tensor, torch.Tensor.tolist)) is not None:
@@ -156,7 +146,27 @@ class Reads(TorchFunctionMode):
         raise ExportStopped(located(EXPORT_REFUSED, problem, self._follower.callers().reported()))
 
     def _text(self, tensor: Any, spec: str) -> str:
-        return format(self._item(tensor), spec) if not tensor.dim() else torch.Tensor.__format__(tensor, spec)
+        """Text for a log or an error assumes nothing."""
+        if tensor.dim():
+            return str(torch.Tensor.__format__(tensor, spec))
+        if all(SizeUse(frame, None).is_harmless_text() for frame in self._follower.callers().own[:1]):
+            return "?"
+        return format(self._follower.frozen(tensor, torch.Tensor.item), spec)
+
+    def _split(self, function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        """Select each part by a mask if the sizes are read from a tensor, so no shape depends on them."""
+        given = [*args, *(value for name, value in kwargs.items() if name != "dim")]
+        sizes, axis = given[0], kwargs.get("dim", args[1] if args[1:] else 0)
+        if not isinstance(sizes, list | tuple) or not any(map(self._follower.is_read, sizes)):
+            return function(tensor, *args, **kwargs)
+        lengths = [tensor.new_full([], size, dtype=torch.int64) for size in sizes]
+        ends = torch.stack(lengths).cumsum(0)
+        fits = (torch.stack(lengths) >= 0) & (ends[-1] == tensor.shape[axis])
+        self._follower.require(fits)
+        places = torch.arange(tensor.shape[axis], device=tensor.device)
+        # The last term shows a test of the size for 0 that the part is empty.
+        masks = [(places >= ends[at] - n) & (places < ends[at]) & (n > 0) for at, n in enumerate(lengths)]
+        return tuple(tensor.index_select(axis, mask.nonzero()[:, 0]) for mask in masks)
 
     def _assign(self, tensor: Any, index: Any, value: Any) -> None:
         """Keep the ends of `x[start:end] = value` symbolic. PyTorch does so only for reading."""
