@@ -208,7 +208,7 @@ def _emit_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _flat_unpool(b: Builder, node: ir.Node) -> list[ir.Value]:
-    """Emit the MaxUnpool along one axis. Its indices are flat anyway, so the window decides only its shape."""
+    """Emit the MaxUnpool along one axis. Its indices are flat, so the window decides only its shape."""
     if (shape := unpooled_shape(node, b.facts)) is None or optional_operand(node, 1) is None:
         return []
     values, places = (b.op("Reshape", operand(node, at), b.constant([1, 1, -1])) for at in (0, 1))
