@@ -59,7 +59,9 @@ def test_rtx_does_what_the_table_says(probe):
     assert (rtx_refusal(model) is None) == builds
 
 
-@pytest.mark.parametrize("name", sorted(RTX.scatter_types | RTX.refused_io_types | {"uint8"}))
+@pytest.mark.parametrize(
+    "name", sorted(RTX.scatter_types | {"uint8", "int16", "uint32", "string", "float8_e5m2"})
+)
 def test_rtx_takes_the_types_of_the_table(name):
     dtype = ONNX_NAMES.get(name, name)
     gather = parse(f"g ({dtype}[4] x, int64[3] at) => ({dtype}[3] out) {{ out = GatherElements(x, at) }}")
@@ -75,11 +77,13 @@ def test_rtx_has_no_importer_for_the_missing_operators():
     builder = trt.Builder(log)
     network = builder.create_network()
     parser = trt.OnnxParser(network, log)
-    known = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if schema.since_version <= 24}
+    known = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if schema.since_version <= 29}
     standard = {name for name in known if onnx.defs.has(name)}
-    # The parser knows RoiAlign, but lacks the plugin for it.
-    lacking = {name for name in standard if not parser.supports_operator(name)} | {"RoiAlign"}
-    assert lacking == RTX.missing_operators
+    # The importers of these ask for a plugin that TensorRT-RTX lacks.
+    plugins = {"CausalConvWithState", "DFT", "LinearAttention", "RoiAlign"}
+    assert {
+        name for name in standard if not parser.supports_operator(name)
+    } | plugins == RTX.missing_operators
 
 
 @pytest.mark.parametrize(
@@ -105,4 +109,4 @@ def test_bad_names(text):
 def test_an_entry_holds_until_the_next():
     spelled = [parse_target(name).takes_spelled_none for name in ("9.3", "10.0", "10.8", "10.9", "10.10")]
     assert spelled == [True, False, False, True, True]
-    assert vars(parse_target("12.4")) == vars(parse_target("11.1")) | {"version": (12, 4)}
+    assert vars(parse_target("12.4")) == vars(parse_target("11.4")) | {"version": (12, 4)}

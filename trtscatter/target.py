@@ -1,12 +1,13 @@
 """One TensorRT release. Rules and lowerings ask it what it does, and hold no version numbers."""
 
+import functools
 import re
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 
 from trtscatter.errors import UsageError
-from trtscatter.target_table import NEWEST, OLDEST, TABLE, Behaviours
+from trtscatter.target_table import NEWEST, OLDEST, RELEASES, TABLE, Behaviours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,12 @@ def _standard(version: tuple[int, int]) -> Target:
         for field, behaviour in TABLE.items()
     }
     return Target(version=version, **{field: entry.value for field, entry in entries.items()})
+
+
+@functools.cache
+def known_targets() -> tuple[Target, ...]:
+    """Return each release in the table, oldest first, and then TensorRT-RTX."""
+    return (*map(_standard, RELEASES), RTX)
 
 
 def parse_target(text: str | float | None) -> Target:

@@ -1,10 +1,19 @@
-"""What each TensorRT does, and how that is known. `target.py` reads it, and so does docs/targets.md."""
+"""What each TensorRT does, and how that is known. `target.py` reads it, and so does docs/targets.md.
+
+These are the behaviours that rules and lowerings ask about. The limits of single operators are in
+`legality/table.py`, which refers to these where both need a fact.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-OLDEST, NEWEST = (8, 5), (11, 1)
+_MINORS = {8: range(5, 7), 9: range(4), 10: range(17), 11: range(5)}
+RELEASES = tuple((major, minor) for major, minors in _MINORS.items() for minor in minors)
+OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
+# The parser's source was read in each release up to this one, and only in parts for later ones.
+PARSER_READ_TO = (10, 10)
+MAX_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -45,15 +54,49 @@ def _names(text: str) -> frozenset[str]:
 
 _TYPES_8 = _names("float16 float32 float64 int8 int32 int64")
 _TYPES_9 = _TYPES_8 | {"bfloat16"}
-_FOREIGN_TYPES = _names("int16 uint16 uint32 uint64 string complex64 complex128 float8_e5m2")
-_NEVER_IMPORTED = _names("""
-    AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
-    ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool
-    MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement
-    OptionalHasElement QLinearConv QLinearMatMul RegexFullMatch SequenceAt SequenceConstruct SequenceEmpty
-    SequenceErase SequenceInsert SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence
-    StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
+_FOREIGN_TYPES = _names("""
+    complex64 complex128 float6_e2m3fn float6_e3m2fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz int2 int16
+    string uint2 uint4 uint16 uint32 uint64
 """)
+# The release from which the parser has each type that the oldest lacks.
+_TYPES_SINCE = {
+    (9, 0): "bfloat16 float8_e4m3fn",
+    (10, 0): "int4",
+    (10, 8): "float4_e2m1fn",
+    (10, 12): "float8_e8m0fnu",
+}
+_NEVER_IMPORTED = _names("""
+    AffineGrid Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CausalConvWithState
+    CenterCropPad Col2Im Compress ConcatFromSequence ConvInteger CumProd DequantizePacked Det
+    DynamicQuantizeLinear Expm1 GeGLU GroupedMatMul ImageDecoder LinearAttention Log1p LogCumSumExp
+    MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional
+    OptionalGetElement OptionalHasElement Pack QLinearConv QLinearMatMul RegexFullMatch SequenceAt
+    SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap
+    SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit SwiGLU TfIdfVectorizer
+    Unique Unpack
+""")
+# The release from which the parser imports each operator that the oldest lacks.
+_OPERATORS_SINCE = {
+    (8, 6): "GroupNormalization IsInf LayerNormalization",
+    (9, 1): "CastLike",
+    (9, 2): "Hardmax",
+    (10, 0): "Gelu Mish",
+    (10, 1): "DeformConv",
+    (10, 4): "BlackmanWindow HammingWindow HannWindow",
+    (10, 5): "STFT",
+    (10, 14): "Attention",
+    (10, 15): "RMSNormalization RotaryEmbedding",
+    (11, 0): "Swish",
+    (11, 2): "DFT",
+}
+
+
+def _lacking(never: frozenset[str], since: Mapping[tuple[int, int], str]) -> dict[tuple[int, int], Entry]:
+    """Return what each release lacks: what none has, and what only a later one gains."""
+    return {
+        release: _read(never.union(*(_names(names) for later, names in since.items() if later > release)))
+        for release in (OLDEST, *since)
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,8 +141,8 @@ class Behaviours:
         _ran(frozenset()),
     )
     refused_io_types: frozenset[str] = _row(
-        "Types that no input or output may have",
-        {(8, 5): _read(_FOREIGN_TYPES | {"bfloat16"}), (9, 0): _read(_FOREIGN_TYPES)},
+        "Types that no tensor may have",
+        _lacking(_FOREIGN_TYPES, _TYPES_SINCE),
         _ran(_FOREIGN_TYPES),
     )
     has_int64: bool = _row(
@@ -205,15 +248,15 @@ class Behaviours:
             (8, 5): _read(17),
             (9, 0): _read(19),
             (10, 0): _read(20),
-            (10, 2): _inferred(20),
+            (10, 6): _read(22),
             (10, 15): _read(24),
         },
         _ran(29),
     )
     missing_operators: frozenset[str] = _row(
         "Operators that it has no layer for",
-        {(8, 5): _read(_NEVER_IMPORTED), (10, 16): _inferred(_NEVER_IMPORTED)},
-        _ran(_NEVER_IMPORTED | {"DeformConv", "RoiAlign"}),
+        _lacking(_NEVER_IMPORTED, _OPERATORS_SINCE) | {(11, 3): _inferred(_NEVER_IMPORTED)},
+        _ran(_NEVER_IMPORTED | {"DeformConv", "DFT", "RoiAlign"}),
     )
 
 

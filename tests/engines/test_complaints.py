@@ -18,11 +18,6 @@ MATMUL = "g (float[2,3] a, float[4,5] b) => (float[2,5] out) { out = MatMul(a, b
 UNFORESEEN = {
     "shapes": (parse(MATMUL), "node_out", "refused MatMul: last dimension of input0 = 3"),
     "custom": (unary("out = my.Warp(x)", imports=', "my": 1'), "node_out", "refused Warp: Plugin not found"),
-    "uint8": (
-        unary("small = Cast<to=2>(x)  out = Cast<to=1>(small)"),
-        "node_small",
-        "does not support UINT8",
-    ),
     "reshape": (
         unary("seven = Constant<value=int64[1]{7}>()  out = Reshape(x, seven)", after="float[7]"),
         "node_out",
@@ -34,6 +29,7 @@ FORESEEN = {
     "TS101 nd": scatter_nd(reduction="add"),
     "TS102": scatter("4", "9"),
     "TS104": scatter(dtype="uint8"),
+    "TS104 inner": unary("small = Cast<to=2>(x)  out = Cast<to=1>(small)"),
     "TS106": scatter("4", "3", "4"),
     "TS107": scatter("4,2", "3"),
     "TS107 with a reduction": scatter("4,2", "3,5", reduction="add"),

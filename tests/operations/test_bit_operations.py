@@ -8,6 +8,7 @@ from tests.operations.checking import assert_exactly, exported, repaired, torch
 from tests.support.graphs import all_nodes, parse
 from tests.support.hard_values import hard_values
 from tests.support.judges import run_onnxruntime
+from trtscatter.ir.nodes import OWN_MARK
 
 
 def operands(dtype, seed=0):
@@ -75,7 +76,7 @@ def test_what_dynamo_exports():
     fixed = repaired(model, verify=True, builds_with=arrays, val_range={"n": (0, 63)})
     assert_exactly(fixed, arrays, function(*map(torch.tensor, arrays.values())))
     # TensorRT 8 would clamp a larger constant.
-    nodes = all_nodes(repaired(model, "8.6").graph)
+    nodes = [node for node in all_nodes(repaired(model, "8.6").graph) if OWN_MARK in node.name]
     constants = [a.t for node in nodes for a in node.attribute if a.t.data_type == 7 and not a.t.dims]
     assert max(abs(int(np.frombuffer(tensor.raw_data, np.int64)[0])) for tensor in constants) <= 2**31
 

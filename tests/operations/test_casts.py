@@ -62,6 +62,6 @@ def test_int8_is_an_error_that_names_the_remedy(model):
 
 
 def test_the_casts_of_a_quantised_model_are_left_alone():
-    body = """scale = Constant<value_float=0.5>()  wide = Constant<value_int=0>()  zero = Cast<to=3>(wide)
+    body = """scale = Constant<value_float=0.5>()  wide = Constant<value=int64{0}>()  zero = Cast<to=3>(wide)
         q = QuantizeLinear(x, scale, zero)  same = Cast<to=3>(q)  out = DequantizeLinear(same, scale, zero)"""
     assert trtscatter.check(unary(body, opset=17), target="8.6", build=False).findings == []

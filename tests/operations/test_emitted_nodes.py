@@ -14,7 +14,7 @@ from tests.support.legality import illegal_nodes
 from tests.support.nested import NESTED
 
 # The oldest and the newest, and the first after each change of types or layers.
-TARGETS = ["8.5", "9.0", "10.0", "11.1", "rtx"]
+TARGETS = ["8.5", "9.0", "10.0", "11.4", "rtx"]
 TYPES = ["bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "float", "double"]
 
 
@@ -74,11 +74,11 @@ def test_only_what_the_target_has_is_emitted(model, options, target):
 @pytest.mark.parametrize(
     ("node", "types", "target", "fault"),
     [
-        ("Cast<to=6>(x)", ("uint8", "int32"), "8.6", "no such cast"),
-        ("Cast<to=3>(x)", ("int32", "int8"), "8.6", "no such cast"),
-        ("Mod(x, x)", ("int32", "int32"), "10.7", "no such layer"),
-        ("ReduceMax(x)", ("int32", "int32"), "8.5", "not for this type"),
-        ("Add(x, x)", ("uint8", "uint8"), "rtx", "not for this type"),
+        ("Cast<to=6>(x)", ("uint8", "int32"), "8.6", "from uint8 to int32"),
+        ("Cast<to=3>(x)", ("int32", "int8"), "8.6", "from int32 to int8"),
+        ("Gelu(x)", ("float", "float"), "9.3", "no layer for Gelu"),
+        ("ReduceMax(x)", ("int32", "int32"), "8.5", "of int32"),
+        ("Add(x, x)", ("uint8", "uint8"), "rtx", "of uint8"),
     ],
 )
 def test_the_check_sees_a_planted_node(node, types, target, fault):

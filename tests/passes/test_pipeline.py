@@ -61,13 +61,14 @@ def test_convert_analyses_the_original_and_the_fixed_model_once_each(analysed, t
     assert list(analysed.values()) == [1, 1]
 
 
-def test_a_mask_costs_check_one_analysis_and_fix_one_more(analysed):
+def test_a_mask_costs_check_one_analysis_and_fix_two_more(analysed):
     report = trtscatter.check(parse(MASKED), target="rtx", build=False)
     assert [finding.code for finding in report.findings] == ["TS120"]
     assert list(analysed.values()) == [1]
     analysed.clear()
     assert trtscatter.fix(parse(MASKED), target="rtx", verify=False).ok
-    assert list(analysed.values()) == [1, 1]
+    # The original, the padded graph, and the fixed one for the judge.
+    assert list(analysed.values()) == [1, 1, 1]
 
 
 def test_analysis_and_a_match_leave_the_graph_as_it_is():

@@ -166,6 +166,9 @@ def built(body, result):
     return run
 
 
+CROPPING = unary("pads = Constant<value=int64[2]{0,-1}>()  out = Pad(x, pads)", after="float[3]")
+ALL_PAIRS = unary("t = Transpose(x)  gaps = Sub(x, t)  out = ReduceMax(gaps)", "float[50000,1]", "float[1,1]")
+ROW_COUNT = unary("out = Shape<end=1>(x)", "float[n,4]", "int64[1]", opset=17)
 COUNTED_HEAD = parse("""g (bool[9] mask, float[9] x) => (float[k] out) { zero = Constant<value_ints=[0]>()
     ones = Cast<to=7>(mask)  n = ReduceSum(ones)  out = Slice(x, zero, n) }""")
 
@@ -197,6 +200,8 @@ EXAMPLES = {
     "TS120": Example(checked(NONZERO), checked(NONZERO, "10.7")),
     "TS121": Example(checked(COUNTED_HEAD), checked(COUNTED_HEAD, "10.7")),
     "TS122": Example(checked(best_of(2), "10.7"), checked(best_of(3), "10.7")),
+    "TS130": Example(checked(CROPPING, "10.3"), checked(CROPPING, "10.4")),
+    "TS131": Example(checked(ALL_PAIRS, "10.9"), checked(ALL_PAIRS, "10.10")),
     "TS140": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
@@ -232,8 +237,10 @@ EXAMPLES = {
     "TS314": Example(checked(bags("ReduceMax"), "10.7"), checked(bags("ReduceSum"), "10.7")),
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
+    "TS320": Example(checked(ROW_COUNT, "8.6"), checked(ROW_COUNT, "10.0")),
     "TS401": Example(
-        checked(unary("out = my.Warp(x)", imports=', "my": 1'), build=True), checked(RELU, build=True)
+        checked(unary("out = MatMul(x, x)", "float[2,3]", "float[2,3]"), build=True),
+        checked(RELU, build=True),
     ),
     "TS402": Example(reshaped_to_six(5), reshaped_to_six(6)),
     "TS403": Example(checked(DYNAMIC, build=True), checked(DYNAMIC, build=True, max_shapes={"x": [8]})),

@@ -4,6 +4,8 @@ import inspect
 from pathlib import Path
 
 from tests.support.generated import assert_current
+from trtscatter.legality.table import LIMITS, OTHER_DOMAINS
+from trtscatter.passes.restating import restatements
 from trtscatter.rules.catalogue import all_rules
 from trtscatter.target_table import TABLE
 
@@ -39,6 +41,8 @@ def cell(entry, earlier=None):
         words = "the same"
     elif earlier and value > earlier:
         words = "also " + ", ".join(sorted(value - earlier))
+    elif earlier and value and value < earlier:
+        words = "no longer " + ", ".join(sorted(earlier - value))
     else:
         words = ", ".join(sorted(value)) or "none"
     return f"{words} *({entry.evidence})*"
@@ -55,4 +59,26 @@ def test_targets_page_is_current():
             cells.append(f"**{major}.{minor}**: {cell(entry, earlier)}")
             earlier = entry.value
         parts.append(f"| {behaviour.question} | {'<br>'.join(cells)} | {cell(behaviour.rtx, earlier)} |")
+    parts += ["", "## Limits of single operators", ""]
+    parts += ["| Operator | Limit | Releases | Read in | `fix` |", "| --- | --- | --- | --- | --- |"]
+    parts += [limit_row(limit) for limit in (*OTHER_DOMAINS, *LIMITS) if limit.releases is not None]
     assert_page("targets.md", parts)
+
+
+def limit_row(limit):
+    def words(each):
+        some = sorted(limit.operators.intersection(each.operators))
+        return each.summary + (f" ({', '.join(some)})" if 0 < len(some) < len(limit.operators) else "")
+
+    named = [each for each in restatements() if limit.name in each.limits]
+    reaching = [
+        e for e in named if not (e.operators and limit.operators) or limit.operators & set(e.operators)
+    ]
+    newest = max(limit.releases.standard, default=None)
+    source = "" if newest is None else limit.source.replace("onnx-tensorrt's", "the")
+    if newest is not None and newest > limit.read_to:
+        source += ", to {}.{}".format(*limit.read_to)
+    operators, repairs = ", ".join(sorted(limit.operators)) or "Any", "; or ".join(map(words, reaching))
+    return (
+        f"| {operators} | {limit.effect.value} one {limit.what} | {limit.releases} | {source} | {repairs} |"
+    )

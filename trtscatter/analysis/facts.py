@@ -38,7 +38,7 @@ from trtscatter.profiles.profile import Profile, Shapes
 from trtscatter.profiles.signature import input_shapes
 
 # A transfer function raises one of these on a malformed node. Nothing is then known of its output.
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 # Each guess at a loop's invariants visits its body again, so the cost is exponential in the nesting depth.
 _MAX_OPTIMISTIC_DEPTH = 3
 _MAX_RANK = 8
@@ -102,7 +102,7 @@ class Facts:
         inputs = [self[value] for value in node.inputs]
         try:
             outlines = self._outlines(node, inputs)
-        except _MALFORMED:
+        except MALFORMED:
             outlines = []
         for position, value in enumerate(node.outputs):
             fact = self._outline(value, *(outlines[position] if position < len(outlines) else (None, None)))
@@ -111,7 +111,7 @@ class Facts:
                 continue
             try:
                 self._learn_values(node, inputs, position, fact)
-            except _MALFORMED:
+            except MALFORMED:
                 fact = Fact(fact.dtype, fact.shape)
             if fact.is_integer and operator(node) in folding.FOLDABLE:
                 operands = tuple(other.number for other in inputs)

@@ -14,9 +14,9 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.target import Target
 
 _MOVES = having(Trait.VIEW) - {"Split"}  # the views with one output
-_SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
+SMALL_INTEGERS = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16}
 _WORK_TYPES = {
-    **dict.fromkeys(_SMALL_INTEGERS | {BOOL, INT32}, INT32),
+    **dict.fromkeys(SMALL_INTEGERS | {BOOL, INT32}, INT32),
     **dict.fromkeys({ir.DataType.UINT32, INT64}, INT64),
     **dict.fromkeys({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, FLOAT}, FLOAT),
     ir.DataType.DOUBLE: ir.DataType.DOUBLE,
@@ -52,7 +52,7 @@ def widen(b: Builder, value: ir.Value) -> ir.Value:
 
     TensorRT has no inner tensors of most small integer types, so such a value is widened at its source.
     """
-    if b.dtype(value) not in _SMALL_INTEGERS:
+    if b.dtype(value) not in SMALL_INTEGERS:
         return b.cast(value, work_type(b.dtype(value)))
     moves = []
     while (move := producer_of(b.current(value), *_MOVES)) is not None and None not in move.inputs:
@@ -103,7 +103,7 @@ def narrow_late(model: ir.Model) -> None:
 
 
 def _narrows(node: ir.Node) -> bool:
-    return operator(node) == "Cast" and is_own(node) and attribute(node, "to") in _SMALL_INTEGERS
+    return operator(node) == "Cast" and is_own(node) and attribute(node, "to") in SMALL_INTEGERS
 
 
 def _cast_after(node: ir.Node, to: int) -> ir.Node:

@@ -98,7 +98,7 @@ class WorkingCopy:
         return any(operator(node) in operators for node in self.model.graph.all_nodes())
 
     def keep_only(self, preserved: Preserved) -> None:
-        """Invalidate the cached results that a pass has not preserved. Only the pass manager calls this."""
+        """Invalidate the cached results that a pass, or one round of it, has not preserved."""
         if preserved in (Preserved.TYPES, Preserved.NOTHING):
             self._is_stale = True
             self._matches.clear()

@@ -2,7 +2,7 @@
 
 import enum
 
-from trtscatter.passes import declarations, flat_choices, functions, interface, lowering, opset
+from trtscatter.passes import declarations, flat_choices, functions, interface, lowering, opset, restating
 from trtscatter.passes.base import Pass, WorkingCopy
 from trtscatter.passes.checks import adding, exported, kept, proofs
 from trtscatter.passes.checks.lowering import lower_checks
@@ -32,6 +32,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         wrappers.correct_declared_ranks,
         mask_indices.restore_masks,
         functions.inline_opaque,
+        restating.inline_illegal,
         accumulation.raise_for_sums,
         accumulation.restore_sums,
         empty_bags.zero_empty_bags,
@@ -61,6 +62,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         lower_checks,
         functions.inline_unreadable,
         flat_choices.flatten_choices,
+        restating.restate,
         Moment.LAST,
         interface.import_plugin,
         interface.settle_defaults,

@@ -23,6 +23,7 @@ class Request:
     profile: Profile
     samples: list[Sample]
     _normalised: dict[tuple[ir.Model, bool], WorkingCopy] = field(default_factory=dict, init=False)
+    _analysed: dict[ir.Model, Analysis] = field(default_factory=dict, init=False)
 
     @property
     def files(self) -> list[Path]:
@@ -41,10 +42,20 @@ class Request:
                 return meant
         if (model, as_written) not in self._normalised:
             shapes = {sample.name: sample.shapes for sample in self.samples}
-            copy = WorkingCopy(model, model.clone(), self.settings, self.profile, shapes)
+            if (known := self._analysed.pop(model, None)) is None:
+                copy = WorkingCopy(model, model.clone(), self.settings, self.profile, shapes)
+            else:
+                copy = WorkingCopy(
+                    model, model, self.settings, self.profile, shapes, _analysis=known, _is_stale=False
+                )
+                copy = copy.fork()
             run_phase(Phase.NORMALISE, copy, as_written=as_written)
             self._normalised[model, as_written] = copy
         return self._normalised[model, as_written]
+
+    def remember(self, analysis: Analysis) -> None:
+        """Have `normalised` start from this analysis of a model that is edited no more."""
+        self._analysed[analysis.model] = analysis
 
     def analyse(self, model: ir.Model, *, as_written: bool = False) -> Analysis:
         """Return the analysis of the normalised model. It is shared: copy it before editing its model."""

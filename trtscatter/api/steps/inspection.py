@@ -10,6 +10,7 @@ from trtscatter.analysis.observation import Observation, observe_constant
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Stage
 from trtscatter.passes.base import WorkingCopy
+from trtscatter.rules import violations
 from trtscatter.rules.catalogue import all_rules
 from trtscatter.rules.rule import Context, Problem, Rule
 from trtscatter.verify.observing import Watched, watch
@@ -20,10 +21,12 @@ from trtscatter.verify.request import Request
 class Inspection:
     analysis: Analysis
     problems: list[tuple[Rule, Problem]]
+    # What the judge adds to the rules. Whether `fix` has repaired these is decided on the fixed graph.
+    violations: list[tuple[Rule, Problem]]
     indices: Stage
 
     def findings(self) -> list[Finding]:
-        return [rule.finding(problem) for rule, problem in self.problems]
+        return [rule.finding(problem) for rule, problem in (*self.problems, *self.violations)]
 
 
 def inspect(request: Request, model: ir.Model) -> Inspection:
@@ -45,7 +48,8 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
         observations.setdefault(analysis.sites[position], []).extend(found)
     context = Context(copy, observations, watched.failures, {s.name: s.arrays for s in request.samples})
     problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
-    return Inspection(analysis, problems, _indices_stage(request, context, watched))
+    judged = list(violations.foreseen(copy, problems))
+    return Inspection(analysis, problems, judged, _indices_stage(request, context, watched))
 
 
 def _indices_stage(request: Request, context: Context, watched: Watched) -> Stage:

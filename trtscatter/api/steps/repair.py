@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtscatter import bad_indices, progress
 from trtscatter.api.steps.inspection import Inspection, apply_rules
+from trtscatter.api.steps.last_verdict import with_last_verdict
 from trtscatter.api.steps.selection import record_rules
 from trtscatter.findings import Finding, Report
 from trtscatter.ir.checks import check_nodes
@@ -37,6 +38,7 @@ def repair(request: Request, report: Report) -> ir.Model:
     run_phase(Phase.UPGRADE, copy)
     first = _inspect(request, copy, first)
     findings = list(_findings(first, target))
+    foreseen = [rule.finding(problem) for rule, problem in first.violations]
 
     run_phase(Phase.LEGALISE, copy)
     if (last := _inspect(request, copy, first)) is not first:
@@ -49,13 +51,14 @@ def repair(request: Request, report: Report) -> ir.Model:
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in notes)]
     findings += [notes[done.node] for done in copy.rewrites if done.lowering == BUILTIN.name]
 
-    record_rules(report, findings, request.settings)
+    record_rules(report, with_last_verdict(findings, foreseen, copy), request.settings)
     report.stages.append(first.indices)
     report.rewrites += copy.rewrites
     fixed = copy.model if copy.rewrites or check_nodes(copy.original) else copy.original
     record_limits(fixed, request.profile)
     if fixed is not copy.original:
         record_fingerprint(fixed, copy.original)
+        request.remember(copy.analysis)
     return fixed
 
 
@@ -64,7 +67,8 @@ def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = N
     if earlier is not None and earlier.analysis is copy.analysis:
         return earlier
     inspection = apply_rules(request, copy)
-    asked, site_at = [problem for _, problem in inspection.problems], copy.analysis.site_at
+    asked = [problem for _, problem in (*inspection.problems, *inspection.violations)]
+    site_at = copy.analysis.site_at
     sites = {site_at[p.node]: False for p in asked if p.repair is Repair.SITE}
     copy.asked_sites = sites | {site_at[p.node]: True for p in asked if p.repair is Repair.DUPLICATES}
     copy.has_asked_nodes = any(problem.repair is Repair.NODE for problem in asked)

@@ -6,8 +6,7 @@ from trtscatter.analysis.fact import type_name
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.rules.rule import Context, Problem, Rule
 from trtscatter.target import Target
-
-_MAX_RANK = 8
+from trtscatter.target_table import MAX_RANK
 
 
 def _check(context: Context) -> Iterator[Problem]:
@@ -24,7 +23,7 @@ def _fault(value: ir.Value, target: Target) -> str | None:
         return "is not a plain tensor"
     if value.dtype and type_name(value.dtype) in target.refused_io_types:
         return f"is {type_name(value.dtype)}"
-    if value.shape is not None and len(value.shape) > _MAX_RANK:
+    if value.shape is not None and len(value.shape) > MAX_RANK:
         return f"has {len(value.shape)} axes"
     return None
 

@@ -15,9 +15,10 @@ RULE = Rule(
     code="TS104",
     title="refused element type",
     explanation="""
-    TensorRT scatters and gathers fewer types than ONNX does: never uint8 or int16, and bool
-    scatters only in TensorRT-RTX. The rewrite computes in a wider type and casts back, with
-    PyTorch's overflow.
+    TensorRT's layers take fewer types than ONNX's operators. None takes uint8 or int16, only
+    TensorRT-RTX scatters bool, and some lack integers or half precision. The rewrite computes in a wider
+    type and casts back, with PyTorch's overflow. It is a note where the parser takes a type that NVIDIA's
+    list of operators does not name.
     """,
     help=RUN_FIX,
     check=_check,

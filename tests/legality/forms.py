@@ -1,0 +1,124 @@
+"""Models that break one limit each, and that `fix` can say another way."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tests.support.graphs import parse
+
+
+@dataclass(frozen=True)
+class Form:
+    """A named size is 5. `last` is the newest target with the limit, and `first_free` one without it."""
+
+    signature: str
+    body: str
+    last: str
+    first_free: str | None = None
+    constants: str = ""
+    opset: int = 17
+    inputs: dict = field(default_factory=dict)
+
+    @property
+    def model(self):
+        return parse(
+            f"g {self.signature} {self.constants and f'<{self.constants}>'} {{ {self.body} }}", self.opset
+        )
+
+
+MATRIX = "(float[n,4] x) => (float[a,b] y)"
+IMAGE = "(float[n,2,7,8] x) => (float[n,2,a,b] y)"
+SAMPLED = "(float[1,2,4,4] x, float[1,3,3,2] grid) => (float[1,2,3,3] y)"
+VOLUME = "(float[n,2,3,4,5] x, float[n,2,2,3,3] grid) => (float[n,2,2,2,3] y)"
+VECTOR = "(float[4] x) => (float[4] y)"
+BODY = "body = step(int64 i, bool going, float[4] s) => (bool on, float[4] next)"
+INFINITE = {"x": np.full((5, 4), -np.inf, np.float32)}
+LARGE = {"x": np.array([[2**30, 2**30 + 1, 2**30 + 1, -7], [-(2**30), -(2**30) - 1, 5, 5]], np.int32)}
+
+# fmt: off
+FORMS = {
+    "shape": Form("(float[n,4,3] x) => (int64[2] y)", "y = Shape<start=-2>(x)", "9.3", "10.0"),
+    "value_ints": Form(MATRIX, "s = Constant<value_ints=[2,-1]>()  y = Reshape(x, s)", "9.1", "9.2"),
+    "split": Form("(float[n,4] x) => (float[a,4] y, float[b,4] z)", "y, z = Split<num_outputs=2>(x)",
+                  "9.3", "10.0", opset=18),
+    "crop": Form(MATRIX, "y = Pad(x, p)", "10.3", "10.4", "int64[4] p={-1,2,1,-2}"),
+    "crop and reflect": Form(MATRIX, 'y = Pad<mode="reflect">(x, p)', "10.3", "10.4",
+                             "int64[4] p={-1,2,1,0}"),
+    "wrap": Form(MATRIX, 'y = Pad<mode="wrap">(x, p, "", a)', "9.3", "10.0",
+                 "int64[2] p={2,1}, int64[1] a={0}", 19),
+    "computed pads": Form(MATRIX, 's = Shape(x)  y = Pad(x, s, "", a)', "9.3", "10.0", "int64[1] a={-1}", 18),
+    "slice": Form(MATRIX, "y = Slice(x, s, e)", "rtx", constants="int64[1] s={1}, int64[1] e={3}"),
+    "computed axes": Form(MATRIX, "b = Neg(a)  y = ReduceSum(x, b)", "rtx", constants="int64[1] a={1}"),
+    "copied axis": Form(MATRIX, "b = Identity(a)  y = CumSum(x, b)", "10.7", "10.8", "int64 a={1}"),
+    "upper": Form(MATRIX, "y = Trilu(x)", "rtx"),
+    "causal mask": Form(MATRIX, "y = Trilu<upper=1>(x, k)", "10.1", "10.2", "int64 k={1}", inputs=INFINITE),
+    "eye": Form(MATRIX, "y = EyeLike<k=-1>(x)", "rtx"),
+    "one hot": Form("(int64[n] x) => (float[n,n] y)", "d = Size(x)  y = OneHot<axis=0>(x, d, v)", "11.4",
+                    "rtx", "float[2] v={3,7}", inputs={"x": np.array([0, -1, 4, 2, 9])}),
+    "mean": Form(MATRIX, "y = ReduceMean(x, a)", "9.3", "10.0", "int64[1] a={1}", 20),
+    "noop": Form(MATRIX, "y = ReduceSum<noop_with_empty_axes=1>(x)", "9.3", "10.0"),
+    "log sum exp": Form(MATRIX, "y = ReduceLogSumExp(x, a)", "11.4", "rtx", "int64[1] a={1}", 18,
+                        {"x": np.arange(20, dtype=np.float32).reshape(5, 4) * 40 - 400}),
+    "any": Form("(bool[n,4] x) => (bool[n,1] y)", "y = ReduceMax(x, a)", "rtx", None, "int64[1] a={1}", 20),
+    "argmax": Form("(int32[2,4] x) => (int64[2] y)", "y = ArgMax<axis=1,keepdims=0,select_last_index=1>(x)",
+                   "9.2", "9.3", inputs=LARGE),
+    "argmin": Form("(int32[2,4] x) => (int64[2,1] y)", "y = ArgMin<axis=-1>(x)", "8.5", "9.3", inputs=LARGE),
+    "vector argmax": Form("(float[n] x) => (int64 y)", "y = ArgMax<keepdims=0>(x)", "rtx"),
+    "early argmax": Form("(float[3,2,1,2,2] x) => (int64[1,2,1,2,2] y)", "y = ArgMax(x)", "11.4", "rtx"),
+    "hardmax": Form(MATRIX, "y = Hardmax<axis=0>(x)", "11.4", "rtx"),
+    "uint8 image": Form("(uint8[n,4] x) => (float[4,n] y)", "t = Transpose(x)  y = Cast<to=1>(t)", "rtx"),
+    "uint8 overflow": Form("(int32[n,4] x) => (float[n,4] y)",
+                           "u = Cast<to=2>(x)  p = Mul(u, u)  y = Cast<to=1>(p)", "rtx"),
+    "int16": Form("(int32[n,4] x) => (float[n,4] y)", "u = Cast<to=5>(x)  p = Add(u, c)  y = Cast<to=1>(p)",
+                  "rtx", constants="int16 c={32700}"),
+    "relu": Form("(int32[n,4] x) => (int32[n,4] y)", "y = Relu(x)", "rtx"),
+    "sign": Form("(int64[n,4] x) => (int64[n,4] y)", "y = Sign(x)", "8.6", "9.0"),
+    "integer product": Form("(int32[n,2,4] x, int32[4,3] w) => (int32[n,2,3] y)", "y = MatMul(x, w)", "rtx"),
+    "vector product": Form("(float[4] x, float[2,4,3] w) => (float[2,3] y)", "y = MatMul(x, w)", "rtx"),
+    "integer exponent": Form(MATRIX, "y = Pow(x, e)", "10.7", "10.8", "int64 e={3}"),
+    "integer base": Form("(int64[n] x) => (int64[n] y)", "y = Pow(x, e)", "10.11", "10.12", "int64 e={3}"),
+    "half gemm": Form("(float16[4,4] x) => (float16[4,4] y)", "y = Gemm<alpha=0.5>(x, x)", "11.4", "rtx"),
+    "ellipsis": Form("(float[n,1,4,3] x, float[1,2,3,4] w, float[4] v) => (float[n,2,4] y)",
+                     'y = Einsum<equation="...ij,...jk,k->...i">(x, w, v)', "8.6", "10.12"),
+    "diagonal": Form("(float[n,3,n] x) => (float[3,n] y)", 'y = Einsum<equation="IjI->jI">(x)', "rtx"),
+    "kernel shape": Form("(float[1,2,5,5] x, float[3,2,2,3] w) => (float[1,3,4,3] y)", "y = Conv(x, w)",
+                         "10.3", "10.4"),
+    "dilated max": Form(IMAGE, "y = MaxPool<kernel_shape=[2,3],dilations=[2,2],pads=[1,1,0,1],"
+                               "strides=[2,1]>(x)", "rtx"),
+    "dilated mean": Form(IMAGE, "y = AveragePool<kernel_shape=[2,2],dilations=[2,3],pads=[1,0,1,1]>(x)",
+                         "rtx", opset=19),
+    "rounded up": Form(IMAGE, "y = MaxPool<kernel_shape=[2,2],dilations=[2,2],strides=[3,2],ceil_mode=1>(x)",
+                       "rtx"),
+    "antialias": Form(IMAGE, 'y = Resize<mode="cubic",antialias=1,exclude_outside=1,axes=[2,3]>(x,"","",s)',
+                      "rtx", None, "int64[2] s={3,5}", 18),
+    "resize axes": Form(IMAGE, 'y = Resize<axes=[3,2]>(x, "", "", s)', "rtx", None,
+                        "int64[2] s={16,7}", 18),
+    "linear": Form(SAMPLED, 'y = GridSample<mode="linear">(x, grid)', "11.4", "rtx", opset=20),
+    "cubic": Form(SAMPLED, 'y = GridSample<mode="cubic">(x, grid)', "11.4", "rtx", opset=20),
+    "trilinear": Form(VOLUME, "y = GridSample(x, grid)", "11.4", "rtx", opset=20),
+    "reflected": Form(VOLUME, 'y = GridSample<padding_mode="reflection">(x, grid)', "11.4", "rtx", opset=20),
+    "affine grid": Form("(float[2,2,3] x) => (float[2,3,4,2] y)", "y = AffineGrid(x, s)", "rtx", None,
+                        "int64[4] s={2,1,3,4}", 20),
+    "roi samples": Form("(float[1,1,8,8] x) => (float[1,1,1,1] y)", "y = RoiAlign(x, r, b)", "11.4",
+                        constants="float[1,4] r={0,0,7,6}, int64[1] b={0}"),
+    "gelu": Form(MATRIX, 'y = Gelu<approximate="tanh">(x)', "9.3", "10.0", opset=20),
+    "layer norm": Form("(float[n,4] x, float[4] s) => (float[n,4] y)", "y = LayerNormalization(x, s, s)",
+                       "8.5", "8.6"),
+    "group norm": Form("(float[n,4,3] x, float[4] s) => (float[n,4,3] y)",
+                       "y = GroupNormalization<num_groups=2>(x, s, s)", "10.8", "10.9", opset=21),
+    "instance norm": Form("(float[n,4,3] x, float[4] s) => (float[n,4,3] y)",
+                          "y = InstanceNormalization(x, s, s)", "9.3", "10.0"),
+    "counter": Form(VECTOR, f"""y = Loop("", go, x)<{BODY} {{
+                        on = Less(i, last)  f = Cast<to=1>(i)  next = Add(s, f) }}>""",
+                    "rtx", constants="bool go={1}, int64 last={3}"),
+    "condition": Form(VECTOR, f'y = Loop(n, "", x)<{BODY} {{ on = Identity(going)  next = Add(s, s) }}>',
+                      "rtx", constants="int64 n={3}"),
+    "scan": Form("(float[4] z, float[4,3] x) => (float[4] t, float[4,3] y)",
+                 """t, y = Scan<num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[-1], body = step(
+                    float[4] s, float[4] v) => (float[4] q, float[4] r) { q = Add(s, v)  r = Neg(q) }>(z, x)
+                 """, "rtx"),
+    "batch first": Form("(float[2,3,4] x, float[1,5,4] w, float[1,5,5] r) "
+                        "=> (float[2,3,1,5] y, float[2,1,5] h)",
+                        "y, h = RNN<hidden_size=5,layout=1>(x, w, r)", "rtx"),
+}
+# fmt: on

@@ -1,0 +1,78 @@
+"""Each form is reported for the releases that have its limit, and keeps its values when it is restated."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import trtscatter
+from tests.legality.forms import FORMS
+from tests.support.agreement import disagreement, foreseen_refusal
+from tests.support.judges import rtx_refusal, run_onnxruntime
+from tests.support.legality import violations_of
+from trtscatter.legality.table import LIMITS
+from trtscatter.passes.restating import restatements
+
+
+def inputs_of(form):
+    draw, arrays = np.random.default_rng(0), {}
+    for value in form.model.graph.input:
+        tensor = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        numbers = draw.uniform(-1.5, 1.5, [size.dim_value or 5 for size in tensor.shape.dim])
+        arrays[value.name] = (
+            numbers if dtype.kind == "f" else (numbers * 99).astype(int) * (numbers > -1)
+        ).astype(dtype)
+    return arrays | form.inputs
+
+
+def expected_of(name, inputs):
+    model = FORMS[name].model
+    lacks_kernel = name in ("batch first", "int16", "uint8 overflow", "any")
+    return ReferenceEvaluator(model).run(None, inputs) if lacks_kernel else run_onnxruntime(model, inputs)
+
+
+def errors_of(report):
+    return [finding for finding in report.findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_is_reported_and_repaired(name):
+    form, inputs = FORMS[name], inputs_of(FORMS[name])
+    foreseen = errors_of(trtscatter.check(form.model, target=form.last, build=False))
+    assert foreseen and all(
+        f.node and "trtscatter fix" in f.help and "Releases: " in f.details[0] for f in foreseen
+    )
+    report = trtscatter.fix(form.model, target=form.last, verify=False)
+    assert report.ok and errors_of(report) and report.rewrites, report.findings
+    fixed = report.fixed_model
+    onnx.checker.check_model(fixed, full_check=True)
+    assert not [each.message for each in violations_of(fixed, form.last) if each.limit.name != "unlisted"]
+    for actual, wanted in zip(run_onnxruntime(fixed, inputs), expected_of(name, inputs), strict=True):
+        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(
+            actual, wanted, rtol=2e-3 if wanted.dtype == np.float16 else 1e-5, atol=1e-5
+        )
+    assert form.last != "rtx" or rtx_refusal(fixed, inputs=inputs) is None
+
+
+@pytest.mark.parametrize("name", [name for name, form in FORMS.items() if form.first_free])
+def test_a_target_without_the_limit_keeps_the_model(name):
+    report = trtscatter.fix(FORMS[name].model, target=FORMS[name].first_free, verify=False)
+    assert report.ok and not report.rewrites and not errors_of(report)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_rtx_refuses_what_the_judge_says(name):
+    model = FORMS[name].model
+    assert not disagreement(foreseen_refusal(model), rtx_refusal(model, inputs=inputs_of(FORMS[name])))
+
+
+@pytest.mark.parametrize("name", ["mean", "cubic", "upper", "counter", "uint8 image"])
+def test_the_comparison_follows_an_edit_in_place_and_an_older_opset(name):
+    report = trtscatter.fix(FORMS[name].model, target=FORMS[name].last, inputs=inputs_of(FORMS[name]))
+    assert report.ok and report.stage("fixed").status == "passed", report.stages
+
+
+def test_each_restatement_names_limits_of_the_table():
+    assert {name for each in restatements() for name in each.limits} <= {limit.name for limit in LIMITS}

@@ -1,0 +1,1 @@
+"""The judge: what each TensorRT refuses or misreads (`table.py`), held against every node (`judge.py`)."""

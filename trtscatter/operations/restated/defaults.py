@@ -1,0 +1,54 @@
+"""Attributes, operands and declarations that ONNX lets a model leave out, and the parser does not."""
+
+import onnx_ir as ir
+
+from trtscatter.emit.builder import Builder
+from trtscatter.emit.respelling import set_attributes, set_operand
+from trtscatter.ir import dims
+from trtscatter.legality.judge import Violation
+from trtscatter.legality.use import Use
+from trtscatter.passes.restating import restates
+
+_SUMMARY = "a default spelled out"
+
+
+@restates("default triangle", summary=_SUMMARY, needs_facts=False)
+def spell_upper(b: Builder, use: Use) -> None:
+    set_attributes(use.node, upper=1)
+
+
+@restates("sampling ratio", summary=_SUMMARY, needs_facts=False)
+def spell_sampling_ratio(b: Builder, use: Use) -> None:
+    set_attributes(use.node, sampling_ratio=0)
+
+
+@restates("channel axis", summary=_SUMMARY, needs_facts=False)
+def spell_channel_axis(b: Builder, use: Use) -> None:
+    set_attributes(use.node, axis=1)
+
+
+def _dynamic_second_operand(violation: Violation) -> str | None:
+    shape = violation.use.fact(1).shape
+    return None if shape and dims.is_static(shape) else "the shape of its second operand is not static"
+
+
+@restates("kernel shape", summary=_SUMMARY, obstacle=_dynamic_second_operand, needs_facts=False)
+def spell_kernel_shape(b: Builder, use: Use) -> None:
+    set_attributes(use.node, kernel_shape=list(use.fact(1).sizes[2:]))
+
+
+@restates("slice axes", summary=_SUMMARY, obstacle=_dynamic_second_operand, needs_facts=False)
+def spell_slice_axes(b: Builder, use: Use) -> None:
+    starts = use.fact(1)
+    set_operand(
+        use.node, 3, b.constant(range(dims.largest(starts.sizes[0])), starts.dtype or ir.DataType.INT64)
+    )
+
+
+@restates("untyped output", summary="the type of its output declared")
+def declare_output(b: Builder, use: Use) -> None:
+    for value in use.node.outputs:
+        if value.is_graph_output() and not value.dtype:
+            value.type, shape = ir.TensorType(b.dtype(value)), b.facts[value].shape
+            if value.shape is None and shape is not None:
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])

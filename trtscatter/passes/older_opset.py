@@ -1,0 +1,98 @@
+"""Writing a model in an older opset, for a parser that misreads how a newer one spells an operator.
+
+ONNX's own converter lacks most steps down. It is needed here only from opset 17 up, where nearly every new
+version of an operator just adds a type, an attribute or an optional input.
+"""
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains.onnx_inference import schema_of
+from trtscatter.ir import plugin
+from trtscatter.ir.editing import inline_functions, remove_unused
+from trtscatter.ir.nodes import attribute, label, opset, optional_operand
+from trtscatter.ir.operators import Trait, having
+
+# Their new versions give other values for the same inputs and attributes.
+_REDEFINED = frozenset({"DFT", "GroupNormalization"})
+_SAMPLING_MODES = {"linear": "bilinear", "cubic": "bicubic"}
+
+
+def obstacle(analysis: Analysis, version: int) -> str | None:
+    """Return why the model cannot be written in this opset, or None."""
+    if plugin.plugin_nodes(analysis.model):
+        return f"the plugin's nodes cannot be written in opset {version}"
+    bodies = [node for function in analysis.model.functions.values() for node in function.all_nodes()]
+    for node in (*analysis.model.graph.all_nodes(), *bodies):
+        if _has_changed(node, analysis, version) and _older_form(node, analysis, version) is None:
+            return f"that takes opset {version}, which cannot say {node.op_type} {label(node)}"
+    return None
+
+
+def lower_opset(analysis: Analysis, version: int) -> None:
+    """Edit the model, which has no `obstacle`."""
+    model, sources = analysis.model, []
+    inline_functions(model)
+    for node in model.graph.all_nodes():
+        if _has_changed(node, analysis, version) and (form := _older_form(node, analysis, version)):
+            count, attributes = form
+            sources += [source for value in node.inputs[count:] if value and (source := value.producer())]
+            dropped = [value for value in node.inputs[count:] if value and value.is_initializer()]
+            node.resize_inputs(count)
+            node.attributes.clear()
+            node.attributes.update({a.name: a for a in ir.convenience.convert_attributes(attributes)})
+            for value in dropped:
+                if value.graph and not (value.uses() or value.is_graph_input() or value.is_graph_output()):
+                    value.graph.initializers.pop(value.name or "")
+    remove_unused(sources)
+    model.opset_imports.update(
+        {domain: version for domain in ("", "ai.onnx") if domain in model.opset_imports}
+    )
+
+
+def _has_changed(node: ir.Node, analysis: Analysis, version: int) -> bool:
+    schema = schema_of(node.op_type, opset(analysis.model)) if node.domain in ("", "ai.onnx") else None
+    return schema is not None and schema.since_version > version
+
+
+def _older_form(node: ir.Node, analysis: Analysis, version: int) -> tuple[int, dict[str, Any]] | None:
+    """Return the node's number of inputs and its attributes in the older opset, or None."""
+    old, new = schema_of(node.op_type, version), schema_of(node.op_type, opset(analysis.model))
+    if old is None or new is None or node.op_type in _REDEFINED or not _takes_types(old, node, analysis):
+        return None
+    attributes: dict[str, Any] = dict(node.attributes)
+    count = max((position + 1 for position, value in enumerate(node.inputs) if value is not None), default=0)
+    if node.op_type in having(Trait.REDUCES) and "axes" in old.attributes and count > 1:
+        given = optional_operand(node, 1)
+        stored = ir.convenience.get_const_tensor(given) if given else None
+        if (
+            axes := stored.numpy().ravel().tolist() if stored is not None else analysis.facts[given].ints()
+        ) is None:
+            return None
+        count, attributes = 1, attributes | ({"axes": axes} if axes else {})
+        if axes:
+            attributes.pop("noop_with_empty_axes", None)
+    elif node.op_type == "GridSample" and (mode := attribute(node, "mode")) in _SAMPLING_MODES:
+        attributes["mode"] = _SAMPLING_MODES[mode]
+    elif node.op_type == "Split" and version < 18:
+        attributes.pop("num_outputs", None)  # an uneven Split has been given its sizes by now
+    for name in attributes.keys() - old.attributes.keys():
+        if not _is_default(attributes.pop(name), new):
+            return None
+    return (max(count, min(len(node.inputs), old.min_input)), attributes) if count <= old.max_input else None
+
+
+def _is_default(given: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
+    if given.name == "dilations":
+        return set(given.value or ()) <= {1}
+    default = schema.attributes[given.name].default_value if given.name in schema.attributes else None
+    return bool(default and default.name and ir.serde.deserialize_attribute(default).value == given.value)
+
+
+def _takes_types(schema: onnx.defs.OpSchema, node: ir.Node, analysis: Analysis) -> bool:
+    pairs = [*zip(schema.inputs, node.inputs, strict=False), *zip(schema.outputs, node.outputs, strict=False)]
+    types = ((formal, analysis.facts[value].dtype) for formal, value in pairs)
+    return all(not dtype or f"tensor({dtype.name.lower()})" in formal.types for formal, dtype in types)
