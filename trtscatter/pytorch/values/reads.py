@@ -52,6 +52,7 @@ class Reads(TorchFunctionMode):
             **{function: partial(follower.frozen, convert=kind) for function, kind in _NUMBERS.items()},
             **{function: partial(self._extreme, function) for function in _EXTREMES},
             **{function: partial(self._split, function) for function in _SPLITS},
+            **dict.fromkeys((torch.unbind, torch.Tensor.unbind), _unbind),
             torch.Tensor.item: self._item,
             torch.Tensor.tolist: self._list,
             torch.Tensor.numpy: self._array,
@@ -193,6 +194,13 @@ class Reads(TorchFunctionMode):
                     [tensor, tensor.new_full(shape, _neutral(tensor.dtype, _EXTREMES[function]))], axis
                 )
         return function(tensor, *args[1:], **kwargs)
+
+
+def _unbind(input: Any, dim: int = 0) -> Any:
+    """Give a selection a static length before a loop over it. PyTorch cannot fix a length to 0 or 1."""
+    if input.dim() and free_unbacked_symbols(input.shape[dim]):
+        input = input.index_select(dim, torch.arange(int(input.shape[dim]), device=input.device))
+    return input.unbind(dim)
 
 
 def _neutral(dtype: Any, is_for_largest: bool) -> Any:
