@@ -120,5 +120,33 @@ FORMS = {
     "batch first": Form("(float[2,3,4] x, float[1,5,4] w, float[1,5,5] r) "
                         "=> (float[2,3,1,5] y, float[2,1,5] h)",
                         "y, h = RNN<hidden_size=5,layout=1>(x, w, r)", "rtx"),
+    "hidden size": Form("(float[2,3,4] x, float[1,5,4] w, float[1,5,5] r) => (float[2,1,3,5] y)",
+                        "y = RNN(x, w, r)", "rtx"),
+    "half instance norm": Form("(float16[n,2,3] x) => (float16[n,2,3] y)",
+                               "y = InstanceNormalization(x, s, s)", "8.6", "9.0",
+                               "float16[2] s={15360,16384}"),
+    "spectrum": Form("(float[n,32,1] x, float[8] w) => (float[n,7,5,2] y)", "y = STFT(x, step, w)", "rtx",
+                     constants="int64 step={4}"),
+}
+
+# No rewrite is known for these.
+RECURRENT = "(float[2,3,4] x, float[{0},{1},4] w, float[{0},{1},5] r) => (float[2,{0},3,5] y)"
+STUCK = {
+    "training": Form(VECTOR, "y = Dropout(x, p, on)", "rtx", constants="float p={0.5}, bool on={1}"),
+    "4-D convolution": Form("(float[1,1,2,2,2,2] x) => (float[1,1,1,1,1,1] y)",
+                            "y = Conv<kernel_shape=[2,2,2,2]>(x, x)", "rtx"),
+    "coupled gates": Form(RECURRENT.format(1, 20), "y = LSTM<hidden_size=5,input_forget=1>(x, w, r)", "rtx"),
+    "directions": Form(RECURRENT.format(2, 5), """y = RNN<hidden_size=5, direction="bidirectional",
+                       activations=["Tanh","Relu"]>(x, w, r)""", "rtx"),
+    "complex signal": Form("(float[1,32,2] x) => (float[1,7,8,2] y)", 'y = STFT<onesided=0>(x, s, "", n)',
+                           "rtx", constants="int64 s={4}, int64 n={8}"),
+    "double noise": Form("(float[4] x) => (double[4] y)", "y = RandomUniformLike<dtype=11>(x)", "rtx"),
+    "zero point": Form(VECTOR, "q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)", "rtx",
+                       constants="float s={1}, int8 z={3}"),
+    "integer einsum": Form("(int32[4,4] x) => (int32[4,4] y)", 'y = Einsum<equation="ij,jk->ik">(x, x)',
+                           "rtx"),
+    "integer norm": Form("(int32[4] x) => (int32[1] y)", "y = ReduceL2(x)", "rtx"),
+    "stateless scan": Form("(float[3,4] x) => (float[3,4] y)", """y = Scan<num_scan_inputs=1,
+                           body = step(float[4] v) => (float[4] r) { r = Neg(v) }>(x)""", "rtx"),
 }
 # fmt: on

@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import trtscatter
-from tests.legality.forms import FORMS
+from tests.legality.forms import FORMS, STUCK
 from tests.support.agreement import disagreement, foreseen_refusal
 from tests.support.judges import rtx_refusal, run_onnxruntime
 from tests.support.legality import violations_of
@@ -28,7 +28,7 @@ def inputs_of(form):
 
 def expected_of(name, inputs):
     model = FORMS[name].model
-    lacks_kernel = name in ("batch first", "int16", "uint8 overflow", "any")
+    lacks_kernel = name in ("batch first", "int16", "uint8 overflow", "any", "hidden size")
     return ReferenceEvaluator(model).run(None, inputs) if lacks_kernel else run_onnxruntime(model, inputs)
 
 
@@ -72,6 +72,14 @@ def test_rtx_refuses_what_the_judge_says(name):
 def test_the_comparison_follows_an_edit_in_place_and_an_older_opset(name):
     report = trtscatter.fix(FORMS[name].model, target=FORMS[name].last, inputs=inputs_of(FORMS[name]))
     assert report.ok and report.stage("fixed").status == "passed", report.stages
+
+
+@pytest.mark.parametrize("name", STUCK)
+def test_a_form_without_a_rewrite_stays_an_error_that_rtx_confirms(name):
+    form = STUCK[name]
+    report = trtscatter.fix(form.model, target="rtx", verify=False)
+    assert not report.ok and all(f.node and f.help and not f.repaired for f in errors_of(report))
+    assert rtx_refusal(form.model, inputs=inputs_of(form))
 
 
 def test_each_restatement_names_limits_of_the_table():

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.einsum import subscripts
-from trtscatter.analysis.extremes import largest_attained
+from trtscatter.analysis.extremes import is_selected_count, largest_attained
 from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, fed_inputs, is_used, operand, operator, producer_of
@@ -295,9 +295,9 @@ def lacks_attention_kernel(use: Use) -> bool:
     return (use.type == "float32" or is_narrow) and use.shape[-2] != 1 and not is_plain
 
 
-def is_dynamic_input_size(size: dims.Dim) -> bool:
-    """Return whether the size follows a dynamic input. Another unknown one may be static to the builder."""
-    return not isinstance(size, int) and im.is_made_of_input_sizes(size)
+def is_dynamic(size: dims.Dim) -> bool:
+    """Return whether the size follows an input or a mask. The builder may know any other unknown size."""
+    return any(root.recipe[1].producer() is None or is_selected_count(root) for root in im.roots(size))
 
 
 def is_absolute(use: Use) -> bool:

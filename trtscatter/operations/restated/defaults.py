@@ -27,6 +27,15 @@ def spell_channel_axis(b: Builder, use: Use) -> None:
     set_attributes(use.node, axis=1)
 
 
+def _dynamic_width(violation: Violation) -> str | None:
+    return None if dims.is_static(violation.use.fact(2).sizes[-1:]) else "the size of its state is not static"
+
+
+@restates("hidden size", summary=_SUMMARY, obstacle=_dynamic_width)
+def spell_hidden_size(b: Builder, use: Use) -> None:
+    set_attributes(use.node, hidden_size=use.fact(2).sizes[-1])
+
+
 def _dynamic_second_operand(violation: Violation) -> str | None:
     shape = violation.use.fact(1).shape
     return None if shape and dims.is_static(shape) else "the shape of its second operand is not static"

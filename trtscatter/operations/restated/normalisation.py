@@ -67,6 +67,7 @@ def by_group(b: Builder, use: Use) -> list[ir.Value]:
 
 @restates(
     "stored operand",
+    "normalisation",
     "layer rank",
     operators={"InstanceNormalization"},
     summary=_SUMMARY,
