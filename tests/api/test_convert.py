@@ -9,6 +9,7 @@ import trtscatter
 from tests.support.cases import ROOT
 from tests.support.engines import as_if_with_gpu, runner_of
 from tests.support.graphs import count_nodes, histogram, parse
+from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal
 from trtscatter.emit.builder import rewritten_copy
 from trtscatter.passes.operators.half_precision import half_matrix_product
@@ -19,13 +20,21 @@ from trtscatter.runtime.machine import this_machine
 
 pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
 without_gpu = pytest.mark.skipif(this_machine().missing_gpu is None, reason="this machine has a GPU")
+# With no bound, its sort takes seconds to build.
+LARGEST = {"graph_conv": by_grid({"features": [50, 8], "edge_index": [2, 300]}, None)}
 
 
 @pytest.mark.parametrize("name", ["histogram", "graph_conv", "bev_pool"])
 def test_the_examples_are_refused_and_then_build(name, tmp_path):
     model = ROOT / "models" / f"{name}.onnx"
     assert trtscatter.check(model, target="rtx").stage("build").status == "failed"
-    report = trtscatter.convert(model, tmp_path / "a.engine", target="rtx", save_onnx=tmp_path / "a.onnx")
+    report = trtscatter.convert(
+        model,
+        tmp_path / "a.engine",
+        target="rtx",
+        save_onnx=tmp_path / "a.onnx",
+        max_shapes=LARGEST.get(name),
+    )
     assert report.ok, report.findings
     assert (tmp_path / "a.engine").stat().st_size == report.engine.size_bytes > 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.engine", "a.onnx"]
@@ -101,8 +110,9 @@ def test_compute_capabilities(tmp_path):
 
 def test_fp16_halves_the_matrix_products_and_nothing_else(tmp_path):
     path = ROOT / "models" / "graph_conv.onnx"
-    assert trtscatter.convert(path, tmp_path / "a.engine", target="rtx", fp16=True).ok
-    fixed = trtscatter.fix(path, target="rtx").fixed_model
+    options = {"target": "rtx", "max_shapes": LARGEST["graph_conv"]}
+    assert trtscatter.convert(path, tmp_path / "a.engine", fp16=True, **options).ok
+    fixed = trtscatter.fix(path, verify=False, **options).fixed_model
     half = onnx.shape_inference.infer_shapes(
         ir.to_proto(rewritten_copy(ir.from_proto(fixed), half_matrix_product))
     )

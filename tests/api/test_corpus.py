@@ -25,7 +25,7 @@ def assert_builds_and_equals_pytorch(case, **options):
     assert trtscatter.fix(fixed, target="rtx", **options).fixed_model == fixed
 
 
-@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds"))
+@pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds", share=2))
 def test_builds_and_equals_pytorch_after_fix(case):
     assert_builds_and_equals_pytorch(case, **case.shape_options)
 

@@ -8,6 +8,7 @@ from onnx import helper
 import trtscatter
 from tests.support import oracle
 from tests.support.graphs import count_nodes, histogram, parse
+from tests.support.grid import IS_FULL_GRID
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from trtscatter.passes.scatter import reductions
 
@@ -28,7 +29,8 @@ def fixed(model, **options):
     assert report.ok, report.findings
     assert report.stage("fixed").status == "passed", report.stages
     onnx.checker.check_model(report.fixed_model, full_check=True)
-    assert trtscatter.fix(report.fixed_model, target="rtx", **options).fixed_model == report.fixed_model
+    again = trtscatter.fix(report.fixed_model, target="rtx", **options | {"verify": IS_FULL_GRID})
+    assert again.fixed_model == report.fixed_model
     return report.fixed_model
 
 
@@ -111,7 +113,7 @@ def test_the_signature_and_metadata_stay():
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")
     model.doc_string, model.producer_name, model.graph.output[0].doc_string = "about", "maker", "the sums"
     model.graph.node[0].metadata_props.add(key="line", value="7")
-    result = fixed(model)
+    result = fixed(model, max_shapes={"data": [100], "index": [300]})
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     assert (result.doc_string, result.producer_name, result.opset_import) == (
         "about",
@@ -170,6 +172,7 @@ def test_half_sums_accumulate_in_float32(bins):
 
 @pytest.mark.parametrize("bins", [3, 5000])
 @pytest.mark.parametrize("reduction", ["max", "min"])
+@pytest.mark.in_turn("reduction")
 def test_int64_extremes_around_32_bits(bins, reduction):
     model = parse(f"""g (int64[{bins}] data, int64[4096] index, int64[4096] updates) => (int64[{bins}] out)
         {{ out = ScatterElements<reduction="{reduction}">(data, index, updates) }}""")
@@ -187,8 +190,10 @@ def test_sites_with_one_index_share_its_sort():
         expanded = Expand(column, shape)
         a = {ADD}(wide, expanded, rows)
         b = {second} }}"""
-    alone = fixed(parse(text.format(ADD=ADD, second="Neg(thin)")))
-    both = fixed(parse(text.format(ADD=ADD, second='ScatterElements<reduction="max">(thin, index, values)')))
+    alone, both = (
+        fixed(parse(text.format(ADD=ADD, second=second)), max_shapes={"thin": [4000], "index": [5000]})
+        for second in ("Neg(thin)", 'ScatterElements<reduction="max">(thin, index, values)')
+    )
     assert count_nodes(both, "CumSum") == count_nodes(alone, "CumSum") > 0
 
 

@@ -203,6 +203,7 @@ def test_put_and_an_index_wrapped_by_a_dynamic_size(path):
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int8, torch.float32])
 @pytest.mark.parametrize("mode", ["trunc", "floor", None])
+@pytest.mark.in_turn("mode")
 def test_division_of_large_indices_is_exact(mode, dtype, path):
     def forward(x, by):
         return [

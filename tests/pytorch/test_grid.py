@@ -226,13 +226,15 @@ def bags(d):
 
 
 def _cells():
-    """Each operation with every other type, in turn through axes and kinds of shape; or the whole product."""
+    """Each operation once static and once dynamic, in turn through types and axes; or the whole product."""
     operations = (scatter, scatter_reduce, index_family, index_put, masks, gathers, bincount, bags)
     for turn, operation in enumerate(operations):
         axes = (0,) if operation in (bincount, bags) else (0, 1, -1)
         types = (F32, F16, BF16) if operation is bags else (F32, F16, BF16, I64, I32, BOOL)
         cells = [(dtype, axes[(at + turn) % len(axes)], at % 3 == 1) for at, dtype in enumerate(types)]
         cells = cells if operation is bags else cells[turn % 2 :: 2]
+        static = [cell for cell in cells if not cell[-1]]
+        cells = [static[turn // 2 % len(static)], *(cell for cell in cells if cell[-1])]
         if IS_FULL_GRID:
             cells = list(itertools.product(types, axes, (False, True)))
         for position, (dtype, axis, dynamic) in enumerate(cells):
