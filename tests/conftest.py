@@ -30,6 +30,10 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays to the end.
+
+
 def _out_of_turn(items):
     """`in_turn("a", "b")`: each case of a test gets the next values of these parameters, not all of them."""
     tests = defaultdict(lambda: defaultdict(list))

@@ -161,6 +161,7 @@ def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     assert rtx_refusal(fixed, {name: [(1, most[1]), most, most] for name, most in widths.items()}) is None
 
 
+@pytest.mark.full_grid  # test_every_target.py builds a shorter one
 def test_the_sort_for_tensorrt_8_builds():
     model = parse("""g (float[200,4] data, int64[9000,1] index, float[9000,4] updates) => (float[200,4] out) {
         out = ScatterND<reduction="add">(data, index, updates) }""")

@@ -222,20 +222,24 @@ def test_a_count_fails_loudly_past_the_bins_that_sized_its_sort():
         run_onnxruntime(result, {"data": np.zeros(200, np.float32), "index": np.zeros(9, int)})
 
 
-@pytest.mark.parametrize("writes", [127, 128, 129, 130, 256, 257])
-def test_a_sort_is_right_or_fails_at_every_length(writes):
+@pytest.fixture(scope="module")
+def sum_of_128_writes():
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = {ADD}(data, index, updates) }}")
-    result = fixed(model, min_shapes={"index": [1]}, max_shapes={"index": [128]})
+    return fixed(model, min_shapes={"index": [1]}, max_shapes={"index": [128]})
+
+
+@pytest.mark.parametrize("writes", [127, 128, 129, 130, 256, 257])
+def test_a_sort_is_right_or_fails_at_every_length(sum_of_128_writes, writes):
     inputs = {
         "data": np.zeros(3, np.float32),
         "index": np.ones(writes, int),
         "updates": np.ones(writes, np.float32),
     }
     if writes <= 128:
-        assert run_onnxruntime(result, inputs)[0].tolist() == [0, writes, 0]
+        assert run_onnxruntime(sum_of_128_writes, inputs)[0].tolist() == [0, writes, 0]
     else:
         with pytest.raises(Exception, match="Reshape"):
-            run_onnxruntime(result, inputs)
+            run_onnxruntime(sum_of_128_writes, inputs)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from tests.support.grid import one_in_turn
 
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("TRTSCATTER_CASES", ROOT.parent / "shared" / "cases"))
+# One of these takes as long as twenty others, so no share holds it.
+_LARGE_MODELS = {"hf_longformer"}
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,16 @@ def cases(*kinds, share=None, corpus=True):
     """
     small = [name for name, (kind, *_) in small_models.MODELS.items() if kind in kinds]
     parameters = [pytest.param(SmallCase(name), id=f"small_{name}") for name in small]
-    for turn, ((_, kind), exports) in enumerate(_exports_by_model_and_kind().items()):
+    for turn, ((model, kind), exports) in enumerate(_exports_by_model_and_kind().items()):
         if not corpus or kind not in kinds:
             continue
         usual = exports if share is None else [one_in_turn(exports[share:] + exports[:share], turn)]
         for case in exports:
-            marks = [] if case in usual else [pytest.mark.full_grid]
+            marks = (
+                []
+                if case in usual and (share is None or model not in _LARGE_MODELS)
+                else [pytest.mark.full_grid]
+            )
             parameters.append(pytest.param(case, id=case.folder.name, marks=marks))
     return parameters
 
