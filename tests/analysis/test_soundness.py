@@ -8,11 +8,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from tests.support.grid import by_grid
 from tests.support.random_graphs import random_graph, run_nodes
 from trtscatter.analysis.facts import Facts
 from trtscatter.profiles.profile import Profile, ShapeRange
 
-GRAPHS = int(os.environ.get("TRTSCATTER_GRAPHS", 160))
+GRAPHS = int(os.environ.get("TRTSCATTER_GRAPHS", by_grid(80, 160)))
 _DERIVED = {"Min": min, "Max": max, "Div": lambda a, b: a // max(b, 1)}
 
 
@@ -97,10 +98,10 @@ def check_graph(seed):
     return tested
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", range(2))
 def test_no_run_contradicts_a_fact(part, monkeypatch):
     # These graphs are valid, so an exception is a fault in a transfer function.
     monkeypatch.setattr("trtscatter.analysis.facts._MALFORMED", ())
-    tested = sum(map(check_graph, range(part, GRAPHS, 4)), Counter())
+    tested = sum(map(check_graph, range(part, GRAPHS, 2)), Counter())
     kinds = ("shape", "elements", "interval", "reals", "reached", "distinct", "order")
     assert min(tested[kind] for kind in kinds) > 50

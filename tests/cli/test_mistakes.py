@@ -323,7 +323,9 @@ def test_a_full_disk(refused, monkeypatch, words):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.full_grid)]
+)
 def test_an_interrupt_leaves_no_file_and_no_child(stop, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     command = [

@@ -138,7 +138,7 @@ def test_the_exported_file_is_not_taken_for_right():
     arrays, model = sample(0), model_of(plain, False, 17)
     saved = plain(*map(torch.tensor, arrays.values()))
     outputs = {value.name: x.numpy() for value, x in zip(model.graph.output, saved, strict=True)}
-    report = trtscatter.fix(model, target="10.7", inputs=[arrays], outputs=[outputs])
+    report = trtscatter.fix(model, target="10.7", inputs=[arrays], outputs=[outputs], max_shapes=LARGEST)
     assert report.stage("expected").status == "passed"
     assert sum(found.code == "TS314" and found.repaired for found in report.findings) == 4
     assert np.isinf(run_onnxruntime(model, arrays)[1]).any()

@@ -80,7 +80,9 @@ def test_an_unsorted_one_is_sorted_and_raises_no_alarm():
 def test_8_5_takes_no_computed_k():
     model = parse("g (float[n] x) => (float[n] out) { k = Shape(x)  out, order = TopK(x, k) }", 11)
     x = np.float32([2, 7, -1])
-    assert_exactly(repaired(model, "8.5", verify=True), {"x": x}, [np.float32([7, 2, -1])])
+    assert_exactly(
+        repaired(model, "8.5", verify=True, max_shapes={"x": [99]}), {"x": x}, [np.float32([7, 2, -1])]
+    )
     assert trtscatter.fix(model, target="8.6").rewrites == []
 
 

@@ -24,7 +24,9 @@ def test_a_large_scatter_stays_within_its_counts(title, limits):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "scratch_mb"), [("gcn", 296), ("bev_pool", 532)])
+@pytest.mark.parametrize(
+    ("name", "scratch_mb"), [pytest.param("gcn", 296, marks=pytest.mark.full_grid), ("bev_pool", 532)]
+)
 def test_a_whole_model_stays_within_its_scratch_memory(name, scratch_mb):
     counted = plan_cost(*getattr(pytest.importorskip("tests.support.torch_workloads"), name)())
     assert 0 < counted.scratch_mb <= scratch_mb
