@@ -1,6 +1,7 @@
 """What every test shares, and what keeps the whole run within CI's time."""
 
 import gc
+import logging
 import os
 from collections import defaultdict
 
@@ -32,6 +33,12 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()  # What is imported by now stays to the end.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call():
+    """Take pytest's handlers off PyTorch's trace log: with any, each export prints all its graphs."""
+    logging.getLogger("torch.__trace").handlers.clear()
 
 
 def _out_of_turn(items):

@@ -50,7 +50,7 @@ def feeds(model, inputs):
     return {value.name: named[value.name].numpy() for value in model.graph.input}
 
 
-def _largest_shapes(model, inputs):
+def largest_shapes(model, inputs):
     dynamic = {value.name for value in model.graph.input if value.type.tensor_type.shape.dim[0].dim_param}
     return {name: (MOST_ROWS, *x.shape[1:]) for name, x in feeds(model, inputs).items() if name in dynamic}
 
@@ -58,7 +58,7 @@ def _largest_shapes(model, inputs):
 def fixed_rightly(model, function, samples, bounded=not IS_FULL_GRID, **options):
     """Fix the model, and hold it against eager PyTorch, the real builder and a second fix."""
     if bounded:  # It keeps each sort short.
-        options["max_shapes"] = _largest_shapes(model, samples[0])
+        options["max_shapes"] = largest_shapes(model, samples[0])
     report = trtscatter.fix(model, target="rtx", **options)
     assert report.ok, [f for f in report.findings if not f.repaired]
     assert report.stage("fixed").status == "passed", report.stages

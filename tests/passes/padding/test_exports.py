@@ -5,8 +5,18 @@ import itertools
 import pytest
 
 import trtscatter
-from tests.passes.padding.exporting import ROWS, Function, export, feeds, fixed_rightly, sample, torch
+from tests.passes.padding.exporting import (
+    ROWS,
+    Function,
+    export,
+    feeds,
+    fixed_rightly,
+    largest_shapes,
+    sample,
+    torch,
+)
 from tests.support.graphs import count_nodes
+from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal, run_strictly
 from tests.support.oracle import assert_close
 
@@ -245,7 +255,8 @@ def with_unrelated_sizes(model):
 def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
     # Most of these files run on no input that shows anything, so `fix` has nothing to compare with.
     model = with_unrelated_sizes(export(function, "torchscript", True))
-    fixed = trtscatter.fix(model, target="rtx", verify=False).fixed_model
+    largest = by_grid(largest_shapes(model, sample()), None)
+    fixed = trtscatter.fix(model, target="rtx", verify=False, max_shapes=largest).fixed_model
     assert not count_nodes(fixed, "NonZero")
     for inputs in (sample(seed=1), sample(31, seed=2), sample(density=0)):
         assert_close(run_strictly(fixed, feeds(fixed, inputs))[0], Function(function)(*inputs).numpy())
