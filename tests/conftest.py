@@ -31,10 +31,6 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # What is imported by now stays to the end.
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call():
     """Take pytest's handlers off PyTorch's trace log: with any, each export prints all its graphs."""

@@ -1,5 +1,6 @@
 """`segment_reduce`, and bin counts that depend on the index."""
 
+import gc
 import math
 
 import pytest
@@ -78,6 +79,7 @@ def test_the_bin_count_of_an_empty_selection_is_zero(path):
 def test_len_keeps_an_axis_dynamic(path):
     module = module_of(lambda x, index: x / len(x) + torch.arange(len(index))[:, None])
     fresh = [grouped(*sizes) for sizes in FRESH_SIZES]
+    gc.freeze()  # as servers do before they fork; it hides the function from a search of the heap
     assert "TS606" not in codes(travel(module, grouped(8, 4), fresh, path, dynamic_shapes=[ROWS, ROWS]))
 
 

@@ -54,7 +54,10 @@ def keep_symbolic(codes: Iterable[CodeType], undo: ExitStack) -> bool:
     rewritten = {
         code: new for code in codes if (new := _rewritten(code, ("int", "float", "len"))) is not code
     }
-    holders = gc.get_referrers(*rewritten) if rewritten else []
+    if not rewritten:
+        return False
+    gc.unfreeze()  # The search would miss whatever a server has frozen, and its sizes would become constants.
+    holders = gc.get_referrers(*rewritten)
     functions = [each for each in holders if isinstance(each, FunctionType) and each.__code__ in rewritten]
     for function in functions:
         _patch(function, rewritten[function.__code__], undo)
