@@ -46,6 +46,7 @@ def refusal(function, args, path, **options):
         ("TS601", "on the rows of embedding_bag", lambda x: embedding_bag(INDEX[None], x)),
         ("TS601", "on the offsets", lambda x: embedding_bag(FINE, x, torch.tensor([0, 4]))),
         ("TS601", "not in ascending order", lambda x: embedding_bag(FINE, x, torch.tensor([0, 2, 1]))),
+        ("TS601", "is 0, not 3", lambda x: embedding_bag(FINE, x, FINE[:2], include_last_offset=True)),
         ("TS601", "no bag", lambda x: embedding_bag(FINE, x, FINE[:1], mode="max", include_last_offset=True)),
         ("TS601", "7 is outside [0, 5) on", lambda x: torch.segment_reduce(x, "sum", offsets=FINE * 7)),
         ("TS601", "not in ascending order", lambda x: torch.segment_reduce(x, "max", offsets=INDEX)),

@@ -151,6 +151,11 @@ def _offsets(name: str, operands: Mapping[str, Any]) -> Finding | None:
     offsets = operands["offsets"].flatten()
     if operands["indices"].numel() and len(offsets) <= int(operands.get("include_last_offset", False)):
         return finding_here(BAD_INDEX, "error", f"the offsets of {name} make no bag for its indices")
+    count = operands["indices"].numel()
+    # PyTorch's kernels disagree on whether the indices after such an offset belong to the last bag.
+    if operands.get("include_last_offset") and len(offsets) and (last := int(offsets[-1])) < count:
+        message = f"the last offset of {name} is {last}, not {count}, the number of its indices"
+        return _order(name, offsets) or finding_here(BAD_INDEX, "error", message)
     return _order(name, offsets)
 
 

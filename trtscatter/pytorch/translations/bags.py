@@ -33,6 +33,10 @@ def embedding_bag(
         rows = op.Mul(rows, t.reshape(per_sample_weights, [length, 1]))
     # Padding, and whatever follows a last offset, goes to one more bag, which is cut off.
     _check_order(t.as_index(offsets))
+    if include_last_offset:
+        last = op.Slice(t.as_index(offsets), t.ints([-1]), t.ints([MAX_SIZE]))
+        is_end = op.Equal(last, t.scalar(length, INT64))
+        translate_check(is_end, "the last offset of embedding_bag is the number of its indices")
     bag_of = _bag_of_each(offsets, length)
     if padding_idx is not None and not (isinstance(padding_idx, int) and padding_idx < 0):
         bag_of = op.Where(op.Equal(words, t.scalar(padding_idx, INT64)), t.scalar(bags, INT64), bag_of)
