@@ -126,7 +126,6 @@ ROWS = (
     *_rows("Shape", T.MEASURES, unread=0),
     *_rows("Size", T.MEASURES | T.OVERFLOWS, unread=0),
     *_rows("Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike", T.RANDOM | T.EXACT),
-    *_rows("Multinomial", T.RANDOM),
     # Elementwise, of one tensor.
     *_rows("Cast", _UNARY | T.CAST),
     *_rows("CastLike", _UNARY | T.CAST, unread=1),

@@ -2,27 +2,28 @@
 
     trtscatter::Scan(data; axis, reduction, exclusive, reverse) -> running
 
-`reduction` is "add", "mul", "max" or "min", and the other attributes are CumSum's. As in PyTorch a NaN wins a
-maximum or minimum, and integers overflow.
+`reduction` is "add", "mul", "max", "min" or "logaddexp", and the other attributes are CumSum's. As in PyTorch a
+NaN wins a maximum or minimum, and integers overflow.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval
-from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properties
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import widen, wrapped
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
+from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import attribute, operand
 from trtscatter.ir.operators import Trait, declare_own
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
-from trtscatter.primitives.scan import running
+from trtscatter.primitives.scan import identity_of_scan, running
 
 SCAN = declare_own("Scan", Trait.OVERFLOWS)
 
@@ -40,6 +41,17 @@ class ScanOptions:
     @staticmethod
     def of(node: ir.Node) -> "ScanOptions":
         return ScanOptions(**{name: attribute(node, name) for name in node.attributes})
+
+
+@FROM_TORCH.of("trtscatter.running.default")
+def _from_substitute(t: Exporter, terms: Any, dim: int, reduction: str) -> Any:
+    return t.own(SCAN, terms, axis=dim, reduction=reduction)
+
+
+@FROM_TORCH.of("aten.logcumsumexp.default", "aten._logcumsumexp.default")
+def _from_logcumsumexp(t: Exporter, self: Any, dim: int) -> Any:
+    """Replace the exporter's form, in which a row's maximum makes all terms far below it underflow."""
+    return _from_substitute(t, self, dim % t.rank(self), "logaddexp") if t.rank(self) else t.op.Identity(self)
 
 
 @OUTLINES.of(SCAN)
@@ -64,7 +76,7 @@ def _properties(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> P
 @PADDING.of(SCAN)
 def _padded(s: Step) -> list[Padded]:
     scan, source = ScanOptions.of(s.node), s.input(0)
-    cleared = s.cleared(source, identity_of(scan.reduction, s.b.dtype(source.value)), [scan.axis])
+    cleared = s.cleared(source, identity_of_scan(scan.reduction, s.b.dtype(source.value)), [scan.axis])
     return [Padded(s.copy([cleared])[0], source.shape)]
 
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.site_search import identity_of
-from trtscatter.emit.builder import Builder
+from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.primitives.blocks import blocks_in, lengthened, stored
@@ -33,6 +33,12 @@ def has_reducer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
     # From opset 18 `axes` is an input, and a parser that ignores it reduces over all axes. ReduceSum has had
     # that input for longer, so every parser reads it.
     return reduction == "add" or b.opset < 18 or b.target.reads_reduce_axes_input
+
+
+def has_exact_reducer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
+    """Return whether a Reduce layer is usable and exact: onnxruntime's saturates and rounds integers."""
+    is_exact = dtype.is_floating_point() or (dtype == INT32 and reduction in ("max", "min"))
+    return is_exact and has_reducer(b, reduction, dtype)
 
 
 def reduce_in_pairs(b: Builder, values: ir.Value, axis: int, size: int, reduction: str) -> ir.Value:

@@ -1,5 +1,7 @@
 """Scans of short blocks, then their totals. TensorRT gives each row of a CumSum one thread block."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,7 +11,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.blocks import blocks_in, lengthened, power_of_two_from, within_profile
 from trtscatter.primitives.cost import KERNEL_LAUNCH, typical
-from trtscatter.primitives.reduce import combine, reduce_in_pairs
+from trtscatter.primitives.reduce import REDUCERS, combine, has_exact_reducer, reduce_in_pairs
 from trtscatter.target import Target
 
 # The size of a block, and the longest row that is scanned whole.
@@ -29,10 +31,14 @@ def prefix_sum(
     return _scanned(b, values, groups, length, dims.largest(length), exclusive)
 
 
+def identity_of_scan(reduction: str, dtype: ir.DataType) -> Any:
+    return identity_of("max" if reduction == "logaddexp" else reduction, dtype)
+
+
 def running(
     b: Builder, values: ir.Value, groups: Dim, length: Dim, reduction: str, *, exclusive: bool = False
 ) -> ir.Value:
-    """Return the running "add", "mul", "max" or "min" of each row of `values` (groups, length)."""
+    """Return the running "add", "mul", "max", "min" or "logaddexp" of each row of `values` (groups, length)."""
     if reduction == "add" and b.dtype(values) == INT32:
         return prefix_sum(b, values, groups, length, exclusive=exclusive)
     values = within_profile(b, values, (groups, length), 1)
@@ -43,21 +49,49 @@ def _running(
     b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, reduction: str, exclusive: bool
 ) -> ir.Value:
     """Scan each block under a triangular mask, and combine it with the scan of the blocks' totals."""
-    block, identity = min(_MASKED_BLOCK, power_of_two_from(most)), identity_of(reduction, b.dtype(values))
+    block, identity = min(_MASKED_BLOCK, power_of_two_from(most)), identity_of_scan(reduction, b.dtype(values))
     blocks = 1 if most <= block else blocks_in(length, block)
     rows = b.reshape(
         lengthened(b, values, (groups, length), 1, blocks * block, identity), (groups, blocks, block)
     )
     is_earlier = b.constant(np.tri(block, k=-int(exclusive)), BOOL)
-    result = reduce_in_pairs(
-        b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), identity), 3, block, reduction
-    )
+    result = _reduced(b, b.op("Where", is_earlier, b.unsqueeze(rows, 2), identity), 3, block, reduction)
     if most > block:
-        totals = reduce_in_pairs(b, rows, 2, block, reduction)
+        totals = _reduced(b, rows, 2, block, reduction)
         before = _running(b, totals, groups, blocks, -(-most // block), reduction, True)
-        result = combine(b, reduction, b.unsqueeze(before, 2), result)
+        result = _combined(b, reduction, b.unsqueeze(before, 2), result)
     result = b.reshape(result, (groups, blocks * block))
     return result if blocks * block == length else b.slice(result, 1, 0, length)
+
+
+def _reduced(b: Builder, values: ir.Value, axis: int, size: int, reduction: str) -> ir.Value:
+    """Reduce a block, by Reduce layers where they are exact: TensorRT builds those far sooner than pairs."""
+    dtype = b.dtype(values)
+    if reduction == "logaddexp":
+        shift = _finite(b, _reduced(b, values, axis, size, "max"))
+        terms = b.op("Exp", b.op("Sub", values, b.unsqueeze(shift, axis)))
+        return b.op("Add", b.op("Log", _reduced(b, terms, axis, size, "add")), shift)
+    if not has_exact_reducer(b, reduction, dtype):
+        return reduce_in_pairs(b, values, axis, size, reduction)
+    result = b.reduce(REDUCERS[reduction], values, axis)
+    if reduction not in ("max", "min") or not dtype.is_floating_point():
+        return result
+    # ReduceMax and ReduceMin may drop a NaN, and a sum keeps it.
+    nans = b.reduce("ReduceSum", b.op("Where", b.op("IsNaN", values), values, 0), axis)
+    return b.op("Add", result, nans)
+
+
+def _combined(b: Builder, reduction: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
+    if reduction != "logaddexp":
+        return combine(b, reduction, earlier, later)
+    shift = _finite(b, combine(b, "max", earlier, later))
+    total = b.op("Add", *(b.op("Exp", b.op("Sub", each, shift)) for each in (earlier, later)))
+    return b.op("Add", b.op("Log", total), shift)
+
+
+def _finite(b: Builder, shift: ir.Value) -> ir.Value:
+    """Put 0 in place of an infinite shift, which would turn an equal term into NaN."""
+    return b.op("Where", b.op("Less", b.op("Abs", shift), np.inf), shift, 0)
 
 
 def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:

@@ -12,7 +12,8 @@ from trtscatter.analysis.fact import HALVES
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT32, Builder
-from trtscatter.ir.nodes import operand
+from trtscatter.ir.nodes import nodes_of, operand
+from trtscatter.operations.multinomial import MULTINOMIAL, spelled_out
 from trtscatter.verify.invalid_inputs import refuse_invalid_inputs, takes_invalid_inputs
 
 
@@ -33,6 +34,9 @@ def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
             if reduction == "mean" or _work_type(literal) != site.dtype or _may_lose_nan(literal):
                 b.before(site.node)
                 b.replace(site.node.outputs[0], _scatter(b, literal, operand(site.node, 1), as_written=True))
+    for node in () if as_written else _draws(analysis):
+        b.before(node)
+        b.replace(node.outputs[0], *spelled_out(b, node))
     b.finish()
     return analysis.model
 
@@ -41,7 +45,12 @@ def differs_from_reference(analysis: Analysis, *, as_written: bool) -> bool:
     """Return whether `make_reference` may have anything to change."""
     if any(needs_repair(site) for site in analysis.sites if site.is_sound):
         return True
-    return not as_written and takes_invalid_inputs(analysis)
+    return not as_written and (takes_invalid_inputs(analysis) or bool(_draws(analysis)))
+
+
+def _draws(analysis: Analysis) -> list[ir.Node]:
+    """Return the Multinomial nodes. onnxruntime's has random numbers of its own, which no rewrite can share."""
+    return [n for n in nodes_of(analysis.model, MULTINOMIAL) if analysis.facts[n.inputs[0]].rank == 2]
 
 
 def repair_site(b: Builder, site: Site, index: ir.Value | None) -> None:

@@ -8,17 +8,23 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from trtscatter.pytorch.substitutes import aliases, boxes, layers, scatter_library, search, segments, sizes
+from trtscatter.pytorch.substitutes import aliases, bin_counts, boxes, corner_cases, layers, order_statistics, sampling, scans, selections, scatter_library, search, segments, sizes
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self, pad_outputs: bool = False) -> None:
+    def __init__(self, pad_outputs: bool = False, grows_past_minlength: bool = False) -> None:
         super().__init__()
         self._table = {
             **aliases.TABLE,
             **boxes.table(),
             **layers.TABLE,
             **sizes.TABLE,
+            **bin_counts.table(grows_past_minlength),
+            **corner_cases.TABLE,
+            **order_statistics.TABLE,
+            **sampling.TABLE,
+            **scans.TABLE,
+            **selections.TABLE,
             **search.table(pad_outputs),
             **segments.TABLE,
             **scatter_library.table(),

@@ -4,29 +4,6 @@ from typing import Any
 
 import torch
 
-from trtscatter.pytorch.assertions import assume
-from trtscatter.pytorch.substitutes.bin_counts import bin_count
-
-
-def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    """Count with `index_add`, taking `minlength` as the length if given.
-
-    PyTorch's length depends on the values even then.
-    """
-    index = input.long()
-    # The scatter would take a negative value to count from the end.
-    assume(index >= 0, "no value of bincount is negative", "index")
-    if isinstance(minlength, int) and minlength == 0:
-        minlength = bin_count(index)
-    else:
-        minlength = minlength.item() if torch.is_tensor(minlength) else minlength
-        assume(index < minlength, "each value of bincount is below its minlength", "index")
-    if weights is None:
-        weights = torch.ones_like(index)
-    elif weights.dtype != torch.float32:
-        weights = weights.double()
-    return weights.new_zeros([minlength]).index_add(0, index, weights)
-
 
 def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: Any = None) -> Any:
     """Gather with explicit broadcasting, since PyTorch's `take_along_dim` makes every axis static."""
@@ -63,8 +40,6 @@ TABLE: dict[Any, Any] = {
     torch.remainder: _remainder,
     torch.Tensor.remainder: _remainder,
     torch.Tensor.__mod__: _remainder,
-    torch.bincount: _bincount,
-    torch.Tensor.bincount: _bincount,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,
     torch.unique_consecutive: _unique_consecutive,

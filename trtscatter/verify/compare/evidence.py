@@ -33,8 +33,9 @@ class Evidence:
         depends_on, graph = origins(analysis.model), analysis.model.graph
         # These tensors are the same for all inputs, so one comparison settles them.
         made = [value for node in graph for value in node.outputs]
-        self._fixed = {v.name for v in made if not depends_on[v] or _holds_one_number(analysis.facts[v])}
-        self._fixed |= graph.initializers.keys()
+        empty = {v.name for v in (*graph.inputs, *made) if _is_always_empty(analysis.facts[v])}
+        self._fixed = {v.name for v in made if depends_on[v] <= empty or _holds_one_number(analysis.facts[v])}
+        self._fixed |= graph.initializers.keys() | empty
         self._outputs = {value.name for value in graph.outputs}
         # For each tensor that has not varied: its only finite value, or None if it has held none.
         self._only: dict[str, object] = {}
@@ -86,6 +87,10 @@ class Evidence:
 
 def _holds_one_number(fact: Fact) -> bool:
     return fact.uniform is not None or isinstance(only_value(fact), int)
+
+
+def _is_always_empty(fact: Fact) -> bool:
+    return any(dims.at_most(size, 0) for size in fact.shape or ())
 
 
 def cannot_judge(sample: Sample, doubt: Difference) -> str:

@@ -302,12 +302,11 @@ class _PerturbedNode:
         results = list(recomputed(b, self._node, [*inexact, *self._operands[count:]]))
         # PyTorch rounds its sum, which is near 1, to the type of the result.
         near_one = max(inner, self._spacing_inside()) if op_type == "LogSoftmax" else inner
+        is_near_one = op_type in having(Trait.NEAR_ONE) or attribute(self._node, "reduction") == "logaddexp"
         for position, result in enumerate(results):
             if b.dtype(result) in _SPACING:
                 moved = self._scaled(result, self._stored)
-                results[position] = (
-                    self._shifted(moved, near_one) if op_type in having(Trait.NEAR_ONE) else moved
-                )
+                results[position] = self._shifted(moved, near_one) if is_near_one else moved
         return results
 
     def _again(self, operands: Sequence[Any]) -> ir.Value:

@@ -1,0 +1,77 @@
+"""Scalars, empty tensors and other rare arguments of operators that the exporter otherwise gets right."""
+
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from trtscatter.pytorch.assertions import assume
+from trtscatter.pytorch.substitutes.spellings import in_every_spelling
+
+
+def _gather(input: Any, dim: int, index: Any, **_: Any) -> Any:
+    """PyTorch takes an empty index of any rank and type."""
+    return input.new_zeros(index.shape) if statically_known_true(index.numel() == 0) else NotImplemented
+
+
+def _nonzero(input: Any, *, as_tuple: bool = False) -> Any:
+    if input.dim():
+        return NotImplemented
+    found = input[None].nonzero()
+    return (found[:, 0],) if as_tuple else found[:, :0]
+
+
+def _arg_extreme(input: Any, *_: Any, **__: Any) -> Any:
+    return NotImplemented if input.dim() else input.new_zeros([], dtype=torch.int64)
+
+
+def _topk(input: Any, *_: Any, **__: Any) -> Any:
+    return NotImplemented if input.dim() else torch.return_types.topk((input.clone(), _arg_extreme(input)))
+
+
+def _flip(input: Any, *axes: Any, dims: Any = None) -> Any:
+    has_no_axes = (axes[0] if axes else dims) in ((), [])
+    return input.clone() if has_no_axes or statically_known_true(input.numel() == 0) else NotImplemented
+
+
+def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
+    """Gather where the start is a tensor, so that the result's size does not depend on its value."""
+    if not torch.is_tensor(start) or torch.is_tensor(length):
+        return NotImplemented
+    first = torch.where(start < 0, start + input.shape[dim], start).long()
+    assume((first >= 0) & (first + length <= input.shape[dim]), "narrow stays inside its axis", "index")
+    return input.index_select(dim, first + torch.arange(length, device=input.device))
+
+
+def _as_strided_scatter(input: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    """Scatter into the flat input. Any other layout than a contiguous one is left to the exporter to refuse."""
+    if not input.is_contiguous() or input.storage_offset():
+        return NotImplemented
+    places = input.new_full([], storage_offset or 0, dtype=torch.int64)
+    for length, step in zip(size, stride, strict=True):
+        places = places[..., None] + torch.arange(length, device=input.device) * step
+    return input.flatten().index_copy(0, places.flatten(), src.flatten()).view(input.shape)
+
+
+def _fill_diagonal(input: Any, fill_value: Any, wrap: bool = False) -> Any:
+    """Write through `diagonal`, where PyTorch writes through `as_strided`."""
+    if input.dim() != 2 or wrap:
+        return NotImplemented
+    input.diagonal().fill_(fill_value)
+    return input
+
+
+TABLE = in_every_spelling(
+    {
+        "argmax": _arg_extreme,
+        "argmin": _arg_extreme,
+        "argwhere": _nonzero,
+        "as_strided_scatter": _as_strided_scatter,
+        "fill_diagonal_": _fill_diagonal,
+        "flip": _flip,
+        "gather": _gather,
+        "narrow": _narrow,
+        "nonzero": _nonzero,
+        "topk": _topk,
+    }
+)
