@@ -52,7 +52,6 @@ def refusal(function, args, path, **options):
         ("TS601", "not in ascending order", lambda x: torch.segment_reduce(x, "max", offsets=INDEX)),
         ("TS601", "[-12, 12) on the elements of take", lambda x: x.take(INDEX * 3)),
         ("TS601", "of bincount is negative", lambda x: (-INDEX).bincount()),
-        ("TS608", "value 4, but its minlength is 3", lambda x: INDEX.bincount(minlength=3)),
         ("TS602", "index of gather is on meta", lambda x: x.gather(0, SQUARE.to("meta"))),
         ("TS602", "is on cpu, but its data is on meta", lambda x: x.to("meta").index_select(0, FINE)),
         ("TS602", "source of index_add is on meta", lambda x: x.index_add(0, FINE, ROWS.to("meta"))),

@@ -16,6 +16,8 @@ from tests.support.judges import rtx_refusal, run_onnxruntime
 
 # The length of their results is the largest or the sum of some integers, which padding needs a range for.
 _SIZED_BY_VALUES = ("bincount", "nn.functional.one_hot", "repeat_interleave")
+# Of equal values, PyTorch's CPU code names whichever its partial or unstable sort happens on.
+_ANY_OF_EQUALS = ("kthvalue", "mode", "topk")
 
 
 @functools.cache
@@ -26,7 +28,7 @@ def entries():
 
 
 def calls_of(name, dtype):
-    """Return the entry's samples as functions with their tensors: first one of each kind, in a seeded order."""
+    """Return the entry's samples as functions with their tensors, scalar and empty ones among the first."""
     entry, kinds = entries()[name], defaultdict(list)
     torch.manual_seed(0)
     for sample in entry.sample_inputs("cpu", dtype):
@@ -46,7 +48,8 @@ def _call(entry, sample):
         given = iter(tensors)
         filled = [next(given) if torch.is_tensor(leaf) else leaf for leaf in leaves]
         args, kwargs = pytree.tree_unflatten(filled, structure)
-        return operator(*args, **kwargs)
+        result = operator(*args, **kwargs)
+        return result[0] if entry.name in _ANY_OF_EQUALS and args[0].dtype != torch.float32 else result
 
     return function, [leaf.contiguous() for leaf in leaves if torch.is_tensor(leaf)]
 
@@ -79,7 +82,9 @@ def export_and_build(name, calls, path):
 def assert_equals_eager(model, module, tensors):
     """Compare the model's outputs, less their padding, with the module's."""
     inputs = {value.name: array(x) for value, x in zip(model.graph.input, tensors, strict=True)}
-    found = dict(zip([value.name for value in model.graph.output], run_onnxruntime(model, inputs), strict=True))
+    found = dict(
+        zip([value.name for value in model.graph.output], run_onnxruntime(model, inputs), strict=True)
+    )
     for (name, actual), wanted in zip(found.items(), module([x.clone() for x in tensors]), strict=False):
         if f"{name}_count" in found:
             assert set(found[f"{name}_count"].flat) <= set(wanted.shape), name

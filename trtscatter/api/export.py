@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -135,6 +136,7 @@ def _translate(
     module: Any, args: Any, settings: Settings, exporter: dict[str, Any], report: Report
 ) -> _Exported:
     from trtscatter.pytorch import example as examples
+    from trtscatter.pytorch import minlength
     from trtscatter.pytorch.eager import run_eagerly
     from trtscatter.pytorch.exporting import to_onnx
     from trtscatter.pytorch.failures import ExportStopped
@@ -154,7 +156,14 @@ def _translate(
 
     progress.step("Exporting")
     names = call.output_names
-    model, conditions, traced = to_onnx(call.module, call.example, names, settings, exporter, report.findings)
+    export_as = partial(to_onnx, call.module, call.example, names, settings, exporter, report.findings)
+    with_growth = minlength.with_growth(report.findings)
+    if minlength.grows(report.findings):
+        report.findings[:] = with_growth
+    model, conditions, traced = export_as()
+    if minlength.can_be_padded(model, settings):
+        report.findings[:] = with_growth
+        model, conditions, traced = export_as()
     record_state(model, call.carried)
     report.stages.append(Stage(name="export", status="passed"))
 
@@ -169,16 +178,22 @@ def _translate(
             sample, expected={n: _as_declared(arrays[n], outputs[n]) for n in names if n in outputs}
         )
 
+    def result_of(sample: Sample) -> Any:
+        notes: list[Finding] = []
+        result = run_eagerly(call.module, call.example.with_arrays(sample.arrays), notes)
+        minlength.require_as_exported(notes, report.findings)
+        return result
+
     def accepted(sample: Sample) -> Sample | None:
         try:
-            return with_outputs(sample, run_eagerly(call.module, call.example.with_arrays(sample.arrays), []))
+            return with_outputs(sample, result_of(sample))
         except ExportStopped:
             return None
 
     def run(sample: Sample) -> Sample:
         """Run the module on inputs for which the engine has to be right."""
-        result = run_eagerly(call.module, example := call.example.with_arrays(sample.arrays), [])
-        if (decision := departures.first(example)) is not None:
+        result = result_of(sample)
+        if (decision := departures.first(call.example.with_arrays(sample.arrays))) is not None:
             departures.note(decision, sample.name, "error")
             raise ExportStopped(departures.findings[0])
         return with_outputs(sample, result)

@@ -50,13 +50,13 @@ def _logits(b: Builder, node: ir.Node) -> ir.Value:
 
 
 def _search(b: Builder, node: ir.Node, bounds: ir.Value) -> ir.Value:
-    """Emit the class of each sample: the first whose upper bound reaches a uniform share of the last bound."""
+    """Emit the class of each sample: the first whose upper bound reaches a uniform share of the total."""
     total = b.slice(bounds, 1, -1)
     b.check(b.op("Greater", total, 0), f"each row of {label(node)} has a probability above zero")
     like = b.expand(total, (1, attribute(node, "sample_size", 1)))
     seed = {name: value for name, value in node.attributes.items() if name == "seed"}
     (uniform,) = b.node("RandomUniformLike", [like], seed, [FLOAT], salt=node)
-    # Without our mark the draw counts as the user's, so a comparison gives both of its sides the same numbers.
+    # Without our mark the draw counts as the user's, so a comparison gives both sides the same numbers.
     if (draw := uniform.producer()) is not None:
         draw.name = (draw.name or "").replace(OWN_MARK, "/draw/")
     wanted = b.op("Mul", b.op("Max", uniform, LEAST_SHARE), total)

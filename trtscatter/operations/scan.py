@@ -2,8 +2,8 @@
 
     trtscatter::Scan(data; axis, reduction, exclusive, reverse) -> running
 
-`reduction` is "add", "mul", "max", "min" or "logaddexp", and the other attributes are CumSum's. As in PyTorch a
-NaN wins a maximum or minimum, and integers overflow.
+`reduction` is "add", "mul", "max", "min" or "logaddexp", and the other attributes are CumSum's. As in
+PyTorch a NaN wins a maximum or minimum, and integers overflow.
 """
 
 from dataclasses import dataclass

@@ -38,7 +38,7 @@ def identity_of_scan(reduction: str, dtype: ir.DataType) -> Any:
 def running(
     b: Builder, values: ir.Value, groups: Dim, length: Dim, reduction: str, *, exclusive: bool = False
 ) -> ir.Value:
-    """Return the running "add", "mul", "max", "min" or "logaddexp" of each row of `values` (groups, length)."""
+    """Scan each row of `values` (groups, length) by "add", "mul", "max", "min" or "logaddexp"."""
     if reduction == "add" and b.dtype(values) == INT32:
         return prefix_sum(b, values, groups, length, exclusive=exclusive)
     values = within_profile(b, values, (groups, length), 1)
@@ -49,7 +49,10 @@ def _running(
     b: Builder, values: ir.Value, groups: Dim, length: Dim, most: int, reduction: str, exclusive: bool
 ) -> ir.Value:
     """Scan each block under a triangular mask, and combine it with the scan of the blocks' totals."""
-    block, identity = min(_MASKED_BLOCK, power_of_two_from(most)), identity_of_scan(reduction, b.dtype(values))
+    block, identity = (
+        min(_MASKED_BLOCK, power_of_two_from(most)),
+        identity_of_scan(reduction, b.dtype(values)),
+    )
     blocks = 1 if most <= block else blocks_in(length, block)
     rows = b.reshape(
         lengthened(b, values, (groups, length), 1, blocks * block, identity), (groups, blocks, block)

@@ -20,7 +20,7 @@ from trtscatter.options import Settings
 from trtscatter.profiles.conditions import SizeCondition
 from trtscatter.profiles.profile import ShapeRange
 from trtscatter.profiles.signature import require_known
-from trtscatter.pytorch import dynamic_shapes
+from trtscatter.pytorch import dynamic_shapes, minlength
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.sizes.assumptions import TraceAssumptions
 from trtscatter.pytorch.state.snapshot import borrowed
@@ -49,7 +49,7 @@ def to_onnx(
     with _quiet(options.get("verbose", False)), borrowed(module):
         dynamic_shapes.spell_out_keywords(module, example)
         options = _exporter_options(module, example, settings.shapes, options)
-        tracing = Tracing(module, example, options, settings.pad_outputs)
+        tracing = Tracing(module, example, options, settings.pad_outputs, minlength.grows(findings))
         assumptions = TraceAssumptions(tracing, settings, findings)
         program = onnx_program(tracing, assumptions.prepare)
         model = program.model

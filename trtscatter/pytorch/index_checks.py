@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from trtscatter.findings import Finding
+from trtscatter.pytorch import minlength
 from trtscatter.pytorch.failures import finding_here
-from trtscatter.rules.export.modules import BAD_INDEX, BAD_SOURCE, BINCOUNT_LENGTH, INDEX_TYPE, MIXED_DEVICES
+from trtscatter.rules.export.modules import BAD_INDEX, BAD_SOURCE, INDEX_TYPE, MIXED_DEVICES
 
 _ALONG_AXIS = {
     *("gather", "scatter", "scatter_add", "scatter_reduce"),
@@ -182,15 +183,12 @@ def _bincount(operands: Mapping[str, Any]) -> Finding | None:
     if values.is_floating_point() or values.is_complex() or values.dtype == torch.bool:
         message = f"the input of bincount is {_type_name(values.dtype)}, not an integer type"
         return finding_here(INDEX_TYPE, "error", message)
-    outside = _outside(values.long(), 0, length or _ANY_SIZE)
-    if outside is not None and outside[0] < 0:
-        return finding_here(BAD_INDEX, "error", f"index {outside[0]} of bincount is negative", outside[1])
-    if outside is not None:
-        message = f"bincount gets the value {outside[0]}, but its minlength is {length}"
-        return finding_here(BINCOUNT_LENGTH, "error", message, outside[1])
-    if length:
-        return finding_here(BINCOUNT_LENGTH, "note", "bincount must get only values below its minlength")
-    return None
+    if (negative := _outside(values.long(), 0, _ANY_SIZE)) is not None:
+        return finding_here(BAD_INDEX, "error", f"index {negative[0]} of bincount is negative", negative[1])
+    if not length:
+        return None
+    outside = _outside(values.long(), 0, length)
+    return minlength.note(length, None if outside is None else outside[0])
 
 
 def _outside(index: Any, low: int, high: int) -> tuple[int, str] | None:

@@ -50,6 +50,8 @@ class Tracing:
     # Keyword arguments for `torch.onnx.export`.
     options: Mapping[str, Any]
     pad_outputs: bool
+    # Whether `bincount` grows past its `minlength`.
+    grows_bincount: bool
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,8 @@ class _CallTracer(TorchFunctionMode):
                 return None
 
     def _trace(self, follower: Follower) -> Any:
-        module, substitutes = self._tracing.module, Substitutes(self._tracing.pad_outputs)
+        module = self._tracing.module
+        substitutes = Substitutes(self._tracing.pad_outputs, self._tracing.grows_bincount)
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
         with (
             python_operators(),

@@ -49,7 +49,7 @@ def differs_from_reference(analysis: Analysis, *, as_written: bool) -> bool:
 
 
 def _draws(analysis: Analysis) -> list[ir.Node]:
-    """Return the Multinomial nodes. onnxruntime's has random numbers of its own, which no rewrite can share."""
+    """Return the Multinomial nodes. No rewrite can share the random numbers of onnxruntime's."""
     return [n for n in nodes_of(analysis.model, MULTINOMIAL) if analysis.facts[n.inputs[0]].rank == 2]
 
 

@@ -8,7 +8,21 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from trtscatter.pytorch.substitutes import aliases, bin_counts, boxes, corner_cases, layers, order_statistics, sampling, scans, selections, scatter_library, search, segments, sizes
+from trtscatter.pytorch.substitutes import (
+    aliases,
+    bin_counts,
+    boxes,
+    corner_cases,
+    layers,
+    order_statistics,
+    sampling,
+    scans,
+    scatter_library,
+    search,
+    segments,
+    selections,
+    sizes,
+)
 
 
 class Substitutes(TorchFunctionMode):

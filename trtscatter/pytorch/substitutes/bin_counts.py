@@ -1,7 +1,7 @@
 """Numbers of bins that depend on the largest index, and `bincount`, `histc` and `one_hot`, which fill bins.
 
-Tracing cannot take both sides of `int(index.max()) + 1 if index.numel() > 0 else 0`. If the maximum of nothing
-is -1, the first is right for both.
+Tracing cannot take both sides of `int(index.max()) + 1 if index.numel() > 0 else 0`. If the maximum of
+nothing is -1, the first is right for both.
 """
 
 import linecache
@@ -14,12 +14,12 @@ from typing import Any
 import torch
 
 from trtscatter.pytorch.assertions import assume
+from trtscatter.pytorch.minlength import CHECKED
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
 
 _IDIOM = re.compile(r"int\((.+)\.max\(\)\) \+ 1 if \1\.numel\(\)( > 0)? else 0[\s,)]")
 # The function of torch_scatter that spreads the idiom over several lines.
 _LIBRARY_FUNCTION = ("torch_scatter.scatter", "scatter_sum")
-BELOW_MINLENGTH = "each value of bincount is below its minlength"
 
 
 def bin_count(index: Any, least: Any = 0) -> Any:
@@ -56,7 +56,7 @@ def _bincount(input: Any, weights: Any = None, minlength: Any = 0, *, grows: boo
     if grows or (isinstance(length, int) and length == 0):
         length = bin_count(index, length)
     else:
-        assume(index < length, BELOW_MINLENGTH, "index")
+        assume(index < length, CHECKED, "index")
     if weights is None:
         weights = torch.ones_like(index)
     elif weights.dtype != torch.float32:
@@ -73,7 +73,7 @@ def _one_hot(tensor: Any = None, num_classes: Any = -1, *, input: Any = None) ->
 
 
 def _histc(input: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
-    """Count with `index_add`. Each step rounds as on PyTorch's CPU, so a value on an edge gets the same bin."""
+    """Count with `index_add`. Each step rounds as on PyTorch's CPU, which decides a value on an edge."""
     values = input.detach().reshape([input.numel()])
     if isinstance(values.shape[0], int) and not values.shape[0]:
         return input.new_zeros([bins])

@@ -44,7 +44,7 @@ def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
 
 
 def _as_strided_scatter(input: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
-    """Scatter into the flat input. Any other layout than a contiguous one is left to the exporter to refuse."""
+    """Scatter into the flat input. One that is not contiguous is left to the exporter to refuse."""
     if not input.is_contiguous() or input.storage_offset():
         return NotImplemented
     places = input.new_full([], storage_offset or 0, dtype=torch.int64)

@@ -48,7 +48,9 @@ class SortedRows:
 
     def value_at(self, ascending: Any, rank: Any) -> Any:
         """Return the value of each `rank`. Past a row's end that is NaN, or the least integer."""
-        missing = math.nan if self._has_nans else torch.iinfo(self._input.dtype).min if self._is_integer else 0
+        missing = (
+            math.nan if self._has_nans else torch.iinfo(self._input.dtype).min if self._is_integer else 0
+        )
         rows = torch.cat([ascending, ascending.new_full(self.length.shape, missing)], -1)
         end = rank.new_full([], ascending.shape[-1])
         return rows.gather(-1, torch.where(rank < self.numbers, rank, end).minimum(end).clamp(min=0))
@@ -106,7 +108,9 @@ def _mode(input: Any, dim: int = -1, keepdim: bool = False) -> Any:
     rows.require(1, "mode")
     ascending = rows.ascending()
     ranks = torch.arange(ascending.shape[-1], dtype=torch.int32, device=input.device)
-    repeats = torch.where(ranks < rows.numbers, ranks - searchsorted(ascending, ascending, out_int32=True), -1)
+    repeats = torch.where(
+        ranks < rows.numbers, ranks - searchsorted(ascending, ascending, out_int32=True), -1
+    )
     is_best = repeats == repeats.amax(-1, keepdim=True)
     rank = torch.where(is_best, ranks, rows.length.int()).amin(-1, keepdim=True)
     return rows.with_position("mode", ascending, rank.long(), keepdim)

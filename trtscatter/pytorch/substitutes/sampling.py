@@ -18,7 +18,9 @@ def _multinomial(input: Any, num_samples: Any, replacement: bool = False, *, gen
     if input.dim() == 1:
         return _multinomial(input[None], num_samples, replacement)[0]
     weights = input.detach().to(torch.promote_types(input.dtype, torch.float32))
-    assume((weights >= 0) & (weights < torch.inf), "each probability of multinomial is finite and not negative")
+    assume(
+        (weights >= 0) & (weights < torch.inf), "each probability of multinomial is finite and not negative"
+    )
     possible = (weights > 0).sum(-1)
     if replacement or (isinstance(num_samples, int) and num_samples == 1):
         assume(possible > 0, "each row of multinomial has a probability above zero")

@@ -7,18 +7,17 @@ import torch
 
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
 
-_LIBRARY = torch.library.Library("trtscatter", "FRAGMENT")
-_LIBRARY.define("running(Tensor terms, int dim, str reduction) -> Tensor")
 
-
-def _computed(terms: Any, dim: int, reduction: str) -> Any:
+@torch.library.custom_op("trtscatter::running", mutates_args=())
+def _running(terms: torch.Tensor, dim: int, reduction: str) -> torch.Tensor:
     if reduction == "add":
-        return terms.cumsum(dim, dtype=terms.dtype)
-    return (terms.cummax if reduction == "max" else terms.cummin)(dim).values
+        return terms.cumsum(dim, dtype=terms.dtype).contiguous()
+    return (terms.cummax if reduction == "max" else terms.cummin)(dim).values.contiguous()
 
 
-_LIBRARY.impl("running", _computed, "CompositeExplicitAutograd")
-torch.library.register_fake("trtscatter::running", lambda terms, *_: terms.new_empty(terms.shape), lib=_LIBRARY)
+@_running.register_fake
+def _result(terms: Any, *_: Any) -> Any:
+    return terms.new_empty(terms.shape)
 
 
 def running(terms: Any, dim: int, reduction: str) -> Any:
@@ -44,7 +43,7 @@ def _running_extreme(input: Any, dim: int, *, reduction: str) -> Any:
     values = running(terms, dim, reduction)
     is_record = (terms == values) | terms.isnan() if terms.is_floating_point() else terms == values
     places = torch.arange(terms.shape[dim], dtype=torch.int32, device=terms.device)
-    places = places[(..., *[None] * (terms.dim() - 1 - dim))]
+    places = places.view([terms.shape[dim], *[1] * (terms.dim() - 1 - dim)])
     indices = running(torch.where(is_record, places, 0), dim, "max").long()
     return result((terms.gather(dim, indices) if terms.requires_grad else values.to(input.dtype), indices))
 

@@ -16,7 +16,7 @@ def in_every_spelling(substitutes: Mapping[str, Callable[..., Any]]) -> dict[Any
 
     A substitute returns `NotImplemented` to leave a call to PyTorch.
     """
-    table = {}
+    table: dict[Any, Any] = {}
     for name, substitute in substitutes.items():
         packet = getattr(torch.ops.aten, name)
         overloads = [getattr(packet, overload) for overload in packet.overloads()]

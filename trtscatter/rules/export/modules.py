@@ -80,12 +80,14 @@ DIFFERS_FROM_EAGER = Rule(
 
 BINCOUNT_LENGTH = Rule(
     code="TS608",
-    title="bincount is exported with a fixed length",
+    title="the length of bincount",
     explanation="""
-    In PyTorch the result of `bincount` grows with its largest value. TensorRT needs the length ahead,
-    so `export` takes `minlength` for it. The engine checks that each value is below `minlength`.
+    In PyTorch the result of `bincount` grows with its largest value, and TensorRT does best with a length
+    that it knows ahead. So `export` takes `minlength` for the length, and the engine checks that each value
+    is below it. The result grows as in PyTorch if the example has a larger value, or if `pad_outputs` is
+    given and the values have a bound, such as a `val_range`, that allows one.
     """,
-    help="set `minlength` above every value that can occur",
+    help="set `minlength` above every value that can occur, or give --pad-outputs and a --val-range",
 )
 
 CHANGED_STATE = Rule(

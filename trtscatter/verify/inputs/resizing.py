@@ -1,5 +1,6 @@
 """Make sets of inputs that resemble a given set, at other sizes."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -48,6 +49,16 @@ class Resizer:
             for sample in self.generator.tries(point, roles, pattern):
                 yield Sample(sizes_title(sizes), sample.arrays)
 
+    def revealing(self) -> Iterator[Sample]:
+        """Yield generated sets in the example's shapes, then one with whole numbers for its floats.
+
+        Two drawn floats are never equal, so a test such as `isin` is otherwise false throughout.
+        """
+        drawn = list(itertools.islice(sets := self.generated({}), 1))
+        yield from itertools.chain(drawn, sets)
+        for sample in drawn:
+            yield Sample(sample.name, {name: _in_whole_numbers(x) for name, x in sample.arrays.items()})
+
     def _point(self, sizes: InputSizes) -> Point:
         own, shapes = self.example.arrays, dict[str, Shape](self.example.shapes)
         values = {name: own[name] for name in self.generator.completed(Point("", shapes)).values}
@@ -61,6 +72,15 @@ class Resizer:
     def _bytes(self, sizes: InputSizes) -> int:
         analysis, point = self.generator.analysis, self._point(sizes)
         return max(input_bytes(analysis.model, point), largest_bytes(analysis, point))
+
+
+def _in_whole_numbers(x: np.ndarray) -> np.ndarray:
+    """Round floats, within the range that they span."""
+    return (
+        x
+        if x.dtype.kind in "biu" or not x.size
+        else np.asarray(np.clip(np.rint(x), x.min(), x.max()), x.dtype)
+    )
 
 
 def _resized(own: np.ndarray, drawn: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ class _EagerComparison(Comparison):
         given = [*self.verifier.request.samples, *self.eager.further]
         yield from ((sample, sample.expected or {}) for sample in given)
         if self.evidence.is_empty and self.resizer.can_make({}):
-            for sample in self.resizer.generated({}):
+            for sample in self.resizer.revealing():
                 named = replace(sample, name="generated values in the example's shapes")
                 if self.evidence.is_empty and (ran := self.eager.run(named)) is not None:
                     yield ran, ran.expected or {}
