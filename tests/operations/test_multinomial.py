@@ -8,7 +8,7 @@ from onnx.reference.op_run import OpRun
 from torch.export import Dim
 
 import trtscatter
-from tests.operations.checking import repaired, torch
+from tests.operations.checking import exported, repaired, torch
 from tests.pytorch.journey import module_of, outputs_of
 from tests.support.graphs import parse
 from tests.support.judges import rtx_refusal, run_onnxruntime
@@ -59,6 +59,15 @@ def test_the_comparison_sees_a_wrong_draw(fixed):
     draw = next(node for node in wrong.graph.node if node.op_type == "RandomUniformLike")
     draw.attribute.append(onnx.helper.make_attribute("high", 0.5))
     assert trtscatter.validate(parse(MODEL), fixed=wrong, target="rtx").stage("fixed").status == "failed"
+
+
+def test_a_draw_whose_exporter_added_replacement_is_refused():
+    def draws(p):
+        return p.multinomial(3), p.multinomial(3, replacement=True), p.multinomial(1)
+
+    report = trtscatter.check(exported(draws, {"p": SHARES[None]}, dynamo=True), target="rtx")
+    details = [" ".join(finding.details) for finding in report.findings if finding.code == "TS110"]
+    assert ["without replacement" in each for each in details] == [True, False, False]
 
 
 def test_pytorchs_operator(tmp_path):

@@ -19,8 +19,8 @@ ENTRIES = """
     index_reduce.prod index_select isin kthvalue logcumsumexp masked_fill masked_scatter masked_select
     max.reduction_with_dim median min.reduction_with_dim mode msort nanmedian nanquantile narrow
     nn.functional.embedding nn.functional.embedding_bag nn.functional.max_unpool1d nn.functional.max_unpool2d
-    nn.functional.max_unpool3d nn.functional.one_hot nonzero nonzero_static put quantile repeat_interleave roll
-    scatter scatter_add scatter_reduce.amax scatter_reduce.amin scatter_reduce.mean scatter_reduce.prod
+    nn.functional.max_unpool3d nn.functional.one_hot nonzero nonzero_static put quantile repeat_interleave
+    roll scatter scatter_add scatter_reduce.amax scatter_reduce.amin scatter_reduce.mean scatter_reduce.prod
     scatter_reduce.sum searchsorted select select_scatter slice slice_scatter sort take take_along_dim topk
     tril triu unfold unique unique_consecutive unravel_index where
 """.split()  # noqa: SIM905
@@ -28,7 +28,7 @@ SAMPLES_IN_A_MODULE = by_grid(2, 16)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", by_grid(random.Random(0).sample(ENTRIES, 5), ENTRIES))
+@pytest.mark.parametrize("name", by_grid(random.Random(1).sample(ENTRIES, 5), ENTRIES))
 def test_the_samples_go_to_an_engine(name, path):
     dtype = torch.float32 if torch.float32 in opinfo.entries()[name].dtypes else torch.int64
     calls = opinfo.calls_of(name, dtype)

@@ -1,5 +1,7 @@
 """ONNX's Multinomial, which no TensorRT has, as a scan of the probabilities, a uniform draw and a search."""
 
+import re
+
 import numpy as np
 import onnx_ir as ir
 
@@ -8,7 +10,7 @@ from trtscatter.analysis.fact import Fact, Inputs, Interval
 from trtscatter.analysis.transfer import PROPERTIES, Properties
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import type_obstacle
-from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import FX_CALL, OWN_MARK, attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare
 from trtscatter.operations.scan import SCAN
 from trtscatter.operations.search import SEARCH
@@ -39,8 +41,16 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     for node in nodes_of(analysis.model, MULTINOMIAL):
         logits = analysis.facts[optional_operand(node, 0)]
         misfit = None if logits.rank == 2 else "its input does not have two axes"
-        found[node] = type_obstacle(logits, settings.target) or misfit
+        found[node] = type_obstacle(logits, settings.target) or misfit or _lost_distinctness(node)
     return found
+
+
+def _lost_distinctness(node: ir.Node) -> str | None:
+    """Return an obstacle if the dynamo exporter has dropped `replacement=False`."""
+    _, is_pytorchs, arguments = node.metadata_props.get(FX_CALL, "").partition("aten.multinomial.default]")
+    if not is_pytorchs or attribute(node, "sample_size", 1) == 1 or re.search(r"\bTrue\b", arguments):
+        return None
+    return "PyTorch drew without replacement, which its exporter has lost and `trtscatter export` keeps"
 
 
 def _logits(b: Builder, node: ir.Node) -> ir.Value:

@@ -27,7 +27,7 @@ from trtscatter.primitives.blocks import (
     within_profile,
 )
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
-from trtscatter.primitives.reduce import REDUCERS, combine, has_reducer, reduce_in_pairs
+from trtscatter.primitives.reduce import REDUCERS, combine, has_exact_reducer, reduce_in_pairs
 from trtscatter.primitives.search import search_cost, search_sorted
 
 # The block size of each level; the last repeats. With these sizes, even one block for each row of a later
@@ -138,12 +138,6 @@ def _first(b: Builder, values: ir.Value, count: Dim) -> ir.Value:
     return b.reshape(b.slice(values, 0, 0, count), (count,))
 
 
-def _has_layer(b: Builder, reduction: str, dtype: ir.DataType) -> bool:
-    """Return whether a Reduce layer is usable and exact: onnxruntime's saturates and rounds integers."""
-    is_exact = dtype.is_floating_point() or (dtype == INT32 and reduction in ("max", "min"))
-    return is_exact and has_reducer(b, reduction, dtype)
-
-
 def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> Iterator[tuple[int, bool]]:
     """Yield each level's block size, and whether it is the last: one block then holds the longest segment."""
     # A head is as much work as a whole block, so short segments get short blocks first.
@@ -158,7 +152,7 @@ def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> 
 
 def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reduction: str) -> ir.Value:
     rows, total = level.rows, None
-    blocks = _BLOCKS if _has_layer(b, reduction, rows.dtype) else _BLOCKS_IN_PAIRS
+    blocks = _BLOCKS if has_exact_reducer(b, reduction, rows.dtype) else _BLOCKS_IN_PAIRS
     most = typical(segments.count), typical(segments.length)
     for block, is_last in _levels(*most, segments.longest, blocks):
         starts, ends, slots = _heads(b, level, count)
@@ -231,7 +225,7 @@ def _windows(
     values = level.rows.read(b.op("Min", at, b.unsqueeze(last, 1)))
     values = _masked(b, values, is_inside, 2, level.rows, reduction)
     axis, dtype = len(level.rows.leading) + 1, level.rows.dtype
-    if not _has_layer(b, reduction, dtype):
+    if not has_exact_reducer(b, reduction, dtype):
         return reduce_in_pairs(b, values, axis, block, reduction)
     result = b.reduce(REDUCERS[reduction], values, axis)
     # ReduceMax and ReduceMin may drop a NaN.
