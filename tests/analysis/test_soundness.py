@@ -101,7 +101,7 @@ def check_graph(seed):
 @pytest.mark.parametrize("part", range(2))
 def test_no_run_contradicts_a_fact(part, monkeypatch):
     # These graphs are valid, so an exception is a fault in a transfer function.
-    monkeypatch.setattr("trtscatter.analysis.facts._MALFORMED", ())
+    monkeypatch.setattr("trtscatter.analysis.facts.MALFORMED", ())
     tested = sum(map(check_graph, range(part, GRAPHS, 2)), Counter())
     kinds = ("shape", "elements", "interval", "reals", "reached", "distinct", "order")
     assert min(tested[kind] for kind in kinds) > 50
