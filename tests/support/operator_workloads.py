@@ -103,6 +103,44 @@ def _suppression(classes, boxes, most):
     return Workload(model, {"boxes": (1, boxes, 4), "scores": (1, classes, boxes)})
 
 
+def _regions(attributes):
+    model = parse(f"""g (float[2,256,50,50] x, float[r,4] boxes, int64[r] images) => (float[r,256,7,7] out) {{
+        out = RoiAlign<output_height=7, output_width=7, {attributes}>(x, boxes, images) }}""")
+    return Workload(model, {"boxes": (1000, 4), "images": (1000,)})
+
+
+def _pyramid():
+    """As torchvision's MultiScaleRoIAlign loops over the maps of an image of 800 x 1,088."""
+    maps = ", ".join(f"float[1,256,{200 >> at},{272 >> at}] map{at}" for at in range(4))
+    rounds = "\n".join(
+        f"""n{at} = Constant<value_int={at}>()  mask{at} = Equal(levels, n{at})  found{at} = NonZero(mask{at})
+        rows{at} = Transpose(found{at})  b{at} = GatherND(boxes, rows{at})  i{at} = GatherND(images, rows{at})
+        pooled{at} = RoiAlign<output_height=7, output_width=7, sampling_ratio=2,
+            spatial_scale={0.25 / 2**at}>(map{at}, b{at}, i{at})
+        out{at + 1} = ScatterND(out{at}, rows{at}, pooled{at})"""
+        for at in range(4)
+    )
+    model = parse(f"""g ({maps}, float[r,4] boxes, int64[r] images, int64[r] levels)
+        => (float[r,256,7,7] out4) <int64[3] each = {{256, 7, 7}}> {{
+        count = Shape(levels)  shape = Concat<axis=0>(count, each)  out0 = ConstantOfShape(shape)
+        {rounds} }}""")
+    return Workload(model, {"boxes": (1000, 4), "images": (1000,), "levels": (1000,)})
+
+
+def _deformable():
+    model = parse("""g (float[b,64,64,64] x, float[64,64,3,3] w, float[b,18,64,64] offsets, float[64] bias,
+        float[b,9,64,64] mask) => (float[b,64,64,64] out) {
+        out = DeformConv<pads=[1,1,1,1]>(x, w, offsets, bias, mask) }""")
+    return Workload(model, {"x": (8, 64, 64, 64), "offsets": (8, 18, 64, 64), "mask": (8, 9, 64, 64)})
+
+
+def _fold():
+    model = parse("""g (float[b,1960,720] x) => (float[b,40,60,108] out)
+        <int64[2] image = {60, 108}, int64[2] block = {7, 7}> {
+        out = Col2Im<pads=[3,3,3,3], strides=[3,3]>(x, image, block) }""")
+    return Workload(model, {"x": (16, 1960, 720)})
+
+
 OPERATORS = {
     "Sort of 1M float32": _sort("float", 1, 1_000_000),
     "Sort of 1M int64": _sort("int64", 1, 1_000_000),
@@ -122,4 +160,10 @@ OPERATORS = {
     "16,384 weighted bags of 1M words, table of 100,000x64": _bags(),
     **{f"NMS of {count:,} boxes": _suppression(1, count, count) for count in (2_000, 5_000, 20_000)},
     "NMS of 8,400 boxes in 80 classes, 100 of each": _suppression(80, 8_400, 100),
+    "RoiAlign of 1,000 regions to 256x7x7, two samples a side": _regions("sampling_ratio=2"),
+    "The same, adaptive": _regions("sampling_ratio=0"),
+    "The same, adaptive maximum": _regions('sampling_ratio=0, mode="max"'),
+    "The same, two samples a side, from four levels of up to 200x272": _pyramid(),
+    "DeformConv 3x3 with a mask, of 8x64x64x64": _deformable(),
+    "Col2Im 7x7, stride 3, to 16x40x60x108": _fold(),
 }

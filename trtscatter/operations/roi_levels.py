@@ -7,7 +7,7 @@
 Padding would make room for every region at every level, and so pool each that many times.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -35,6 +35,13 @@ class _Columns:
     table: ir.Value
     steps: Sequence[ir.Node]
 
+    def recipe(self, facts: Facts) -> Hashable:
+        """Return a key that is equal for two levels if they make the same columns of the same table."""
+        return self.table, *(
+            (step.op_type, repr(plain_attributes(step)), *(facts[each].number for each in step.inputs[1:]))
+            for step in self.steps
+        )
+
     def of_all_rows(self, b: Builder) -> ir.Value:
         value = self.table
         for step in self.steps:
@@ -52,6 +59,9 @@ class _Level:
     mask: ir.Value
     boxes: _Columns
     images: _Columns
+
+    def recipe(self, facts: Facts) -> Hashable:
+        return self.pooling.grid, self.boxes.recipe(facts), self.images.recipe(facts)
 
 
 def _mask_behind(index: ir.Value, facts: Facts) -> ir.Value | None:
@@ -119,10 +129,10 @@ def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: i
 
 
 def _levels(last: ir.Node, facts: Facts, settings: Settings, version: int) -> list[_Level]:
-    """Return the rounds that lead up to this scatter and pool alike, in order."""
+    """Return the rounds that lead up to this scatter and pool the same boxes alike, in order."""
     found, scatter = list[_Level](), producer_of(last.outputs[0], *_SCATTERS)
     while (level := _level(scatter, facts, settings, version)) is not None:
-        if found and level.pooling.grid != found[0].pooling.grid:
+        if found and level.recipe(facts) != found[0].recipe(facts):
             break
         found.insert(0, level)
         data = operand(level.scatter, 0)
@@ -148,15 +158,10 @@ def _emit(b: Builder, last: ir.Node) -> list[ir.Value]:
     boxes, images = found[0].boxes.of_all_rows(b), found[0].images.of_all_rows(b)
     numbers = b.constant(0, INT32)
     for number, (level, mask) in enumerate(zip(found, masks, strict=True)):
-        own_images = b.cast(level.images.of_all_rows(b), b.dtype(images))
-        exists = b.is_between(own_images, -1, b.facts[level.align.inputs[0]].sizes[0])
-        b.check(
-            b.op("Or", exists, b.op("Not", mask)), Assumption.about(level.align, images_exist(level.align))
-        )
-        if number:
-            numbers = b.op("Where", mask, b.constant(number, INT32), numbers)
-            boxes = b.op("Where", b.unsqueeze(mask, 1), level.boxes.of_all_rows(b), boxes)
-            images = b.op("Where", mask, own_images, images)
+        exists = b.is_between(images, -1, b.facts[level.align.inputs[0]].sizes[0])
+        assumption = Assumption.about(level.align, images_exist(level.align))
+        b.check(b.op("Or", exists, b.op("Not", mask)), assumption)
+        numbers = b.op("Where", mask, b.constant(number, INT32), numbers) if number else numbers
     maps = [level.pooling.maps[0] for level in found]
     pooling = RegionPooling(found[0].pooling.grid, maps, boxes, images, numbers if found[1:] else None)
     before = operand(found[0].scatter, 0)
