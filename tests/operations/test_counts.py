@@ -15,6 +15,10 @@ LIMITS = {
     "MaxUnpool 2x2, to the same": (8, 2800, 800),
     "Spatial hash of 1M points: two xors and a mask": (3, 64, 16),
     "16,384 weighted bags of 1M words, table of 100,000x64": (16, 200, 64),
+    "RoiAlign of the same, adaptive": (24, 500, 140),
+    "RoiAlign from four levels of up to 200x272, two samples a side": (14, 500, 160),
+    "DeformConv 3x3 with a mask, of 8x64x64x64": (18, 340, 130),
+    "Col2Im 7x7, stride 3, to 16x40x60x108": (3, 180, 24),
 }
 
 

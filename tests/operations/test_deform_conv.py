@@ -43,7 +43,8 @@ def test_it_equals_torchvision(seed):
     arrays["offsets"][1] = np.round(arrays["offsets"][1])
     window = {"strides": strides.tolist(), "pads": pads.tolist(), "dilations": dilations.tolist()}
     attributes = window | {"pads": window["pads"] * 2, "group": groups, "offset_group": offset_groups}
-    fixed = repaired(deform_conv(arrays, **attributes), builds_with=arrays if seed == 3 else None)
+    model = deform_conv(arrays, **attributes)
+    fixed = repaired(model, "8.6" if seed % 4 == 2 else "rtx", builds_with=arrays if seed == 3 else None)
     x, w, offsets, bias, mask = (
         torch.tensor(arrays[name]) if name in arrays else None
         for name in ("x", "w", "offsets", "bias", "mask")
@@ -97,3 +98,11 @@ def test_a_module_keeps_the_layer_where_the_target_has_it(target, kept, tmp_path
     trtscatter.export(module, images(2), path, target=target)
     assert count_nodes(onnx.load(path), "DeformConv") == kept
     assert_equals_eager(path, module, {"x": -images(2)["x"]})
+
+
+@pytest.mark.parametrize(("strides", "kept"), [([2, 2], 1), ([1, 2], 0)])
+def test_nvidias_plugin_stays_unless_it_would_swap_the_axes(strides, kept):
+    shapes = {"x": (1, 2, 5, 5), "w": (2, 2, 1, 1), "offsets": (1, 2, 3, 3)}
+    model = deform_conv({name: np.zeros(shape) for name, shape in shapes.items()}, strides=strides)
+    report = trtscatter.fix(model, target="10.3", verify=False)
+    assert report.ok and count_nodes(report.fixed_model, "DeformConv") == kept

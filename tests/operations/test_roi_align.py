@@ -1,13 +1,20 @@
 """RoiAlign, against torchvision and, for the maximum that only ONNX has, against ONNX's reference."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
+import trtscatter
 from tests.operations.checking import repaired, torch
 from tests.support.graphs import count_nodes, parse
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close, assert_marked
+from trtscatter.analysis.analysis import analyse
+from trtscatter.profiles.profile import Profile
+from trtscatter.verify.inputs.generation import Generator
+from trtscatter.verify.inputs.sizes import Point
 
 ops = pytest.importorskip("torchvision.ops", reason="torchvision is not installed")
 
@@ -106,3 +113,37 @@ def test_selected_regions_are_pooled_at_full_length():
         out, count = run_strictly(fixed, arrays | unread)
         assert count == len(expected) and not out[len(expected) :].any()
         assert_close(out[: len(expected)], expected)
+
+
+def test_a_standard_target_keeps_its_plugin_and_gets_zeros_for_empty_boxes():
+    class RoiAlign(OpRun):
+        """Divides by zero samples, as NVIDIA's plugin does."""
+
+        def _run(self, x, boxes, images, **_):
+            pooled = by_torchvision({"x": x, "boxes": boxes, "images": images}, (2, 1), 0.25, 0, True)
+            pooled[(boxes[:, 2:] == boxes[:, :2]).any(1)] = np.nan
+            return (pooled,)
+
+    attributes = {"output_height": 2, "spatial_scale": 0.25}
+    assert not trtscatter.fix(roi_align(attributes | {"sampling_ratio": 2}), target="10.3").rewrites
+    arrays = regions(np.random.default_rng(0), 30, 0.25, (2, 2, 6, 6))
+    fixed = repaired(roi_align(attributes | {"sampling_ratio": 0}), "8.6")
+    assert count_nodes(fixed, "RoiAlign") == 1
+    (found,) = ReferenceEvaluator(fixed, new_ops=[RoiAlign]).run(None, arrays)
+    assert_close(found, by_torchvision(arrays, (2, 1), 0.25, 0, True))
+
+
+def test_generated_regions_are_valid_and_lie_on_the_map():
+    model = parse("""g (float[3,2,8,12] x, float[50,5] rois) => (float[50,2,2,2] out)
+        <int64 zero = {0}, int64[1] one = {1}, int64[1] five = {5}> {
+        first = Gather<axis=1>(rois, zero)  images = Cast<to=7>(first)  boxes = Slice(rois, one, five, one)
+        out = RoiAlign<output_height=2, output_width=2, spatial_scale=0.25>(x, boxes, images) }""")
+    generator = Generator(analyse(ir.from_proto(model), Profile()), Profile(), seed=0)
+    point = Point("static", {"x": (3, 2, 8, 12), "rois": (50, 5)})
+    roles, seen = generator.roles(point), set()
+    for pattern in generator.patterns(roles):
+        rois = next(generator.tries(point, roles, pattern)).arrays["rois"]
+        seen |= set(np.floor(rois[:, 0]))
+        assert (rois[:, 1:3] < rois[:, 3:]).all()
+        assert pattern.twist == "outside" or ((rois[:, 1:] >= 0) & (rois[:, 1:] <= [48, 32] * 2)).all()
+    assert seen == {0, 1, 2}

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from torch.export import Dim
 
 from tests.operations.checking import exported, repaired, torch
 from tests.pytorch.journey import travel
@@ -19,24 +18,23 @@ class Head(torch.nn.Module):
         super().__init__()
         self.pool = ops.MultiScaleRoIAlign(["a", "b", "c"], 3, ratio, canonical_scale=32, canonical_level=3)
 
-    def forward(self, a, b, c, boxes, others):
-        wide = others[others[:, 2] > 30]
-        return self.pool({"a": a, "b": b, "c": c}, [boxes, wide], [(64, 96)] * 2)[: len(boxes) + 1].sum(0)
+    def forward(self, a, b, c, boxes):
+        proposals = boxes[boxes[:, 2] > 9][:20]
+        return self.pool({"a": a, "b": b, "c": c}, [proposals], [(64, 96)]).sum(0)
 
 
 def pyramid(count, largest=90.0):
     random = torch.Generator().manual_seed(count)
     maps = {name: torch.randn(2, 3, 16 >> at, 24 >> at, generator=random) for at, name in enumerate("abc")}
-    corner, size = torch.rand(2, count + 5, 2, generator=random)
+    corner, size = torch.rand(2, count, 2, generator=random)
     boxes = torch.cat([corner * 40, corner * 40 + size * largest], 1)
     boxes[0, 2:] = boxes[0, :2]
-    return maps | {"boxes": boxes[:count], "others": boxes[count:]}
+    return maps | {"boxes": boxes}
 
 
 def test_a_module_pools_each_region_once(tmp_path):
-    shapes = {"a": None, "b": None, "c": None, "boxes": {0: Dim("r", max=40)}, "others": None}
-    fresh, path = [pyramid(40), pyramid(3, largest=4)], tmp_path / "net.onnx"
-    travel(Head(ratio=0).eval(), pyramid(9), fresh, path, dynamic_shapes=shapes)
+    fresh, path = [pyramid(30, largest=size) for size in (120, 4)], tmp_path / "net.onnx"
+    travel(Head(ratio=0).eval(), pyramid(30), fresh, path)
     assert count_nodes(onnx.load(path), "Loop") == 1
 
 
@@ -46,7 +44,7 @@ def test_torchscripts_file_pools_each_region_once():
     def function(a, b, c, boxes):
         return pool({"a": a, "b": b, "c": c}, [boxes], [(64, 96)])
 
-    traced, fresh = ({name: x.numpy() for name, x in pyramid(n).items() if name != "others"} for n in (9, 9))
+    traced, fresh = ({name: x.numpy() for name, x in pyramid(n).items()} for n in (9, 9))
     fixed = repaired(exported(function, traced, dynamo=False, opset=17))
     assert count_nodes(fixed, "Loop") == 1
     fresh["boxes"] = fresh["boxes"][::-1] * np.float32(0.7)

@@ -161,9 +161,9 @@ OPERATORS = {
     **{f"NMS of {count:,} boxes": _suppression(1, count, count) for count in (2_000, 5_000, 20_000)},
     "NMS of 8,400 boxes in 80 classes, 100 of each": _suppression(80, 8_400, 100),
     "RoiAlign of 1,000 regions to 256x7x7, two samples a side": _regions("sampling_ratio=2"),
-    "The same, adaptive": _regions("sampling_ratio=0"),
-    "The same, adaptive maximum": _regions('sampling_ratio=0, mode="max"'),
-    "The same, two samples a side, from four levels of up to 200x272": _pyramid(),
+    "RoiAlign of the same, adaptive": _regions("sampling_ratio=0"),
+    "RoiAlign of the same, adaptive maximum": _regions('sampling_ratio=0, mode="max"'),
+    "RoiAlign from four levels of up to 200x272, two samples a side": _pyramid(),
     "DeformConv 3x3 with a mask, of 8x64x64x64": _deformable(),
     "Col2Im 7x7, stride 3, to 16x40x60x108": _fold(),
 }

@@ -274,7 +274,9 @@ def _derived(kind: str, function: Callable[[int, int], int], a: Dim, b: Dim) -> 
     ends = [function(x, y) for x in bounds(a) for y in bounds(b)]
     depth = 1 + max(symbol.depth for dim in (a, b) if isinstance(dim, Expr) for symbol in dim.symbols)
     known = {name: function(*values) for name, values in corners(a, b).items()}
-    return Symbol((kind, a, b), f"{kind.lower()}({a}, {b})", min(ends), max(ends), known, depth).dim
+    # min(60, n) and min(n, 60) are one size.
+    recipe = (kind, b, a) if kind != "Div" and isinstance(a, int) else (kind, a, b)
+    return Symbol(recipe, f"{kind.lower()}({a}, {b})", min(ends), max(ends), known, depth).dim
 
 
 def _terms(dim: Dim) -> Mapping[Monomial, int]:

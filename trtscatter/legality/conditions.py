@@ -9,7 +9,7 @@ from trtscatter.analysis.einsum import subscripts
 from trtscatter.analysis.extremes import is_selected_count, largest_attained
 from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import behind, fed_inputs, is_used, operand, operator, producer_of
+from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
 from trtscatter.ir.operators import Trait, having
 from trtscatter.legality.use import Use, is_stored
 from trtscatter.target_table import MAX_RANK
@@ -302,6 +302,13 @@ def is_dynamic(size: dims.Dim) -> bool:
 
 def is_absolute(use: Use) -> bool:
     return producer_of(operand(use.node, 0), "Abs", "Relu") is not None
+
+
+def may_average_no_samples(use: Use) -> bool:
+    """Return whether a RoiAlign takes no sample in an empty box. The copy that `fix` makes is guarded."""
+    is_aligned = use.opset >= 16 and use.get("coordinate_transformation_mode") != "output_half_pixel"
+    is_adaptive_average = use.get("mode") != "max" and use.get("sampling_ratio", 0) <= 0
+    return is_aligned and is_adaptive_average and not is_own(use.node)
 
 
 def has_unequal_pads(use: Use) -> bool:

@@ -22,6 +22,7 @@ BEHAVIOURS = ""
 _PARSER, _HEADER, _LIST = "onnx-tensorrt's parser", "NvInfer.h", "NVIDIA's operator list"
 _FROM_HEADER: dict[str, Any] = {"source": _HEADER, "read_to": (11, 1)}
 _FROM_LIST: dict[str, Any] = {"source": _LIST, "read_to": (11, 1)}
+_FROM_PLUGINS: dict[str, Any] = {"source": "NVIDIA's plugins", "read_to": (11, 0)}
 _AS_IN_11: dict[str, Any] = {"read_to": (11, 0)}
 
 
@@ -295,8 +296,16 @@ LIMITS = (
     misreads("signed norm", "GlobalLpPool", "8.5-", "with an odd `p`: it takes no absolute values",
              lambda u: u.get("p", 2) % 2 and not c.is_absolute(u)),
     refuses("deformable", "DeformConv", "10.1-", "over 3 axes, or with unequal pads at the two ends",
-            lambda u: u.rank > 4 or c.has_unequal_pads(u), read_to=(11, 1),
-            remedy="pad the input first, with `F.pad`"),
+            lambda u: u.rank > 4 or c.has_unequal_pads(u), read_to=(11, 1)),
+    refuses("deformable", "DeformConv", "10.1-", "with a mask and no bias",
+            lambda u: u.has(4) and not u.has(3)),
+    lacks_types("deformable", "DeformConv", "10.1-", "bfloat16"),
+    misreads("deformable", "DeformConv", "10.1-", "over one axis: it reads offsets for two",
+             lambda u: u.rank == 3),
+    misreads("deformable", "DeformConv", "10.1-",
+             "whose strides, pads or dilations differ between the axes: it swaps them",
+             lambda u: any(len(set(u.get(name, ()))) > 1 for name in ("strides", "pads", "dilations")),
+             **_FROM_PLUGINS),
 
     # Sampling.
     misreads("sampling mode", "GridSample", "8.5-", "with a mode of opset 20: it samples the nearest element",
@@ -307,6 +316,10 @@ LIMITS = (
     misreads("sampling ratio", "RoiAlign", "8.5-",
              "without `sampling_ratio`: it takes one sample in each bin",
              lambda u: "sampling_ratio" not in u.node.attributes, **_AS_IN_11),
+    doubtful("empty region", "RoiAlign", "8.5-",
+             "with an adaptive average and `half_pixel`: a box of no area gives NaN",
+             c.may_average_no_samples, **_FROM_PLUGINS),
+    lacks_types("half", "RoiAlign", "9.0-", "bfloat16", **_FROM_PLUGINS),
     misreads("resize filter", "Resize", "8.5-9.3", "with `antialias`: it does not filter",
              lambda u: u.get("antialias")),
     refuses("resize filter", "Resize", "10.0- rtx", "with `antialias`", lambda u: u.get("antialias"),

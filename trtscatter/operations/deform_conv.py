@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import OUTLINES, Outline
@@ -20,15 +19,14 @@ from trtscatter.emit.own_operations import EXPANSIONS, Expansion
 from trtscatter.emit.torch_operators import FROM_TORCH, STANDARD_FROM, Exporter
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import attribute, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare, declare_own
-from trtscatter.options import Settings
+from trtscatter.legality.judge import Violation
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
-from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.passes.restating import Restatement
 from trtscatter.primitives.pixels import blended, pixel_table
 from trtscatter.primitives.windows import WindowAxis, window_axes
-from trtscatter.target import Target
 
 DEFORM_CONV = declare("DeformConv", Trait.HOLDS_PRODUCTS)
 _IMAGE, _WEIGHTS, _OFFSETS, _BIAS, _MASK = range(5)
@@ -69,10 +67,11 @@ def _axes(node: ir.Node, facts: Facts) -> list[WindowAxis] | None:
     return window_axes(node, list(map(dims.largest, kernel))) if dims.is_static(kernel) else None
 
 
-def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
-    image, weights, offsets = (facts[optional_operand(node, at)] for at in range(3))
+def _obstacle(violation: Violation) -> str | None:
+    node, facts = violation.node, violation.use.analysis.facts
+    image, weights, offsets = map(violation.use.fact, (_IMAGE, _WEIGHTS, _OFFSETS))
     for fact in (image, weights, offsets):
-        if (found := type_obstacle(fact, target)) is not None:
+        if (found := type_obstacle(fact, violation.use.target)) is not None:
             return found
     if (axes := _axes(node, facts)) is None or {image.rank, weights.rank, offsets.rank} != {len(axes) + 2}:
         return "its kernel is not static, or its kernel, strides and pads do not fit its input"
@@ -80,11 +79,6 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     if min(groups) < 1 or (isinstance(channels, int) and any(channels % each for each in groups)):
         return "its groups do not divide its channels"
     return None
-
-
-def _match(analysis: Analysis, settings: Settings) -> Matches:
-    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {DEFORM_CONV})
-    return {node: _obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -150,13 +144,11 @@ def _neighbours(b: Builder, positions: ir.Value, size: Dim, step: Dim) -> list[t
     return found
 
 
-AS_GATHERS = Replacement(
-    name="deform",
-    summary=_SUMMARY,
-    moment=Moment.AFTER_LOWERING,
+AS_GATHERS = Restatement(
+    limits={"missing operator", "deformable"},
     operators={DEFORM_CONV},
-    match=_match,
-    emit=_emit,
-    waits_for_rules=True,
+    summary=_SUMMARY,
+    emit=lambda b, use: _emit(b, use.node),
+    obstacle=_obstacle,
 )
 EXPANSIONS.add({_OWN: Expansion(name="deform", summary=_SUMMARY, emit=_emit)})

@@ -19,10 +19,12 @@ from trtscatter.emit.element_types import type_obstacle
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
 from trtscatter.ir.nodes import attribute, label, nodes_of, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, declare, declare_own
+from trtscatter.legality.use import Use
 from trtscatter.options import Settings
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.passes.restating import restates
 from trtscatter.primitives.regions import BinGrid, pooled_regions
 from trtscatter.target import Target
 
@@ -117,16 +119,9 @@ def obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
     return None if is_known and has_bins else "its mode or its output size is not valid"
 
 
-def is_refused(node: ir.Node, facts: Facts, target: Target) -> bool:
-    """Return whether the target has no layer for this RoiAlign. NVIDIA's plugin takes no bfloat16."""
-    is_bfloat16 = facts[optional_operand(node, 0)].dtype == ir.DataType.BFLOAT16
-    return ROI_ALIGN in target.missing_operators or is_bfloat16
-
-
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    facts, target = analysis.facts, settings.target
-    nodes = [node for node in nodes_of(analysis.model, ROI_ALIGN) if is_refused(node, facts, target)]
-    return {node: obstacle(node, facts, target) for node in nodes}
+    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {ROI_ALIGN})
+    return {node: obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -137,6 +132,20 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     return [pooled_regions(b, **vars(RegionPooling.of(node, b.opset)))]
+
+
+@restates("empty region", summary="zeros for its boxes of no area")
+def with_zeros_for_empty_boxes(b: Builder, use: Use) -> list[ir.Value]:
+    """Keep NVIDIA's plugin, which divides by the number of samples where ONNX and torchvision give zero."""
+    node, pooling = use.node, RegionPooling.of(use.node, b.opset)
+    ((features, scale),) = pooling.maps
+    (pooled,) = b.node(
+        ROI_ALIGN, [features, pooling.boxes, pooling.images], dict(node.attributes), [b.dtype(features)]
+    )
+    corners = b.op("Sub", b.op("Mul", pooling.boxes, scale), 0.5)
+    is_flat = b.op("LessOrEqual", b.slice(corners, 1, 2), b.slice(corners, 1, 0, 2))
+    is_empty = b.op("Or", b.slice(is_flat, 1, 0, 1), b.slice(is_flat, 1, 1))
+    return [b.op("Where", b.unsqueeze(is_empty, 2, 3), 0, pooled)]
 
 
 AS_GATHERS = Replacement(

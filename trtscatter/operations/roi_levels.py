@@ -20,7 +20,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.nodes import attribute, nodes_of, operand, operator, opset, optional_operand, producer_of
 from trtscatter.ir.operators import RESHAPES
-from trtscatter.operations.roi_align import ROI_ALIGN, RegionPooling, images_exist, is_refused, obstacle
+from trtscatter.operations.roi_align import ROI_ALIGN, RegionPooling, images_exist, obstacle
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
 
@@ -114,12 +114,7 @@ def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: i
     while (cast := producer_of(pooled, "Cast")) and facts[cast.inputs[0]].dtype == facts[pooled].dtype:
         pooled = operand(cast, 0)
     align, mask = producer_of(pooled, ROI_ALIGN), _mask_behind(index, facts)
-    if (
-        align is None
-        or mask is None
-        or not is_refused(align, facts, target)
-        or obstacle(align, facts, target)
-    ):
+    if align is None or mask is None or obstacle(align, facts, target):
         return None
     pooling = RegionPooling.of(align, version)
     boxes, images = (_columns(value, mask, facts) for value in (pooling.boxes, pooling.images))
@@ -142,6 +137,8 @@ def _levels(last: ir.Node, facts: Facts, settings: Settings, version: int) -> li
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
+    if ROI_ALIGN not in settings.target.missing_operators:
+        return {}
     lasts, inner = list[ir.Node](), set[ir.Node]()
     for scatter in reversed(nodes_of(analysis.model, *_SCATTERS)):
         if scatter not in inner and (
@@ -172,7 +169,7 @@ def _emit(b: Builder, last: ir.Node) -> list[ir.Value]:
 AT_ALL_LEVELS = Replacement(
     name="regions",
     summary="each region pooled once, from its own level",
-    moment=Moment.BEFORE_PADDING,
+    moment=Moment.FIRST,
     operators={ROI_ALIGN},
     match=_match,
     emit=_emit,
