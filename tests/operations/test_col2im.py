@@ -11,6 +11,7 @@ import trtscatter
 from tests.operations.checking import repaired, torch
 from tests.pytorch.journey import module_of, travel
 from tests.support.graphs import parse
+from tests.support.grid import by_grid
 from tests.support.judges import run_strictly
 from tests.support.oracle import assert_close
 
@@ -60,7 +61,8 @@ def test_a_block_shape_that_varies_is_refused_with_its_reason():
     assert not report.ok and "its block shape is not constant" in " ".join(report.findings[0].details)
 
 
-def test_a_module_folds_images_of_any_size_and_selected_ones(tmp_path):
+@pytest.mark.parametrize("is_dynamic", by_grid([False], [False, True]))
+def test_a_module_folds_a_batch_one_image_and_selected_ones(is_dynamic, tmp_path):
     def forward(x):
         patches, size = F.unfold(x, 3, padding=1, stride=2).tanh(), x.shape[2:]
         kept = patches[x[:, 0, 0, 0] > 0]
@@ -71,4 +73,5 @@ def test_a_module_folds_images_of_any_size_and_selected_ones(tmp_path):
 
     sizes = {0: Dim("n", max=6), 2: Dim("h", min=4, max=12), 3: Dim("w", min=4, max=12)}
     fresh = [images(2, 2, 4, 11), images(6, 2, 12, 5)]
+    sizes, fresh = (sizes, fresh) if is_dynamic else (None, [{"x": -images(3, 2, 7, 8)["x"]}])
     travel(module_of(forward), images(3, 2, 7, 8), fresh, tmp_path / "net.onnx", dynamic_shapes=[sizes])

@@ -87,6 +87,7 @@ def images(count):
     return {"x": torch.randn(count, 4, 6, 7, generator=torch.Generator().manual_seed(count))}
 
 
+@pytest.mark.full_grid
 def test_a_module_convolves_selected_images(tmp_path):
     shapes = [{0: Dim("n", max=6)}]
     travel(Neck(selects=True).eval(), images(4), [images(6)], tmp_path / "net.onnx", dynamic_shapes=shapes)

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import trtscatter
+from tests.support.grid import IS_FULL_GRID
 from tests.support.judges import rtx_refusal, run_strictly
 
 # The operands that exporters write as constants: thresholds, K, depth, axes and shapes.
@@ -24,6 +25,8 @@ CONSTANT = {
     "TopK": (1,),
     "Unique": (),
 }
+# Their results can hardly vary, or onnxruntime does not run them.
+HARD_TO_VERIFY = {"test_maxunpool_export_4d", "test_nonmaxsuppression_single_box", "test_unique_length_1"}
 USUAL_TYPES = {"bool", "float16", "float32", "float64", "int32", "int64"}
 FILES = (
     "col2im compress cumsum deformconv maxunpool nonmaxsuppression nonzero onehot reversesequence roialign"
@@ -62,11 +65,13 @@ def test_all_are_found():
 
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
 def test_builds_and_keeps_its_values(case):
+    """The usual run holds all to their values, and verifies and builds every fourth."""
     model, arrays = with_constants(case)
-    report = trtscatter.fix(model, target="rtx", pad_outputs=True)
+    is_thorough = IS_FULL_GRID or case.name in HARD_TO_VERIFY or NODE_TESTS.index(case) % 4 == 0
+    report = trtscatter.fix(model, target="rtx", pad_outputs=True, verify=is_thorough)
     assert report.ok, report.findings
     fixed = report.fixed_model
-    assert rtx_refusal(fixed, inputs=arrays) is None
+    assert not is_thorough or rtx_refusal(fixed, inputs=arrays) is None
     found = dict(zip((each.name for each in fixed.graph.output), run_strictly(fixed, arrays), strict=True))
     for output, expected in zip(model.graph.output, case.data_sets[0][1], strict=True):
         actual = found[output.name]

@@ -51,6 +51,7 @@ def test_torchscripts_file_pools_each_region_once():
     assert_close(run_strictly(fixed, fresh)[0], function(*map(torch.tensor, fresh.values())).numpy())
 
 
+@pytest.mark.full_grid
 def test_levels_may_overlap_leave_rows_out_and_pool_differently():
     def function(a, b, rois, start):
         result, side = start.clone(), rois[:, 3] - rois[:, 1]
