@@ -1,12 +1,13 @@
 """Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost`.
 
-Only the build of sixteen layers is timed. `--operators` counts sorts, pooling and the like instead, and
+Only the builds are timed. `--operators` counts sorts, pooling and the like instead, and
 `--costs` holds each lowering's `cost` against the log.
 """
 
 import argparse
 import os
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from trtscatter.primitives.cost import KERNEL_LAUNCH
 from trtscatter.profiles.profile import Profile, SortedInput, shape_ranges
 from trtscatter.target import RTX
 
+_COLUMNS = ("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan", "Build, CPU s")
 COSTED = (COMPARE, PRESORTED, SORT)
 # The reduction, rows, width and bins.
 Problem = tuple[str, int, int, int]
@@ -51,13 +53,15 @@ def print_head(*titles: str) -> None:
 
 
 def print_counts(title: str, model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> None:
-    print_row(title, *(f"{count:,.0f}" for count in plan_cost(model, shapes)))
+    start = time.process_time()
+    counted = plan_cost(model, shapes)
+    print_row(title, *(f"{count:,.0f}" for count in counted), f"{time.process_time() - start:.1f}")
 
 
 def counts() -> None:
     from tests.support import torch_workloads as whole
 
-    print_head("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    print_head(*_COLUMNS)
     for title, workload in LARGE.items():
         print_counts(title, workload.fixed(), workload.largest)
     title, workload = next(iter(LARGE.items()))
@@ -67,7 +71,7 @@ def counts() -> None:
 
 
 def operator_counts() -> None:
-    print_head("Work", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    print_head(*_COLUMNS)
     for title, workload in OPERATORS.items():
         print_counts(title, workload.fixed(pad_outputs=True), workload.largest)
 

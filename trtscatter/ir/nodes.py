@@ -14,8 +14,6 @@ OWN_MARK = "/trtscatter/"
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
-# In the metadata of a node that a rewrite made: its result is sorted in non-decreasing order.
-ASCENDING = "trtscatter.ascending"
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 

@@ -6,17 +6,17 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.bags import Bags, find_bags, read_bags
-from trtscatter.emit.builder import INT32, Builder
+from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import ASCENDING, label, operand, operator
+from trtscatter.ir.nodes import label, operand, operator
+from trtscatter.operations.search import SEARCH
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.primitives.blocks import stored
-from trtscatter.primitives.search import search_sorted, searchable
 from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 
 # The first opset whose scatters have every reduction. Models are not raised to it, since that would break
@@ -106,17 +106,14 @@ def _scattered(
 
     Also return how many rows each bag keeps, if there is a padding index and the reduction needs that.
     """
-    count, positions = bags.count, b.unsqueeze(b.arange(length), 0)
-    edges = searchable(b, edges, count + 1)
-    found = b.reshape(search_sorted(b, edges, 1, count + 1, positions, right=True), (length,))
-    # The clamp changes no value, but lets the range analysis bound the search's result.
-    slots = b.op("Min", b.op("Max", found, 0), count + 1)
+    count = bags.count
+    (slots,) = b.node(
+        SEARCH, [b.reshape(edges, (count + 1,)), b.arange(length)], {"right": 1, "sorted": 1}, [INT64]
+    )
     if (padding := bags.padding) is not None:
         words = b.reshape(padding.words, (length,))
         words = b.from_end(words, padding.vocabulary)
         slots = b.op("Where", b.op("Equal", words, padding.word), 0, slots)
-    elif (node := slots.producer()) is not None:
-        node.metadata_props[ASCENDING] = "1"
 
     def reduced(rows: ir.Value, width: Dim, reduction: str) -> ir.Value:
         start = b.full((count + 2, width), float("-inf") if reduction == "max" else 0, b.dtype(rows))

@@ -1,10 +1,10 @@
 """Our Search: PyTorch's `searchsorted`, as a binary search that is unrolled so that TensorRT fuses it.
 
-    trtscatter::Search(ascending, values, length; right) -> positions
+    trtscatter::Search(ascending, values, length; right, sorted) -> positions
 
 Each row of `values` is looked up in its row of `ascending` or, if that has one axis, all are. Only the first
 `length` elements of a row count, or without that operand all. It probes where PyTorch does, so the two agree
-even on NaN and on rows that are out of order.
+even on NaN and on rows that are out of order. `sorted` says that a check rules both out.
 """
 
 from typing import Any
@@ -17,12 +17,13 @@ from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import attribute, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare_own
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.primitives.blocks import lengthened, within_profile
-from trtscatter.primitives.search import searchable
+from trtscatter.primitives.search import search_sorted, searchable
 
 SEARCH = declare_own("Search", Trait.DISCONTINUOUS)
 
@@ -63,6 +64,12 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     ascending, values, real = operand(node, 0), operand(node, 1), optional_operand(node, 2)
     shape = b.facts[ascending].sizes
     axis, length = len(shape) - 1, shape[-1]
+    if attribute(node, "sorted") and not axis and real is None:
+        # Fewer operations a step, which differ from PyTorch's only on a row that is out of order.
+        wanted = b.unsqueeze(b.flatten(b.cast(values, b.dtype(ascending))), 0)
+        row = searchable(b, b.unsqueeze(ascending, 0), length)
+        found = search_sorted(b, row, 1, length, wanted, right=bool(attribute(node, "right")))
+        return _bounded(b, b.reshape(found, b.facts[node.outputs[0]].sizes), length)
     # A search that has ended may probe one place past the row.
     rows = lengthened(b, within_profile(b, ascending, shape, axis), shape, axis, length + 1, 0)
     rows = searchable(b, rows, length, axis)
@@ -74,7 +81,12 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
         is_past = b.op("Greater" if attribute(node, "right") else "GreaterOrEqual", probed, values)
         after = b.op("Min", b.op("Add", middle, 1), high)
         low, high = b.op("Where", is_past, low, after), b.op("Where", is_past, middle, high)
-    return [b.cast(low, INT64)]
+    return _bounded(b, low, length)
+
+
+def _bounded(b: Builder, positions: ir.Value, length: Dim) -> list[ir.Value]:
+    """The clamp changes no value, but lets `check` and `validate` bound the positions in the fixed file."""
+    return [b.cast(b.op("Min", b.op("Max", positions, 0), length), INT64)]
 
 
 EXPANSIONS.add({SEARCH: Expansion(name="search", summary="an unrolled binary search", emit=_expand)})

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
+from trtscatter.primitives.barriers import BY_PROBES, cheap_to_repeat
 from trtscatter.primitives.blocks import lengthened, stored, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 
@@ -12,12 +13,14 @@ _LONGEST_FUSED = 2**20
 
 
 def searchable(b: Builder, ascending: ir.Value, length: Dim, axis: int = 1) -> ir.Value:
-    """Put a computed `ascending`, with `length` along `axis`, behind a fusion barrier if its search is long.
+    """Put a computed `ascending`, with `length` along `axis`, behind a fusion barrier if that helps.
 
-    TensorRT-RTX's builder may otherwise take time in proportion to the largest length, as when a check
+    TensorRT-RTX's builder may take time in proportion to the largest length, as when a check
     reads the same input: seconds for a million, and many minutes for an unbounded axis.
     """
-    return stored(b, ascending, axis) if dims.largest(length) > _LONGEST_FUSED else ascending
+    if dims.largest(length) > _LONGEST_FUSED:
+        return stored(b, ascending, axis)
+    return cheap_to_repeat(b, ascending, axis, BY_PROBES)
 
 
 def search_sorted(

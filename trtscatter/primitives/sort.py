@@ -15,6 +15,7 @@ import onnx_ir as ir
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
+from trtscatter.primitives.barriers import ALL_PAIRS, IN_BLOCKS, cheap_to_repeat
 from trtscatter.primitives.blocks import blocks_in, lengthened, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.scan import prefix_sum, prefix_sum_cost
@@ -45,6 +46,8 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
     for key in reversed(keys):
         # The padding starts last and has the largest key, so it stays last.
         values = lengthened(b, key.values, (groups, length), 1, padded, key.largest)
+        # Only the first pass reads its keys directly. The others gather them, from a stored tensor.
+        values = cheap_to_repeat(b, values, 1, IN_BLOCKS) if order is positions else values
         passes, radix = _passes(key.largest, block)
         for step in range(passes):
             digits = values if order is positions else taken(b, values, groups, padded, order)
@@ -118,7 +121,7 @@ def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, lengt
     positions = b.arange(length)
     is_before = b.op("Less", positions, b.unsqueeze(positions, 1))
     for key in reversed(keys):
-        values = within_profile(b, key, (groups, length), 1)
+        values = within_profile(b, cheap_to_repeat(b, key, 1, ALL_PAIRS), (groups, length), 1)
         other, own = b.unsqueeze(values, 1), b.unsqueeze(values, 2)
         is_before = b.op("Or", b.op("Less", other, own), b.op("And", b.op("Equal", other, own), is_before))
     order = b.expand(positions, (groups, length))

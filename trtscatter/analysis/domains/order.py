@@ -15,7 +15,6 @@ from trtscatter.analysis.fact import Along, Fact, Inputs, Lookup
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.ir.nodes import (
-    ASCENDING,
     attribute,
     operand,
     operator,
@@ -52,9 +51,7 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Along:
     op_type, inputs = operator(node), [known(value) for value in node.inputs]
     if output.shape is None or not inputs or inputs[0].shape is None:
         return _NONE
-    if ASCENDING in node.metadata_props:
-        found = Along(True)
-    elif op_type == "Split":
+    if op_type == "Split":
         found = _split(node, inputs[0], [known(value) for value in node.outputs[:position]], output)
     elif op_type in ("Gather", "GatherElements") and (axis := _own_argsort(node, known)) is not None:
         found = Along(False, frozenset({axis}))

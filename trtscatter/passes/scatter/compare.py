@@ -13,6 +13,7 @@ from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.normal_form import Layout, Scatter
 from trtscatter.passes.scatter.row_sources import by_bin, row_source
 from trtscatter.passes.scatter.rows import Reduced, Rows, reduce_rows
+from trtscatter.primitives.barriers import IN_BLOCKS, cheap_to_repeat
 from trtscatter.primitives.blocks import blocks_in, lengthened
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import LONGEST_REDUCTION, REDUCERS, has_reducer, reduce_in_blocks
@@ -92,6 +93,7 @@ def _blocks(b: Builder, layout: Layout, keys: ir.Value) -> _Blocks:
     most = dims.largest(layout.writes)
     size = min(max(most, 1), LONGEST_REDUCTION)
     count = blocks_in(layout.writes, size)
+    keys = cheap_to_repeat(b, keys, 1, IN_BLOCKS)
     keys = lengthened(b, keys, (layout.groups, layout.writes), 1, count * size, layout.bins)
     positions = b.reshape(b.op("Min", b.arange(count * size), layout.writes - 1), (count, size))
     shape = (layout.groups, 1, count, size)

@@ -5,11 +5,11 @@ from typing import Any
 from onnxscript import opset18 as op
 
 from trtscatter.ir.dims import MAX_SIZE
-from trtscatter.ir.nodes import ASCENDING
+from trtscatter.operations.search import SEARCH
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.checks import translate_check
 from trtscatter.pytorch.translations.scatters import reduce_into, row_places
-from trtscatter.pytorch.translations.tensors import INT32, INT64, Size, Tensor
+from trtscatter.pytorch.translations.tensors import INT64, Size, Tensor
 
 _MODES = ("sum", "mean", "amax")
 
@@ -32,7 +32,7 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = op.Mul(rows, t.reshape(per_sample_weights, [length, 1]))
     # Padding, and whatever follows a last offset, goes to one more bag, which is cut off.
-    _check_order(t.as_index(offsets))
+    _check_offsets(t.as_index(offsets), length)
     if include_last_offset:
         last = op.Slice(t.as_index(offsets), t.ints([-1]), t.ints([MAX_SIZE]))
         is_end = op.Equal(last, t.scalar(length, INT64))
@@ -65,8 +65,9 @@ def padded_embedding_bag(
     return embedding_bag(weight, indices, offsets, *options)
 
 
-def _check_order(offsets: Tensor) -> None:
-    """Check that the offsets start at 0 and ascend. The scatter that they index checks their upper bound."""
+def _check_offsets(offsets: Tensor, length: Size) -> None:
+    is_inside = op.LessOrEqual(offsets, t.scalar(length, INT64))
+    translate_check(is_inside, "no offset of embedding_bag is past its indices")
     is_ascending = op.LessOrEqual(t.head(offsets, 0, -1), op.Slice(offsets, t.ints([1]), t.ints([MAX_SIZE])))
     translate_check(is_ascending, "the offsets of embedding_bag ascend")
     translate_check(
@@ -76,9 +77,5 @@ def _check_order(offsets: Tensor) -> None:
 
 def _bag_of_each(offsets: Tensor, length: Size) -> Tensor:
     """Return the bag of each position: one less than the number of bags that start at or before it."""
-    starts = row_places(0, t.as_index(offsets), t.size(offsets, 0), [t.plus(length, 1)]).counts()
-    started = op.CumSum(t.head(starts, 0, length), t.scalar(0, INT32))
-    bag_of = op.Cast(op.Max(op.Sub(started, t.scalar(1, INT32)), t.scalar(0, INT32)), to=INT64)
-    # With dynamic sizes the analysis cannot rule out that the sum overflows.
-    bag_of.producer().metadata_props[ASCENDING] = "1"
-    return bag_of
+    started = t.own(SEARCH, t.as_index(offsets), t.arange(length), right=1, sorted=1)
+    return op.Max(op.Sub(started, t.scalar(1, INT64)), t.scalar(0, INT64))
