@@ -180,6 +180,11 @@ class Behaviours:
     largest_shape_tensor: int | None = _row(
         "Most elements of a tensor that a shape is computed from", {(8, 5): _inferred(64)}, _inferred(None)
     )
+    largest_volume: int | None = _row(
+        "Most elements of a tensor, where a limit is known",
+        {(8, 5): _read(2**31 - 1), (10, 10): _read(None)},
+        _inferred(None),
+    )
     has_tensor_scatter: bool = _row(
         "Has TensorScatter, for a linear 4-D cache", {(8, 5): _read(False), (10, 15): _read(True)}, _ran(True)
     )

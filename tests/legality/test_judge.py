@@ -49,9 +49,8 @@ def test_an_inferred_fact_says_so():
 
 
 def test_a_node_of_a_rewrite_is_judged_too():
-    model = parse(
-        "g (int32[2048,1024] a, int32[1024,1024] b) => (int32[2048,1024] out) { out = MatMul(a, b) }"
-    )
+    # Its products are too many even for pieces.
+    model = parse("g (int32[16384,16384] a) => (int32[16384,16384] out) { out = MatMul(a, a) }")
     (error,) = errors(trtscatter.fix(model, target="10.3", verify=False))
     assert error.code == "TS131" and error.details[0] == "The rewrite of node_out made this node."
 

@@ -168,6 +168,8 @@ def built(body, result):
 
 CROPPING = unary("pads = Constant<value=int64[2]{0,-1}>()  out = Pad(x, pads)", after="float[3]")
 ALL_PAIRS = unary("t = Transpose(x)  gaps = Sub(x, t)  out = ReduceMax(gaps)", "float[50000,1]", "float[1,1]")
+SQUEEZED = unary("out = Squeeze(x)", "float[n,1]", "float[n]", opset=17)
+RUNNING_SUM = unary("axis = Constant<value=int64{0}>()  out = CumSum(x, axis)", "float[5000]", "float[5000]")
 ROW_COUNT = unary("out = Shape<end=1>(x)", "float[n,4]", "int64[1]", opset=17)
 COUNTED_HEAD = parse("""g (bool[9] mask, float[9] x) => (float[k] out) { zero = Constant<value_ints=[0]>()
     ones = Cast<to=7>(mask)  n = ReduceSum(ones)  out = Slice(x, zero, n) }""")
@@ -203,6 +205,7 @@ EXAMPLES = {
     "TS130": Example(checked(CROPPING, "10.3"), checked(CROPPING, "10.4")),
     "TS131": Example(checked(ALL_PAIRS, "10.9"), checked(ALL_PAIRS, "10.10")),
     "TS140": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
+    "TS132": Example(checked(SQUEEZED, "8.6", min_shapes={"x": [2, 1]}), checked(SQUEEZED)),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
     "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),
@@ -238,6 +241,7 @@ EXAMPLES = {
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
     "TS320": Example(checked(ROW_COUNT, "8.6"), checked(ROW_COUNT, "10.0")),
+    "TS321": Example(checked(RUNNING_SUM, "10.7"), checked(RUNNING_SUM, "10.8")),
     "TS401": Example(
         checked(unary("out = MatMul(x, x)", "float[2,3]", "float[2,3]"), build=True),
         checked(RELU, build=True),

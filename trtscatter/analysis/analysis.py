@@ -1,5 +1,6 @@
 """The facts and sites of one state of a model. Analysis only reads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,13 @@ class Analysis:
     @cached_property
     def site_at(self) -> dict[ir.Node | None, Site]:
         return {site.node: site for site in self.sites}
+
+    @cached_property
+    def nodes_by_operator(self) -> Mapping[str, list[ir.Node]]:
+        found = defaultdict[str, list[ir.Node]](list)
+        for node in self.model.graph.all_nodes():
+            found[operator(node)].append(node)
+        return found
 
     @cached_property
     def shape_tensors(self) -> dict[ir.Value, ir.Node]:

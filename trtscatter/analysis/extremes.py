@@ -4,6 +4,7 @@
 """
 
 import itertools
+import math
 
 import onnx_ir as ir
 
@@ -12,7 +13,7 @@ from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import MOST_ROWS
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim, Symbol
+from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
 
@@ -24,6 +25,14 @@ def largest_attained(size: Dim, facts: Facts) -> int | None:
     """Return the largest value that `size` is known to take, or None if nothing bounds what it depends on."""
     at_corners = [count for (count,) in dims.corners(size).values()]
     return max([*at_corners, *_values(size, facts, 0)], default=None)
+
+
+def excessive_volume(shape: Shape | None, facts: Facts, limit: int | None) -> int | None:
+    """Return the most elements that a tensor of this shape is known to reach, if that is above `limit`."""
+    if shape is None or limit is None or math.prod(map(dims.largest, shape)) <= limit:
+        return None
+    most = largest_attained(dims.product(shape), facts) or 0
+    return most if most > limit else None
 
 
 def is_selected_count(symbol: Symbol) -> bool:

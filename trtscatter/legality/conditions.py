@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.einsum import subscripts
-from trtscatter.analysis.extremes import is_selected_count, largest_attained
+from trtscatter.analysis.extremes import excessive_volume, is_selected_count
 from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
@@ -37,10 +37,7 @@ def high_rank(use: Use) -> str | None:
 
 def _excessive_volume(value: ir.Value | None, use: Use) -> int | None:
     facts = use.analysis.facts
-    if (shape := facts[value].shape) is None or math.prod(map(dims.largest, shape)) <= dims.MAX_SIZE:
-        return None
-    most = largest_attained(dims.product(shape), facts) or 0
-    return most if most > dims.MAX_SIZE else None
+    return excessive_volume(facts[value].shape, facts, use.target.largest_volume)
 
 
 def large_volume(use: Use) -> str | None:

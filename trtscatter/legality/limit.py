@@ -20,6 +20,8 @@ class Effect(enum.Enum):
     DOUBTFUL = "may miscompute"
     # It is refused unless the builder has a plugin of that name, which the file cannot show.
     PLUGIN = "needs a plugin for"
+    # The engine computes it rightly, in far more time than it needs.
+    SLOW = "is slow at"
     # The parser takes it, though NVIDIA's operator list does not name it.
     UNLISTED = "does not list"
 

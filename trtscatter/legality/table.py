@@ -15,6 +15,7 @@ from typing import Any
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, operand
 from trtscatter.legality import conditions as c
+from trtscatter.legality import value_faults
 from trtscatter.legality.limit import Effect, Limit, Releases
 from trtscatter.legality.use import Use, is_stored
 
@@ -23,6 +24,7 @@ _PARSER, _HEADER, _LIST = "onnx-tensorrt's parser", "NvInfer.h", "NVIDIA's opera
 _FROM_HEADER: dict[str, Any] = {"source": _HEADER, "read_to": (11, 1)}
 _FROM_LIST: dict[str, Any] = {"source": _LIST, "read_to": (11, 1)}
 _FROM_PLUGINS: dict[str, Any] = {"source": "NVIDIA's plugins", "read_to": (11, 0)}
+_REPORTED = "NVIDIA's issue tracker"
 _AS_IN_11: dict[str, Any] = {"read_to": (11, 0)}
 
 
@@ -50,6 +52,7 @@ def _row(
 refuses = functools.partial(_row, Effect.REFUSED, "TS130")
 misreads = functools.partial(_row, Effect.MISREAD, "TS320")
 doubtful = functools.partial(_row, Effect.DOUBTFUL, "TS320")
+slow = functools.partial(_row, Effect.SLOW, "TS321")
 unlisted = functools.partial(_row, Effect.UNLISTED, "TS104")
 
 
@@ -170,7 +173,8 @@ LIMITS = (
              c.partial_shape),
     refuses("bare squeeze", "Squeeze", "8.5-", "of a dynamic shape without `axes`",
             lambda u: c.has_no_axes(u) and any(map(c.is_dynamic, u.shape)),
-            remedy="name the axis, as in `x.squeeze(1)`, and export again"),
+            remedy="name the axis, as in `x.squeeze(1)`, and export again; or keep each dynamic size above 1 "
+            "with --trt-min-shapes"),
     refuses("dynamic eye", "EyeLike", "all", "of a dynamic shape", lambda u: not dims.is_static(u.shape)),
 
     # Moving elements.
@@ -249,6 +253,10 @@ LIMITS = (
     misreads("no axes", "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", "10.0- rtx",
              "with `noop_with_empty_axes`: it returns the input as it is",
              lambda u: u.get("noop_with_empty_axes") and len(u.node.inputs) == 1, **_AS_IN_11),
+    slow("long loop", "CumSum", "8.5-10.7", f"along more than {value_faults.LONGEST_LOOP:,} elements",
+         value_faults.long_loop),
+    misreads("twin sums", "CumSum", "10.8-", "of a tensor that another sums differently: it merges the two",
+             value_faults.twin_number, source=_REPORTED, read_to=(10, 11)),
     misreads("log sum exp", "ReduceLogSumExp", "10.0-10.16",
              "with `axes` as an input: it reduces over all axes", c.ignored_axes, read_to=(10, 13)),
     misreads("log sum exp", "ReduceLogSumExp", "8.5-",
@@ -256,6 +264,10 @@ LIMITS = (
              **_AS_IN_11),
 
     # Arithmetic.
+    doubtful("cast of NaN", "Cast CastLike", "8.5-", "of a NaN to an index: it gives 0, which is in range",
+             value_faults.casts_nan, source=_REPORTED, read_to=(10, 16)),
+    doubtful("dropped NaN", "Clip Max Min", "8.5-", "of a NaN that becomes an index: it drops the NaN",
+             value_faults.drops_nan, source=_REPORTED, read_to=(10, 16)),
     refuses("power", "Pow", "8.5-10.7", "with an integer exponent", lambda u: u.fact(1).is_integer),
     refuses("power", "Pow", "8.5-10.11", "of an integer", lambda u: u.fact(0).is_integer,
             source="the changelog", read_to=(10, 11)),

@@ -81,7 +81,11 @@ def _padded(s: Step) -> list[Padded]:
 
 
 def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
-    scan, data = ScanOptions.of(node), operand(node, 0)
+    return [scanned(b, operand(node, 0), ScanOptions.of(node))]
+
+
+def scanned(b: Builder, data: ir.Value, scan: ScanOptions) -> ir.Value:
+    """Emit the scan in standard layers."""
     shape = b.facts[data].sizes
     outer, length, inner = (
         dims.product(shape[: scan.axis]),
@@ -100,7 +104,7 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     rows = flipped(b.reshape(swapped(widen(b, data), length, inner), (outer * inner, length)))
     rows = flipped(running(b, rows, outer * inner, length, scan.reduction, exclusive=bool(scan.exclusive)))
     result = b.reshape(swapped(rows, inner, length), shape)
-    return [b.cast(wrapped(b, result, b.dtype(data)), b.dtype(data))]
+    return b.cast(wrapped(b, result, b.dtype(data)), b.dtype(data))
 
 
 EXPANSIONS.add({SCAN: Expansion(name="scan", summary="a scan by blocks", emit=_expand)})

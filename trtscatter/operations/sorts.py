@@ -46,6 +46,7 @@ from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.reductions import real_position
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.passes.replacement import Matches, Moment, Replacement
+from trtscatter.passes.restating import Restatement
 from trtscatter.primitives.blocks import lengthened
 from trtscatter.primitives.sort_keys import argsort
 from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_node, replaceable
@@ -289,10 +290,16 @@ def _as_sorted(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
-    ranking, data = Ranking.of(node, b.facts), operand(node, 0)
+    ranking = Ranking.of(node, b.facts)
     # Only the exporter's Sort can suit the target's TopK, or be beyond repair, which TS112 has reported.
     if _obstacle(ranking, b.target) or not (is_own(node) or _refusal(ranking, b.facts, b.target)):
         return _copy_as(TOP_K, b, node)
+    return _sorted(b, node)
+
+
+def _sorted(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """Emit a TopK or a Sort as a stable sort in standard layers."""
+    ranking, data = Ranking.of(node, b.facts), operand(node, 0)
     fact, axis = ranking.data, ranking.axis % len(ranking.data.sizes)
     before, length, after = fact.sizes[:axis], fact.sizes[axis], fact.sizes[axis + 1 :]
     outer, inner = dims.product(before), dims.product(after)
@@ -375,6 +382,12 @@ AS_SORT = Replacement(
     match=_match,
     emit=lambda b, node: _copy_as(SORT, b, node),
     waits_for_rules=True,
+)
+EXACT_RANKING = Restatement(
+    limits={"rounded top k"},
+    summary=_SUMMARY,
+    emit=lambda b, use: _sorted(b, use.node),
+    obstacle=lambda found: _obstacle(Ranking.of(found.node, found.use.analysis.facts), found.use.target),
 )
 # ONNX's TopK is stable.
 EXPANSIONS.add({SORT: Expansion(name="sort", summary=_SUMMARY, emit=_expand, on_cpu=_as_sorted)})

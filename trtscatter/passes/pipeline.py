@@ -2,7 +2,16 @@
 
 import enum
 
-from trtscatter.passes import declarations, flat_choices, functions, interface, lowering, opset, restating
+from trtscatter.passes import (
+    declarations,
+    flat_choices,
+    functions,
+    interface,
+    lowering,
+    opset,
+    restating,
+    varying_ranks,
+)
 from trtscatter.passes.base import Pass, WorkingCopy
 from trtscatter.passes.checks import adding, exported, kept, proofs
 from trtscatter.passes.checks.lowering import lower_checks
@@ -33,6 +42,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         mask_indices.restore_masks,
         functions.inline_opaque,
         restating.inline_illegal,
+        varying_ranks.settle_ranks,
         accumulation.raise_for_sums,
         accumulation.restore_sums,
         empty_bags.zero_empty_bags,

@@ -48,7 +48,7 @@ class Replacement:
     match: Callable[[Analysis, Settings], Matches]
     # Builds the values that replace a matched node's outputs.
     emit: Emitter
-    # Finds the other nodes that go away with the matched ones, each with what it is part of.
+    # Finds the other nodes that go away with the matched ones, each with what it is part of, or "".
     parts: Callable[[Analysis, Settings], Mapping[ir.Node, str]] = lambda *_: {}
     # Whether the nodes give a number of rows that depends on the data, for which `emit` makes a selection.
     selects: bool = False

@@ -18,6 +18,7 @@ from trtscatter.rules.rule import RUN_FIX, Problem, Repair, Rule
 _SEVERITIES: Mapping[Effect, Severity] = {
     Effect.DOUBTFUL: "warning",
     Effect.PLUGIN: "warning",
+    Effect.SLOW: "warning",
     Effect.UNLISTED: "note",
 }
 _SEQUENCES = (
@@ -61,8 +62,8 @@ def _with_outlook(violation: Violation, copy: WorkingCopy) -> tuple[Rule, Proble
     node, whole, found = violation.node, "", restatement_of(violation)
     is_repaired, obstacle = isinstance(found, Restatement), found if isinstance(found, str) else None
     for each in () if is_repaired else replacements():
-        if whole := copy.matched(each.parts).get(node, ""):
-            is_repaired = True
+        if node in (parts := copy.matched(each.parts)):
+            is_repaired, whole = True, parts[node]
         elif violation.use.op in each.operators and node in (matches := copy.matched(each.match)):
             is_repaired, obstacle = matches[node] is None, matches[node]
         if is_repaired:
@@ -111,7 +112,8 @@ LARGE_TENSOR = Rule(
     title="tensor with too many axes or elements",
     explanation="""
     No TensorRT takes a tensor of more than 8 axes. Up to 10.9 none may have 2^31 elements at any shape of
-    the profile, even if the builder would fuse it away. A size that no profile bounds is not judged.
+    the profile, even if the builder would fuse it away. `trtscatter fix` computes what is made of such a
+    tensor in pieces, where it can. A size that no profile bounds is not judged.
     """,
     help="work on smaller tensors",
 )
@@ -124,6 +126,16 @@ MISREAD_NODE = Rule(
     lists each such fault. It is a warning where only unusual values or graphs meet the fault.
     """,
     help=REFUSED_FORM.help,
+)
+SLOW_NODE = Rule(
+    code="TS321",
+    title="node that runs as a long loop",
+    explanation="""
+    Before 10.8 the parser makes a CumSum a loop with one step for each element of its axis, which the GPU
+    cannot run side by side. Past 1,024 steps, `trtscatter fix` sums blocks of 16 at once, and then their
+    totals. An axis that no profile bounds is not judged.
+    """,
+    help="build with TensorRT 10.8 or later",
 )
 AXES_INPUT = Rule(
     code="TS307",

@@ -27,7 +27,7 @@ def unwrap(copy: WorkingCopy) -> PassResult:
     removed = []
     for node in candidates:
         if (branch := taken_branch(node, facts[node.inputs[0]])) is not None and not branch.initializers:
-            _splice(node, branch)
+            splice(node, branch, label(node) + OWN_MARK)
             removed.append(node)
     remove_unused(removed)
     result = rewritten(removed, "unwrap", "removed")
@@ -40,15 +40,25 @@ def _wraps_a_scatter(node: ir.Node) -> bool:
     return {operator(each) for each in inner} <= _WRAPPING and "ScatterElements" in map(operator, neighbours)
 
 
-def _splice(node: ir.Node, branch: ir.Graph) -> None:
+def splice(node: ir.Node, branch: ir.Graph, prefix: str) -> None:
+    """Move the branch out of the If, whose results are left unread. The new names start with `prefix`."""
     assert node.graph is not None
     inner, results = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.remove(inner)
-    prefix = label(node) + OWN_MARK
+    for position, value in enumerate([*branch.initializers.values()]):
+        constant = ir.Value(name=f"{prefix}constant_{position}", type=value.type, shape=value.shape)
+        assert value.const_value is not None
+        constant.const_value = ir.Tensor(
+            value.const_value.numpy(), value.const_value.dtype, name=constant.name
+        )
+        node.graph.register_initializer(constant)
+        value.replace_all_uses_with(constant)
+        results = [constant if result is value else result for result in results]
     for position, each in enumerate(inner):
-        each.name = each.outputs[0].name = f"{prefix}{each.op_type}_{position}"
-        each.outputs[0].shape = None
+        each.name = f"{prefix}{each.op_type}_{position}"
+        for value in filter(lambda value: value.name, each.outputs):
+            value.name, value.shape = each.name + (f"_{value.index()}" if value.index() else ""), None
     copies = [ir.node("Identity", [value], name=f"{prefix}result_{i}") for i, value in enumerate(results)]
     node.graph.insert_before(node, [*inner, *copies])
     for old, copy in zip(node.outputs, copies, strict=True):
