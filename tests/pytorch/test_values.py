@@ -123,6 +123,16 @@ def routed(x):
     return result
 
 
+def counted(x):
+    expert = x[:, 0].long()
+    counts, result = torch.bincount(expert, minlength=3).tolist(), x.clone()
+    for number in (1, 2):
+        if counts[number] > 0:
+            result[expert == number] += 1
+    parts = x[expert.argsort(stable=True)].split(counts)
+    return result + torch.cat([part * 2 for part, count in zip(parts, counts, strict=True) if count]).sum(0)
+
+
 def returning_early(x):
     boxes = x[x[:, 0] > 1]
     if boxes.numel() == 0:
@@ -136,6 +146,10 @@ EVERY_EMPTINESS = [(0, 0, 0), (1.5, 0, 1.2), (0, 2.5, 0), (2.5, 1.5, 0)]
 def test_skipping_empty_work_assumes_nothing(path):
     travel(module_of(routed), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)
     assert not checked_lines(path)
+
+
+def test_a_count_of_zero_is_an_empty_selection(path):
+    travel(module_of(counted), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)
 
 
 def test_the_example_may_be_the_one_that_returns_early(path):

@@ -45,9 +45,9 @@ def finding_for(
     rule: Rule,
     summary: str,
     error: BaseException,
-    remedy: Callable[[BaseException, str], str | None] = lambda error, code: None,
+    remedy: Callable[[BaseException], str | None] = lambda error: None,
 ) -> Finding:
-    """Return a finding for the root cause of an exception. `remedy` gets that cause and its line of code."""
+    """Return a finding for the root cause of an exception. `remedy` gets that cause."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
@@ -57,9 +57,7 @@ def finding_for(
     message = f"{summary}: {type(chain[-1]).__name__}" + (f": {lines[0][:400]}" if lines else "")
     details = tuple(line[:400] for line in lines[1:5] if not _NOISE.search(line))
     finding = located(rule, Problem("error", message, details), frames)
-    return replace(
-        finding, help=remedy(chain[-1], finding.source.code if finding.source else "") or finding.help
-    )
+    return replace(finding, help=remedy(chain[-1]) or finding.help)
 
 
 def finding_at(rule: Rule, problem: Problem, node: torch.fx.Node) -> Finding:

@@ -29,7 +29,7 @@ from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
-from trtscatter.pytorch.values.exploration import Script, settle_skips
+from trtscatter.pytorch.values.exploration import ForwardRaisedError, Script, settle_skips
 from trtscatter.pytorch.values.following import Follower, PathEnded
 from trtscatter.pytorch.values.multimodal_positions import place_images_by_tensors
 from trtscatter.pytorch.values.paths import Plan, Retrace, TracedPath
@@ -137,13 +137,15 @@ class _CallTracer(TorchFunctionMode):
                     raise
 
     def _partial_trace(self, script: Script) -> TracedPath | None:
-        """Trace up to the end of `forward`. Return None if that fails."""
+        """Trace up to the end of `forward`. Return None if it cannot be followed."""
         while True:
             try:
                 with suppress(Retrace):
                     self._trace(Follower(self._plan, self._tracing.example.leaves, script, is_partial=True))
                     return None
             except PathEnded as ended:
+                if ended.has_raised:
+                    raise ForwardRaisedError from None
                 return ended.path
             except (torch.onnx.OnnxExporterError, ExportStopped):
                 return None

@@ -37,6 +37,7 @@ _MOVES = {
     *("slice", "select", "narrow", "index", "index_select", "gather", "flip", "unsqueeze"),
 }
 _SUMS = {"sum", "nansum", "any", "count_nonzero", "cumsum"}
+_JOINS = {"cat", "concat", "concatenate"}
 _PRODUCTS = {"mm", "bmm", "matmul", "dot"}
 _AND, _OR = {"mul", "and", "iand", "bitwise_and", "logical_and"}, {"or", "ior", "bitwise_or", "logical_or"}
 _ELEMENTWISE = {*_AND, *_OR, "invert", "rsub", "where"}
@@ -66,6 +67,10 @@ class _Known:
     symbols: dict[Any, Any] = field(default_factory=dict)
     # The operator and the tensor operands behind each number.
     steps: dict[Hashable, tuple[str, list[tuple[Hashable, Any]]]] = field(default_factory=dict)
+    # The index that each histogram counts; the index and the value behind each of its bins; the empty bins.
+    histograms: dict[Hashable, Hashable] = field(default_factory=dict)
+    bins: dict[Hashable, tuple[Hashable, int]] = field(default_factory=dict)
+    absent: set[tuple[Hashable, Any]] = field(default_factory=set)
     # Numbers that may hold a NaN only because of the emptiness, as the mean of no rows does.
     undefined: set[Hashable] = field(default_factory=set)
 
@@ -203,10 +208,22 @@ class _EmptyNumbering(Numbering):
         tensors = _tensors_of(node)
         if self._unchanged_operand(node) is None:
             self._known.steps[flat] = name, [(self._key(x)[0], x.meta["val"].dtype) for x in tensors]
+        self._note_counts(node, name, flat)
         is_by_zero = name in ("div", "reciprocal") and self._constant(node.args[name == "div"]) == 0
         if is_by_zero or any(self._is_empty(x) or self._is_undefined(x) for x in tensors):
             self._known.undefined.add(flat)
         return flat
+
+    def _note_counts(self, node: fx.Node, name: str, flat: Hashable) -> None:
+        """Link `bincount(index)[i]` to `index == i`, which selects nothing where that count is 0."""
+        args: Any = node.args
+        if name in ("index_add", "scatter_add") and len(self._shape(node)) == 1 and not node.kwargs:
+            if (self._constant(args[0]), self._constant(args[3])) == (0, 1):
+                self._known.histograms[flat] = self._key(args[2])[0]
+        elif name == "select" and not self._shape(node):
+            index = self._known.histograms.get(self._key(args[0])[0])
+            if index is not None and isinstance(args[2], int) and args[2] >= 0:
+                self._known.bins[flat] = index, args[2]
 
     def _bind(self, node: fx.Node, name: str, symbol: Any) -> None:
         """Learn the value of a symbol from the node that makes it, or the mask from a length of 0."""
@@ -236,6 +253,8 @@ class _EmptyNumbering(Numbering):
         if isinstance(flat, _Uniform):
             return
         self._known.uniform[flat] = _Uniform(value, dtype)
+        if flat in self._known.bins and not value:
+            self._known.absent.add(self._known.bins[flat])
         name, operands = self._known.steps.get(flat, ("", []))
         is_negation = name in ("logical_not", "bitwise_not", "invert")
         is_kept = name in (_AND | {"all"} if value else _OR | {"any"})
@@ -253,6 +272,10 @@ class _EmptyNumbering(Numbering):
             return _Uniform(_CREATED[kind], dtype)
         if kind in ("full", "scalar_tensor") and (number := self._constant(node.args[-1])) is not None:
             return _uniform(number, dtype)
+        if name in _JOINS:
+            return self._joined(node)
+        if name == "eq" and (self._key(first)[0], self._constant(node.args[1])) in self._known.absent:
+            return _Uniform(False, dtype)
         if name in _SCATTERS:
             return self._key(first)[0] if self._scatters_nothing(node, name) else None
         if (name in _SUMS and own == 0) or (name == "all" and own is not None):
@@ -264,6 +287,18 @@ class _EmptyNumbering(Numbering):
         if name in _ELEMENTWISE or torch.Tag.pointwise in getattr(node.target, "tags", ()):
             return self._evaluated(node) or self._absorbed(node, name)
         return None
+
+    def _joined(self, node: fx.Node) -> Hashable:
+        """Number a concatenation by its parts that have elements."""
+        parts = [each for each in _tensors_of(node) if not self._is_empty(each)]
+        if len(parts) == 1 and parts[0].meta["val"].dtype == node.meta["val"].dtype:
+            only: Hashable = self._key(parts[0])[0]
+            return only
+        options = node.args[1:], *node.kwargs.items(), node.meta["val"].dtype
+        flat = self._number((node.target, *map(self._key, parts), options))
+        if any(map(self._is_undefined, parts)):
+            self._known.undefined.add(flat)
+        return flat
 
     def _scatters_nothing(self, node: fx.Node, name: str) -> bool:
         index: Any = node.args[1 if name in ("index_put", "put") or name.startswith("masked") else 2]

@@ -7,6 +7,7 @@ together too, for code that asks whether anything at all was found.
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -49,9 +50,15 @@ class Script:
         return self._asked[site, kind] - 1
 
 
-def settle_skips(
-    path: TracedPath, is_examples: Callable[[Decision], bool], trace: Callable[[Script], TracedPath | None]
-) -> None:
+class ForwardRaisedError(Exception):
+    """The module raises on a scripted path, as `torch.cat` does when every part was skipped."""
+
+
+# Traces the module by a script, up to the end of `forward`. Returns None if it cannot be followed.
+Tracer: TypeAlias = Callable[[Script], TracedPath | None]
+
+
+def settle_skips(path: TracedPath, is_examples: Callable[[Decision], bool], trace: Tracer) -> None:
     """Update the path's plan with the tests that must follow the example."""
     unproved = _unproved_sites(path, trace)
     path.plan.assumed |= unproved
@@ -59,7 +66,7 @@ def settle_skips(
     path.plan.is_settled = all(is_examples(each) for each in path.skips if each.site in unproved)
 
 
-def _unproved_sites(path: TracedPath, trace: Callable[[Script], TracedPath | None]) -> set[Site]:
+def _unproved_sites(path: TracedPath, trace: Tracer) -> set[Site]:
     """Return the tests on whose empty side the module may do something else than on the traced path."""
     runs = list(_runs(path).values())
     sites = list(dict.fromkeys(site for site, _ in runs))
@@ -83,25 +90,35 @@ def _runs(path: TracedPath) -> dict[Decision, Run]:
 @dataclass
 class _Explorer:
     path: TracedPath
-    trace: Callable[[Script], TracedPath | None]
+    trace: Tracer
     _traces_left: int = 0
 
     def covers(self, runs: list[Run]) -> bool:
-        """Return whether each run of one line is proved. An early `return` hides the runs after it."""
+        """Return whether each run of one line is proved."""
         self._traces_left = _MOST_TRACES_FOR_A_LINE
-        if len(runs) > 1 and self._reached({runs[0]}) is None:
-            return False
+        with suppress(ForwardRaisedError):
+            if len(runs) > 1 and self._reached({runs[0]}) is None:
+                return False
+            with suppress(ForwardRaisedError):
+                return self._covers_together(runs)
+            # No result is owed where every run is empty, so try every other one.
+            return len(runs) > 1 and self._covers_together(runs[::2]) and self._covers_together(runs[1::2])
+        return False
+
+    def holds_at_once(self, runs: list[Run]) -> bool:
+        self._traces_left = _MOST_TRACES_FOR_A_LINE
+        with suppress(ForwardRaisedError):
+            return self._reached(set(runs)) is not None
+        return True
+
+    def _covers_together(self, runs: list[Run]) -> bool:
+        """An early `return` hides the runs after it, which then need a trace of their own."""
         while runs:
             if not (reached := self._reached(set(runs))):
                 return False
             runs = [run for run in runs if run not in reached]
-            if len(reached) == 1 and runs:
-                self._traces_left += 1
+            self._traces_left += 1
         return True
-
-    def holds_at_once(self, runs: list[Run]) -> bool:
-        self._traces_left = _MOST_TRACES_FOR_A_LINE
-        return self._reached(set(runs)) is not None
 
     def _reached(self, empty: set[Run]) -> set[Run] | None:
         """Return those of the tests that a trace met and found empty, or None unless it agrees."""

@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import (
     _has_uninterpretable_sympy_function,
     free_unbacked_symbols,
 )
+from torch.onnx._internal.exporter._capture_strategies import TorchExportNonStrictStrategy as _NonStrict
 from torch.utils import _pytree as pytree
 
 from trtscatter.ir.dims import MAX_SIZE
@@ -48,10 +49,10 @@ _MOST_FROZEN_BY_TRIAL = 4
 
 
 class PathEnded(BaseException):
-    """Ends a trace that is needed only up to the end of `forward`. `path` is None if that raised."""
+    """Ends a trace that is needed only up to the end of `forward`. `path` is None if it did not get there."""
 
-    def __init__(self, path: TracedPath | None) -> None:
-        self.path = path
+    def __init__(self, path: TracedPath | None, has_raised: bool = False) -> None:
+        self.path, self.has_raised = path, has_raised
 
 
 class Follower:
@@ -82,8 +83,12 @@ class Follower:
         ]
         self._weights, self._snapshot = [tensor for _, tensor in named], snapshot
         module.register_forward_pre_hook(self._before_forward, with_kwargs=True, prepend=True)
-        module.register_forward_hook(self._after_forward, always_call=True)
-        evaluate, expect = ShapeEnv.evaluate_sym_node, SymNode.expect_true
+        module.register_forward_hook(self._after_forward)
+        evaluate, expect, fail = ShapeEnv.evaluate_sym_node, SymNode.expect_true, _NonStrict._failure
+
+        def failed(strategy: Any, model: Any, error: Exception) -> None:
+            fail(strategy, model, error)
+            self._after_failure(error)
 
         def evaluated(environment: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
             try:
@@ -103,6 +108,7 @@ class Follower:
         with (
             mock.patch.object(ShapeEnv, "evaluate_sym_node", evaluated),
             mock.patch.object(SymNode, "expect_true", expected),
+            mock.patch.object(_NonStrict, "_failure", failed),
         ):
             yield
 
@@ -245,13 +251,6 @@ class Follower:
     def _after_forward(self, module: torch.nn.Module, args: Any, result: Any) -> None:
         if not self.is_in_forward or self.path is None or _caller_of_hooks() is not self._entry:
             return
-        if result is None:  # `forward` has raised.
-            if self._is_partial:
-                raise PathEnded(None)
-            if self.retreat(may_freeze=True):
-                raise Retrace
-            self.path = self._tracer = None
-            return
         for symbol in self._read_at.keys() & factors_of_sizes(self._environment) if not self._script else ():
             site = self._read_at[symbol]
             self._elements.add_symbols(
@@ -266,6 +265,14 @@ class Follower:
         is_unsettled = self.path.skips and not self.plan.is_settled and self._script is None
         if self._is_partial or is_unsettled:
             raise PathEnded(self.path)
+
+    def _after_failure(self, error: Exception) -> None:
+        """Try another plan before the exporter turns to TorchDynamo, whose trace is not followed."""
+        if self._is_partial:
+            raise PathEnded(None, not isinstance(error, GuardOnDataDependentSymNode | UnknownValueError))
+        if self.retreat(may_freeze=True):
+            raise Retrace
+        self.path = self._tracer = None
 
     def _is_ours(self, node: Any) -> bool:
         """TorchDynamo traces each branch of `torch.cond` into a graph of its own, which is not followed."""

@@ -60,8 +60,8 @@ EXPORT_REFUSED = Rule(
     title="PyTorch's exporter refused the module",
     explanation="""
     The module runs, but `torch.export` cannot trace it, or an operation has no translation to ONNX.
-    The message is PyTorch's own, and the help fits the cause where that is known: a branch or a loop on a
-    tensor's values, a test of a selection's size, NumPy, compiled code, or a missing operation.
+    The message is PyTorch's own, and the help fits the cause where that is known: a dynamic axis that
+    goes into a Python list, NumPy, compiled code, or a missing operation.
     """,
     help="write that step with other operations, or do it outside the model; `report=True` has PyTorch "
     "write its full account",
