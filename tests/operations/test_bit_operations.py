@@ -77,6 +77,7 @@ def test_what_dynamo_exports():
     assert_exactly(fixed, arrays, function(*map(torch.tensor, arrays.values())))
     # TensorRT 8 would clamp a larger constant.
     nodes = [node for node in all_nodes(repaired(model, "8.6").graph) if OWN_MARK in node.name]
+    nodes = [node for node in nodes if not node.name.endswith("/mark")]  # the least int32 is its mark
     constants = [a.t for node in nodes for a in node.attribute if a.t.data_type == 7 and not a.t.dims]
     assert max(abs(int(np.frombuffer(tensor.raw_data, np.int64)[0])) for tensor in constants) <= 2**31
 

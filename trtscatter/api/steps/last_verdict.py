@@ -9,6 +9,7 @@ from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.restating import restate
 from trtscatter.rules import violations
 from trtscatter.rules.refusals import high_opset
+from trtscatter.rules.rule import RUN_FIX
 
 
 def with_last_verdict(
@@ -23,7 +24,9 @@ def with_last_verdict(
         rule.finding(problem) for rule, problem in violations.remaining(copy, copy.result(restate).refused)
     ]
     refused = {_origin(f) for f in findings if f.severity == "error" and not f.repaired and f.code < "TS2"}
-    left = [finding for finding in left if _origin(finding) not in refused]
+    # Where no repair was foreseen, the earlier finding may know why: a `Replacement` had an obstacle.
+    stuck = {(f.node, f.message): f for f in foreseen if f.help != RUN_FIX}
+    left = [stuck.get((f.node, f.message), f) for f in left if _origin(f) not in refused]
     still = refused | {_origin(finding) for finding in left if finding.severity == "error"}
     kept = {(finding.code, _origin(finding)) for finding in left}
     gone = [
