@@ -15,7 +15,7 @@ from trtscatter.profiles.signature import PROFILE_CORNERS
 
 
 @dataclass(frozen=True)
-class Violation:
+class IndexViolation:
     coordinate: Coordinate
     # One bad value; None if all values are bad.
     value: Dim | None
@@ -23,7 +23,7 @@ class Violation:
     corners: tuple[str, ...] = ()
 
 
-def violation(site: Site) -> Violation | None:
+def violation(site: Site) -> IndexViolation | None:
     """Return a proof that the site's index goes out of range, or None.
 
     An interval that is only partly out of range proves nothing: a bad value must be attained.
@@ -35,12 +35,12 @@ def violation(site: Site) -> Violation | None:
     for coordinate in site.coordinates:
         interval = coordinate.interval
         if interval is not None and _is_outside(interval.low, interval.high, coordinate):
-            return Violation(coordinate, interval.low if interval.low == interval.high else None)
+            return IndexViolation(coordinate, interval.low if interval.low == interval.high else None)
         for value, runs in _attained(site, coordinate):
             if _is_outside(value, value, coordinate):
-                return Violation(coordinate, value)
+                return IndexViolation(coordinate, value)
             if runs is not None and (corners := _bad_corners(value, coordinate, count * runs)):
-                found.append(Violation(coordinate, value, corners))
+                found.append(IndexViolation(coordinate, value, corners))
     return max(found, key=lambda each: each.corners != (PROFILE_CORNERS["min"],), default=None)
 
 

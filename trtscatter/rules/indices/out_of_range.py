@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from trtscatter.analysis.observation import BadIndex, Observation
 from trtscatter.analysis.sites import Site
-from trtscatter.analysis.violations import Violation, violation
+from trtscatter.analysis.violations import IndexViolation, violation
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Origins, origins
 from trtscatter.profiles.signature import PROFILE_CORNERS
@@ -69,7 +69,7 @@ def _first(site: Site, seen: Observation, bad: BadIndex, sources: Origins) -> st
     return f"the first, at {place} of the index, is computed from {element}, which is {bad.origin.value}"
 
 
-def _proved(site: Site, found: Violation) -> Problem:
+def _proved(site: Site, found: IndexViolation) -> Problem:
     coordinate = found.coordinate
     value, lowest, size = found.value, coordinate.lowest, coordinate.size
     why, when = "this holds for all inputs within the given shapes and ranges, whenever the node runs", ""
