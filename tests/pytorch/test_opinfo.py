@@ -52,6 +52,14 @@ def test_an_output_that_is_always_empty_needs_no_other_inputs(path):
     opinfo.export_and_build("", [(lambda x: [x.sort(), x.nonzero()], [torch.zeros(0)])], path)
 
 
+def test_sums_of_halves_and_counts_of_bytes(path):
+    calls = [
+        (lambda x: [x.cumsum(0), x.cumprod(0), x.cumsum(0, dtype=torch.float32)], [torch.randn(5).half()]),
+        (torch.count_nonzero, [torch.tensor([0, 3, 255], dtype=torch.uint8)]),
+    ]
+    opinfo.export_and_build("", calls, path)
+
+
 def test_writes_through_views(path):
     def forward(x, start):
         written = x.clone().fill_diagonal_(7)

@@ -79,7 +79,9 @@ def _is_uint8_tensor(value: ir.Value | None, use: Use) -> bool:
 
 def uint8_operand(use: Use) -> bool:
     operands = use.node.inputs[:1] if use.op in _QUANTISERS else use.node.inputs
-    return use.op not in _TAKES_UINT8 and any(_is_uint8_tensor(value, use) for value in operands)
+    are_uint8 = [_is_uint8_tensor(value, use) for value in operands]
+    # Equal needs operands of one type, which a tensor and a constant no longer have.
+    return any(are_uint8) and (use.op not in _TAKES_UINT8 or (use.op == "Equal" and not all(are_uint8)))
 
 
 def inner_uint8(use: Use) -> bool:

@@ -1,5 +1,6 @@
 """Scalars, empty tensors and other rare arguments of operators that the exporter otherwise gets right."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,6 +33,13 @@ def _topk(input: Any, *_: Any, **__: Any) -> Any:
 def _flip(input: Any, *axes: Any, dims: Any = None) -> Any:
     has_no_axes = (axes[0] if axes else dims) in ((), [])
     return input.clone() if has_no_axes or statically_known_true(input.numel() == 0) else NotImplemented
+
+
+def _accumulated(input: Any, dim: int, *, dtype: Any = None, by: Any) -> Any:
+    """Scan halves in float32 and round each result, as PyTorch does. The exporter would return float32."""
+    if (dtype := dtype or input.dtype) not in (torch.float16, torch.bfloat16):
+        return NotImplemented
+    return by(input.to(dtype).float(), dim).to(dtype)
 
 
 def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
@@ -67,6 +75,8 @@ TABLE = in_every_spelling(
         "argmin": _arg_extreme,
         "argwhere": _nonzero,
         "as_strided_scatter": _as_strided_scatter,
+        "cumprod": partial(_accumulated, by=torch.cumprod),
+        "cumsum": partial(_accumulated, by=torch.cumsum),
         "fill_diagonal_": _fill_diagonal,
         "flip": _flip,
         "gather": _gather,
