@@ -12,7 +12,15 @@ from trtscatter import option_kinds as kinds
 from trtscatter.errors import UsageError
 from trtscatter.files import PathLike
 from trtscatter.option_kinds import Data, Option, declared, file_option, of_kind
-from trtscatter.profiles.profile import ShapeRange, Shapes, parse_shapes, parse_value_ranges, shape_ranges
+from trtscatter.profiles.profile import (
+    Capacity,
+    ShapeRange,
+    Shapes,
+    parse_capacity,
+    parse_shapes,
+    parse_value_ranges,
+    shape_ranges,
+)
 from trtscatter.target import Target, parse_target
 
 Strategy: TypeAlias = Literal["auto", "native", "builtin", "plugin"]
@@ -61,6 +69,15 @@ class ProblemOptions(TypedDict, total=False):
         Option(
             "--pad-outputs",
             "fill up with zeros each output whose length depends on the data, and add NAME_count",
+        ),
+    ]
+    capacity: Annotated[
+        int | str | None,
+        Option(
+            "--capacity",
+            "room for each unbounded length that is read from values, as 2000 or 128+8*tokens[1]",
+            metavar="N",
+            check=lambda _, given: parse_capacity(given),
         ),
     ]
     unsafe_fixes: Annotated[
@@ -290,6 +307,7 @@ class Settings:
     harden: bool = False
     remove_nonzero: bool = False
     pad_outputs: bool = False
+    capacity: Capacity | None = None
     unsafe_fixes: bool = False
     select: str | Sequence[str] = ()
     ignore: str | Sequence[str] = ()

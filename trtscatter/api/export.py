@@ -28,6 +28,7 @@ from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
 from trtscatter.rules.export.modules import NARROW_TRACE, TRAINING_MODE, checked_condition
 from trtscatter.rules.rule import Problem
+from trtscatter.verify.example_capacity import with_default_capacity
 from trtscatter.verify.inputs.data_files import read_sets
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
 from trtscatter.verify.inputs.variations import variations
@@ -235,7 +236,9 @@ def _translate(
         samples.append(run(sample))
 
     def request(dropped: Collection[str]) -> Request:
-        return with_sorted_inputs(replace(opened(dropped, given), samples=samples), model)
+        return with_default_capacity(
+            with_sorted_inputs(replace(opened(dropped, given), samples=samples), model)
+        )
 
     return _Exported(request, Eager(attempt, conditions), probe, other_sides)
 

@@ -81,6 +81,22 @@ class SortedInput:
 
 
 @dataclass(frozen=True)
+class Capacity:
+    """The room for a length read from values: `rows`, plus `per_row` for each row of an input's axis."""
+
+    rows: int
+    per_row: int = 0
+    input: str = ""
+    axis: int = 0
+    # Whether `export` chose it from the example.
+    is_default: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        growth = f"{self.per_row}*{self.input}[{self.axis}]"
+        return f"{self.rows}+{growth}".removeprefix("0+") if self.per_row else str(self.rows)
+
+
+@dataclass(frozen=True)
 class Profile:
     """What the user promised about the inputs. An input that is absent is unbounded."""
 
@@ -89,6 +105,7 @@ class Profile:
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     value_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     sorted_inputs: tuple[SortedInput, ...] = ()
+    capacity: Capacity | None = None
 
 
 def sizes_title(sizes: InputSizes) -> str:
@@ -105,6 +122,20 @@ def parse_value_ranges(words: Iterable[str]) -> dict[str, tuple[float, float]]:
     """Parse ranges written as `name:[low,high]`, ends included. One with no name covers all other inputs."""
     text = re.sub(r"(^|(?<=\])\s+)\[", r"\1:[", " ".join(words).strip())
     return _parse_items(text, _value_range, "name:[low,high]")
+
+
+def parse_capacity(given: object) -> Capacity:
+    """Parse a number of rows, as `2000`, or one that grows with an input's axis, as `128+8*tokens[1]`."""
+    growing = r"(?:(\d{1,10}) *\+ *)?(\d{1,10}) *\* *(.+)\[(\d)\]"
+    if re.fullmatch(r"\d{1,10}", text := str(given).strip()):
+        capacity = Capacity(int(text))
+    elif match := re.fullmatch(growing, text):
+        capacity = Capacity(int(match[1] or 0), int(match[2]), match[3], int(match[4]))
+    else:
+        raise UsageError(f"cannot read the capacity {given!r}: write 2000, or 128+8*NAME[AXIS] for an input")
+    if not 0 < capacity.rows + capacity.per_row <= MAX_SIZE:
+        raise UsageError(f"the capacity must be from 1 to {MAX_SIZE}, not {given}")
+    return capacity
 
 
 def shape_ranges(low: Shapes, usual: Shapes, high: Shapes) -> dict[str, ShapeRange]:

@@ -49,7 +49,7 @@ def to_onnx(
     with _quiet(options.get("verbose", False)), borrowed(module):
         dynamic_shapes.spell_out_keywords(module, example)
         options = _exporter_options(module, example, settings.shapes, options)
-        tracing = Tracing(module, example, options, settings.pad_outputs, minlength.grows(findings))
+        tracing = Tracing(module, example, options, minlength.grows(findings))
         assumptions = TraceAssumptions(tracing, settings, findings)
         program = onnx_program(tracing, assumptions.prepare)
         model = program.model

@@ -49,7 +49,6 @@ class Tracing:
     example: Example
     # Keyword arguments for `torch.onnx.export`.
     options: Mapping[str, Any]
-    pad_outputs: bool
     # Whether `bincount` grows past its `minlength`.
     grows_bincount: bool
 
@@ -152,7 +151,7 @@ class _CallTracer(TorchFunctionMode):
 
     def _trace(self, follower: Follower) -> Any:
         module = self._tracing.module
-        substitutes = Substitutes(self._tracing.pad_outputs, self._tracing.grows_bincount)
+        substitutes = Substitutes(self._tracing.grows_bincount)
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
         with (
             python_operators(),

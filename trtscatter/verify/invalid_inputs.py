@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.doubles import find_double_casts
 from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
+from trtscatter.analysis.lengths import Lengths
 from trtscatter.analysis.overflow import find_overflows
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import placeholder
@@ -17,6 +18,7 @@ from trtscatter.ir.marks import flag_of
 from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.checks import narrowing
+from trtscatter.passes.padding.lengths import check_capacity, is_checked
 
 _Requirement = Callable[[Builder, ir.Node], None]
 
@@ -43,6 +45,16 @@ def refuse_overflows(analysis: Analysis, checked: Collection[str]) -> None:
     found, whole = find_overflows(analysis), find_double_casts(analysis).unbounded
     b = Builder(analysis.model, analysis.facts)
     narrowing.add_checks(b, analysis, found, whole, lambda assumption: assumption.message in checked)
+
+
+def refuse_long_lengths(analysis: Analysis, checked: Collection[str]) -> None:
+    """Add the checks, among those whose messages are in `checked`, that a length fits its capacity."""
+    b, lengths = Builder(analysis.model, analysis.facts), Lengths(analysis)
+    for length in [each for each in lengths.all if is_checked(each, checked)]:
+        assert length.node.graph is not None
+        with placeholder(length.node.graph, label(length.node)) as end:
+            b.before(end)
+            check_capacity(b, lengths, length, length.value)
 
 
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:

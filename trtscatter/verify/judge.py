@@ -14,7 +14,7 @@ from trtscatter.runtime.cpu import Arrays, RunError, Runner, cpu_runner
 from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
-from trtscatter.verify.invalid_inputs import refuse_overflows
+from trtscatter.verify.invalid_inputs import refuse_long_lengths, refuse_overflows
 from trtscatter.verify.reference import differs_from_reference, make_reference
 from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
@@ -42,6 +42,7 @@ class Judge:
         analysis = self.analysis.copy()
         if self.narrowed:
             refuse_overflows(analysis, self.narrowed)
+            refuse_long_lengths(analysis, self.narrowed)
         return make_reference(analysis, as_written=self.as_written)
 
     @cached_property

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from trtscatter import progress
 from trtscatter.ir.loading import ModelLike, load
 from trtscatter.options import Settings
-from trtscatter.profiles import size_limits, sorted_inputs, value_limits
+from trtscatter.profiles import capacities, size_limits, sorted_inputs, value_limits
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.signature import bind_profile, require_known
 from trtscatter.verify.inputs.samples import Sample, load_samples
@@ -49,7 +49,8 @@ def _profile(model: ir.Model, limited: ir.Model, settings: Settings) -> Profile:
     """
     shapes = size_limits.within_limits(limited if size_limits.by_size(limited) else model, settings.shapes)
     own, other = (value_limits.within_limits(each, settings.value_ranges) for each in (model, limited))
-    return bind_profile(model, shapes, {**own, **other})
+    profile = bind_profile(model, shapes, {**own, **other})
+    return replace(profile, capacity=capacities.stated(limited, settings.capacity))
 
 
 def _require_fitting(model: ir.Model, samples: list[Sample]) -> None:

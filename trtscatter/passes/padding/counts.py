@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Expr, Symbol
 
@@ -38,6 +39,8 @@ class Counts:
         self._meanings: dict[Symbol, Dim] = {}
         # Small tensors of the original that are computed from a count.
         self.derived: set[ir.Value] = set()
+        # The counts that are computed from values, and count no selection.
+        self.computed: set[Symbol] = set()
 
     def new(self, count: ir.Value, capacity: Dim) -> Dim:
         """Return a new symbolic size for the run-time scalar `count`, which is at most `capacity`."""
@@ -48,6 +51,9 @@ class Counts:
     def define(self, symbol: Symbol, size: Dim) -> None:
         """Record what a symbol of the original graph equals in the padded graph."""
         self._meanings[symbol] = size
+
+    def is_defined(self, symbol: Symbol) -> bool:
+        return symbol in self._meanings
 
     def resolve(self, size: Dim) -> Dim:
         """Rewrite a size of the original graph in symbols that outlive the replaced nodes."""
@@ -60,6 +66,10 @@ class Counts:
     def capacity(self, size: Dim) -> Dim:
         """Return the length of an axis of this size, including its padding."""
         return dims.maximum(self._bound(size, upper=True), 0) if self.varies(size) else size
+
+    def interval(self, size: Dim) -> Interval:
+        """Return the bounds of a size over all counts."""
+        return Interval(self._bound(size, upper=False), self._bound(size, upper=True))
 
     def require_fit(self, size: Dim, wanted: Dim) -> None:
         """Refuse two different expressions in the same counts, which agree at one count at most.

@@ -7,8 +7,9 @@ import onnx_ir as ir
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import operand
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.nodes import operand, producer_of
+from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 
@@ -116,8 +117,26 @@ def _constant_of_shape(s: Step) -> list[Padded]:
     return [Padded(s.copy([s.b.sizes(s.room(shape))])[0], shape)]
 
 
+def _whole_number(s: Step, value: ir.Value) -> Dim:
+    """Return an operand of Range as a size. That of a float Range must be a whole number."""
+    if (number := s.facts[value].uniform) is not None and float(number).is_integer():
+        return int(number)
+    while not s.facts[value].is_integer and (node := producer_of(value, *having(Trait.CAST), *RESHAPES)):
+        value = operand(node, 0)
+    if (elements := s.facts[value].elements) is None:
+        raise Blocked("counts in steps or to an end that is no integer", "cast its end with `.long()`")
+    return s.counts.resolve(elements.item())
+
+
+def _like(s: Step) -> list[Padded]:
+    """Emit an operator that takes only the shape of its input, or treats each element by itself."""
+    return [Padded(s.copy([s.input(0).value])[0], s.input(0).shape)]
+
+
 def _range(s: Step) -> list[Padded]:
-    (start,), (end,), (step,) = s.sizes(0), s.sizes(1), s.ints(2)
+    start, end, step = (_whole_number(s, operand(s.node, at)) for at in range(3))
+    if not isinstance(step, int):
+        raise Blocked("has a step that is not constant")
     size = s.steps_in(end - start if step > 0 else start - end, step)
     value = s.b.op("Add", s.b.op("Mul", s.positions(size), step), start)
     return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,))]
@@ -126,6 +145,7 @@ def _range(s: Step) -> list[Padded]:
 PADDING.add(
     {
         having(Trait.ELEMENTWISE): _elementwise,
+        **dict.fromkeys(("Bernoulli", "EyeLike", "Trilu"), _like),
         "CastLike": _cast_like,
         "ConstantOfShape": _constant_of_shape,
         "Expand": _expand,

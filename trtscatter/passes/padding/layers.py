@@ -8,8 +8,10 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.elementwise import common_sizes, stretched
+from trtscatter.passes.padding.normalisations import OVER_EACH_SAMPLE, over_padded_axes
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
+from trtscatter.passes.padding.windows import WINDOWED, along_padded_axes
 
 Labels = Sequence[Hashable]
 
@@ -77,39 +79,29 @@ def _labels(term: str, spread: int) -> Labels:
     return [*before, *(range(-spread, 0) if dot else ()), *after]
 
 
-def _layer_normalisation(s: Step) -> list[Padded]:
-    source = s.input(0)
-    s.require_whole(source, range(s.axis(source.rank, -1), source.rank))
-    return s.results(s.copy([source.value]), source.shape)
-
-
 def _per_sample(s: Step) -> list[Padded]:
     source = s.input(0)
     # MaxPool's indices count from the first sample, so padding behind the last one moves none.
     if s.attribute("training_mode") or (len(s.node.outputs) > 1 and s.node.op_type != "MaxPool"):
         raise Blocked("has results that depend on the whole batch")
-    if s.node.op_type == "BatchNormalization":
-        s.require_whole(source, [1])
-        return s.results(s.copy([source.value]), source.shape)
-    is_pointwise = s.node.op_type == "Conv" and _is_pointwise(s)
-    s.require_whole(source, [1] if is_pointwise else range(1, source.rank))
-    return s.results(s.copy([source.value]), {axis: source.shape[axis] for axis in s.padded_axes(source)})
+    op_type, sizes = s.node.op_type, {axis: source.shape[axis] for axis in s.padded_axes(source)}
+    s.require_whole(source, range(1, source.rank)[:1])
+    if op_type in ("BatchNormalization", "LRN") or (op_type == "Conv" and _is_pointwise(s)):
+        return s.results(s.copy([source.value]), sizes)
+    if op_type == "DepthToSpace":
+        sizes = {axis: size * (s.attribute("blocksize") if axis else 1) for axis, size in sizes.items()}
+    elif max(sizes, default=0) > 1 and op_type in WINDOWED:
+        return along_padded_axes(s)
+    elif max(sizes, default=0) > 1 and op_type in OVER_EACH_SAMPLE:
+        return over_padded_axes(s)
+    else:
+        s.require_whole(source, range(1, source.rank))
+    return s.results(s.copy([source.value]), sizes)
 
 
 def _is_pointwise(s: Step) -> bool:
     ones = [*s.input(1).shape[2:], *s.attribute("strides", ())]
     return all(size == 1 for size in ones) and not any(s.attribute("pads", ()))
-
-
-def _grid_sample(s: Step) -> list[Padded]:
-    """Pad a GridSample, whose points are independent. Refuse a padded image: its size scales coordinates."""
-    images, grid = s.input(0), s.input(1)
-    if any(map(s.counts.varies, images.shape[2:])):
-        raise Blocked("samples an image that is made of them", "scatter them into an image of a fixed size")
-    if s.counts.varies(images.shape[0]) or s.counts.varies(grid.shape[0]):
-        s.require_equal(images.shape[0], grid.shape[0])
-        images = s.fitted(images, 0, grid.shape[0])
-    return [Padded(s.copy([images.value, s.cleared(grid, 0)])[0], (*images.shape[:2], *grid.shape[1:-1]))]
 
 
 def _one_hot(s: Step) -> list[Padded]:
@@ -123,12 +115,9 @@ def _one_hot(s: Step) -> list[Padded]:
 PADDING.add(
     {
         having(Trait.PER_SAMPLE): _per_sample,
-        **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_normalisation),
         "Einsum": _einsum,
         "Gemm": _gemm,
-        "GridSample": _grid_sample,
         "MatMul": _matmul,
         "OneHot": _one_hot,
-        "Trilu": lambda s: [Padded(s.copy([s.input(0).value])[0], s.input(0).shape)],
     }
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.emit import element_types
 from trtscatter.emit.builder import INT32, INT64, Builder, Operand
 from trtscatter.ir import dims
@@ -56,6 +57,13 @@ class Padding:
         if not self.counts.varies(size):
             return size
         return self.counts.new(self.b.scalar(size), self.counts.capacity(size))
+
+    def clamped(self, number: ir.Value, low: int, high: Dim) -> Dim:
+        """Return the run-time scalar `number`, clamped to [low, high], as a size with those bounds."""
+        inside = self.b.op("Min", self.b.op("Max", number, low), high)
+        count = self.counts.new(self.b.op("Sub", inside, low) if low else inside, high - low)
+        self.counts.computed.update(im.roots(count))
+        return count + low
 
     def steps_in(self, span: Dim, step: int) -> Dim:
         """Return how many elements a slice or a range with this span and step has."""

@@ -1,5 +1,6 @@
-"""The padding pass: follow each selection forward until no size depends on it, and replace that region."""
+"""The padding pass: follow each selection or length until no size depends on it, and replace that region."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,35 +9,39 @@ import onnx_ir as ir
 from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis, analyse
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
+from trtscatter.analysis.lengths import Length, Lengths
 from trtscatter.emit.builder import BOOL
 from trtscatter.emit.draft import DraftBuilder
+from trtscatter.findings import Rewrite
 from trtscatter.ir import dims
 from trtscatter.ir.checks import discard, is_check
-from trtscatter.ir.dataflow import Dataflow, reachable
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import (
     OWN_MARK,
     label,
-    nodes_of,
     operand,
     operator,
     opset,
     producer_of,
     shape_operands,
+    subgraphs,
 )
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.ir.source_lines import source_line
 from trtscatter.ir.tables import modules_of
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy, rewritten
-from trtscatter.passes.padding import bin_counts, elementwise, lost_broadcast, selection
+from trtscatter.passes.padding import arithmetic, elementwise, lost_broadcast, selection
 from trtscatter.passes.padding.counts import Blocked
+from trtscatter.passes.padding.lengths import as_count, summary
 from trtscatter.passes.padding.outputs import PaddedOutput, count_name, declare, padded_output
 from trtscatter.passes.padding.padded import Padded
+from trtscatter.passes.padding.sources import refused_selectors, refused_sizes, unwanted_lengths
 from trtscatter.passes.padding.step import PADDING, State, Step, own_symbol
-from trtscatter.target import Target
+from trtscatter.profiles import capacities
 
 # An invalid node makes a handler fail in one of these ways.
 _MALFORMED = (LookupError, ValueError)
@@ -47,6 +52,11 @@ class Obstacle:
     node: ir.Node
     reason: str
     remedy: str
+
+    def __str__(self) -> str:
+        source = source_line(self.node)
+        place = "" if source is None else f", {source.file}:{source.line}"
+        return f"{label(self.node)} ({self.node.op_type}{place}) {self.reason}"
 
 
 @dataclass(eq=False)
@@ -65,12 +75,15 @@ class _Region:
 class PaddingPlan:
     # The analysis of the model that the nodes below belong to.
     analysis: Analysis
-    # Each selection or bin count that should be removed, with the obstacle that prevents it, if any.
+    # Each selection or source of a length that should be removed, with the obstacle that prevents it, if any.
     selectors: dict[ir.Node, Obstacle | None]
     # The regions that have no obstacle. `draft` holds the nodes that are to replace them.
     regions: list[_Region]
     draft: DraftBuilder
     state: State
+    lengths: Lengths
+    # The lengths that each of `selectors` gives, if it is no selection.
+    read: dict[ir.Node, list[Length]]
 
     @property
     def outputs(self) -> list[PaddedOutput]:
@@ -79,55 +92,35 @@ class PaddingPlan:
         return [found[value.name] for value in self.analysis.model.graph.outputs if value.name in found]
 
 
-def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
-    """Map each selection that the target cannot build to a description of what it refuses."""
-    nodes = nodes_of(analysis.model, *SELECTORS)
-    sizing = set() if target.scatters_selected_rows or not nodes else _sizing_a_scatter(analysis)
-    refused = {}
-    for node in nodes:
-        if node.op_type != "NonZero" or not target.takes_nonzero:
-            refused[node] = f"{node.op_type}, whose size depends on the data"
-        elif node in sizing:
-            refused[node] = "a scatter whose shapes come from NonZero"
-    return refused
-
-
-def _sizing_a_scatter(analysis: Analysis) -> set[ir.Node | None]:
-    """Return the nodes from which a scatter's operands may get a data-dependent size."""
-
-    def may_vary(value: ir.Value, *, or_holds_sizes: bool = True) -> bool:
-        fact = analysis.facts[value]
-        held = fact.elements.flat if or_holds_sizes and fact.elements is not None else ()
-        return fact.shape is None or not is_made_of_input_sizes(*fact.shape, *held)
-
-    operands = [value for site in analysis.sites if site.is_scatter for value in site.node.inputs]
-    varying = [value for value in operands if value is not None and may_vary(value, or_holds_sizes=False)]
-    sources = Dataflow(analysis.model, through_shapes=True).upstream(varying, may_vary)
-    return {value.producer() for value in sources}
-
-
 def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
-    """Draft the padded form without editing the graph. Return None if no selection should be removed."""
-    returned = bin_counts.returned_maxima(analysis) if settings.pad_outputs else {}
-    maxima = {node for node, is_bounded in returned.items() if is_bounded}
-    nodes = [
-        node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS or node in maxima
-    ]
-    unwanted = set(nodes if settings.remove_nonzero else refused_selectors(analysis, settings.target))
-    if not unwanted and not returned and not (nodes and settings.pad_outputs):
+    """Draft the padded form without editing the graph. Return None if nothing should be removed."""
+    lengths, read = Lengths(analysis), defaultdict[ir.Node, list[Length]](list)
+    for length in unwanted_lengths(lengths, analysis, settings):
+        read[length.node].append(length)
+    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS or node in read]
+    unwanted = set(refused_selectors(analysis, settings.target))
+    unwanted |= {node for node in nodes if settings.remove_nonzero and node not in read}
+    if not unwanted and not read and not (nodes and settings.pad_outputs):
         return None
     # Match at the opset to which the model is raised before this pass runs.
     if opset(analysis.model) < OLDEST_OPSET:
         raised = analyse(upgraded(analysis.model), analysis.profile, precision=analysis.facts.precision)
         return match(raised, settings)
     draft = DraftBuilder(analysis.model, analysis.facts, settings)
-    walk = _Walk(State(draft, analysis.site_at), maxima)
+    walk = _Walk(State(draft, analysis.site_at), analysis, lengths, dict(read))
     modules_of(__package__)  # each adds its handlers to `PADDING`
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
+    refused = refused_sizes(analysis, settings.target) if read else {}
+    unwanted |= set(read) if settings.capacity else {length.node for length in lengths.sizing(refused)}
     if settings.pad_outputs:
-        unwanted |= maxima | {node for node in nodes if walk.regions[node].is_returned}
-    regions = {node: walk.regions[node] for node in nodes if node in unwanted}
+        unwanted |= {node for node in nodes if walk.regions[node].is_returned}
+    wanted = {walk.regions[node] for node in unwanted}
+    regions = {
+        node: walk.regions[node]
+        for node in nodes
+        if node in unwanted or (node in read and walk.regions[node] in wanted)
+    }
     for region in dict.fromkeys(regions.values()):
         region.obstacle = (
             region.obstacle or _leftover(region, draft, walk.state) or _unasked(region, settings)
@@ -135,13 +128,7 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     draft.set_aside()
     cleared = [region for region in dict.fromkeys(regions.values()) if region.obstacle is None]
     selectors = {node: region.obstacle for node, region in regions.items()}
-    selectors |= {node: _unbounded(node) for node in returned if node not in maxima}
-    return PaddingPlan(analysis, selectors, cleared, draft, walk.state)
-
-
-def _unbounded(maximum: ir.Node) -> Obstacle:
-    remedy = "bound the input that it comes from with --val-range, or give the number of bins in the model"
-    return Obstacle(maximum, "has no largest value", remedy)
+    return PaddingPlan(analysis, selectors, cleared, draft, walk.state, lengths, dict(read))
 
 
 def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
@@ -160,7 +147,11 @@ def _unasked(region: _Region, settings: Settings) -> Obstacle | None:
 def pad_selections(copy: WorkingCopy) -> PassResult:
     if (plan := copy.matched(match)) is None:
         return PassResult()
-    outputs = plan.outputs
+    outputs, capacity = plan.outputs, copy.profile.capacity
+    carried = [each for node, why in plan.selectors.items() if not why for each in plan.read.get(node, ())]
+    said = dict.fromkeys((label(each.node), summary(plan.lengths, each, capacity)) for each in carried)
+    if not all(each.is_bounded for each in carried):
+        capacities.record(copy.model, capacity)
     if plan.regions:
         progress.step("Keeping selected rows at full length")
         assert plan.analysis is copy.analysis
@@ -180,10 +171,11 @@ def pad_selections(copy: WorkingCopy) -> PassResult:
         remove_unused(node for region in plan.regions for node in region.nodes)
         copies = _name_copies(plan.state.copies)
         copy.overwrites |= {label(node) for node in copies if node in plan.state.overwrites}
-    removed = [node for node in plan.selectors if node.graph is None]
+    removed = [node for node in plan.selectors if node.graph is None and node not in plan.read]
     refused = {node: f"{label(why.node)} {why.reason}" for node, why in plan.selectors.items() if why}
     result = rewritten(removed, "mask", "rows kept at full length, with their count", refused)
-    rewrites = [*result.rewrites, *(output.rewrite for output in outputs)]
+    rewrites = [Rewrite(node=name, lowering="length", summary=text) for name, text in said]
+    rewrites = [*result.rewrites, *rewrites, *(output.rewrite for output in outputs)]
     return replace(result, rewrites=rewrites, preserved=Preserved.TYPES if plan.regions else Preserved.GRAPH)
 
 
@@ -225,8 +217,10 @@ def _name_copies(copies: dict[ir.Node, ir.Node]) -> list[ir.Node]:
 
 
 class _Walk:
-    def __init__(self, state: State, maxima: set[ir.Node]) -> None:
-        self._maxima = maxima
+    def __init__(
+        self, state: State, analysis: Analysis, lengths: Lengths, read: dict[ir.Node, list[Length]]
+    ) -> None:
+        self._analysis, self._lengths, self._read = analysis, lengths, read
         self.state, self.facts, self.counts = state, state.builder.facts, state.counts
         self.regions: dict[ir.Node, _Region] = {}
         # Values that depend on a count past a node that could not be rewritten.
@@ -235,7 +229,7 @@ class _Walk:
     def visit(self, node: ir.Node) -> None:
         followed = [value for value in node.inputs if value is not None and self._is_followed(value)]
         summed = self._summed_mask(node)
-        if not followed and summed is None and operator(node) not in SELECTORS and node not in self._maxima:
+        if not followed and summed is None and operator(node) not in SELECTORS and node not in self._read:
             return
         region = self._join(node, followed)
         self.state.builder.before(node)
@@ -301,16 +295,14 @@ class _Walk:
                 elementwise.checked_rows(s)
         elif summed is not None:
             self._count(s, region, summed, is_padded)
-        elif node in self._maxima:
-            self._count_bins(s, region)
+        elif node in self._read:
+            self._read_lengths(s, region, is_padded)
         elif op_type in ("Shape", "Size") and is_padded:
             shape = s.input(0).shape
             part = shape[s.attribute("start") : s.attribute("end")]
             self._give_sizes(s, region, list(part) if op_type == "Shape" else [dims.product(shape)])
         elif is_padded or op_type in SELECTORS or any(value in self.counts.derived for value in sized):
-            if op_type not in PADDING:
-                raise Blocked("is not known to work on each row by itself")
-            for old, new in zip(node.outputs, lost_broadcast.repaired(s) or PADDING[op_type](s), strict=True):
+            for old, new in zip(node.outputs, _padded_results(s), strict=True):
                 self._give(s, region, old, new)
         else:
             self._compute_on_count(s, region)
@@ -322,11 +314,18 @@ class _Walk:
             self._give_sizes(s, region, [count])
         self.counts.derived.add(result)
 
-    def _count_bins(self, s: Step, region: _Region) -> None:
-        (result,), (maximum,) = s.node.outputs, PADDING["ReduceMax"](s)
-        self.counts.define(Symbol(("element", result, 0), ""), bin_counts.as_count(s, maximum.value))
-        self._give(s, region, result, maximum)
-        self.counts.derived.add(result)
+    def _read_lengths(self, s: Step, region: _Region, is_padded: bool) -> None:
+        """Emit the node again, since its results must exist before the counts that are made of them."""
+        node = s.node
+        if any(True for _ in subgraphs(node)):
+            raise Blocked("gives the length out of a branch or a loop", "compute the length after it")
+        results = _padded_results(s) if is_padded else s.results(s.copy([operand(node, 0)]), {})
+        for length in self._read[node]:
+            held = results[node.outputs.index(length.value)].value
+            self.counts.define(length.symbol, as_count(s, self._lengths, length, held))
+            self.counts.derived.add(length.value)
+        for old, new in zip(node.outputs, results, strict=True):
+            self._give(s, region, old, new)
 
     def _give(self, s: Step, region: _Region, old: ir.Value, new: Padded) -> None:
         for size in new.shape:
@@ -355,6 +354,8 @@ class _Walk:
     def _compute_on_count(self, s: Step, region: _Region) -> None:
         """Handle a node that reads a count as data. It stays, unless it yields sizes free of any count."""
         node = s.node
+        if len(node.outputs) == 1:
+            arithmetic.define_results(s, are_sizes=node.outputs[0] in self._analysis.shape_tensors)
         known = [self.facts[value] for value in node.inputs if value not in self.counts.derived and value]
         if len(node.outputs) == 1 and (sizes := self._whole_sizes(node.outputs[0])) is not None:
             # TensorRT computes shapes on the host: they may not pass through a tensor with a count.
@@ -368,13 +369,21 @@ class _Walk:
         if (elements := self.facts[value].elements) is None:
             return None
         symbols = [s for size in elements.flat if isinstance(size, dims.Expr) for s in size.symbols]
-        if any(symbol.recipe[:2] == ("element", value) for symbol in symbols):
+        if any(
+            each.recipe[:2] == ("element", value) and not self.counts.is_defined(each) for each in symbols
+        ):
             return None
         try:
             sizes = [self.counts.resolve(size) for size in elements.flat]
         except Blocked:
             return None
         return None if any(map(self.counts.varies, sizes)) else sizes
+
+
+def _padded_results(s: Step) -> Sequence[Padded]:
+    if operator(s.node) not in PADDING:
+        raise Blocked("is not known to work on each row by itself")
+    return lost_broadcast.repaired(s) or PADDING[operator(s.node)](s)
 
 
 def _is_fixed(shape: dims.Shape | None) -> bool:

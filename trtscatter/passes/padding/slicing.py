@@ -1,11 +1,13 @@
 """Operators that cut, join or repeat along an axis."""
 
+import onnx_ir as ir
+
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.domains.shapes import slice_position
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, with_size
 from trtscatter.ir.nodes import behind, producer_of
 from trtscatter.ir.operators import RESHAPES
-from trtscatter.passes.padding.counts import Blocked, known
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 
@@ -35,23 +37,31 @@ def refuse_traced_head(s: Step, tensor: Padded, axis: int, end: Dim) -> None:
     is_made_up = fact.uniform is not None or (fact.tensor is not None and not tensor.value.is_initializer())
     is_traced = (is_made_up and isinstance(size, int) and size > 1) or (axis == 0 and _is_a_head(s, tensor))
     is_short = s.counts.varies(end) and not dims.at_most(s.counts.capacity(end), size)
-    if is_traced and is_short:
+    if is_traced and is_short and not s.counts.computed.issuperset(im.roots(end)):
         s.refuse_traced_count()
 
 
 def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: int) -> Padded:
     refuse_traced_head(s, tensor, axis, end)
     size = tensor.shape[axis]
-    first = known(slice_position(start, size))
+    first = _position(s, start, size)
     if step > 0:
-        span = known(slice_position(end, size)) - first
+        span = _position(s, end, size) - first
     else:
         first = dims.minimum(first, size - 1)
-        span = first - known(slice_position(end, size, least=-1))
+        span = first - _position(s, end, size, least=-1)
     length = s.steps_in(span, step)
     if (first, step) == (0, 1):
         return s.fitted(tensor, axis, length)
     return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+
+
+def _position(s: Step, position: Dim, size: Dim, least: int = 0) -> Dim:
+    """Return a Slice's start or end counted from the front, also if its sign is known only at run time."""
+    if (found := slice_position(position, size, least)) is not None:
+        return found
+    number = s.b.op("Min", s.b.from_end(s.b.scalar(position), size), size)
+    return s.clamped(number, least, s.counts.capacity(size))
 
 
 def _is_a_head(s: Step, tensor: Padded) -> bool:
@@ -122,15 +132,28 @@ def _pad(s: Step) -> list[Padded]:
         size, before, after = tensor.shape[axis], pads[position], pads[position + len(axes)]
         if (before, after) == (0, 0) or not any(map(s.counts.varies, (size, before, after))):
             continue
-        if s.attribute("mode", "constant") != "constant":
-            raise Blocked("pads them with copies of their ends")
         plain[position] = plain[position + len(axes)] = 0
         sources = s.b.op("Sub", s.positions(size + before + after), before)
+        if (mode := s.attribute("mode", "constant")) != "constant":
+            tensor = s.taken(tensor, axis, _copied_rows(s, mode, sources, size), size + before + after)
+            if mode == "reflect":
+                s.require_at_most(dims.maximum(before, after) + 1, size, "has more rows than it reflects")
+            continue
         inside = s.b.is_between(sources, -1, size)
         moved = s.taken(tensor, axis, sources, size + before + after)
         fill = s.input(2).value if s.has(2) else 0
         tensor = Padded(s.choose(s.along(inside, axis, tensor.rank), moved.value, fill), moved.shape)
     return s.results(s.copy([tensor.value, s.b.sizes(plain)]), tensor.shape)
+
+
+def _copied_rows(s: Step, mode: str, places: ir.Value, size: Dim) -> ir.Value:
+    """Return the row that Pad copies to each place, which may lie before the first row or after the last."""
+    b = s.b
+    if mode == "wrap":
+        return b.floor_divmod(places, dims.maximum(size, 1))[1]
+    if mode == "edge":
+        return b.op("Min", places, size - 1)
+    return b.op("Min", b.op("Abs", places), b.op("Sub", 2 * (size - 1), places))
 
 
 PADDING.add(

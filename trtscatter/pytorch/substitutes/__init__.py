@@ -26,7 +26,7 @@ from trtscatter.pytorch.substitutes import (
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self, pad_outputs: bool = False, grows_past_minlength: bool = False) -> None:
+    def __init__(self, grows_past_minlength: bool = False) -> None:
         super().__init__()
         self._table = {
             **aliases.TABLE,
@@ -39,7 +39,7 @@ class Substitutes(TorchFunctionMode):
             **sampling.TABLE,
             **scans.TABLE,
             **selections.TABLE,
-            **search.table(pad_outputs),
+            **search.TABLE,
             **segments.TABLE,
             **scatter_library.table(),
         }

@@ -1,13 +1,11 @@
 """`searchsorted`, `bucketize` and `repeat_interleave`, as one binary search."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from trtscatter.pytorch.assertions import assume
-from trtscatter.pytorch.substitutes.bin_counts import bin_count
 
 
 def searchsorted(
@@ -52,7 +50,7 @@ def _bucketize(input: Any = None, boundaries: Any = None, **options: Any) -> Any
     return searchsorted(boundaries, input, **options)
 
 
-def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
+def _repeat_interleave(*args: Any, **kwargs: Any) -> Any:
     """Repeat by a binary search of the summed counts. The exporter compares each place with each count."""
     given = {**dict(zip(("input", "repeats", "dim"), args, strict=False)), **kwargs}
     has_data = "input" in given and "repeats" in given
@@ -63,10 +61,6 @@ def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
     assume(counts >= 0, "no count of repeat_interleave is negative")
     if length is not None:
         assume(counts.sum() == length, "the counts of repeat_interleave add up to its output_size")
-    elif pad_outputs:
-        # Write the length as the largest position plus one, a form that padding can bound. Otherwise a plain
-        # sum suits TensorRT better.
-        length = bin_count(ends - 1)
     else:
         length = counts.sum().item()
     # The clamp keeps the gather inside the data if a check fails.
@@ -77,11 +71,9 @@ def _repeat_interleave(*args: Any, pad_outputs: bool, **kwargs: Any) -> Any:
     return data.flatten().index_select(0, index) if dim is None else data.index_select(dim, index)
 
 
-def table(pad_outputs: bool) -> dict[Any, Any]:
-    repeat = partial(_repeat_interleave, pad_outputs=pad_outputs)
-    return {
-        torch.searchsorted: searchsorted,
-        torch.bucketize: _bucketize,
-        torch.repeat_interleave: repeat,
-        torch.Tensor.repeat_interleave: repeat,
-    }
+TABLE: dict[Any, Any] = {
+    torch.searchsorted: searchsorted,
+    torch.bucketize: _bucketize,
+    torch.repeat_interleave: _repeat_interleave,
+    torch.Tensor.repeat_interleave: _repeat_interleave,
+}

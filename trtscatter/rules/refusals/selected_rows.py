@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import label
-from trtscatter.ir.source_lines import source_line
-from trtscatter.passes.padding.removal import Obstacle, match, refused_selectors
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import SELECTORS
+from trtscatter.passes.padding.removal import Obstacle, match
+from trtscatter.passes.padding.sources import refused_selectors, refused_sizes
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _OTHER_TARGET = "target standard TensorRT from 8.6 on, which takes NonZero"
@@ -18,7 +19,11 @@ def _check(context: Context) -> Iterator[Problem]:
         return
     refused = refused_selectors(plan.analysis, context.target)
     everywhere = {obstacle for node, obstacle in plan.selectors.items() if node.op_type != "NonZero"}
+    # TS121 reports the lengths that the target refuses.
+    told = {each.node for each in plan.lengths.sizing(refused_sizes(plan.analysis, context.target))}
     for node, obstacle in plan.selectors.items():
+        if node in told:
+            continue
         problem = _problem(node, refused.get(node), obstacle, context)
         if obstacle is not None and node in refused and obstacle not in everywhere and not obstacle.remedy:
             problem = replace(problem, help=f"{RULE.help}; or {_OTHER_TARGET}")
@@ -28,19 +33,14 @@ def _check(context: Context) -> Iterator[Problem]:
 def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, context: Context) -> Problem:
     if refused:
         message = f"{context.target.title} refuses {refused}"
-    elif node.op_type == "ReduceMax":
-        message = "the length of an output depends on the largest value of an index"
+    elif operator(node) not in SELECTORS:
+        message = f"the length of a tensor depends on the value of {node.op_type}"
     else:
         message = f"the size of {node.op_type} depends on the data"
     if obstacle is None:
         fixing = "`trtscatter fix` keeps the selected rows at full length, with their count"
         return Problem("error" if refused else "note", message, (), Repair.NODE, fixing, node)
-    source = source_line(obstacle.node)
-    place = "" if source is None else f", {source.file}:{source.line}"
-    details = (
-        f"Its rows cannot be kept at full length: {label(obstacle.node)} "
-        f"({obstacle.node.op_type}{place}) {obstacle.reason}.",
-    )
+    details = (f"Its rows cannot be kept at full length: {obstacle}.",)
     return Problem("error" if refused else "warning", message, details, help=obstacle.remedy, node=node)
 
 

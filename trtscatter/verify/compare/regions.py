@@ -16,9 +16,9 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains.interval_math import roots
 from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.lengths import Lengths
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import operator
-from trtscatter.passes.padding.bin_counts import returned_maxima
 from trtscatter.passes.replacement import SIZED_BY_DATA
 from trtscatter.runtime.cpu import Arrays
 from trtscatter.verify.compare.comparison import Tolerance, Verdict
@@ -55,7 +55,7 @@ class Regions:
         self._facts = defaultdict(Fact, {name: analysis.facts[v] for name, v in reference.values.items()})
         counts = candidate.padding.count_names & {value.name or "" for value in candidate.model.graph.outputs}
         typed = {name for name, fact in self._facts.items() if fact.dtype is not None}
-        usable = typed - self._unmatched - counts - _padded(reference, candidate, bool(counts))
+        usable = typed - self._unmatched - counts - _padded(reference, candidate)
         sites = {site.node.outputs[0].name or "" for site in analysis.sites}
         match = Matcher(reference.model, candidate.model, usable, sites)
         self.kept, exits = match.kept, match.exits
@@ -161,8 +161,8 @@ def _may_be_one_index(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and bool(((first == second) | ((first < 0) != (second < 0))).all())
 
 
-def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
-    """Return the names of the tensors whose size depends on a selection that the candidate has padded.
+def _padded(reference: Judge, candidate: Judge) -> set[str]:
+    """Name the tensors whose size depends on a selection or a length that the candidate has padded.
 
     The candidate holds more rows under these names, so they cannot be matched.
     """
@@ -173,7 +173,9 @@ def _padded(reference: Judge, candidate: Judge, has_counts: bool) -> set[str]:
         if operator(node) in SIZED_BY_DATA
         and operator(candidate.node_of(node.outputs[0].name or "")) not in SIZED_BY_DATA
     ]
-    removed += list(returned_maxima(analysis)) if has_counts else ()
+    if lengths := Lengths(analysis).all:
+        kept = {length.value.name for length in Lengths(candidate.analysis).all}
+        removed += [length.node for length in lengths if length.value.name not in kept]
     return {
         value.name or ""
         for value in downstream(analysis.model, removed)

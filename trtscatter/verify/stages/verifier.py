@@ -10,6 +10,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
 from trtscatter.passes.checks import records
 from trtscatter.passes.checks.narrowing import FITS, IS_SMALL
+from trtscatter.passes.padding.lengths import FITS_CAPACITY
 from trtscatter.profiles.profile import Profile
 from trtscatter.rules.rule import Problem, Rule
 from trtscatter.runtime.cpu import Arrays
@@ -53,7 +54,9 @@ class Verifier:
 
     @cached_property
     def reference(self) -> Judge:
-        narrowed = frozenset(each for each in records.messages(self.model) if each.endswith((FITS, IS_SMALL)))
+        narrowed = frozenset(
+            each for each in records.messages(self.model) if each.endswith((FITS, IS_SMALL, FITS_CAPACITY))
+        )
         return Judge(lambda: self.request.analyse(self.request.source.model), False, narrowed=narrowed)
 
     @cached_property
