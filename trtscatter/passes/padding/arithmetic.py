@@ -94,7 +94,7 @@ def _estimate(s: Step, value: ir.Value) -> tuple[Dim, int]:
     if fact.is_integer and (interval := _resolved(s, value).interval) is not None:
         return dims.maximum(interval.high, 0), 1
     if (number := _constant(fact)) is not None:
-        return math.ceil(max(number, 0) * _STEPS), _STEPS
+        return max(math.ceil(number * _STEPS), 0), _STEPS
     if node is None:
         raise Blocked("has no bounds")
     op_type = operator(node)
