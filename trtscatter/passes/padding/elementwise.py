@@ -139,7 +139,7 @@ def _range(s: Step) -> list[Padded]:
         raise Blocked("has a step that is not constant")
     size = s.steps_in(end - start if step > 0 else start - end, step)
     value = s.b.op("Add", s.b.op("Mul", s.positions(size), step), start)
-    return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,))]
+    return [Padded(s.b.cast(value, s.b.dtype(operand(s.node, 0))), (size,), progression=(start, step))]
 
 
 PADDING.add(

@@ -16,8 +16,8 @@ def reshape(s: Step, tensor: Padded, shape: Shape) -> Padded:
     before, after = ([size for size in sizes if size != 1] for sizes in (tensor.shape, shape))
     if before == after:
         # With one axis longer than 1, each row has one coordinate, so the tensor still lists the selection.
-        selection = tensor.selection if len(before) == 1 else None
-        return Padded(s.reshaped(tensor.value, s.room(shape)), shape, selection=selection)
+        value, selection = s.reshaped(tensor.value, s.room(shape)), tensor.selection
+        return Padded(value, shape, None, selection if len(before) == 1 else None, tensor.progression)
     outer, inner = [], []
     while before and after and before[0] == after[0]:
         outer.append(before.pop(0))

@@ -35,6 +35,8 @@ class Padded:
     core: ir.Value | None = None
     # Set where the tensor holds just the coordinates of this selection.
     selection: Selection | None = None
+    # Set where the tensor has one long axis and holds first, first + step, and so on: (first, step).
+    progression: tuple[Dim, int] | None = None
 
     @property
     def rank(self) -> int:

@@ -47,6 +47,10 @@ def _scatter_nd(s: Step) -> list[Padded]:
     updates = _updates(s, operand(s.node, 2), shape)
     if selection is not None and selection.shape == data.shape[:count]:
         return [Padded(_unpacked(s, data, selection, updates), data.shape)]
+    if index.progression is not None and index.rank == 2 and s.attribute("reduction", "none") == "none":
+        first, step = index.progression
+        if count == 1 and step > 0 and dims.at_most(0, first):
+            return [Padded(_assigned_to_slice(s, data, index, updates), data.shape)]
     targets = wrapped(s, index, data.shape[:count])
     if (real := s.is_real(index.shape)) is None:
         return [Padded(s.copy([data.value, targets, updates])[0], data.shape)]
@@ -106,6 +110,21 @@ def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
         return shifted
     negative = b.op("Where", b.op("Less", index, -sizes[0]), b.op("Sub", index, step), index)
     return b.op("Where", b.op("Less", index, 0), negative, shifted)
+
+
+def _assigned_to_slice(s: Step, data: Padded, index: Padded, updates: ir.Value) -> ir.Value:
+    """Emit `data[first::step] = updates` without a scatter: each row of that slice gathers its update."""
+    assert index.progression is not None
+    b, (first, step), rows = s.b, index.progression, index.shape[0]
+    if not dims.at_most(first + (rows - 1) * step + 1, data.shape[0]):
+        is_inside = b.op("Less", b.scalar(first + (rows - 1) * step), data.shape[0])
+        s.check(b.op("Or", is_inside, b.op("Equal", b.scalar(rows), 0)), "writes no row past the last")
+    offsets = b.op("Sub", s.positions(data.shape[0]), first)
+    is_written = b.is_between(offsets, -1, rows * step)
+    if step > 1:
+        is_written = b.op("And", is_written, b.op("Equal", b.remainder(offsets, step), 0))
+    new = s.take(updates, s.room((rows, *data.shape[1:])), 0, b.op("Div", offsets, step))
+    return s.choose(s.along(is_written, 0, data.rank), new, data.value)
 
 
 def _unpacked(s: Step, data: Padded, selection: Selection, updates: ir.Value) -> ir.Value:

@@ -1,5 +1,8 @@
 """Operators that cut, join or repeat along an axis."""
 
+from dataclasses import replace
+
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
@@ -52,8 +55,21 @@ def _slice_axis(s: Step, tensor: Padded, axis: int, start: Dim, end: Dim, step: 
         span = first - _position(s, end, size, least=-1)
     length = s.steps_in(span, step)
     if (first, step) == (0, 1):
-        return s.fitted(tensor, axis, length)
-    return s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+        part = s.fitted(tensor, axis, length)
+    else:
+        part = s.taken(tensor, axis, s.b.op("Add", s.b.op("Mul", s.positions(length), step), first), length)
+    if tensor.rank > 1 or (whole := tensor.progression or _progression(s, tensor.value)) is None:
+        return part
+    return replace(part, progression=(whole[0] + first * whole[1], step * whole[1]))
+
+
+def _progression(s: Step, value: ir.Value) -> tuple[Dim, int] | None:
+    """Return the start and step of an unpadded `arange`, which an exporter may have stored."""
+    if (stored := s.b.constant_of(value)) is not None:
+        return (0, 1) if np.array_equal(stored, np.arange(len(stored))) else None
+    node = producer_of(value, "Range")
+    start, step = (s.facts[node.inputs[at]].ints() for at in (0, 2)) if node else (None, None)
+    return (start[0], step[0]) if start and step else None
 
 
 def _position(s: Step, position: Dim, size: Dim, least: int = 0) -> Dim:
