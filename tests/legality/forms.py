@@ -81,6 +81,9 @@ FORMS = {
     "ellipsis": Form("(float[n,1,4,3] x, float[1,2,3,4] w, float[4] v) => (float[n,2,4] y)",
                      'y = Einsum<equation="...ij,...jk,k->...i">(x, w, v)', "8.6", "10.12"),
     "diagonal": Form("(float[n,3,n] x) => (float[3,n] y)", 'y = Einsum<equation="IjI->jI">(x)', "rtx"),
+    "uniform bias": Form("(float[1,2,n] x, float[3,2,3] w) => (float[1,3,m] y)",
+                         "c = Conv<kernel_shape=[3], pads=[2,0], strides=[2]>(x, w)  y = Add(c, k)", "rtx",
+                         constants="float k={2}"),
     "kernel shape": Form("(float[1,2,5,5] x, float[3,2,2,3] w) => (float[1,3,4,3] y)", "y = Conv(x, w)",
                          "10.3", "10.4"),
     "dilated max": Form(IMAGE, "y = MaxPool<kernel_shape=[2,3],dilations=[2,2],pads=[1,1,0,1],"

@@ -9,6 +9,7 @@ from trtscatter.analysis.einsum import subscripts
 from trtscatter.analysis.extremes import excessive_volume, is_selected_count
 from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
 from trtscatter.ir.operators import Trait, having
 from trtscatter.legality.use import Use, is_stored
@@ -321,4 +322,26 @@ def has_odd_nibbles(use: Use) -> bool:
         bool({use.type, use.result_type} & {"int4", "float4_e2m1fn"})
         and isinstance(count, int)
         and count % 2 == 1
+    )
+
+
+def gets_uniform_bias(use: Use) -> bool:
+    """Whether the builder would fold `y + 1.0` into the bias of a dynamic 1-D convolution. That fails."""
+    facts = use.analysis.facts
+
+    def shown(value: ir.Value) -> list[ir.Value]:
+        copies = [node for node in value.consumers() if operator(node) in ("Cast", "Expand", "Identity")]
+        return [each.outputs[0] for each in copies]
+
+    def holds_one_number(value: ir.Value | None) -> bool:
+        maker = None if value is None else producer_of(value, *having(Trait.ELEMENTWISE))
+        if facts[value].uniform is not None or maker is None:
+            return facts[value].uniform is not None
+        return all(facts[each].uniform is not None for each in maker.inputs if each is not None)
+
+    if use.rank != 3 or dims.is_static(use.shape):
+        return False
+    users = (node for value in reachable([use.node.outputs[0]], shown) for node in value.consumers())
+    return any(
+        operator(node) in ("Add", "Sub", "Sum") and any(map(holds_one_number, node.inputs)) for node in users
     )

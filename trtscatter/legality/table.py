@@ -291,6 +291,8 @@ LIMITS = (
     # Convolution and pooling.
     refuses("kernel shape", "Conv", "8.5-10.3", "with computed weights and no `kernel_shape`",
             lambda u: (u.is_computed(1) or u.is_computed(2)) and "kernel_shape" not in u.node.attributes),
+    refuses("uniform bias", "Conv", "rtx", "over one dynamic axis when one number is added to its result",
+            c.gets_uniform_bias, is_of_builder=True),
     refuses("spatial axes", f"Conv ConvTranspose {_POOLS}", "all", "over more than 3 axes",
             lambda u: u.rank > 5),
     misreads("output shape", "ConvTranspose", "all",

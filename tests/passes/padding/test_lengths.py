@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import trtscatter
-from tests.support.graphs import parse
+from tests.support.graphs import count_nodes, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from tests.support.legality import illegal_nodes
 from trtscatter.cli.main import main
@@ -156,3 +156,16 @@ def test_a_layer_along_the_padded_axis_gives_the_unpadded_values(name):
         gaps = [(0, room - size) for room, size in zip(out.shape, expected.shape, strict=True)]
         np.testing.assert_allclose(out, np.pad(expected, gaps), atol=1e-5)
     assert rtx_refusal(padded) is None
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_slice_is_assigned_without_a_scatter(step):
+    model = parse(f"""g (float[3] durations, float[8] x) => (float[8] out) {{ {CONSTANTS} {TOTAL}
+        step = Constant<value_int={step}>()  last = Constant<value_ints=[1]>()  at = Range(one, n, step)
+        new = Cast<to=1>(at)  index = Unsqueeze(at, last)  out = ScatterND(x, index, new) }}""")
+    model, x = fixed(model, capacity=12, verify=False), np.full(8, -1, "f")
+    assert not count_nodes(model, "ScatterND")
+    for n in (0, 1, 4, 5, 8, 10):
+        (out,), expected = run_strictly(model, {"durations": np.array([n, 0, 0], "f"), "x": x}), x.copy()
+        expected[1:n:step] = np.arange(8)[1:n:step]
+        np.testing.assert_array_equal(out, expected if n <= 8 else x * np.nan)

@@ -1,4 +1,4 @@
-"""Pooling that TensorRT's layer lacks, from strided slices. A window is reduced one axis after the other."""
+"""Pooling that TensorRT's layer lacks, from strided slices, and a convolution that its builder refuses."""
 
 import functools
 import math
@@ -87,3 +87,14 @@ def _pooled(b: Builder, use: Use, value: ir.Value, reduction: str) -> ir.Value:
 @restates("signed norm", summary="the same on absolute values")
 def absolute_input(b: Builder, use: Use) -> None:
     use.node.replace_input_with(0, b.op("Abs", operand(use.node, 0)))
+
+
+@restates("uniform bias", summary="a convolution over two axes, one of them of length 1")
+def convolve_in_two_axes(b: Builder, use: Use) -> list[ir.Value]:
+    data, weights, *bias = (value for value in use.node.inputs if value is not None)
+    named = {name: use.get(name) for name in use.node.attributes}
+    named |= {name: [1, *named[name]] for name in ("dilations", "kernel_shape", "strides") if name in named}
+    if "pads" in named:
+        named["pads"] = [0, named["pads"][0], 0, named["pads"][1]]
+    result = b.op("Conv", b.unsqueeze(data, 2), b.unsqueeze(weights, 2), *bias, **named)
+    return [b.op("Squeeze", result, b.constant([2]))]

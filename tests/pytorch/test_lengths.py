@@ -1,0 +1,61 @@
+"""`export` of modules whose lengths depend on values, with the capacity that it chooses or is given."""
+
+import pytest
+
+import trtscatter
+from tests.support.judges import rtx_refusal
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+onnx = pytest.importorskip("onnx")
+F = torch.nn.functional
+
+
+class Speech(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.smooth = torch.nn.Conv1d(4, 4, 3, padding=1, padding_mode="reflect")
+        self.norm, self.up = torch.nn.GroupNorm(2, 4), torch.nn.ConvTranspose1d(4, 1, 4, 2, 1)
+
+    def forward(self, x):
+        frames = x.repeat_interleave(x[:, 0].abs().mul(3).ceil().long() + 1, 0)[None]
+        frames = frames + torch.arange(frames.shape[1], dtype=x.dtype)[:, None] / 9
+        frames = F.scaled_dot_product_attention(*[frames[None]] * 3)[0].transpose(1, 2)
+        frames = F.interpolate(self.norm(self.smooth(frames) + 1).flip(2), scale_factor=2.0, mode="linear")
+        return self.up(F.avg_pool1d(frames, 3, 2, 1))[0, 0]
+
+
+class Counted(torch.nn.Module):
+    def __init__(self, limit=None):
+        super().__init__()
+        self.limit = limit
+
+    def forward(self, x):
+        n = x.sum().long().item()
+        if self.limit is not None:
+            torch._check(n <= self.limit)
+        return F.pad(x, (0, n)) + torch.ones(n + 3)
+
+
+def test_the_default_capacity_grows_with_the_input(tmp_path):
+    torch.manual_seed(0)
+    module, path = Speech().eval(), tmp_path / "model.onnx"
+    shapes = ({0: torch.export.Dim("rows", min=2, max=200)},)
+    options = {"dynamic_shapes": shapes, "target": "rtx", "pad_outputs": True}
+    report = trtscatter.export(module, (torch.randn(5, 4),), path, **options)
+    assert any("chosen from the example; set it with --capacity" in each.summary for each in report.rewrites)
+    model = trtscatter.load(path)
+    for x in (torch.randn(2, 4), torch.randn(90, 4)):
+        (actual,) = model(x).values()
+        torch.testing.assert_close(actual, module(x).detach(), atol=1e-4, rtol=1e-4)
+    assert rtx_refusal(onnx.load(path), {"x": [(2, 4), (5, 4), (200, 4)]}) is None
+
+
+@pytest.mark.parametrize(("limit", "capacity", "room"), [(None, None, 128), (300, None, 300), (300, 10, 10)])
+def test_a_length_past_the_capacity_is_an_error(tmp_path, limit, capacity, room):
+    module, path = Counted(limit).eval(), tmp_path / "model.onnx"
+    trtscatter.export(module, (torch.ones(3),), path, target="rtx", pad_outputs=True, capacity=capacity)
+    model, x = trtscatter.load(path), torch.tensor([room - 1.0, 2, -1])
+    (actual,) = model(x).values()
+    torch.testing.assert_close(actual, module(x))
+    with pytest.raises(Exception, match=f"from 0 to {room}"):
+        model(x + 0.5)
