@@ -87,6 +87,9 @@ class _Boxes:
 def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape = b.facts[node.outputs[0]].sizes
     groups, length = dims.product(shape[:-1]), shape[-1]
+    # A lone box has no rival, and TensorRT-RTX's builder crashes on a loop over blocks of one.
+    if dims.largest(length) <= 1:
+        return [operand(node, 1)]
     fitting = power_of_two_from(_PAIRS // typical(groups * length) + 1) // 2
     block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK, power_of_two_from(dims.largest(length)))
     blocks = dims.maximum(blocks_in(length, block), 1)
