@@ -91,7 +91,9 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     if dims.largest(length) <= 1:
         return [operand(node, 1)]
     fitting = power_of_two_from(_PAIRS // typical(groups * length) + 1) // 2
-    block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK, power_of_two_from(dims.largest(length)))
+    # TensorRT-RTX's builder does not finish on blocks of 4.
+    whole_row = max(power_of_two_from(dims.largest(length)), 8)
+    block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK, whole_row)
     blocks = dims.maximum(blocks_in(length, block), 1)
 
     def in_blocks(value: ir.Value) -> ir.Value:
