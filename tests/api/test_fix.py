@@ -90,7 +90,8 @@ def test_every_opset(opset):
     assert_right(result, INPUTS, LAST_WINS.sum(keepdims=True))
     assert result.metadata_props == model.metadata_props
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    assert [node.name for node in result.graph.node if node.metadata_props] == ["node_out"]
+    kept = [node.name for node in result.graph.node for entry in node.metadata_props if entry.key == "kept"]
+    assert kept == ["node_out"]
 
 
 @pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
@@ -138,7 +139,10 @@ def test_working_sites_are_left_alone(body):
 
 def test_a_plain_scatter_is_only_wrapped_unless_hardened():
     model = parse(f"g ({DYNAMIC}) => (float[B] out) {{ out = ScatterElements(data, index, updates) }}")
-    assert is_unchanged(model, val_range={"index": (0, 99)})
+    # A stated range spares the wrap, and is checked in its place.
+    assert is_unchanged(model, val_range={"index": (0, 99)}, unchecked=True)
+    with pytest.raises(trtscatter.BadIndexError, match="lies in"):
+        trtscatter.load(fixed(model, val_range={"index": (0, 99)}))(DATA, [-1], [1.0])
     wrapped = fixed(model)
     assert count_nodes(wrapped, "ScatterElements") == 1
     distinct = {"data": DATA, "index": np.array([-1, 5, -100]), "updates": UPDATES[:3]}

@@ -10,11 +10,12 @@ from trtscatter import progress
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
+from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, operand, operator, origin
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.ir.plugin import plugin_nodes
 from trtscatter.ir.source_lines import source_line
-from trtscatter.passes.scatter.sort import SORT
+from trtscatter.passes.scatter.sort import sorts_index
 from trtscatter.primitives.reduce import REDUCERS
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.signature import static_size
@@ -52,7 +53,7 @@ def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
         source=next(filter(None, map(source_line, nodes)), None),
         kernels=kernels if result.kernels else None,
         estimated_scratch_bytes=min(size, scratch),
-        remedies=tuple(_remedies(verifier, site, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
+        remedies=tuple(_remedies(verifier, nodes, result)) if size >= _NOTABLE_SHARE * scratch else (),
     )
 
 
@@ -130,8 +131,10 @@ def _stored_tensors(analysis: Analysis, nodes: Sequence[ir.Node]) -> dict[ir.Val
     return owners
 
 
-def _remedies(verifier: Verifier, site: str, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
-    sorts = any((done.node, done.summary) == (site, SORT.summary) for done in verifier.report.rewrites)
+def _remedies(verifier: Verifier, nodes: Sequence[ir.Node], result: BuildResult) -> Iterator[str]:
+    # Look upstream too, because the site may share another site's sort.
+    sources = Dataflow(verifier.model).upstream([value for node in nodes for value in node.outputs])
+    sorts = any(sorts_index(node) for value in sources if (node := value.producer()) is not None)
     if result.profile:
         yield "a tighter --trt-max-shapes"
     if sorts:

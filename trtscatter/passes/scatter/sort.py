@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from trtscatter.ir import dims
 from trtscatter.passes.scatter.lowering import Job
 from trtscatter.passes.scatter.rows import Rows
@@ -15,6 +17,14 @@ from trtscatter.passes.scatter.runs import (
 from trtscatter.primitives.search import search_cost, taken
 from trtscatter.primitives.sort import SortKey, sort_cost, stable_order
 
+# In the metadata of the node that gives the permutation, so that whoever builds the file later can tell.
+_SORTS_INDEX = "trtscatter.sorts_index"
+
+
+def sorts_index(node: ir.Node) -> bool:
+    """Return whether the node ends the sort of an index, which --sorted-inputs could spare."""
+    return _SORTS_INDEX in node.metadata_props
+
 
 def _cost(job: Job) -> tuple[float, int]:
     layout = job.scatter.layout
@@ -26,6 +36,8 @@ def _runs(job: Job, rows: Rows) -> Runs:
     b, layout = job.builder, rows.layout
     key = SortKey(rows.keys, dims.largest(layout.bins))
     order = stable_order(b, [key], layout.groups, layout.writes)
+    if (maker := order.producer()) is not None:
+        maker.metadata_props[_SORTS_INDEX] = "1"
     ascending = taken(b, rows.keys, layout.groups, layout.writes, order)
     if not has_room_for_bins(job):
         return replace(runs_of_written_bins(b, ascending, layout), order=order)
