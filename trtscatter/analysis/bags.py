@@ -63,7 +63,7 @@ class Bags:
         return [*filter(None, empty_lists), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
 
 
-class _Mismatch(Exception):
+class _NoBag(Exception):
     """Raised with the way in which a loop differs from an exporter's, as a clause."""
 
 
@@ -81,7 +81,7 @@ def read_bags(loop: ir.Node, facts: Facts) -> Bags | str:
         return "it carries or returns other values"
     try:
         return reader(_Reader(loop, facts))
-    except _Mismatch as mismatch:
+    except _NoBag as mismatch:
         return str(mismatch)
 
 
@@ -96,7 +96,7 @@ class _Reader:
         count, goes_on, row = terms[self._loop.inputs[0]], *(terms[value] for value in self._body.outputs)
         never_stops = terms[self._loop.inputs[1]] in (None, 1) and goes_on in (1, LoopVariable(going))
         if not (_is_size(count) and never_stops):
-            raise _Mismatch("it does not run once for each bag")
+            raise _NoBag("it does not run once for each bag")
         guard = None
         match row:
             case ("Where", test, reduced, ir.Value() as zero) if self._facts[zero].uniform == 0:
@@ -105,7 +105,7 @@ class _Reader:
             case (name, rows, (0,), 0) if name in _REDUCTIONS:
                 pass
             case _:
-                raise _Mismatch("its result is no sum, mean or maximum of rows")
+                raise _NoBag("its result is no sum, mean or maximum of rows")
         match rows:
             case ("Gather", table, ("Slice", indices, start, end)):
                 weights = None
@@ -116,9 +116,9 @@ class _Reader:
             ) if span == [start, end] and self._is_given(weights, 1):
                 pass
             case _:
-                raise _Mismatch("it does not look its rows up at a slice of the indices")
+                raise _NoBag("it does not look its rows up at a slice of the indices")
         if not self._is_given(indices, 1) or guard not in (None, ("Less", start, end)):
-            raise _Mismatch("its indices have several axes, or it treats empty bags otherwise")
+            raise _NoBag("its indices have several axes, or it treats empty bags otherwise")
         slices = (node for node in self._body if terms[node.outputs[0]] == ("Slice", indices, start, end))
         unguarded = next(slices) if guard is None and name != "ReduceSum" else None
         looked_up = ("Gather", table, ("Slice", indices, start, end))
@@ -132,15 +132,15 @@ class _Reader:
         starts = loop.inputs[2:]
         at = next((at for at, v in enumerate(starts) if v and producer_of(v, "SequenceEmpty")), None)
         if at is None or loop.inputs[0] is not None or terms[starts[1 - at]] != 0:
-            raise _Mismatch("it does not count from zero and collect a list")
+            raise _NoBag("it does not count from zero and collect a list")
         sequence, step = body.inputs[2 + at], body.inputs[3 - at]
         users = loop.outputs[at].consumers()
         if len(users) != 1 or operator(result := users[0]) != "ConcatFromSequence":
-            raise _Mismatch("its list is not only concatenated")
+            raise _NoBag("its list is not only concatenated")
         if any(value.is_graph_output() for value in loop.outputs) or loop.outputs[1 - at].uses():
-            raise _Mismatch("its list or its counter is read elsewhere")
+            raise _NoBag("its list or its counter is read elsewhere")
         if attribute(result, "axis") != 0 or attribute(result, "new_axis"):
-            raise _Mismatch("its list is not joined along the first axis")
+            raise _NoBag("its list is not joined along the first axis")
         goes_on = terms[body.outputs[0]]
         # With a single bag, the analysis has folded the loop's condition to false.
         goes_on = ("Less", LoopVariable(step, 1), 1) if goes_on == 0 else goes_on
@@ -150,7 +150,7 @@ class _Reader:
                 if is_counted and into == LoopVariable(sequence) and self._is_zero_row(zeros):
                     bags = self._row(result, step, count, is_empty, row)
                     return self._looked_up(bags)
-        raise _Mismatch("it does not add one row for each bag, zeros for an empty one")
+        raise _NoBag("it does not add one row for each bag, zeros for an empty one")
 
     def _looked_up(self, bags: Bags) -> Bags:
         """Add to `bags` the lookup and the weights that precede the loop, if they have the usual form."""
@@ -171,14 +171,14 @@ class _Reader:
             case (name, ("Gather", table, ("Loop", inner, slot) as listed), (0,), 1):
                 found = self._unpadded(inner, slot)
                 if is_empty != ("Equal", ("Size", listed), 0):
-                    raise _Mismatch("it treats empty bags otherwise")
+                    raise _NoBag("it treats empty bags otherwise")
                 bags = self._bags(result, step, found[0], found[1], count, name, table)
                 return replace(bags, padding=found[2])
             case (name, ("Slice", table, start, end), (0,), 1):
                 pass
             case ("ReduceMax" as name, ("If", test, last, ("Slice", table, start, end)), (0,), 1):
                 if test != is_last or not isinstance(last, tuple) or last[:3] != ("Slice", table, start):
-                    raise _Mismatch("it treats the last bag otherwise")
+                    raise _NoBag("it treats the last bag otherwise")
                 last_end = last[-1]
             case (
                 "If",
@@ -189,11 +189,11 @@ class _Reader:
                 total, size = ("ReduceSum", rows, (0,), 1), ("Sub", last_end, start)
                 mean = ("If", ("Greater", size, 0), ("Div", total, ("Cast", size)), total)
                 if test != is_last or last != mean:
-                    raise _Mismatch("it treats the last bag otherwise")
+                    raise _NoBag("it treats the last bag otherwise")
             case _:
-                raise _Mismatch("its result is no sum, mean or maximum of rows")
+                raise _NoBag("its result is no sum, mean or maximum of rows")
         if is_empty != ("Equal", start, end) or not (last_end is None or _is_size(last_end)):
-            raise _Mismatch("it treats empty bags otherwise")
+            raise _NoBag("it treats empty bags otherwise")
         bags = self._bags(result, step, start, end, count, name, table)
         return replace(bags, last_end=last_end)
 
@@ -204,7 +204,7 @@ class _Reader:
         """
         terms, body = self._terms, attribute(inner, "body")
         if (len(inner.inputs), len(body.inputs), len(body.outputs)) != (4, 4, 3) or inner.inputs[0]:
-            raise _Mismatch("its inner loop carries other values")
+            raise _NoBag("its inner loop carries other values")
         position, listed = body.inputs[3 - slot], LoopVariable(body.inputs[2 + slot])
         at, following = LoopVariable(position), LoopVariable(position, 1)
         match terms[inner.inputs[1]], terms[body.outputs[1 + slot]]:
@@ -220,7 +220,7 @@ class _Reader:
                 starts_empty = self._facts[inner.inputs[2 + slot]].shape == (0,)
                 if is_same and starts_empty and terms[inner.inputs[3 - slot]] == start:
                     return start, end, PaddingIndex(words, vocabulary, word)
-        raise _Mismatch("its inner loop does not only skip the padding index")
+        raise _NoBag("its inner loop does not only skip the padding index")
 
     def _bags(
         self, result: ir.Node, step: ir.Value, start: Term, end: Term, count: Dim, name: str, table: Term
@@ -228,7 +228,7 @@ class _Reader:
         edges = self._edges(step, start, end)
         dtype = self._facts[table].dtype if self._is_given(table, 2) else None
         if name not in _REDUCTIONS or dtype is None or not dtype.is_floating_point():
-            raise _Mismatch("it does not reduce rows of a float table")
+            raise _NoBag("it does not reduce rows of a float table")
         count, reduction = dims.maximum(count, 0), _REDUCTIONS[name]
         return Bags(
             loop=self._loop, result=result, edges=edges, count=count, reduction=reduction, table=table
@@ -237,14 +237,14 @@ class _Reader:
     def _edges(self, step: ir.Value, start: Term, end: Term) -> ir.Value:
         """Return the tensor `edges` for which `start` is `edges[step]` and `end` is `edges[step + 1]`."""
         if not (isinstance(start, Element) and isinstance(end, Element)) or start.at != LoopVariable(step):
-            raise _Mismatch("its slices do not follow one another")
+            raise _NoBag("its slices do not follow one another")
         (edges, skipped), (others, shift) = self._whole(start.source), self._whole(end.source)
         if edges is others and end.at == LoopVariable(step, 1 + skipped - shift):
             return start.source
         starts, ends = (self._facts[each.source].constant() for each in (start, end))
         is_folded = starts is not None and ends is not None and np.array_equal(starts[1:], ends)
         if not is_folded or end.at != start.at:
-            raise _Mismatch("its slices do not follow one another")
+            raise _NoBag("its slices do not follow one another")
         return start.source
 
     def _whole(self, tail: ir.Value) -> tuple[ir.Value, int]:

@@ -66,7 +66,7 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     assert b.target.largest_volume is not None
     tiling = Tiler(b.facts, b.target.largest_volume).tiling(node)
     assert tiling is not None
-    pieces = [_Piece(b, tiling, number).of(node) for number in range(tiling.count)]
+    pieces = [_Tile(b, tiling, number).of(node) for number in range(tiling.count)]
     if tiling.axis is None:
         (total,), *others = pieces
         for (other,) in others:
@@ -79,7 +79,7 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     ]
 
 
-class _Piece:
+class _Tile:
     """One piece of a tiling."""
 
     def __init__(self, b: Builder, tiling: Tiling, number: int) -> None:

@@ -50,7 +50,7 @@ class _Columns:
 
 
 @dataclass(frozen=True)
-class _Level:
+class _PyramidLevel:
     """One round of the loop."""
 
     scatter: ir.Node
@@ -107,7 +107,7 @@ def _written_rows(scatter: ir.Node, facts: Facts) -> ir.Value | None:
     return operand(expand, 0) if expand and is_by_rows and facts[expand.inputs[0]].rank == 4 else None
 
 
-def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: int) -> _Level | None:
+def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: int) -> _PyramidLevel | None:
     if scatter is None or (index := _written_rows(scatter, facts)) is None:
         return None
     pooled, target = operand(scatter, 2), settings.target
@@ -120,12 +120,12 @@ def _level(scatter: ir.Node | None, facts: Facts, settings: Settings, version: i
     boxes, images = (_columns(value, mask, facts) for value in (pooling.boxes, pooling.images))
     if boxes is None or images is None or facts[scatter.inputs[0]].sizes[:1] != facts[mask].shape:
         return None
-    return _Level(scatter, align, pooling, mask, boxes, images)
+    return _PyramidLevel(scatter, align, pooling, mask, boxes, images)
 
 
-def _levels(last: ir.Node, facts: Facts, settings: Settings, version: int) -> list[_Level]:
+def _levels(last: ir.Node, facts: Facts, settings: Settings, version: int) -> list[_PyramidLevel]:
     """Return the rounds that lead up to this scatter and pool the same boxes alike, in order."""
-    found, scatter = list[_Level](), producer_of(last.outputs[0], *_SCATTERS)
+    found, scatter = list[_PyramidLevel](), producer_of(last.outputs[0], *_SCATTERS)
     while (level := _level(scatter, facts, settings, version)) is not None:
         if found and level.recipe(facts) != found[0].recipe(facts):
             break

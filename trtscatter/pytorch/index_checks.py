@@ -28,7 +28,7 @@ _MASK_TYPES = (torch.bool, torch.uint8)
 
 
 @dataclass(frozen=True)
-class _Use:
+class _IndexUse:
     """One index, and the size that it must stay below."""
 
     index: Any
@@ -66,11 +66,11 @@ def library_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
         is_gather = name == "gather_csr"
         rows = out if is_gather else src
         bound = _ANY_SIZE if rows is None else rows.shape[axis] + 1
-        use = _Use(index, bound, "the offsets")
+        use = _IndexUse(index, bound, "the offsets")
     else:
         bins = src if name == "gather_coo" else out
         bound = operands.get("dim_size") if bins is None else bins.shape[axis]
-        use = _Use(index, _ANY_SIZE if bound is None else bound, f"axis {axis % src.dim()}")
+        use = _IndexUse(index, _ANY_SIZE if bound is None else bound, f"axis {axis % src.dim()}")
     return (
         _devices(name, src, operands)
         or _range(name, src, use)
@@ -78,22 +78,22 @@ def library_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
     )
 
 
-def _uses(name: str, data: Any, operands: Mapping[str, Any]) -> Iterator[_Use]:
+def _uses(name: str, data: Any, operands: Mapping[str, Any]) -> Iterator[_IndexUse]:
     shape = list(data.shape) or [1]
     if name in _ALONG_AXIS and -len(shape) <= (axis := operands["dim"]) < len(shape):
-        yield _Use(operands["index"], shape[axis], f"axis {axis % len(shape)}")
+        yield _IndexUse(operands["index"], shape[axis], f"axis {axis % len(shape)}")
     elif name in _TABLES:
-        yield _Use(operands["indices"], shape[0], "the rows")
+        yield _IndexUse(operands["indices"], shape[0], "the rows")
         if "offsets" in operands:
-            yield _Use(operands["offsets"], operands["indices"].numel() + 1, "the offsets")
+            yield _IndexUse(operands["offsets"], operands["indices"].numel() + 1, "the offsets")
     elif name in _FLAT:
-        yield _Use(operands["index"], data.numel(), "the elements")
+        yield _IndexUse(operands["index"], data.numel(), "the elements")
     elif name in _SUBSCRIPTS:
         axis = 0
         for index in operands["indices"]:
             is_mask = index is not None and index.dtype in _MASK_TYPES
             if index is not None and not is_mask and axis < data.dim():
-                yield _Use(index, shape[axis], f"axis {axis}")
+                yield _IndexUse(index, shape[axis], f"axis {axis}")
             axis += index.dim() if is_mask else 1
 
 
@@ -138,7 +138,7 @@ def _source(name: str, data: Any, operands: Mapping[str, Any]) -> Finding | None
     )
 
 
-def _range(name: str, data: Any, use: _Use) -> Finding | None:
+def _range(name: str, data: Any, use: _IndexUse) -> Finding | None:
     low = -use.size if name in _TAKE_NEGATIVES else 0
     if (outside := _outside(use.index, low, use.size)) is None:
         return None
@@ -167,7 +167,7 @@ def _segments(name: str, operands: Mapping[str, Any]) -> Finding | None:
         offsets = lengths.cumsum(-1)
     if offsets is None or not 0 < offsets.dim() <= data.dim():
         return None
-    use = _Use(offsets, data.shape[offsets.dim() - 1] + 1, "the offsets")
+    use = _IndexUse(offsets, data.shape[offsets.dim() - 1] + 1, "the offsets")
     return _devices(name, data, operands) or _range(name, data, use) or _order(name, offsets)
 
 

@@ -64,7 +64,7 @@ class BuildResult:
 def recording_logger(trt: ModuleType) -> Any:
     """Return a TensorRT logger that collects `errors` and `infos`; the latter list the kernels."""
 
-    class Recorder(trt.ILogger):  # type: ignore[name-defined]
+    class RecordingLogger(trt.ILogger):  # type: ignore[name-defined]
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self.errors: list[str] = []
@@ -76,7 +76,7 @@ def recording_logger(trt: ModuleType) -> Any:
             elif int(severity) <= int(trt.ILogger.INFO) or "LayerType: " in message:
                 self.infos.append(message)
 
-    return Recorder()
+    return RecordingLogger()
 
 
 def build_engine(request: BuildRequest) -> BuildResult:

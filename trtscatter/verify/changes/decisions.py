@@ -33,7 +33,7 @@ _TRUTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Decision:
+class ThresholdDecision:
     """A node's test of one operand against one threshold, its level. A Clip makes two."""
 
     node: ir.Node
@@ -63,7 +63,7 @@ class Decision:
         return f"{self.operand.name!r} is {state.get(relation, relation)} in {name}"
 
 
-def decisions_of(node: ir.Node, facts: Facts) -> Iterator[Decision]:
+def decisions_of(node: ir.Node, facts: Facts) -> Iterator[ThresholdDecision]:
     op_type, inputs = operator(node), [value for value in node.inputs if value is not None]
     dtype = facts[inputs[0]].dtype if inputs else None
     if dtype in (None, ir.DataType.STRING):
@@ -71,29 +71,31 @@ def decisions_of(node: ir.Node, facts: Facts) -> Iterator[Decision]:
     first = inputs[0]
     if op_type == "If":
         for relation, name in zip(_SIDES, ("else_branch", "then_branch"), strict=True):
-            yield Decision(node, first, _TRUTH, _outline(attribute(node, name), facts), (relation,))
+            yield ThresholdDecision(node, first, _TRUTH, _outline(attribute(node, name), facts), (relation,))
     elif op_type == "Where":
-        yield Decision(node, first, _TRUTH, op_type)
+        yield ThresholdDecision(node, first, _TRUTH, op_type)
     elif dtype == ir.DataType.BOOL:
         return
     elif op_type in _COMPARISONS or op_type == "Equal":
         yield _comparison(node, facts)
     elif op_type == "Round":  # One tie, at 0.5, shows how Round breaks all of them.
-        yield Decision(node, first, 0.5, op_type, ("below", "at", "above"))
+        yield ThresholdDecision(node, first, 0.5, op_type, ("below", "at", "above"))
     elif op_type in ("IsNaN", "IsInf"):
         settings = tuple(attribute(node, f"detect_{sign}", 1) for sign in ("negative", "positive"))
-        yield Decision(
+        yield ThresholdDecision(
             node, first, math.inf, (op_type, settings), ("NaN" if op_type == "IsNaN" else "infinite",)
         )
     elif op_type in ("Max", "Min"):
         operand, *others = sorted(inputs, key=lambda value: facts[value].tensor is not None)
-        yield from (Decision(node, operand, _level(other, facts), op_type, is_bend=True) for other in others)
+        yield from (
+            ThresholdDecision(node, operand, _level(other, facts), op_type, is_bend=True) for other in others
+        )
     else:
         for kind, level in _bends(node, facts):
-            yield Decision(node, first, level, kind, is_bend=True)
+            yield ThresholdDecision(node, first, level, kind, is_bend=True)
 
 
-def open_relations(decision: Decision, facts: Facts) -> list[Relation]:
+def open_relations(decision: ThresholdDecision, facts: Facts) -> list[Relation]:
     """Return the decision's relations that the analysis does not rule out.
 
     The list is empty if the decision is proved constant.
@@ -118,13 +120,13 @@ def _truths(condition: ir.Value, facts: Facts) -> set[bool]:
     return {truth for truth in (False, True) if not is_always(not truth, condition, facts)}
 
 
-def is_counterpart(first: Decision, second: Decision) -> bool:
+def is_counterpart(first: ThresholdDecision, second: ThresholdDecision) -> bool:
     """Return whether two decisions make the same test, even if on different tensors."""
     levels = [None if isinstance(each.level, ir.Value) else each.level for each in (first, second)]
     return first.kind == second.kind and (levels[0] == levels[1] or isinstance(first.kind, _WholeCut))
 
 
-def compared_tensors(decision: Decision) -> list[ir.Value]:
+def compared_tensors(decision: ThresholdDecision) -> list[ir.Value]:
     """Return the tensors that determine the node's result, looking through reshapes."""
     node, level = decision.node, decision.level
     tensors = [decision.operand, *([level] if isinstance(level, ir.Value) else [])]
@@ -139,7 +141,7 @@ class _WholeCut:
     last: float
 
 
-def _comparison(node: ir.Node, facts: Facts) -> Decision:
+def _comparison(node: ir.Node, facts: Facts) -> ThresholdDecision:
     operand, other = filter(None, node.inputs)
     ties_go_up = _COMPARISONS.get(node.op_type)
     if facts[operand].tensor is not None:
@@ -148,7 +150,7 @@ def _comparison(node: ir.Node, facts: Facts) -> Decision:
     kind: Hashable = "Equal" if node.op_type == "Equal" else ("ties go up", ties_go_up)
     if node.op_type != "Equal" and facts[operand].is_integer and isinstance(level, float):
         kind = _WholeCut(level - bool(ties_go_up))
-    return Decision(node, operand, level, kind, ("below", "at", "above"))
+    return ThresholdDecision(node, operand, level, kind, ("below", "at", "above"))
 
 
 def _bends(node: ir.Node, facts: Facts) -> Iterator[tuple[str, ir.Value | float]]:
@@ -176,7 +178,7 @@ def _level(value: ir.Value, facts: Facts) -> ir.Value | float:
     return value if uniform is None else float(uniform)
 
 
-def _may_occur(decision: Decision, relation: Relation, facts: Facts) -> bool:
+def _may_occur(decision: ThresholdDecision, relation: Relation, facts: Facts) -> bool:
     operand, level = facts[decision.operand], decision.level
     if operand.is_integer:
         own = _tightest(operand)

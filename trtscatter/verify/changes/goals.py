@@ -16,8 +16,8 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.checks.proofs import is_always
 from trtscatter.passes.replacement import REPLACED
 from trtscatter.verify.changes.decisions import (
-    Decision,
     Relation,
+    ThresholdDecision,
     compared_tensors,
     decisions_of,
     is_counterpart,
@@ -34,7 +34,7 @@ class Goal:
     """One outcome of one decision. It is met by inputs on which it affects a result and the models agree."""
 
     side: Side
-    decision: Decision
+    decision: ThresholdDecision
     relation: Relation
     # The shared tensors, by their names in the original, at which its effect is compared.
     results: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ def find_goals(parts: Sequence[ChangedPart], sides: tuple[Side, Side]) -> list[G
         for side in sides
         for node in dict.fromkeys(node for part in parts for node in part.nodes[side])
     }
-    exemptions, goals = _Exemptions(parts, sides), dict[tuple[Decision, Relation], Goal]()
+    exemptions, goals = _Exemptions(parts, sides), dict[tuple[ThresholdDecision, Relation], Goal]()
     for part in parts:
         made = {side: _distinct(each for n in part.nodes[side] for each in decisions[n]) for side in sides}
         for side, other in ((original, fixed), (fixed, original)):
@@ -78,7 +78,7 @@ class _Exemptions:
         self._has_lowering, self._has_replacement = bool(theirs), bool(theirs - own)
         self._bag_loops = {bags.loop for bags in find_bags(original.model, original.facts)}
 
-    def cover(self, decision: Decision, side: Side, part: ChangedPart) -> bool:
+    def cover(self, decision: ThresholdDecision, side: Side, part: ChangedPart) -> bool:
         if is_own(decision.node):
             return True
         if side.is_original and not self._bag_loops.isdisjoint(part.nodes[side]):
@@ -105,7 +105,7 @@ def _lowerable(nodes: Iterable[ir.Node]) -> Counter[tuple[str, str]]:
     )
 
 
-def size_margin(decision: Decision, facts: Facts) -> Dim | None:
+def size_margin(decision: ThresholdDecision, facts: Facts) -> Dim | None:
     """Return the operand minus the level if both are single numbers given by the inputs' sizes, else None."""
     level = decision.level
     if not facts[decision.operand].is_integer:
@@ -128,18 +128,18 @@ def _never_runs(node: ir.Node, side: Side) -> bool:
     )
 
 
-def _distinct(decisions: Iterable[Decision]) -> list[Decision]:
+def _distinct(decisions: Iterable[ThresholdDecision]) -> list[ThresholdDecision]:
     """Drop the decisions that repeat another's test of the same tensors, since a simplifier merges those."""
     return list({(each.kind, each.level, *compared_tensors(each)): each for each in decisions}.values())
 
 
 def _paired(
-    side: Side, own: Sequence[Decision], other: Side, theirs: Sequence[Decision]
-) -> Iterator[tuple[Decision, bool]]:
+    side: Side, own: Sequence[ThresholdDecision], other: Side, theirs: Sequence[ThresholdDecision]
+) -> Iterator[tuple[ThresholdDecision, bool]]:
     """Yield the decisions to pursue, each with whether the other side may lack it."""
     own_sources, their_sources = ({d: _sources(s, d) for d in ds} for s, ds in ((side, own), (other, theirs)))
 
-    def alike(decision: Decision, sources: dict[Decision, list[object]]) -> int:
+    def alike(decision: ThresholdDecision, sources: dict[ThresholdDecision, list[object]]) -> int:
         return sum(
             is_counterpart(decision, each)
             and all(
@@ -155,7 +155,7 @@ def _paired(
             yield decision, False  # The values that the node chooses between may still differ.
 
 
-def _sources(side: Side, decision: Decision) -> list[object]:
+def _sources(side: Side, decision: ThresholdDecision) -> list[object]:
     """Identify each of the decision's tensors in a way that holds in both models, or else by None."""
     facts = side.judge.analysis.facts
     return [
@@ -164,7 +164,7 @@ def _sources(side: Side, decision: Decision) -> list[object]:
     ]
 
 
-def _is_bookkeeping(decision: Decision, side: Side) -> bool:
+def _is_bookkeeping(decision: ThresholdDecision, side: Side) -> bool:
     """Return whether the decision is of a kind that lowerings make.
 
     Those test indices or counts, compare two computed tensors, or test for NaN or infinity.
@@ -175,7 +175,7 @@ def _is_bookkeeping(decision: Decision, side: Side) -> bool:
     return operator(decision.node) in ("IsNaN", "IsInf") or _tests_no_float_data(decision, side)
 
 
-def _tests_no_float_data(decision: Decision, side: Side) -> bool:
+def _tests_no_float_data(decision: ThresholdDecision, side: Side) -> bool:
     """Return whether the operand is an integer, or a float that the differing nodes made from integers."""
     facts = side.judge.analysis.facts
 

@@ -23,7 +23,7 @@ from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operator
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.changes.bench import MAX_DYNAMIC_SIZES, Bench
-from trtscatter.verify.changes.decisions import Decision, decisions_of
+from trtscatter.verify.changes.decisions import ThresholdDecision, decisions_of
 from trtscatter.verify.changes.dials import Dial
 from trtscatter.verify.changes.goals import Goal, size_margin
 from trtscatter.verify.changes.parts import Side
@@ -216,7 +216,7 @@ class Steering:
         tested += [value for outer, _ in goal.side.around(decision.node) for value in outer.inputs if value]
         return self._flow(goal.side).upstream(tested)
 
-    def _guides(self, goal: Goal) -> list[Decision]:
+    def _guides(self, goal: Goal) -> list[ThresholdDecision]:
         """List the goal's decision and those on the way to it, the nearest first."""
         analysis, makers = goal.side.judge.analysis, {value.producer() for value in self._behind(goal)}
         earlier = [node for node in analysis.model.graph.all_nodes() if node in makers]

@@ -19,14 +19,14 @@ from trtscatter.ir.nodes import OWN_MARK, made_values, operator, opset
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
 from trtscatter.runtime.cpu import Arrays, RunError
-from trtscatter.verify.changes.decisions import Decision, Relation
+from trtscatter.verify.changes.decisions import Relation, ThresholdDecision
 from trtscatter.verify.changes.goals import Goal
 from trtscatter.verify.changes.parts import Side
 from trtscatter.verify.compare.exactness import DOUBLE
 from trtscatter.verify.cutting import Piece, cut, entry_name, node_maker
 
 _COUNTS, _SWITCH = f"{OWN_MARK}occurrences", f"{OWN_MARK}switch"
-_Way: TypeAlias = tuple[Decision, Relation]
+_Way: TypeAlias = tuple[ThresholdDecision, Relation]
 
 
 class WatchedModel:
@@ -108,7 +108,9 @@ def _are_same(first: object, second: object) -> bool:
 class _Instruments:
     """Adds the counters and switches of one decision. `node` is its node in the watched copy."""
 
-    def __init__(self, side: Side, decision: Decision, node: ir.Node, switch: ir.Value, first: int) -> None:
+    def __init__(
+        self, side: Side, decision: ThresholdDecision, node: ir.Node, switch: ir.Value, first: int
+    ) -> None:
         self._facts, self._decision, self._node = side.judge.analysis.facts, decision, node
         self._switch, self._first = switch, first
         assert node.graph is not None
