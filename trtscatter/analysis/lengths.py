@@ -99,14 +99,14 @@ class Lengths:
             return length.proved
         if (capacity := self._analysis.profile.capacity) is None:
             return length.asserted
-        given = self._size_of(capacity) - int(length.counts_bins)
+        given = self.size_of(capacity) - int(length.counts_bins)
         return given if length.asserted is None else dims.minimum(given, length.asserted)
 
     def inputs_of(self, length: Length) -> frozenset[str]:
         """Return the names of the inputs whose values reach the length."""
         return self._origins[length.value]
 
-    def _size_of(self, capacity: Capacity) -> Dim:
+    def size_of(self, capacity: Capacity) -> Dim:
         if not capacity.per_row:
             return capacity.rows
         shape = self._facts[fed_inputs(self._analysis.model)[capacity.input]].sizes
@@ -191,7 +191,7 @@ def _data_operands(node: ir.Node) -> list[ir.Value]:
 
 def _is_arithmetic(node: ir.Node, facts: Facts) -> bool:
     """Return whether the node computes on integers whose elements the analysis follows."""
-    if operator(node) not in _ARITHMETIC:
+    if operator(node) not in _ARITHMETIC or len(node.outputs) > 1:
         return False
     if operator(node) in GATHERS and facts[node.inputs[1]].tensor is None:
         return False

@@ -10,6 +10,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import attribute, label, operator
 from trtscatter.operations.bags import loop_nodes
+from trtscatter.operations.repeats import repeat_parts
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_node
 
 
@@ -27,6 +28,8 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     problem = Problem("error" if is_known else "warning", message, (cause,))
     if node in context.copy.matched(loop_nodes):
         return replace(problem, details=("It is an embedding_bag.",), repair=Repair.NODE, help=RUN_FIX)
+    if node in context.copy.matched(repeat_parts):
+        return replace(problem, details=("It is a repeat_interleave.",), repair=Repair.NODE, help=RUN_FIX)
     if operator(node) == "Loop" and isinstance(reason := read_bags(node, context.analysis.facts), str):
         return replace(problem, details=(cause, f"It cannot be rewritten as an embedding_bag: {reason}."))
     return problem
@@ -60,7 +63,8 @@ RULE = Rule(
     TensorRT works out shapes before a loop runs, so none may depend on the counter or on a carried
     value, and a carried tensor must keep its shape. TensorRT-RTX stops with an internal error that names
     no node. Both of PyTorch's exporters write `embedding_bag` this way, with one slice for each bag,
-    and `trtscatter fix` replaces those loops by a gather and a scatter. It leaves any other loop.
+    and `trtscatter fix` replaces those loops by a gather and a scatter. It also replaces TorchScript's
+    `repeat_interleave`, and leaves any other loop.
     """,
     help="give each step the same shapes: take a fixed number of rows with `index_select`, and write into a "
     "tensor of full size in place of `torch.cat`. To reduce slices of varying length, drop the loop and use "

@@ -15,7 +15,8 @@ from trtscatter.analysis.overflow import find_overflows
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import placeholder
 from trtscatter.ir.marks import flag_of
-from trtscatter.ir.nodes import attribute, label, nodes_of, operand, optional_operand
+from trtscatter.operations.repeats import repeats_in, require_counts, total_of
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.checks import narrowing
 from trtscatter.passes.padding.lengths import check_capacity, is_checked
@@ -55,6 +56,12 @@ def refuse_long_lengths(analysis: Analysis, checked: Collection[str]) -> None:
         with placeholder(length.node.graph, label(length.node)) as end:
             b.before(end)
             check_capacity(b, lengths, length, length.value)
+    # The length of such a loop's result has no node of its own until the loop is rewritten.
+    for node, repeat in repeats_in(analysis).items():
+        if (capacity := analysis.profile.capacity) and any(f" {label(node)}{OWN_MARK}" in m for m in checked):
+            b.before(node)
+            fits = b.op("LessOrEqual", total_of(b, repeat), lengths.size_of(capacity))
+            b.check(fits, f"the length of {label(node)} fits its capacity")
 
 
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
@@ -63,7 +70,7 @@ def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
     onnxruntime takes the maximum of no rows, and concatenates an empty selection with a tensor of any shape.
     """
     model, facts = analysis.model, analysis.facts
-    found: dict[ir.Node, _Requirement] = {}
+    found: dict[ir.Node, _Requirement] = dict.fromkeys(repeats_in(analysis), require_counts)
     for node in nodes_of(model, "Concat", "ReduceMax", "ReduceMin") if nodes_of(model, *SELECTORS) else ():
         if not any(has_computed_size(value, facts) for value in node.inputs):
             continue

@@ -169,3 +169,12 @@ def test_a_slice_is_assigned_without_a_scatter(step):
         (out,), expected = run_strictly(model, {"durations": np.array([n, 0, 0], "f"), "x": x}), x.copy()
         expected[1:n:step] = np.arange(8)[1:n:step]
         np.testing.assert_array_equal(out, expected if n <= 8 else x * np.nan)
+
+
+def test_padded_noise_is_unjudged_and_not_wrong():
+    model = parse(f"""g (float[3] durations) => (float[2,k] out) {{ {CONSTANTS} {TOTAL}
+        end = Unsqueeze(n, zeros)  sizes = Concat<axis=0>(twos, end)  like = ConstantOfShape(sizes)
+        out = RandomNormalLike(like) }}""")
+    inputs = {"durations": np.ones(3, "f")}
+    report = trtscatter.fix(model, target="rtx", pad_outputs=True, capacity=8, inputs=inputs)
+    assert (report.stage("fixed").status, "random" in report.stage("fixed").reason) == ("skipped", True)

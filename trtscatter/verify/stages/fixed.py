@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from trtscatter import progress
+from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
+from trtscatter.ir.randomness import random_nodes
+from trtscatter.verify.judge import Judge
 from trtscatter.analysis.sites import Site
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.passes.checks.records import recorded
@@ -79,14 +82,13 @@ class _FixedComparison(Comparison):
     It compares the outputs instead where that cannot be done, or where the user gave a tolerance.
     """
 
-    shares_noise = True
-
     def __init__(
         self, verifier: Verifier, trials: Trials, watched: Callable[[Trials], Iterable[Trial]]
     ) -> None:
         super().__init__(verifier)
         settings = verifier.request.settings
         self._trials, self._watched = trials, watched
+        self.shares_noise = not _pads_noise(verifier)
         regions = Regions.between(*comparable_forms(verifier.request, verifier.reference, verifier.shipped))
         self._regions, self._asks_for_outputs = regions, bool(settings.rtol or settings.atol)
         # The regions that made the latest comparison, or None if it was made at the outputs.
@@ -224,12 +226,22 @@ class _FixedComparison(Comparison):
         if outcome.is_flagged:
             _report_flag(self.verifier, sample)
             raise StageEnd("failed", f"one of its checks fails with {sample.name}")
-        if self._asks_for_outputs:
+        if self._asks_for_outputs or (found and not self.shares_noise):
             return None
         if found and self._is_foreign and (merged := regions.without_coincidences(outcome)) is not None:
             self._regions = merged
             return self._in_regions(sample)
         return Compared(outcome.verdict, outcome.actual, outcome.expected)
+
+
+def _pads_noise(verifier: Verifier) -> bool:
+    """Return whether a random tensor has been padded, so that one seed puts its numbers in other places."""
+
+    def varying(judge: Judge) -> int:
+        shapes = (judge.analysis.facts[node.outputs[0]].shape for node in random_nodes(judge.analysis.model))
+        return sum(shape is None or not is_made_of_input_sizes(*shape) for shape in shapes)
+
+    return (before := varying(verifier.reference)) > 0 and varying(verifier.shipped) < before
 
 
 def _report_flag(verifier: Verifier, sample: Sample) -> None:
