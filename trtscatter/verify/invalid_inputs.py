@@ -15,9 +15,9 @@ from trtscatter.analysis.overflow import find_overflows
 from trtscatter.emit.builder import Builder
 from trtscatter.ir.editing import placeholder
 from trtscatter.ir.marks import flag_of
-from trtscatter.operations.repeats import repeats_in, require_counts, total_of
 from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_of, operand, optional_operand
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.operations.repeats import repeats_in, require_counts, total_of
 from trtscatter.passes.checks import narrowing
 from trtscatter.passes.padding.lengths import check_capacity, is_checked
 

@@ -178,3 +178,14 @@ def test_padded_noise_is_unjudged_and_not_wrong():
     inputs = {"durations": np.ones(3, "f")}
     report = trtscatter.fix(model, target="rtx", pad_outputs=True, capacity=8, inputs=inputs)
     assert (report.stage("fixed").status, "random" in report.stage("fixed").reason) == ("skipped", True)
+
+
+def test_a_length_from_a_scatter_is_padded_for_standard_tensorrt():
+    model = parse(f"""g (int64[m] at) => (int64 out) {{ {CONSTANTS}
+        size = Shape(at)  ones = Expand(one, size)
+        bins = Expand(zero, twos)  counts = ScatterElements<reduction="add">(bins, at, ones)
+        n = ReduceMax<keepdims=0>(counts)  steps = Range(zero, n, one)
+        out = ReduceSum<keepdims=0>(steps) }}""")
+    assert "TS118" in [each.code for each in trtscatter.check(model, target="10.7", build=False).findings]
+    padded = fixed(model, target="10.7", pad_outputs=False, max_shapes={"at": [9]})
+    assert run_onnxruntime(padded, {"at": np.array([1, 1, 0, 1, 1])})[0] == sum(range(4))

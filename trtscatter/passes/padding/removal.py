@@ -39,7 +39,7 @@ from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.lengths import as_count, summary
 from trtscatter.passes.padding.outputs import PaddedOutput, count_name, declare, padded_output
 from trtscatter.passes.padding.padded import Padded
-from trtscatter.passes.padding.sources import refused_selectors, refused_sizes, unwanted_lengths
+from trtscatter.passes.padding.sources import refused_lengths, refused_selectors, unwanted_lengths
 from trtscatter.passes.padding.step import PADDING, State, Step, own_symbol
 from trtscatter.profiles import capacities
 
@@ -111,8 +111,9 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     modules_of(__package__)  # each adds its handlers to `PADDING`
     for node in analysis.model.graph.all_nodes():
         walk.visit(node)
-    refused = refused_sizes(analysis, settings.target) if read else {}
-    unwanted |= set(read) if settings.capacity else {length.node for length in lengths.sizing(refused)}
+    unwanted |= (
+        set(read) if settings.capacity else {n.node for n in refused_lengths(lengths, analysis, settings)}
+    )
     if settings.pad_outputs:
         unwanted |= {node for node in nodes if walk.regions[node].is_returned}
     wanted = {walk.regions[node] for node in unwanted}

@@ -12,6 +12,7 @@ from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import fed_inputs, label, nodes_of, operator, shape_operands
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.options import Settings
+from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.target import Target
 
 # Where the builder was seen to compute each operator that feeds a size. Nothing is claimed of the others.
@@ -42,10 +43,21 @@ def unwanted_lengths(lengths: Lengths, analysis: Analysis, settings: Settings) -
     """Return the lengths that the target refuses, that --pad-outputs may need, or all for a --capacity."""
     if not lengths.all or settings.capacity is not None:
         return lengths.all
-    nodes = set(refused_sizes(analysis, settings.target))
+    wanted = set(refused_lengths(lengths, analysis, settings))
     if settings.pad_outputs:
-        nodes |= _sizing(analysis, list(analysis.model.graph.outputs))
-    return lengths.sizing(nodes)
+        wanted.update(lengths.sizing(_sizing(analysis, list(analysis.model.graph.outputs))))
+    return [length for length in lengths.all if length in wanted]
+
+
+def refused_lengths(lengths: Lengths, analysis: Analysis, settings: Settings) -> list[Length]:
+    """Return the lengths that the target cannot compute: TS121's, and TS118's from a large scatter."""
+    if not lengths.all:
+        return []
+    found, flow = lengths.sizing(refused_sizes(analysis, settings.target)), Dataflow(analysis.model)
+    stuck = {node.outputs[0] for node, why in shape_arithmetic.match(analysis, settings).items() if why}
+    return found + [
+        each for each in lengths.all if stuck and not stuck.isdisjoint(flow.upstream([each.value]))
+    ]
 
 
 def refused_sizes(analysis: Analysis, target: Target) -> dict[ir.Node, str]:

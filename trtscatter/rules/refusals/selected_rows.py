@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.passes.padding.removal import Obstacle, match
-from trtscatter.passes.padding.sources import refused_selectors, refused_sizes
+from trtscatter.passes.padding.sources import refused_lengths, refused_selectors
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _OTHER_TARGET = "target standard TensorRT from 8.6 on, which takes NonZero"
@@ -19,8 +19,8 @@ def _check(context: Context) -> Iterator[Problem]:
         return
     refused = refused_selectors(plan.analysis, context.target)
     everywhere = {obstacle for node, obstacle in plan.selectors.items() if node.op_type != "NonZero"}
-    # TS121 reports the lengths that the target refuses.
-    told = {each.node for each in plan.lengths.sizing(refused_sizes(plan.analysis, context.target))}
+    # TS118 and TS121 report the lengths that the target refuses.
+    told = {each.node for each in refused_lengths(plan.lengths, plan.analysis, context.settings)}
     for node, obstacle in plan.selectors.items():
         if node in told:
             continue

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+import onnx_ir as ir
 
 from trtscatter import progress
+from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
-from trtscatter.ir.randomness import random_nodes
-from trtscatter.verify.judge import Judge
+from trtscatter.analysis.lengths import Lengths
 from trtscatter.analysis.sites import Site
-from trtscatter.ir.nodes import fed_inputs
+from trtscatter.ir.nodes import fed_inputs, nodes_of
+from trtscatter.ir.randomness import random_nodes
 from trtscatter.passes.checks.records import recorded
+from trtscatter.passes.replacement import SIZED_BY_DATA
 from trtscatter.profiles.signature import describe, fits
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
@@ -236,12 +239,14 @@ class _FixedComparison(Comparison):
 
 def _pads_noise(verifier: Verifier) -> bool:
     """Return whether a random tensor has been padded, so that one seed puts its numbers in other places."""
+    before, after = verifier.reference.analysis, verifier.shipped.analysis
 
-    def varying(judge: Judge) -> int:
-        shapes = (judge.analysis.facts[node.outputs[0]].shape for node in random_nodes(judge.analysis.model))
-        return sum(shape is None or not is_made_of_input_sizes(*shape) for shape in shapes)
+    def sources(analysis: Analysis) -> list[ir.Node]:
+        return [*nodes_of(analysis.model, *SIZED_BY_DATA), *(each.node for each in Lengths(analysis).all)]
 
-    return (before := varying(verifier.reference)) > 0 and varying(verifier.shipped) < before
+    shapes = [before.facts[node.outputs[0]].shape for node in random_nodes(before.model)]
+    may_vary = any(shape is None or not is_made_of_input_sizes(*shape) for shape in shapes)
+    return may_vary and len(sources(after)) < len(sources(before))
 
 
 def _report_flag(verifier: Verifier, sample: Sample) -> None:
