@@ -66,6 +66,7 @@ FORMS = {
     "vector argmax": Form("(float[n] x) => (int64 y)", "y = ArgMax<keepdims=0>(x)", "rtx"),
     "early argmax": Form("(float[3,2,1,2,2] x) => (int64[1,2,1,2,2] y)", "y = ArgMax(x)", "11.4", "rtx"),
     "hardmax": Form(MATRIX, "y = Hardmax<axis=0>(x)", "11.4", "rtx"),
+    "softmax of a vector": Form("(float[n] x) => (float[n] y)", "p = Softmax<axis=0>(x)  y = LogSoftmax(p)", "rtx"),
     "uint8 image": Form("(uint8[n,4] x) => (float[4,n] y)", "t = Transpose(x)  y = Cast<to=1>(t)", "rtx"),
     "uint8 overflow": Form("(int32[n,4] x) => (float[n,4] y)",
                            "u = Cast<to=2>(x)  p = Mul(u, u)  y = Cast<to=1>(p)", "rtx"),

@@ -240,8 +240,7 @@ LIMITS = (
     refuses("hardmax", "Hardmax", "9.2-", "along a dynamic axis",
             lambda u: u.opset >= 13 and c.is_dynamic(u.shape[u.get("axis", -1)]), **_FROM_LIST),
     refuses("softmax of a vector", "LogSoftmax Softmax", "rtx", "of a tensor with one axis",
-            lambda u: u.rank == 1 and u.opset >= 13,
-            remedy="give its input a second axis, as in `x[None].softmax(1)[0]`"),
+            lambda u: u.rank == 1 and u.opset >= 13),
 
     # Reductions.
     misreads("axes input", _LATE_REDUCERS, BEHAVIOURS, "with `axes` as an input: it reduces over all axes",

@@ -15,10 +15,12 @@ from torch._decomp import decomposition_table
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.onnx._internal.exporter import _core, _fx_passes
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
+from trtscatter.pytorch.gradient_inputs import differentiated, inputs_behind
 from trtscatter.pytorch.plain_numbers import sizes_as_plain_numbers
 from trtscatter.pytorch.registry import reusing_registry
 from trtscatter.pytorch.remedies import may_yield_to_freezing, remedy_for
@@ -121,6 +123,7 @@ class _CallTracer(TorchFunctionMode):
         self._has_gradients = False
         self._seen: set[CodeType] = set()
         self._stored: dict[str, Any] = {}
+        self._inputs: list[Any] = []
 
     def program(self) -> Any:
         while True:
@@ -165,6 +168,10 @@ class _CallTracer(TorchFunctionMode):
             self,
         ):
             call = self._tracing.example.copy(self._has_gradients)
+            for at in self._plan.differentiated if self._has_gradients else ():
+                call.leaves[at].requires_grad_()
+            self._inputs = []
+            module.register_forward_pre_hook(self._note_inputs, with_kwargs=True, prepend=True)
             # `backward()` cannot add a traced gradient to one that training left.
             torch.nn.Module.zero_grad(module)
             place_images_by_tensors(module, follower)
@@ -216,14 +223,24 @@ class _CallTracer(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
             return function(*args, **(kwargs or {}))
-        if function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+        wanted = differentiated(function, args, kwargs or {})
+        unmarked = inputs_behind(wanted, self._inputs, self._has_gradients) - self._plan.differentiated
+        is_gradient = function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+        if is_gradient or (unmarked and self._has_gradients):
+            self._plan.differentiated |= unmarked
             self._trace_below_autograd()
+            if unmarked:
+                raise Retrace
         elif _gives_symbol(function, args):
             self._keep_symbolic()
         elif function in bin_counts.TABLE and len(args) == 1 and not kwargs:
             is_idiom = any(bin_counts.is_counting_bins(caller, args[0]) for caller in _callers()[:1])
             function = bin_counts.TABLE[function] if is_idiom else function
         return function(*args, **(kwargs or {}))
+
+    def _note_inputs(self, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            self._inputs = self._inputs or pytree.tree_leaves((args, kwargs))
 
     def _keep_symbolic(self) -> None:
         """Retrace with symbolic `int` and `len` in the calling functions.

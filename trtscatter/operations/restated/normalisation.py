@@ -79,6 +79,12 @@ def by_instance(b: Builder, use: Use) -> list[ir.Value]:
     return [b.cast(_affine(b, use, result, use.rank - 2), b.dtype(data))]
 
 
+@restates("softmax of a vector", summary="the same on one row")
+def softmax_of_a_row(b: Builder, use: Use) -> list[ir.Value]:
+    row = b.op(use.op, b.unsqueeze(operand(use.node, 0), 0), axis=1)
+    return [b.op("Squeeze", row, b.constant([0]))]
+
+
 @restates("layer rank", operators={"LRN"}, summary="the same on four axes")
 def response_on_four_axes(b: Builder, use: Use) -> list[ir.Value]:
     added = range(use.rank, 4)

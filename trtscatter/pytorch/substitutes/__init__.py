@@ -8,10 +8,12 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
+from trtscatter.pytorch import recurrence
 from trtscatter.pytorch.substitutes import (
     aliases,
     bin_counts,
     boxes,
+    compressed,
     corner_cases,
     layers,
     order_statistics,
@@ -34,7 +36,9 @@ class Substitutes(TorchFunctionMode):
             **layers.TABLE,
             **sizes.TABLE,
             **bin_counts.table(grows_past_minlength),
+            **compressed.TABLE,
             **corner_cases.TABLE,
+            **recurrence.SUBSTITUTES,
             **order_statistics.TABLE,
             **sampling.TABLE,
             **scans.TABLE,

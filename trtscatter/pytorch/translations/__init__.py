@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from trtscatter.emit.torch_operators import FROM_TORCH, STANDARD_FROM
+from trtscatter.pytorch import recurrence
 from trtscatter.pytorch.translations import (
     bags,
     checks,
@@ -63,6 +64,7 @@ TABLE = {
     aten.bitwise_right_shift.Tensor: integers.shift_right,
     aten.bitwise_right_shift.Tensor_Scalar: integers.shift_right,
     aten.bitwise_right_shift.Scalar_Tensor: integers.shift_right,
+    **recurrence.TRANSLATIONS,
     checks.check: checks.translate_check,
     operator.le: integers.at_most,
     torch._sym_sqrt: integers.square_root,

@@ -74,6 +74,8 @@ class Plan:
     # The inputs of which Python needs every element as a plain number, by their place among the leaves.
     # Each has the decision that needed its last element.
     pinned: dict[int, Decision] = field(default_factory=dict)
+    # The inputs that must require a gradient, by their place among the leaves.
+    differentiated: set[int] = field(default_factory=set)
     # Whether dynamic axes are taken to be at least 1 long.
     is_never_empty: bool = False
 

@@ -1,0 +1,33 @@
+"""Conversions between a sorted index (COO) and the offsets of its runs (CSR), each a binary search."""
+
+from typing import Any
+
+import torch
+
+from trtscatter.pytorch.assertions import assume
+from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_passed, searchsorted
+from trtscatter.pytorch.substitutes.spellings import in_every_spelling
+
+
+def to_offsets(input: Any, size: Any, *, out_int32: bool = False) -> Any:
+    """Return where each of `size` rows starts in an ascending index, and then the index's length."""
+    index = input.long().flatten()
+    before, after = torch.cat([index.new_zeros(1), index]), torch.cat([index, index.new_full([1], size)])
+    assume((before <= after).all() & (index < size).all(), "the index for CSR ascends and lies inside its size")
+    return searchsorted(index, torch.arange(size + 1, device=index.device), out_int32=out_int32)
+
+
+def to_indices(crow_indices: Any, col_indices: Any, *, out_int32: bool = False, transpose: bool = False) -> Any:
+    if crow_indices.dim() != 1:
+        return NotImplemented
+    offsets, length = crow_indices.long(), col_indices.shape[0]
+    assume_valid_offsets(offsets, length)
+    assume((offsets[:1] == 0) & (offsets[-1:] == length), "the offsets of CSR cover all of its entries")
+    pair = [offsets_passed(offsets[1:-1], length), col_indices.long()]
+    indices = torch.stack(pair[::-1] if transpose else pair)
+    return indices.int() if out_int32 else indices
+
+
+TABLE = in_every_spelling(
+    {"_convert_indices_from_coo_to_csr": to_offsets, "_convert_indices_from_csr_to_coo": to_indices}
+)
