@@ -23,6 +23,7 @@ _MISSING = (
     "write this step with other operations, do it outside the model, or give its ONNX as "
     "`custom_translation_table={{torch.ops.{}.{}: function}}`"
 )
+_SPARSE = "work on the matrix's `indices()` and `values()` after `coalesce()`, or on its `to_dense()`"
 _FIXED_SIZE = (
     "forward holds only for some of the sizes in `dynamic_shapes`: give tensors that must agree the same "
     "Dim, and leave out an axis that forward loops over or fixes"
@@ -36,6 +37,8 @@ def remedy_for(error: BaseException) -> str | None:
         return _LOOP
     if "Could not guard on data-dependent" in message:
         return _BRANCH
+    if "of a sparse tensor cannot be traced" in message:
+        return _SPARSE
     if ".numpy() is not supported" in message:
         return NUMPY
     if re.search("Cannot access data pointer|data is not allocated yet|no fake impl", message):

@@ -29,6 +29,7 @@ from trtscatter.pytorch.sizes.operators import python_operators
 from trtscatter.pytorch.state.remembered_sizes import watch_stored_values
 from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.substitutes import Substitutes, bin_counts
+from trtscatter.pytorch.substitutes.sparse import SparseTensors
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
 from trtscatter.pytorch.values.exploration import ForwardRaisedError, Script, settle_skips
@@ -165,6 +166,7 @@ class _CallTracer(TorchFunctionMode):
             self._before_translation(follower),
             Reads(follower).installed(),
             substitutes,
+            SparseTensors(),
             self,
         ):
             call = self._tracing.example.copy(self._has_gradients)

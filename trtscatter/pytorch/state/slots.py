@@ -22,7 +22,7 @@ from trtscatter.pytorch.state.variables import VariableSearch
 _BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 # How many objects that are no modules may lie between a module and a tensor, as a cache and its layers do.
 _DEPTH = 3
-_CONTAINERS = (dict, list, tuple, set, deque)
+_CONTAINERS = (dict, list, set, deque)
 _VALUES = (torch.Tensor, np.ndarray, Number, np.bool_, torch.SymInt, torch.SymFloat, str, type(None))
 
 # The attributes of one object, by name.
@@ -144,6 +144,8 @@ def contents(module: torch.nn.Module, kinds: tuple[type, ...] = _VALUES) -> dict
 
 def is_container(x: Any) -> bool:
     """Whether its elements can be read and put back. A lazy dict, which makes them as it is read, cannot."""
+    if isinstance(x, tuple):  # One that stands for a value, as e3nn's `Irrep` does, may refuse `len`.
+        return type(x).__len__ is tuple.__len__
     return isinstance(x, _CONTAINERS) and (not isinstance(x, dict) or type(x).__getitem__ is dict.__getitem__)
 
 
