@@ -138,7 +138,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "index_select": _index_select,
     "coalesce": SparseMatrix.coalesced,
     "_coalesced_": lambda m, coalesced: replace(m, is_coalesced=coalesced),
-    "to_dense": SparseMatrix.dense,
+    "to_dense": lambda m, dtype=None, masked_grad=None: m.dense(),
     "detach": lambda m: replace(m, values=m.values.detach()),
     "row_indices": lambda m: m.rows,
     "col_indices": lambda m: m.columns,
