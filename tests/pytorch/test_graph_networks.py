@@ -6,6 +6,7 @@ import torch
 import trtscatter
 from tests.pytorch.journey import assert_equals_eager, assert_translated, codes, is_flagged, module_of, travel
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:Dynamo does not know")
 ROWS = torch.export.Dim("rows", max=40)
 
 
@@ -84,7 +85,9 @@ def test_a_sparse_matrix_meets_dense_ones(tmp_path):
         matrix = torch.sparse_coo_tensor(edges, weights, (4, 5))
         assert matrix.is_sparse and matrix.shape == (4, 5) and not matrix.is_coalesced()
         by_rows = matrix.to_sparse_csr()
-        again = torch.sparse_csr_tensor(by_rows.crow_indices(), by_rows.col_indices(), by_rows.values(), (4, 5))
+        again = torch.sparse_csr_tensor(
+            by_rows.crow_indices(), by_rows.col_indices(), by_rows.values(), (4, 5)
+        )
         largest = torch.sparse.mm(again, x, "amax")
         return torch.sparse.mm(matrix, x), x.T @ (matrix.t() * 2), matrix.to_dense(), largest
 
@@ -94,6 +97,7 @@ def test_a_sparse_matrix_meets_dense_ones(tmp_path):
     assert is_flagged(path, **{**entries(0), "edges": torch.full((2, 9), 4)})
 
 
+@pytest.mark.full_grid
 def test_two_sparse_matrices_multiply(tmp_path):
     def forward(x, edges, weights):
         matrix = torch.sparse_coo_tensor(edges, weights, (5, 5))
@@ -108,5 +112,7 @@ def test_another_operation_on_a_sparse_matrix_is_refused_at_its_line(tmp_path):
     def forward(x, edges, weights):
         return torch.sparse.softmax(torch.sparse_coo_tensor(edges, weights, (5, 5)), 1) @ x
 
-    with pytest.raises(trtscatter.ExportError, match=r"(?s)softmax` of a sparse.*torch.sparse.softmax.*to_dense"):
+    with pytest.raises(
+        trtscatter.ExportError, match=r"(?s)softmax` of a sparse.*torch.sparse.softmax.*to_dense"
+    ):
         trtscatter.export(module_of(forward), entries(0), tmp_path / "m.onnx", target="rtx")

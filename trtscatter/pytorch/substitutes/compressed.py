@@ -13,11 +13,15 @@ def to_offsets(input: Any, size: Any, *, out_int32: bool = False) -> Any:
     """Return where each of `size` rows starts in an ascending index, and then the index's length."""
     index = input.long().flatten()
     before, after = torch.cat([index.new_zeros(1), index]), torch.cat([index, index.new_full([1], size)])
-    assume((before <= after).all() & (index < size).all(), "the index for CSR ascends and lies inside its size")
+    assume(
+        (before <= after).all() & (index < size).all(), "the index for CSR ascends and lies inside its size"
+    )
     return searchsorted(index, torch.arange(size + 1, device=index.device), out_int32=out_int32)
 
 
-def to_indices(crow_indices: Any, col_indices: Any, *, out_int32: bool = False, transpose: bool = False) -> Any:
+def to_indices(
+    crow_indices: Any, col_indices: Any, *, out_int32: bool = False, transpose: bool = False
+) -> Any:
     if crow_indices.dim() != 1:
         return NotImplemented
     offsets, length = crow_indices.long(), col_indices.shape[0]

@@ -70,7 +70,9 @@ def _from_coo(
     shape = (bin_count(rows), bin_count(columns)) if size is None else (size[0], size[1])
     for index, length in zip((rows, columns), shape, strict=True):
         assume((index >= 0) & (index < length), "each entry lies inside its sparse matrix", "index")
-    return SparseMatrix(rows, columns, values.to(dtype or values.dtype), shape, is_coalesced=bool(is_coalesced))
+    return SparseMatrix(
+        rows, columns, values.to(dtype or values.dtype), shape, is_coalesced=bool(is_coalesced)
+    )
 
 
 def _from_csr(crow_indices: Any, col_indices: Any, values: Any, size: Any = None, **options: Any) -> Any:

@@ -62,7 +62,9 @@ class SparseMatrix:
         ends, total = counts.cumsum(0), counts.sum().item()
         rows = offsets_passed(ends, total).clamp(max=index.shape[0] - 1)
         places = torch.arange(total, device=index.device) + (stops - ends)[rows]
-        return SparseMatrix(rows, whole.columns[places], whole.values[places], (index.shape[0], self.shape[1]))
+        return SparseMatrix(
+            rows, whole.columns[places], whole.values[places], (index.shape[0], self.shape[1])
+        )
 
     def times_dense(self, other: Any, reduce: str = "sum") -> Any:
         weights = self.values if other.dim() == 1 else self.values[:, None]
