@@ -28,7 +28,7 @@ SAMPLES_IN_A_MODULE = by_grid(2, 16)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", by_grid(random.Random(1).sample(ENTRIES, 5), ENTRIES))
+@pytest.mark.parametrize("name", by_grid(random.Random(1).sample(ENTRIES, 3), ENTRIES))
 def test_the_samples_go_to_an_engine(name, path):
     dtype = torch.float32 if torch.float32 in opinfo.entries()[name].dtypes else torch.int64
     calls = opinfo.calls_of(name, dtype)
@@ -36,6 +36,7 @@ def test_the_samples_go_to_an_engine(name, path):
         opinfo.export_and_build(name, calls[first : first + SAMPLES_IN_A_MODULE], path)
 
 
+@pytest.mark.full_grid
 def test_scalars_and_empty_tensors(path):
     scalar, none, index = torch.tensor(2.5), torch.zeros(0, 3), torch.zeros(2, 0, dtype=torch.uint8)
     calls = [

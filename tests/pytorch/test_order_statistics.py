@@ -9,6 +9,7 @@ from torch.export import Dim
 import trtscatter
 from tests.pytorch.journey import assert_equals_eager, is_flagged, module_of, outputs_of, travel
 from tests.support import opinfo
+from tests.support.grid import by_grid
 from tests.support.legality import illegal_nodes
 
 HARD = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 0.0, 1.0, 1.0, -2.5, 3.0])
@@ -37,7 +38,7 @@ def test_running_extremes_of_ties_and_nans(path):
     travel(module, hard_rows(9), [hard_rows(n) for n in (1, 16, 17, 40)], path, **ROWS)
 
 
-@pytest.mark.in_turn("dtype")
+@pytest.mark.full_grid
 @pytest.mark.parametrize(
     "dtype", [torch.uint8, torch.int8, torch.int64, torch.float16, torch.bfloat16], ids=str
 )
@@ -76,6 +77,7 @@ def test_selected_rows(path):
         opinfo.assert_equals_eager(onnx.load(path), opinfo.Calls([call]), draw(share))
 
 
+@pytest.mark.full_grid
 def test_a_rank_past_the_selected_rows_is_flagged(path):
     module = module_of(
         lambda x: (x[x > 0].kthvalue(3).values, x[x > 0].mode().values, x[x > 0].quantile(0.4))
@@ -88,7 +90,7 @@ def test_a_rank_past_the_selected_rows_is_flagged(path):
 
 def test_quantiles_on_the_edge_of_a_rank(path):
     def forward(x, q):
-        ways = ("linear", "lower", "higher", "nearest", "midpoint")
+        ways = by_grid(["nearest"], ["linear", "lower", "higher", "nearest", "midpoint"])
         return [x.nanquantile(q, 0, interpolation=way) for way in ways], x.quantile(q, 0, True)
 
     def draw(count):
