@@ -1,6 +1,7 @@
 """The installed package works outside the checkout. In CI, `bare_install` is on Python 3.10."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -36,11 +37,16 @@ def test_the_engines_process_loads_the_cuda_runtime_that_came_with_it(bare_insta
     assert loaded.splitlines()[-1].startswith(str(bare_install.environment))
 
 
-def test_fix_from_a_wheel_and_from_a_git_url(installed):
-    where = installed.python("import trtscatter; print(trtscatter.__file__)")
-    assert where.startswith(str(installed.environment))
-    report = installed.run("trtscatter fix models/histogram.onnx -o a.onnx --target 10.3")
-    assert report.splitlines()[-1].startswith("trtexec --onnx=a.onnx")
+def test_a_wheel_and_a_git_url_give_the_command_and_every_module(installed):
+    """test_guide.py runs the commands."""
+
+    def modules(package):
+        return {path.relative_to(package): path.read_bytes() for path in package.rglob("*.py")}
+
+    package = Path(installed.python("import trtscatter; print(trtscatter.__path__[0])").strip())
+    assert package.is_relative_to(installed.environment)
+    assert modules(package) == modules(ROOT / "trtscatter")
+    assert "convert" in installed.run(f"{installed.environment}/bin/trtscatter --help")
 
 
 def test_the_plugins_sources_are_those_that_the_plugins_tests_compile(installed):

@@ -1,4 +1,4 @@
-"""The README's commands that take a module to an engine, run as they are written."""
+"""The examples of the README and of docs/detectors.md, run as they are written."""
 
 import re
 import runpy
@@ -13,10 +13,10 @@ import torch
 
 from tests.pytorch.journey import assert_equals_eager
 from tests.support.judges import run_strictly
+from tests.support.pages import ROOT, run_first_block
 from trtscatter.cli.main import main
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -34,6 +34,26 @@ def converted(tmp_path, monkeypatch):
         return runpy.run_path(f"models/{name}.py")["example"]()[0]
 
     return run
+
+
+def test_the_first_example_goes_from_a_module_to_a_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    script = run_first_block("README.md")
+    expected = torch.stack([script["x"][script["group"] == each].mean(0) for each in range(8)])
+    torch.testing.assert_close(script["means"], expected)
+
+
+def test_the_detector_goes_from_a_module_to_boxes(tmp_path, monkeypatch):
+    pytest.importorskip("torchvision")
+    pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    script = run_first_block("docs/detectors.md")
+    expected = script["detector"](script["image"])
+    assert len(expected["boxes"]) > 1
+    torch.testing.assert_close(script["found"], expected)
+    assert Path("detector.engine").stat().st_size > 0
 
 
 def test_the_graph_network(converted):
