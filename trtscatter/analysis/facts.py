@@ -28,7 +28,7 @@ from trtscatter.analysis.domains import (
 )
 from trtscatter.analysis.fact import INDEX_TYPES, MAX_ELEMENTS, Fact, Inputs, Interval, type_limits
 from trtscatter.analysis.precision import Precision
-from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline
+from trtscatter.analysis.transfer import FOLDS, OUTLINES, PROPERTIES, Outline
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
 from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
@@ -374,15 +374,15 @@ def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
 
 
 def _folded(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> np.ndarray | None:
-    if operator(node) not in folding.FOLDABLE or fact.shape is None:
+    own = FOLDS.get(operator(node))
+    if (own is None and operator(node) not in folding.FOLDABLE) or fact.shape is None:
         return None
     limit = MAX_CONSTANT if fact.dtype in INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
     given = [found for found, value in zip(inputs, node.inputs, strict=True) if value is not None]
     if _count(fact.shape) > limit or any(each.tensor is None or each.tensor.size > limit for each in given):
         return None
-    result = formats.fold(
-        node.op_type, folding.plain_attributes(node), [found.constant() for found in inputs]
-    )
+    arrays = [found.constant() for found in inputs]
+    result = own(node, *arrays) if own else formats.fold(node.op_type, folding.plain_attributes(node), arrays)
     return result if result is not None and fact.dtype and result.dtype == fact.dtype.numpy() else None
 
 

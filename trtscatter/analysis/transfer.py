@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval
@@ -27,5 +28,7 @@ class Properties:
 OUTLINES = ByOperator[Callable[[ir.Node, Inputs], Sequence[Outline]]]()
 # The properties of the integer output at a position, whose fact so far holds its outline.
 PROPERTIES = ByOperator[Callable[[ir.Node, Inputs, int, Fact], Properties]]()
+# For one of ours with one output: its value, from those of constant operands.
+FOLDS = ByOperator[Callable[..., np.ndarray | None]]()
 # For an operator that `SELECTS`: the most rows that it gives, if that is not the size of its last input.
 MOST_ROWS = ByOperator[Callable[[ir.Node, Inputs], Dim | None]]()

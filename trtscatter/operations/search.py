@@ -9,10 +9,11 @@ even on NaN and on rows that are out of order. `sorted` says that a check rules 
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval
-from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properties
+from trtscatter.analysis.transfer import FOLDS, OUTLINES, PROPERTIES, Outline, Properties
 from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
@@ -47,6 +48,17 @@ def _properties(node: ir.Node, inputs: Inputs, position: int, output: Fact) -> P
     last = frozenset({len(output.sizes) - 1})
     order = values.order if ascending.rank == 1 else Along(False, values.order.axes & last)
     return Properties(Interval(0, ascending.sizes[-1]), order=order)
+
+
+@FOLDS.of(SEARCH)
+def _folded(
+    node: ir.Node, ascending: np.ndarray, values: np.ndarray, *length: np.ndarray
+) -> np.ndarray | None:
+    if length or ascending.ndim != 1 or values.dtype.kind != "i" or (ascending[1:] < ascending[:-1]).any():
+        return None
+    return np.asarray(
+        np.searchsorted(ascending, values, "right" if attribute(node, "right") else "left"), np.int64
+    )
 
 
 @PADDING.of(SEARCH)

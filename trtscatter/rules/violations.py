@@ -33,6 +33,8 @@ def foreseen(copy: WorkingCopy, others: Iterable[tuple[Rule, Problem]]) -> Itera
     A node of which one of the `others` already says that the target refuses or misreads it is left out.
     """
     said = {p.node for rule, p in others if p.severity == "error" and rule.code.startswith(("TS1", "TS301"))}
+    # The scatter that clears the data for `include_self=False` is part of the one that follows it.
+    said |= {site.fill for site in copy.analysis.sites if site.fill is not None and site.node in said}
     for violation in _distinct(copy):
         if violation.node not in said:
             yield _with_outlook(violation, copy)
