@@ -1,7 +1,7 @@
 """Counts of large engines, from the builder's log: `python -m benchmarks.engine_cost`.
 
-Only the builds are timed. `--operators` counts sorts, pooling and the like instead, and
-`--costs` holds each lowering's `cost` against the log.
+Only the builds are timed. `--operators` counts sorts, pooling and the like instead, `--experts` a
+mixture of experts, and `--costs` holds each lowering's `cost` against the log.
 """
 
 import argparse
@@ -76,6 +76,14 @@ def operator_counts() -> None:
         print_counts(title, workload.fixed(pad_outputs=True), workload.largest)
 
 
+def expert_counts() -> None:
+    from tests.support.torch_workloads import experts
+
+    print_head("Form", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    for form in ("grouped_mm", "batched_mm", "eager"):
+        print_counts(form, *experts(form))
+
+
 def sixteen_layers() -> None:
     model, largest = graph_layers(16, 1_000_000, 64, 100_000)
     before = os.times()
@@ -111,9 +119,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--costs", action="store_true")
     parser.add_argument("--operators", action="store_true")
+    parser.add_argument("--experts", action="store_true")
     args = parser.parse_args()
     if args.operators:
         operator_counts()
+    elif args.experts:
+        expert_counts()
     elif args.costs:
         print_head("Reduction, rows, width, bins", "Lowering", "Kernels", "By the log, millions", "`cost`")
         for problem in PROBLEMS:

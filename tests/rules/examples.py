@@ -52,6 +52,13 @@ def reshaped(length):
     return run
 
 
+def gathered_matrices(rows):
+    return parse(f"""g (float[{rows},1,64] x, float[8,64,64] weights, float[{rows},8] scores)
+        => (float[{rows},1,64] out) {{
+        expert = ArgMax<axis=1, keepdims=0>(scores)
+        own = Gather(weights, expert)  out = MatMul(x, own) }}""")
+
+
 def fixed(model, **options):
     return lambda: trtscatter.fix(model, target="rtx", verify=False, **options)
 
@@ -206,6 +213,7 @@ EXAMPLES = {
     "TS131": Example(checked(ALL_PAIRS, "10.9"), checked(ALL_PAIRS, "10.10")),
     "TS140": Example(checked(SUPPRESSION), checked(SUPPRESSION, "10.7")),
     "TS132": Example(checked(SQUEEZED, "8.6", min_shapes={"x": [2, 1]}), checked(SQUEEZED)),
+    "TS150": Example(checked(gathered_matrices(4096)), checked(gathered_matrices(8))),
     "TS201": Example(fed(0, 4, 1), fed(0, 3, 1)),
     "TS202": Example(fed(0, 1, 1), fed(0, 1, 2)),
     "TS203": Example(checked(scatter()), checked(scatter(), **IN_RANGE)),

@@ -1,5 +1,6 @@
 """Whole models at their real sizes, as `export` writes them."""
 
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -44,6 +45,14 @@ def pna():
     scalers, degrees = ["identity", "amplification", "attenuation"], torch.tensor([1, 5, 9, 7, 3])
     aggregators = ["mean", "min", "max", "std"]
     return _on_graph(graph_nn.PNAConv(64, 64, aggregators, scalers, degrees, towers=2, divide_input=True))
+
+
+def experts(form):
+    """The example of docs/experts.md, in one of transformers' three forms."""
+    module, (x,), options = runpy.run_path(str(Path(__file__).parents[2] / "models/experts.py"))["example"](
+        form
+    )
+    return _exported(module, {"hidden_states": x}, options["dynamic_shapes"])
 
 
 def _on_graph(layers):

@@ -19,6 +19,8 @@ from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch import dynamic_shapes
 from trtscatter.pytorch.example import Example
+from trtscatter.pytorch.experts.rolling import with_rolled_loops
+from trtscatter.pytorch.experts.unrolling import Unrolling
 from trtscatter.pytorch.failures import ExportStopped, finding_for, is_model_file
 from trtscatter.pytorch.gradient_inputs import differentiated, inputs_behind
 from trtscatter.pytorch.plain_numbers import sizes_as_plain_numbers
@@ -165,6 +167,7 @@ class _CallTracer(TorchFunctionMode):
             follower.watching(module, snapshot),
             self._before_translation(follower),
             Reads(follower).installed(),
+            Unrolling(follower, module).installed(),
             substitutes,
             SparseTensors(),
             self,
@@ -211,7 +214,8 @@ class _CallTracer(TorchFunctionMode):
                 Trace(program, inputs, own, empty, self._plan.is_never_empty, self._stored, follower.path)
             )
             remove_assertions(program.graph_module)
-            result = translate(program, **options)
+            with with_rolled_loops(program):
+                result = translate(program, **options)
             name_checks(result.model)
             return result
 

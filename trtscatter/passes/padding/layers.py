@@ -6,14 +6,13 @@ import onnx_ir as ir
 
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.products import Labels, product_labels
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.elementwise import common_sizes, stretched
 from trtscatter.passes.padding.normalisations import OVER_EACH_SAMPLE, over_padded_axes
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.passes.padding.windows import WINDOWED, along_padded_axes
-
-Labels = Sequence[Hashable]
 
 
 def _contract(
@@ -43,12 +42,9 @@ def _contract(
     return values, {axis: sizes[label] for axis, label in enumerate(output) if label in sizes}
 
 
-def _matmul(s: Step) -> list[Padded]:
-    left, right = s.input(0), s.input(1)
-    rows, columns = ["row"] * (left.rank > 1), ["column"] * (right.rank > 1)
-    labels = [[*range(2 - left.rank, 0), *rows, "sum"], [*range(2 - right.rank, 0), "sum", *columns]]
-    output = [*range(2 - max(left.rank, right.rank), 0), *rows, *columns]
-    values, sizes = _contract(s, [left, right], labels, output)
+def _product(s: Step) -> list[Padded]:
+    tensors = s.inputs()
+    values, sizes = _contract(s, tensors, *product_labels(s.node, [tensor.rank for tensor in tensors]))
     return s.results(s.copy(values), sizes)
 
 
@@ -58,25 +54,6 @@ def _gemm(s: Step) -> list[Padded]:
     labels += ["ij"[2 - bias.rank :] for bias in tensors[2:]]
     values, sizes = _contract(s, tensors, labels, "ij")
     return s.results(s.copy(values), sizes)
-
-
-def _einsum(s: Step) -> list[Padded]:
-    tensors = s.inputs()
-    terms, arrow, result = s.attribute("equation").replace(" ", "").replace("...", ".").partition("->")
-    if not arrow:
-        result = "." * ("." in terms) + "".join(
-            sorted(c for c in terms if c.isalpha() and terms.count(c) == 1)
-        )
-    pairs = list(zip(terms.split(","), tensors, strict=True))
-    labels = [_labels(term, tensor.rank - len(term) + 1) for term, tensor in pairs]
-    spread = max((tensor.rank - len(term) + 1 for term, tensor in pairs if "." in term), default=0)
-    values, sizes = _contract(s, tensors, labels, _labels(result, spread))
-    return s.results(s.copy(values), sizes)
-
-
-def _labels(term: str, spread: int) -> Labels:
-    before, dot, after = term.partition(".")
-    return [*before, *(range(-spread, 0) if dot else ()), *after]
 
 
 def _per_sample(s: Step) -> list[Padded]:
@@ -115,9 +92,9 @@ def _one_hot(s: Step) -> list[Padded]:
 PADDING.add(
     {
         having(Trait.PER_SAMPLE): _per_sample,
-        "Einsum": _einsum,
+        "Einsum": _product,
         "Gemm": _gemm,
-        "MatMul": _matmul,
+        "MatMul": _product,
         "OneHot": _one_hot,
     }
 )

@@ -14,7 +14,9 @@ from trtscatter.pytorch.substitutes import (
     bin_counts,
     boxes,
     compressed,
+    conversions,
     corner_cases,
+    grouped_products,
     layers,
     order_statistics,
     sampling,
@@ -33,6 +35,7 @@ class Substitutes(TorchFunctionMode):
         self._table = {
             **aliases.TABLE,
             **boxes.table(),
+            **grouped_products.table(),
             **layers.TABLE,
             **sizes.TABLE,
             **bin_counts.table(grows_past_minlength),
@@ -52,6 +55,7 @@ class Substitutes(TorchFunctionMode):
         # A Python function does not pass through `__torch_function__`, so it is patched.
         self._patches = ExitStack()
         self._patches.enter_context(boxes.whole_batched_nms())
+        self._patches.enter_context(conversions.traceable_conversions())
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:

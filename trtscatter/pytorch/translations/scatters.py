@@ -95,6 +95,9 @@ def index_reduce(
 
 
 def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    if t.rank(self) > 1 and dim % t.rank(self) == 0:
+        # TensorRT would store the index of a ScatterElements, expanded to the size of the rows.
+        return op.ScatterND(self, t.reshape(index, [t.product(t.sizes(index)), 1]), source)
     return index_reduce(self, dim, index, source, "none")
 
 

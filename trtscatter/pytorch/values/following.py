@@ -12,6 +12,7 @@ from unittest import mock
 
 import sympy
 import torch
+from torch import fx
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import (
@@ -186,6 +187,15 @@ class Follower:
         outcome = bool(self._read(is_set, callers, kind, bool))
         self._recorder.assume(is_set if outcome else ~is_set, kind, callers, outcome, tensor)
         return outcome
+
+    def node_of(self, tensor: Any) -> fx.Node:
+        return self._recorder.node_of(tensor)
+
+    def is_true(self, tensor: Any) -> bool:
+        """Return whether a boolean scalar is true for the example. Nothing is assumed."""
+        with suppress(UnknownValueError):
+            return self._script is None and bool(self._read(tensor, self.callers(), "branch", bool))
+        return False
 
     def frozen(self, tensor: Any, convert: Callable[[Any], Any]) -> Any:
         """Return `convert` of the tensor's real value, and have the engine check that value."""

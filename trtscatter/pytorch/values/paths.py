@@ -76,6 +76,9 @@ class Plan:
     pinned: dict[int, Decision] = field(default_factory=dict)
     # The inputs that must require a gradient, by their place among the leaves.
     differentiated: set[int] = field(default_factory=set)
+    # For how many experts a loop over those that were hit is traced, or 0 to trace it as any other loop. By
+    # the loop's line, and the bound that the graph gives.
+    rounds: dict[tuple[Site, int], int] = field(default_factory=dict)
     # Whether dynamic axes are taken to be at least 1 long.
     is_never_empty: bool = False
 

@@ -21,6 +21,7 @@ from trtscatter.pytorch import remedies
 from trtscatter.pytorch.failures import ExportStopped, located
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
+from trtscatter.pytorch.values.splits import Splits
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
 
@@ -31,7 +32,6 @@ _NUMBERS: dict[Any, Any] = {
     torch.Tensor.__index__: int,
     torch.Tensor.__float__: float,
 }
-_SPLITS = (torch.split, torch.Tensor.split, torch.split_with_sizes, torch.Tensor.split_with_sizes)
 # Each reduction that raises on no elements, and whether it looks for the largest.
 _EXTREMES = {
     getattr(owner, prefix + end): end == "max"
@@ -51,7 +51,7 @@ class Reads(TorchFunctionMode):
             **dict.fromkeys((torch.allclose, torch.Tensor.allclose), self._allclose),
             **{function: partial(follower.frozen, convert=kind) for function, kind in _NUMBERS.items()},
             **{function: partial(self._extreme, function) for function in _EXTREMES},
-            **{function: partial(self._split, function) for function in _SPLITS},
+            **Splits(follower).table(),
             **dict.fromkeys((torch.unbind, torch.Tensor.unbind), _unbind),
             torch.Tensor.item: self._item,
             torch.Tensor.tolist: self._list,
@@ -153,21 +153,6 @@ class Reads(TorchFunctionMode):
         if all(SizeUse(frame, None).is_harmless_text() for frame in self._follower.callers().own[:1]):
             return "?"
         return format(self._follower.frozen(tensor, torch.Tensor.item), spec)
-
-    def _split(self, function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        """Select each part by a mask if the sizes are read from a tensor, so no shape depends on them."""
-        given = [*args, *(value for name, value in kwargs.items() if name != "dim")]
-        sizes, axis = given[0], kwargs.get("dim", args[1] if args[1:] else 0)
-        if not isinstance(sizes, list | tuple) or not any(map(self._follower.is_read, sizes)):
-            return function(tensor, *args, **kwargs)
-        lengths = [tensor.new_full([], size, dtype=torch.int64) for size in sizes]
-        ends = torch.stack(lengths).cumsum(0)
-        fits = (torch.stack(lengths) >= 0) & (ends[-1] == tensor.shape[axis])
-        self._follower.require(fits)
-        places = torch.arange(tensor.shape[axis], device=tensor.device)
-        # The last term shows a test of the size for 0 that the part is empty.
-        masks = [(places >= ends[at] - n) & (places < ends[at]) & (n > 0) for at, n in enumerate(lengths)]
-        return tuple(tensor.index_select(axis, mask.nonzero()[:, 0]) for mask in masks)
 
     def _assign(self, tensor: Any, index: Any, value: Any) -> None:
         """Keep the ends of `x[start:end] = value` symbolic. PyTorch does so only for reading."""
