@@ -79,7 +79,7 @@ def operator_counts() -> None:
 def expert_counts() -> None:
     from tests.support.torch_workloads import experts
 
-    print_head("Form", "Kernels", "MB moved", "MB of scratch", "Longest scan")
+    print_head("Form", *_COLUMNS[1:])
     for form in ("grouped_mm", "batched_mm", "eager"):
         print_counts(form, *experts(form))
 

@@ -39,8 +39,8 @@ def travelled(form, path):
     "form",
     [
         loops.over_the_hits,
-        loops.updated_twice,
-        *rarely(loops.past_the_last_expert, loops.over_unique, loops.over_unique_of_unknown_range),
+        *rarely(loops.updated_twice, loops.past_the_last_expert),
+        *rarely(loops.over_unique, loops.over_unique_of_unknown_range),
         *rarely(
             loops.updated_in_place, loops.skipping_empty_experts, loops.by_dense_gates, loops.overwritten
         ),
