@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from torch.export import Dim
 
 import trtscatter
-from tests.operations.checking import repaired, torch
+from tests.operations.checking import exported, repaired, torch
 from tests.pytorch.journey import module_of
 from tests.support.graphs import count_nodes, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
@@ -133,7 +133,52 @@ def test_standard_tensorrts_layer_stays_only_where_it_is_exact(options, cause):
 
 def test_rtx_asks_for_padded_outputs():
     report = trtscatter.fix(suppression(), target="rtx", verify=False)
-    assert not report.ok and any("--pad-outputs" in finding.help for finding in report.findings)
+    (error,) = [finding for finding in report.findings if "--pad-outputs" in finding.help]
+    assert not report.ok and "suppression" in error.message and "NonZero" not in error.message
+
+
+def test_a_limit_of_no_boxes_is_verified():
+    fixed = repaired(suppression(most=0), verify=True, pad_outputs=True)
+    boxes, scores = crowd(40, 0)
+    assert trtscatter.load(fixed)(boxes[None], scores[None, None])["kept"].shape == (0, 3)
+    assert rtx_refusal(fixed) is None
+
+
+@pytest.mark.parametrize("by_class", [False, True], ids=["nms", "batched_nms, in an If"])
+def test_thresholded_boxes_in_a_file_from_torchscript(by_class):
+    def detect(boxes, scores, classes):
+        boxes, scores, classes = (each[scores > 2] for each in (boxes, scores, classes))
+        if by_class:
+            return boxes[torchvision.ops.batched_nms(boxes, scores, classes, 0.3)[:9]]
+        return classes[torchvision.ops.nms(boxes, scores, 0.3)]
+
+    boxes, scores = crowd(40, 0)
+    inputs = {"boxes": boxes, "scores": scores, "classes": np.arange(40) % 3}
+    model = exported(detect, inputs, dynamo=False, opset=17)
+    assert count_nodes(model, "If") == by_class
+    call = trtscatter.load(repaired(model, verify=by_class, pad_outputs=True, builds_with=inputs))
+    for given in (scores, np.minimum(scores, 0), np.where(np.arange(40) == 7, 5, 0).astype("f")):
+        tensors = [*map(torch.tensor, (inputs | {"scores": given}).values())]
+        assert torch.equal(*call(*tensors).values(), detect(*tensors))
+    unpadded = trtscatter.fix(model, target="rtx", verify=False)
+    masks = [finding for finding in unpadded.findings if finding.code == "TS120"]
+    assert masks and all(not each.repaired and "--pad-outputs" in each.help for each in masks)
+
+
+def test_an_early_return_keeps_no_rows_whatever_it_tests():
+    model = parse(
+        """g (float[1,40,4] boxes, float[1,1,40] scores, bool wanted) => (int64[k,3] kept)
+        <int64[1] most = {9}, float[1] half = {0.5}> {
+        kept = If(wanted)<then_branch=a() => (int64[k,3] some) {
+            some = NonMaxSuppression(boxes, scores, most, half) },
+        else_branch=b() => (int64[0,3] none) { none = Constant<value=int64[0,3]{}>() }> }""",
+        opset=17,
+    )
+    call = trtscatter.load(repaired(model, pad_outputs=True))
+    boxes, scores = crowd(40, 0)
+    for wanted in (True, False):
+        inputs = {"boxes": boxes[None], "scores": scores[None, None], "wanted": np.array(wanted)}
+        np.testing.assert_array_equal(call(inputs)["kept"], *run_onnxruntime(model, inputs), strict=True)
 
 
 @pytest.mark.parametrize("centres", [0, 1])

@@ -6,6 +6,13 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import operator, optional_operand, producer_of
 
+_MAY_BE_EMPTY = "may_be_empty"
+
+
+def allow_nothing(node: ir.Node) -> None:
+    """Note that the node's result is not used when it reduces nothing, so that this is no error."""
+    node.meta[_MAY_BE_EMPTY] = True
+
 
 def result_of_nothing(node: ir.Node, facts: Facts) -> float | None:
     """Return PyTorch's result for this reduction over an empty axis, or None if no correction applies.
@@ -25,6 +32,8 @@ def raises_on_nothing(node: ir.Node, facts: Facts) -> bool:
 
     `any` and `all` are exported as a maximum and a minimum of flags, and do not raise.
     """
+    if node.meta.get(_MAY_BE_EMPTY):
+        return False
     is_extreme = operator(node) in ("ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
     data = optional_operand(node, 0)
     return is_extreme and data is not None and (node.op_type.startswith("Arg") or not _are_flags(data, facts))

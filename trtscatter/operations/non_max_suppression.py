@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import Fact, Inputs, Interval
 from trtscatter.analysis.facts import Facts
-from trtscatter.analysis.transfer import PROPERTIES, Properties
+from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properties
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
@@ -81,6 +81,12 @@ class Detections:
     def of(node: ir.Node, facts: Facts) -> "Detections":
         boxes, scores, most_kept, overlap, least_score = (optional_operand(node, at) for at in range(5))
         return Detections(node, facts[boxes], facts[scores], most_kept, overlap, least_score)
+
+
+@OUTLINES.of(NMS)
+def _outlines(node: ir.Node, inputs: Inputs) -> list[Outline]:
+    most = [0] if optional_operand(node, 2) is None else inputs[2].ints()
+    return [(INT64, [0 if most and most[0] <= 0 else None, 3])]
 
 
 @PROPERTIES.of(NMS)

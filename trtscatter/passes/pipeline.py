@@ -4,6 +4,7 @@ import enum
 
 from trtscatter.passes import (
     declarations,
+    early_returns,
     flat_choices,
     functions,
     interface,
@@ -57,6 +58,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         Moment.FIRST,
         # Before the other rewrites, whose own nodes may overflow harmlessly.
         adding.check_narrowing,
+        early_returns.open_early_returns,
         Moment.BEFORE_PADDING,
         removal.pad_selections,
         Moment.AFTER_PADDING,

@@ -22,6 +22,7 @@ from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run, uncounted_site
+from trtscatter.rules.refusals import selected_rows
 from trtscatter.rules.rule import Repair
 from trtscatter.rules.wrong_values import nvidia_plugin_use
 from trtscatter.target import Target
@@ -103,11 +104,14 @@ def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
 def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: frozenset[str]) -> list[Finding]:
     """Merge the findings on the user's graph (`before`) with those on the legalised graph (`after`).
 
-    `after` only adds its unrepaired errors, and decides which of the earlier notes still hold.
+    `after` only adds its unrepaired errors, decides which of the earlier notes still hold, and takes back a
+    repair that was foreseen and has not come about.
     """
     old, new = ({(finding.code, finding.node) for finding in found} for found in (before, after))
     new -= {(assumed_distinct.RULE.code, name) for name in resolved}
     kept = [f for f in before if f.severity != "note" or f.repaired or (f.code, f.node) in new]
+    failed = {(f.code, f.node): f for f in after if f.code == selected_rows.RULE.code and not f.repaired}
+    kept = [failed.get((f.code, f.node), f) if f.repaired else f for f in kept]
     return kept + [
         f for f in after if f.severity == "error" and not f.repaired and (f.code, f.node) not in old
     ]

@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import operator
-from trtscatter.ir.operators import SELECTORS
+from trtscatter.ir.nodes import behind, operator, optional_operand
+from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.passes.early_returns import working_branches
 from trtscatter.passes.padding.removal import Obstacle, match
 from trtscatter.passes.padding.sources import refused_lengths, refused_selectors
+from trtscatter.passes.replacement import replacements
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
+_SUPPRESSING = having(Trait.COMPARES_BOXES)
 _OTHER_TARGET = "target standard TensorRT from 8.6 on, which takes NonZero"
 
 
@@ -24,14 +27,34 @@ def _check(context: Context) -> Iterator[Problem]:
     for node, obstacle in plan.selectors.items():
         if node in told:
             continue
+        if obstacle is not None and _goes_first(obstacle.node, context):
+            obstacle = None
         problem = _problem(node, refused.get(node), obstacle, context)
         if obstacle is not None and node in refused and obstacle not in everywhere and not obstacle.remedy:
             problem = replace(problem, help=f"{RULE.help}; or {_OTHER_TARGET}")
         yield problem
 
 
+def _goes_first(node: ir.Node, context: Context) -> bool:
+    """Return whether a pass removes this obstacle before the rows are padded, when the rule runs again."""
+    opened = context.copy.matched(working_branches)
+    if node in opened or node.graph in opened.values():
+        return True
+    selecting = [each for each in replacements() if each.selects and operator(node) in each.operators]
+    return any(context.copy.matched(each.match).get(node, "unmatched") is None for each in selecting)
+
+
+def _keeps_boxes(node: ir.Node) -> bool:
+    """Return whether the selection is the end of a suppression, of which the user knows no NonZero."""
+    mask = optional_operand(node, 0)
+    return mask is not None and operator(behind(mask, "And").producer()) in _SUPPRESSING
+
+
 def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, context: Context) -> Problem:
-    if refused:
+    if refused and _keeps_boxes(node):
+        kept = "the boxes that non-maximum suppression keeps, whose number depends on the data"
+        message = f"{context.target.title} cannot select {kept}"
+    elif refused:
         message = f"{context.target.title} refuses {refused}"
     elif operator(node) not in SELECTORS:
         message = f"the length of a tensor depends on the value of {node.op_type}"
