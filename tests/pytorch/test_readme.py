@@ -56,6 +56,7 @@ def test_the_detector_goes_from_a_module_to_boxes(tmp_path, monkeypatch):
     assert Path("detector.engine").stat().st_size > 0
 
 
+@pytest.mark.full_grid
 def test_the_graph_network(converted):
     pytest.importorskip("torch_geometric")
     module = converted("graph_classifier")
