@@ -154,12 +154,15 @@ def test_thresholded_boxes_in_a_file_from_torchscript(by_class):
 
     boxes, scores = crowd(40, 0)
     inputs = {"boxes": boxes, "scores": scores, "classes": np.arange(40) % 3}
-    model = exported(detect, inputs, dynamo=False, opset=17)
+    model = exported(detect, inputs, dynamo=False, opset=17 if by_class else 11)
     assert count_nodes(model, "If") == by_class
     call = trtscatter.load(repaired(model, verify=by_class, pad_outputs=True, builds_with=inputs))
     for given in (scores, np.minimum(scores, 0), np.where(np.arange(40) == 7, 5, 0).astype("f")):
         tensors = [*map(torch.tensor, (inputs | {"scores": given}).values())]
         assert torch.equal(*call(*tensors).values(), detect(*tensors))
+    checked = trtscatter.check(model, target="rtx", pad_outputs=True, build=False)
+    masks = [finding for finding in checked.findings if finding.code == "TS120"]
+    assert len(masks) == count_nodes(model, "NonZero") and all("fix` keeps" in each.help for each in masks)
     unpadded = trtscatter.fix(model, target="rtx", verify=False)
     masks = [finding for finding in unpadded.findings if finding.code == "TS120"]
     assert masks and all(not each.repaired and "--pad-outputs" in each.help for each in masks)

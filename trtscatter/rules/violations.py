@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtscatter.findings import Severity
-from trtscatter.ir.nodes import origin
+from trtscatter.ir.nodes import label, origin
 from trtscatter.legality.judge import Violation
 from trtscatter.legality.limit import Effect
 from trtscatter.passes.base import WorkingCopy
@@ -35,8 +35,10 @@ def foreseen(copy: WorkingCopy, others: Iterable[tuple[Rule, Problem]]) -> Itera
     said = {p.node for rule, p in others if p.severity == "error" and rule.code.startswith(("TS1", "TS301"))}
     # The scatter that clears the data for `include_self=False` is part of the one that follows it.
     said |= {site.fill for site in copy.analysis.sites if site.fill is not None and site.node in said}
+    # By label: at an old opset a rule may speak of the node of an upgraded copy.
+    labels = {label(node) for node in said if node is not None}
     for violation in _distinct(copy):
-        if violation.node not in said:
+        if label(violation.node) not in labels:
             yield _with_outlook(violation, copy)
 
 

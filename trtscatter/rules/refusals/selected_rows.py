@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import behind, operator, optional_operand
+from trtscatter.ir.nodes import behind, label, operator, optional_operand
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.passes.early_returns import working_branches
 from trtscatter.passes.padding.removal import Obstacle, match
@@ -24,10 +24,11 @@ def _check(context: Context) -> Iterator[Problem]:
     everywhere = {obstacle for node, obstacle in plan.selectors.items() if node.op_type != "NonZero"}
     # TS118 and TS121 report the lengths that the target refuses.
     told = {each.node for each in refused_lengths(plan.lengths, plan.analysis, context.settings)}
+    going = _replaced_first(context) if any(plan.selectors.values()) else set()
     for node, obstacle in plan.selectors.items():
         if node in told:
             continue
-        if obstacle is not None and _goes_first(obstacle.node, context):
+        if obstacle is not None and label(obstacle.node) in going:
             obstacle = None
         problem = _problem(node, refused.get(node), obstacle, context)
         if obstacle is not None and node in refused and obstacle not in everywhere and not obstacle.remedy:
@@ -35,13 +36,16 @@ def _check(context: Context) -> Iterator[Problem]:
         yield problem
 
 
-def _goes_first(node: ir.Node, context: Context) -> bool:
-    """Return whether a pass removes this obstacle before the rows are padded, when the rule runs again."""
+def _replaced_first(context: Context) -> set[str]:
+    """Return the nodes that a pass replaces before the rows are padded, when the rule runs again.
+
+    They go by their labels, since the plan for an old opset is of an upgraded copy.
+    """
     opened = context.copy.matched(working_branches)
-    if node in opened or node.graph in opened.values():
-        return True
-    selecting = [each for each in replacements() if each.selects and operator(node) in each.operators]
-    return any(context.copy.matched(each.match).get(node, "unmatched") is None for each in selecting)
+    nodes = [*opened, *(inner for branch in opened.values() for inner in branch)]
+    for each in filter(lambda each: each.selects, replacements()):
+        nodes += [node for node, obstacle in context.copy.matched(each.match).items() if obstacle is None]
+    return set(map(label, nodes))
 
 
 def _keeps_boxes(node: ir.Node) -> bool:
