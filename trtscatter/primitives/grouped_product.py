@@ -43,7 +43,7 @@ class Blocking:
 
     @property
     def length(self) -> Dim:
-        """The rows in a block. No more than a group has on average, so spare rows at most double the work."""
+        """The rows in a block. No more than a group has on average, which limits the spare rows."""
         return dims.maximum(dims.minimum(blocks_in(self.rows, self.groups), self.longest), 1)
 
     @property
