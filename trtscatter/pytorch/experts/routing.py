@@ -25,17 +25,17 @@ aten = torch.ops.aten
 
 
 @dataclass(frozen=True)
-class Coordinate:
+class MaskCoordinate:
     """The positions along one axis of the elements that a mask selects."""
 
     mask: fx.Node
     axis: int
 
 
-def coordinates_in(read: GraphReader, index: fx.Node) -> list[Coordinate] | None:
+def coordinates_in(read: GraphReader, index: fx.Node) -> list[MaskCoordinate] | None:
     """Return what an index stands for, if it is a mask or one column of a `nonzero`."""
     if index.meta["val"].dtype == torch.bool:
-        return [Coordinate(index, axis) for axis in range(len(shape_of(index)))]
+        return [MaskCoordinate(index, axis) for axis in range(len(shape_of(index)))]
     source, axis = behind_reshapes(index), None
     if (pick := read.pick(source)) is not None:
         source, axis = pick.source, pick.position
@@ -43,7 +43,7 @@ def coordinates_in(read: GraphReader, index: fx.Node) -> list[Coordinate] | None
             source = source.all_input_nodes[0]
     if source.target is not aten.nonzero.default or (axis is None and shape_of(source)[1] != 1):
         return None
-    return [Coordinate(source.all_input_nodes[0], axis or 0)]
+    return [MaskCoordinate(source.all_input_nodes[0], axis or 0)]
 
 
 @dataclass
