@@ -213,6 +213,11 @@ class Behaviours:
     reads_function_overloads: bool = _row(
         "Tells a local function's overloads apart", {(8, 5): _inferred(False)}, _ran(False)
     )
+    shadows_function_inputs: bool = _row(
+        "Binds a local function's input whose name the caller has given to another tensor",
+        {(8, 5): _read(False), (10, 8): _read(True)},
+        _ran(True),
+    )
     takes_varying_loop_shapes: bool | None = _row(
         "Builds a Loop that computes a shape from its iteration", {(8, 5): _inferred(None)}, _ran(False)
     )

@@ -33,6 +33,9 @@ VOLUME = "(float[n,2,3,4,5] x, float[n,2,2,3,3] grid) => (float[n,2,2,2,3] y)"
 VECTOR = "(float[4] x) => (float[4] y)"
 BODY = "body = step(int64 i, bool going, float[4] s) => (bool on, float[4] next)"
 INFINITE = {"x": np.full((5, 4), -np.inf, np.float32)}
+CELL = "({0}[2,3,4] x, {0}[1,{1},4] w, {0}[1,{1},5] r{2}) => ({0}[1,3,5] y)"
+SPREAD = "(float[1,2,3,3] x, float[2,2,2,2] w, float[2] c) => (float[1,2,a,b] y)"
+ROUNDED_UP = "kernel_shape=[2,3], strides=[2,3], pads=[1,1,1,1], ceil_mode=1"
 LARGE = {"x": np.array([[2**30, 2**30 + 1, 2**30 + 1, -7], [-(2**30), -(2**30) - 1, 5, 5]], np.int32)}
 
 # fmt: off
@@ -56,6 +59,8 @@ FORMS = {
     "one hot": Form("(int64[n] x) => (float[n,n] y)", "d = Size(x)  y = OneHot<axis=0>(x, d, v)", "11.4",
                     "rtx", "float[2] v={3,7}", inputs={"x": np.array([0, -1, 4, 2, 9])}),
     "mean": Form(MATRIX, "y = ReduceMean(x, a)", "9.3", "10.0", "int64[1] a={1}", 20),
+    "half infinity": Form("(float16[n,4] x) => (bool[n,1] y)", "m = ReduceMax(x, a)  y = IsInf(m)",
+                          "8.6", "10.0", "int64[1] a={1}", 20, {"x": np.diag(np.float16([np.inf, 1, 1, 1]))}),
     "noop": Form(MATRIX, "y = ReduceSum<noop_with_empty_axes=1>(x)", "9.3", "10.0"),
     "log sum exp": Form(MATRIX, "y = ReduceLogSumExp(x, a)", "11.4", "rtx", "int64[1] a={1}", 18,
                         {"x": np.arange(20, dtype=np.float32).reshape(5, 4) * 40 - 400}),
@@ -132,6 +137,53 @@ FORMS = {
                                "float16[2] s={15360,16384}"),
     "spectrum": Form("(float[n,32,1] x, float[8] w) => (float[n,7,5,2] y)", "y = STFT(x, step, w)", "rtx",
                      constants="int64 step={4}"),
+    "empty operand": Form(MATRIX, 'y = Gemm<transB=1>(x, x, "")', "rtx"),
+    "empty bias": Form(SPREAD, 'y = ConvTranspose(x, w, "")', "10.9", "10.10"),
+    "empty result": Form(IMAGE, 'y, "" = MaxPool<kernel_shape=[2,2]>(x)', "10.5", "10.6"),
+    "unnamed results": Form(CELL.format("float", 20, ""), '"", "", y = LSTM<hidden_size=5>(x, w, r)', "10.5",
+                            "10.6"),
+    "half gates": Form(CELL.format("float16", 15, ", float16[1,3,5] h"),
+                       'all, y = GRU<hidden_size=5>(x, w, r, "", "", h)', "10.3", "10.4"),
+    "half cell": Form(CELL.format("float16", 20, ""), "all, y = LSTM<hidden_size=5>(x, w, r)", "10.14",
+                      "10.15"),
+    "mixed batch norm": Form("(float16[n,2] x) => (float16[n,2] y)", "y = BatchNormalization(x, s, s, s, s)",
+                             "10.6", "10.7", "float[2] s={1,2}"),
+    "scalar sum": Form("(float x) => (float y)", "y = ReduceL1<keepdims=0>(x)", "rtx"),
+    "infinite bound": Form(MATRIX, "y = Clip(x, a, b)", "11.4", "rtx", "float a={-inf}, float b={1}"),
+    "single batch": Form("(float[4] x, float[1,2,4,3] w) => (float[1,2,3] y)", "y = MatMul(x, w)", "rtx"),
+    "short integer product": Form("(int32[n,3] x, int32[3,2] w) => (int32[n,2] y)", "y = MatMul(x, w)",
+                                  "8.6"),
+    "integer powers": Form("(int64[8] x, int64[8] e) => (int64[8] y)", "y = Pow(x, e)", "10.11", "10.12",
+                           inputs={"x": np.array([2, -3, 0, 0, -1, -1, 2, 1]),
+                                   "e": np.array([40, 5, 0, 64, 101, -3, -1, -8])}),
+    "integer slope": Form("(int32[n,4] x, int32[4] s) => (int32[n,4] y)", "y = PRelu(x, s)", "rtx"),
+    "valid": Form(SPREAD, 'y = ConvTranspose<auto_pad="VALID", strides=[2,2], output_padding=[1,1]>(x, w)',
+                  "rtx"),
+    "rim": Form(SPREAD, "y = ConvTranspose<strides=[2,2], output_padding=[1,0]>(x, w, c)", "11.4", "rtx"),
+    "last window": Form(IMAGE, f"y = MaxPool<{ROUNDED_UP}>(x)", "rtx"),
+    "last counted window": Form("(float[1,2,n,m] x) => (float[1,2,a,b] y)",
+                                f"y = AveragePool<{ROUNDED_UP}, count_include_pad=1>(x)", "rtx", opset=19),
+    "norm of one axis": Form("(float[1,2,n] x) => (float[1,2,m] y)", "y = LpPool<kernel_shape=[2]>(x)",
+                             "rtx"),
+    "wide response": Form("(float[1,20,2,2] x) => (float[1,20,2,2] y)", "y = LRN<size=17,alpha=2.0>(x)",
+                          "rtx"),
+    "outer sizes": Form("(float[2,1,3,3] x) => (float[4,1,3,3] y)", 'y = Resize<mode="linear">(x, "", "", s)',
+                        "rtx", constants="int64[4] s={4,1,3,3}"),
+    "inexact scale": Form(IMAGE, 'y = Resize<mode="linear">(x, "", s)', "11.4", "rtx",
+                          "float[4] s={1,1,0.5,0.6}"),
+    "inexact nearest": Form(IMAGE, """y = Resize<coordinate_transformation_mode="asymmetric",
+                            nearest_mode="floor">(x, "", s)""", "11.4", "rtx", "float[4] s={1,1,1.5,0.6}"),
+    "labels": Form("(int32[2,4] x) => (int32[4,6] y)", 'y = Resize(x, "", "", s)', "rtx",
+                   constants="int64[2] s={4,6}", inputs=LARGE),
+    "dynamic picture": Form("(uint8[n,m] x) => (float[a,b] y)", 'r = Resize(x, "", s)  y = Cast<to=1>(r)',
+                            "8.6", constants="float[2] s={2,2}"),
+    "quantised bias": Form(MATRIX, "c = DequantizeLinear<axis=0>(q, s)  y = Add(x, c)", "rtx",
+                           constants="int32[4] q={1,-70000,3,4}, float[4] s={1,0.5,2,3}"),
+    "no zero point": Form(MATRIX, "c = DequantizeLinear(q, s)  y = Add(x, c)", "8.6", "9.0",
+                          "int8[4] q={1,-7,3,4}, float s={0.5}"),
+    "endless loop": Form(VECTOR, f"""m = Identity(most)  y = Loop(m, go, x)<{BODY} {{
+                             on = Less(i, last)  next = Add(s, s) }}>""", "11.4",
+                         constants="bool go={1}, int64 last={3}, int64 most={9223372036854775807}"),
 }
 
 # No rewrite is known for these.
@@ -150,6 +202,10 @@ STUCK = {
                        constants="float s={1}, int8 z={3}"),
     "integer einsum": Form("(int32[4,4] x) => (int32[4,4] y)", 'y = Einsum<equation="ij,jk->ik">(x, x)',
                            "rtx"),
+    "negative scale": Form(VECTOR, "q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)", "rtx",
+                           constants="float s={-1}, int8 z={0}"),
+    "dynamic kernel": Form("(float[1,2,5,5] x, float[n,2,1,1] w) => (float[1,n,5,5] y)",
+                           "y = Conv<kernel_shape=[1,1]>(x, w)", "rtx"),
     "integer norm": Form("(int32[4] x) => (int32[1] y)", "y = ReduceL2(x)", "rtx"),
     "stateless scan": Form("(float[3,4] x) => (float[3,4] y)", """y = Scan<num_scan_inputs=1,
                            body = step(float[4] v) => (float[4] r) { r = Neg(v) }>(x)""", "rtx"),

@@ -8,10 +8,22 @@ from onnx.reference import ReferenceEvaluator
 import trtscatter
 from tests.legality.forms import FORMS, STUCK
 from tests.support.agreement import disagreement, foreseen_refusal
+from tests.support.graphs import count_nodes, parse
 from tests.support.judges import rtx_refusal, run_onnxruntime
 from tests.support.legality import violations_of
 from trtscatter.legality.table import LIMITS
 from trtscatter.passes.restating import restatements
+
+# onnxruntime cannot run these.
+NO_KERNEL = {
+    "any",
+    "batch first",
+    "hidden size",
+    "int16",
+    "mixed batch norm",
+    "outer sizes",
+    "uint8 overflow",
+}
 
 
 def inputs_of(form):
@@ -28,8 +40,9 @@ def inputs_of(form):
 
 def expected_of(name, inputs):
     model = FORMS[name].model
-    lacks_kernel = name in ("batch first", "int16", "uint8 overflow", "any", "hidden size")
-    return ReferenceEvaluator(model).run(None, inputs) if lacks_kernel else run_onnxruntime(model, inputs)
+    return (
+        ReferenceEvaluator(model).run(None, inputs) if name in NO_KERNEL else run_onnxruntime(model, inputs)
+    )
 
 
 def errors_of(report):
@@ -39,12 +52,13 @@ def errors_of(report):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_form_is_reported_and_repaired(name):
     form, inputs = FORMS[name], inputs_of(FORMS[name])
-    foreseen = errors_of(trtscatter.check(form.model, target=form.last, build=False))
+    findings = trtscatter.check(form.model, target=form.last, build=False).findings
+    foreseen = [f for f in findings if f.severity == "error" or f.code == "TS320"]
     assert foreseen and all(
         f.node and "trtscatter fix" in f.help and "Releases: " in f.details[0] for f in foreseen
     )
     report = trtscatter.fix(form.model, target=form.last, verify=False)
-    assert report.ok and errors_of(report) and report.rewrites, report.findings
+    assert report.ok and any(f.repaired for f in report.findings) and report.rewrites, report.findings
     fixed = report.fixed_model
     onnx.checker.check_model(fixed, full_check=True)
     assert not [each.message for each in violations_of(fixed, form.last) if each.limit.name != "unlisted"]
@@ -80,6 +94,35 @@ def test_a_form_without_a_rewrite_stays_an_error_that_rtx_confirms(name):
     report = trtscatter.fix(form.model, target="rtx", verify=False)
     assert not report.ok and all(f.node and f.help and not f.repaired for f in errors_of(report))
     assert rtx_refusal(form.model, inputs=inputs_of(form))
+
+
+def test_a_clip_without_a_maximum_stays_as_torchscript_writes_it():
+    model = parse('g (float[4] x) => (float[4] y) <float low={0}> { y = Clip(x, low, "") }', 17)
+    assert not violations_of(model, "8.6") and rtx_refusal(model) is None
+
+
+def test_attention_to_padded_keys_is_written_out():
+    """It is no `Form`, since TensorRT-RTX crashes on it."""
+    model = parse(
+        """g (float[2,1,3,4] x) => (float[2,1,3,4] y) <int64[2] n={2,3}> {
+            y = Attention(x, x, x, "", "", "", n) }""",
+        24,
+    )
+    inputs = {"x": np.random.default_rng(0).normal(size=(2, 1, 3, 4)).astype(np.float32)}
+    fixed = trtscatter.fix(model, target="10.16", verify=False).fixed_model
+    assert not count_nodes(fixed, "Attention")
+    np.testing.assert_allclose(run_onnxruntime(fixed, inputs), run_onnxruntime(model, inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["8.6", "11.4", "rtx"])
+@pytest.mark.parametrize("operands", ["x, s", "x, s, z"])
+def test_quantising_to_uint8_is_an_error_with_or_without_a_zero_point(operands, target):
+    model = parse(
+        f"g (float[4] x) => (uint8[4] y) <float s={{1}}, uint8 z={{0}}> {{ y = QuantizeLinear({operands}) }}",
+        17,
+    )
+    report = trtscatter.fix(model, target=target, verify=False)
+    assert not report.ok and "it quantises to int8" in errors_of(report)[0].message
 
 
 def test_each_restatement_names_limits_of_the_table():

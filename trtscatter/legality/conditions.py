@@ -15,7 +15,7 @@ from trtscatter.ir.operators import Trait, having
 from trtscatter.legality.use import Use, is_stored
 from trtscatter.target_table import MAX_RANK
 
-_FLOAT32_INTEGERS = Interval(-(1 << 24), 1 << 24)
+FLOAT32_INTEGERS = Interval(-(1 << 24), 1 << 24)
 # The exponential of a number within this bound, and a sum of many such, neither overflows nor vanishes.
 _SAFE_EXPONENT = 60
 _TAKES_UINT8 = frozenset({"Cast", "CastLike", "Equal", "Identity", "Shape", "Size", "If", "Loop", "Scan"})
@@ -53,6 +53,17 @@ def large_volume(use: Use) -> str | None:
 def untyped_output(use: Use) -> bool:
     outputs = use.analysis.model.graph.outputs
     return any(value.is_graph_output() and not value.dtype and value in outputs for value in use.node.outputs)
+
+
+def ends_in_empty_name(use: Use) -> bool:
+    return use.node.inputs[-1] is None
+
+
+def shares_empty_name(use: Use) -> bool:
+    """Return whether the parser's topological sort meets the empty name twice, and calls it not unique."""
+    if all(value.name for value in use.node.outputs):
+        return False
+    return sum(not value.name for node in use.node.graph or () for value in node.outputs) > 1
 
 
 def missing_operator(use: Use) -> bool:
@@ -160,9 +171,16 @@ def exponential_may_overflow(use: Use) -> bool:
     return "float" in use.type and not is_small
 
 
+def has_infinite_bound(use: Use) -> bool:
+    """Return whether a Clip becomes an activation layer, whose two parameters must be finite."""
+    bounds = use.node.inputs[1:]
+    is_activation = "float" in use.type and all(map(is_stored, bounds))
+    return is_activation and any(math.isinf(use.analysis.facts[value].uniform or 0) for value in bounds)
+
+
 def rounds_in_float32(use: Use) -> bool:
     is_narrow = use.type == "int32" or (use.type == "int64" and not use.target.has_int64)
-    return is_narrow and not im.within(im.of(use.fact(0)), _FLOAT32_INTEGERS)
+    return is_narrow and not im.within(im.of(use.fact(0)), FLOAT32_INTEGERS)
 
 
 def early_axis(use: Use) -> bool:
@@ -271,6 +289,11 @@ def quantises_rows_for_columns(use: Use) -> bool:
 def asymmetric(use: Use) -> bool:
     zero_point = use.fact(2).constant()
     return zero_point is not None and bool(zero_point.astype(float).any())
+
+
+def has_unusable_scale(use: Use) -> bool:
+    scale = use.fact(1).constant() if is_stored(use.operand(1)) else None
+    return scale is not None and bool((scale.astype(float) <= 0).any())
 
 
 def unsupported_attention(use: Use) -> str | None:

@@ -15,7 +15,7 @@ from typing import Any
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, operand
 from trtscatter.legality import conditions as c
-from trtscatter.legality import value_faults
+from trtscatter.legality import geometry, value_faults
 from trtscatter.legality.limit import Effect, Limit, Releases
 from trtscatter.legality.use import Use, is_stored
 
@@ -26,6 +26,7 @@ _FROM_LIST: dict[str, Any] = {"source": _LIST, "read_to": (11, 1)}
 _FROM_PLUGINS: dict[str, Any] = {"source": "NVIDIA's plugins", "read_to": (11, 0)}
 _REPORTED = "NVIDIA's issue tracker"
 _AS_IN_11: dict[str, Any] = {"read_to": (11, 0)}
+_AS_IN_10_15: dict[str, Any] = {"read_to": (10, 15)}
 
 
 def _row(
@@ -89,6 +90,13 @@ _QUANTISERS, _RANDOM_LIKE = "DequantizeLinear QuantizeLinear", "RandomNormalLike
 # These have had `axes` as an input since opset 18, and the parser reads it from 10.0.
 _LATE_REDUCERS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare"
 _REDUCERS = f"{_LATE_REDUCERS} ReduceLogSum ReduceSum"
+# Given this many operands, each importer takes the last one to be present.
+_COUNTING = {
+    **dict.fromkeys(["Clip", "Split", "Squeeze", "Trilu"], 2),
+    **dict.fromkeys(["Conv", "Dropout", "Gemm", *_QUANTISERS.split()], 3),
+    "RotaryEmbedding": 4,
+    "Slice": 5,
+}
 _REFUSED_COORDINATES = ("half_pixel_symmetric", "tf_crop_and_resize")
 _SYMMETRIC = "quantise symmetrically, to int8 with a zero point of 0"
 
@@ -103,6 +111,17 @@ LIMITS = (
             remedy="lower --trt-max-shapes, run on parts of the input, or use TensorRT 10.10 or later"),
     refuses("untyped output", ANY, "all", "that makes an output without an element type", c.untyped_output,
             code="TS111", remedy="declare the type of that output"),
+
+    # Optional operands and results that are left out by an empty name.
+    refuses("empty name", " ".join(_COUNTING), "all", "with an empty name for its last operand",
+            lambda u: c.ends_in_empty_name(u) and len(u.node.inputs) == _COUNTING[u.op], **_AS_IN_10_15),
+    refuses("empty name", "ConvTranspose", "8.5-10.9", "with an empty name for `B`", c.ends_in_empty_name),
+    refuses("empty name", "LayerNormalization", "8.6-9.3", "with an empty name for `B`",
+            c.ends_in_empty_name),
+    refuses("empty name", "BatchNormalization LayerNormalization MaxPool", "8.5-10.5",
+            "with an empty name for its last result", lambda u: not u.node.outputs[-1].name),
+    refuses("unnamed results", _RECURRENT, "8.5-10.5", "with an empty result name that its graph has twice",
+            c.shares_empty_name),
 
     # Types.
     refuses("narrow type", ANY, BEHAVIOURS, "", c.foreign_type, code="TS104"),
@@ -124,6 +143,7 @@ LIMITS = (
     lacks_types("half", "Range", "all", _HALVES, **_AS_IN_11),
     lacks_types("half", "GlobalLpPool GRU HardSwish LpNormalization LpPool Mish Shrink", "9.0- rtx",
                 "bfloat16"),
+    lacks_types("half", "InstanceNormalization", "9.0-10.6", "bfloat16"),
     lacks_types("half", "ConvTranspose", "rtx", "bfloat16"),
     lacks_types("half", "STFT", "10.5- rtx", _HALVES, **_AS_IN_11),
     # These importers mix in a float32 constant, which a strongly typed network refuses.
@@ -133,6 +153,15 @@ LIMITS = (
     refuses("half", "IsInf", "9.0-", "in half precision for one sign",
             lambda u: u.type in _HALVES.split() and not (u.get("detect_negative", 1)
             and u.get("detect_positive", 1))),
+    refuses("half", "BatchNormalization", "9.0-10.6", "whose parameters have another type than its input",
+            lambda u: len({u.type_of(value) for value in u.node.inputs} - {""}) > 1, source="the changelog"),
+    refuses("half", "GRU RNN", "9.0-", "in half precision without an initial state",
+            lambda u: u.type in _HALVES.split() and not u.has(5), **_AS_IN_10_15),
+    refuses("half", "LSTM", "9.0-10.14", "in half precision without both initial states",
+            lambda u: u.type in _HALVES.split() and not (u.has(5) and u.has(6))),
+    lacks_types("half", "GRU", "9.0-10.1", "float16"),
+    misreads("half", "GRU", "10.2-10.3", "in float16: it takes 0 for the 1 of `1 - z`",
+             lambda u: u.type == "float16"),
     misreads("half", "Mean", "9.0-", "in half precision: it divides by another number",
              lambda u: u.type in _HALVES.split()),
     refuses("cast", "Cast CastLike", BEHAVIOURS, "", c.refused_cast, code="TS119"),
@@ -155,6 +184,8 @@ LIMITS = (
     needs_stored("TopK", BEHAVIOURS, 1, "K",
                  when=lambda u: u.is_computed(1) and not u.target.takes_computed_k),
     needs_fixed("OneHot", "8.5-", 1, "depth", **_FROM_HEADER),
+    misreads("stored operand", "Loop", "9.0-", "with a computed trip count past 2^31: it keeps 32 bits of it",
+             lambda u: u.is_computed(0) and (u.fact(0).ints() or [0])[0] > dims.MAX_SIZE, **_AS_IN_10_15),
     needs_stored("Dropout", "all", 2, "training_mode"),
     needs_stored("InstanceNormalization", "8.5-9.3", 1, "scale"),
     needs_stored("InstanceNormalization", "8.5-9.3", 2, "B"),
@@ -181,8 +212,8 @@ LIMITS = (
     refuses("slice axes", "Slice", "all", "of only the first axes, without `axes`",
             lambda u: u.opset >= 10 and not u.has(3) and u.fact(1).sizes != (u.rank,)
             and dims.is_static(u.fact(1).sizes)),
-    refuses("slice axes", "Slice", "8.5-10.8", "with `steps` and without `axes`",
-            lambda u: u.has(4) and not u.has(3)),
+    refuses("slice axes", "Slice", "8.5-10.8", "with an empty name for `axes`",
+            lambda u: len(u.node.inputs) > 3 and not u.has(3)),
     misreads("uneven split", "Split", "8.5-9.3", "into parts that may be unequal: it drops the remainder",
              c.uneven_split),
     refuses("pad", "Pad", "8.5-10.3", "with negative constant pads", c.negative_pads),
@@ -252,11 +283,13 @@ LIMITS = (
     misreads("no axes", "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", "10.0- rtx",
              "with `noop_with_empty_axes`: it returns the input as it is",
              lambda u: u.get("noop_with_empty_axes") and len(u.node.inputs) == 1, **_AS_IN_11),
+    refuses("no axes", _REDUCERS, "all", "of a scalar",
+            lambda u: u.rank == 0 and not u.get("noop_with_empty_axes"), **_FROM_HEADER),
     slow("long loop", "CumSum", "8.5-10.7", f"along more than {value_faults.LONGEST_LOOP:,} elements",
          value_faults.long_loop),
     misreads("twin sums", "CumSum", "10.8-", "of a tensor that another sums differently: it merges the two",
              value_faults.twin_number, source=_REPORTED, read_to=(10, 11)),
-    misreads("log sum exp", "ReduceLogSumExp", "10.0-10.16",
+    misreads("log sum exp", "ReduceLogSumExp", "10.0-10.14",
              "with `axes` as an input: it reduces over all axes", c.ignored_axes, read_to=(10, 13)),
     misreads("log sum exp", "ReduceLogSumExp", "8.5-",
              "of values that may be large: its exponentials overflow", c.exponential_may_overflow,
@@ -272,10 +305,15 @@ LIMITS = (
             source="the changelog", read_to=(10, 11)),
     refuses("power", "Pow", "9.0-10.11", "of two floating-point types",
             lambda u: len({u.type, u.type_of(u.operand(1))} & {"float16", "bfloat16", "float32"}) == 2),
+    refuses("infinite bound", "Clip", "8.5-", "with a constant bound that is infinite", c.has_infinite_bound,
+            **_FROM_HEADER),
     refuses("floored remainder", "Mod", "all", "of floats without `fmod`",
             lambda u: "float" in u.type and not u.get("fmod")),
     refuses("vector product", "MatMul", "all", "of a vector with a batch of matrices",
             lambda u: u.rank == 1 and any(size != 1 for size in u.fact(1).sizes[:-2][:1])),
+    misreads("vector product", "MatMul", "all", "of a vector with a batch of matrices: it drops another axis",
+             lambda u: u.rank == 1 and u.fact(1).sizes[0] == 1 and set(u.fact(1).sizes[:-2]) - {1},
+             **_AS_IN_10_15),
     refuses("gemm", "Gemm", "all", "of operands that are no matrices",
             lambda u: (u.rank, len(u.fact(1).sizes)) != (2, 2),
             remedy="export with an earlier opset, which writes MatMul"),
@@ -290,6 +328,9 @@ LIMITS = (
     # Convolution and pooling.
     refuses("kernel shape", "Conv", "8.5-10.3", "with computed weights and no `kernel_shape`",
             lambda u: (u.is_computed(1) or u.is_computed(2)) and "kernel_shape" not in u.node.attributes),
+    refuses("dynamic kernel", "Conv ConvTranspose", "all", "whose weights have a dynamic shape",
+            geometry.has_dynamic_kernel, **_AS_IN_10_15,
+            remedy="export with weights of a static shape, or write the step with `unfold` and `matmul`"),
     refuses("uniform bias", "Conv", "rtx", "over one dynamic axis when one number is added to its result",
             c.gets_uniform_bias, is_of_builder=True),
     refuses("spatial axes", f"Conv ConvTranspose {_POOLS}", "all", "over more than 3 axes",
@@ -300,11 +341,22 @@ LIMITS = (
     misreads("output shape", "ConvTranspose", "8.5-", "of a dynamic size with `output_shape`: it mispads",
              lambda u: u.get("output_shape") and any(map(c.is_dynamic, u.shape[2:])),
              remedy="give explicit `pads` and `output_padding`"),
+    misreads("valid padding", "ConvTranspose", "all",
+             'with auto_pad="VALID": it ignores `output_padding` and `output_shape`',
+             lambda u: u.get("auto_pad") == "VALID"
+             and (any(u.get("output_padding", ())) or u.get("output_shape")), **_AS_IN_10_15),
+    misreads("rim bias", "ConvTranspose", "8.5-",
+             "with a computed bias and `output_padding`: the added rim gets no bias", geometry.has_bare_rim,
+             **_AS_IN_10_15),
+    misreads("last window", _POOLS, "all",
+             "with `ceil_mode`: it keeps a last window that starts beyond the input",
+             geometry.keeps_empty_window, **_FROM_HEADER),
     refuses("pool indices", "MaxPool", BEHAVIOURS, "with indices",
             lambda u: u.has_further_outputs and not u.target.has_max_pool_indices, code="TS113"),
     refuses("window", _POOLS, "all", "with dilations", lambda u: set(u.get("dilations", ())) - {1},
             read_to=(11, 1)),
     refuses("window", "LpPool", "all", "with a `p` other than 1 or 2", lambda u: u.get("p", 2) not in (1, 2)),
+    refuses("window", "LpPool", "all", "over one axis", lambda u: u.rank == 3, **_AS_IN_10_15),
     misreads("window", "LpPool", "8.5-9.3", "with `ceil_mode`: it rounds down", lambda u: u.get("ceil_mode")),
     misreads("signed norm", "GlobalLpPool", "8.5-", "with an odd `p`: it takes no absolute values",
              lambda u: u.get("p", 2) % 2 and not c.is_absolute(u)),
@@ -341,7 +393,11 @@ LIMITS = (
             lambda u: u.get("coordinate_transformation_mode") in _REFUSED_COORDINATES,
             read_to=(11, 1)),
     refuses("resize filter", "Resize Upsample", "all", "that interpolates along an outer axis",
-            c.resizes_outer_axes),
+            lambda u: c.resizes_outer_axes(u) or geometry.changes_outer_size(u)),
+    doubtful("resize filter", "Resize", "8.5-",
+             "by a scale that gives no whole size: it samples by the ratio of the sizes",
+             geometry.has_inexact_scale, **_FROM_HEADER,
+             remedy="give `size=` or `recompute_scale_factor=True` to `interpolate`"),
     misreads("aspect ratio", "Resize", "8.5-9.3", "with `keep_aspect_ratio_policy`: it stretches",
              lambda u: u.get("keep_aspect_ratio_policy", "stretch") != "stretch",
              remedy="compute the sizes in the model"),
@@ -365,13 +421,13 @@ LIMITS = (
             lambda u: u.rank < 3),
     refuses("layer rank", "InstanceNormalization", "8.5-9.3", "of more than 5 axes", lambda u: u.rank > 5),
     refuses("layer rank", "LRN", "all", "of fewer than 4 axes", lambda u: u.rank < 4, **_FROM_HEADER),
+    refuses("response window", "LRN", "all", "with a `size` that is even or above 15",
+            lambda u: u.get("size") not in range(1, 16, 2), **_FROM_HEADER),
     refuses("training", "BatchNormalization", "all", "in training mode",
             lambda u: u.get("training_mode") or u.has_further_outputs,
             remedy="call `model.eval()` before the export"),
     refuses("training", "Dropout", "all", "in training mode", lambda u: u.fact(2).uniform,
             remedy="call `model.eval()` before the export"),
-    refuses("absent mode", "Dropout", "all", "with an empty name for `training_mode`",
-            lambda u: len(u.node.inputs) == 3 and not u.has(2)),
     refuses("random type", f"RandomNormal RandomUniform {_RANDOM_LIKE}", "all",
             "in other types than float32 and float16", lambda u: u.get("dtype", 1) not in (1, 10),
             remedy="draw in float32, and cast"),
@@ -385,12 +441,19 @@ LIMITS = (
             lambda u: u.get("hidden_size") is None),
     refuses("directions", _RECURRENT, "all", "with other activations in each direction",
             c.differing_directions, read_to=(11, 1), remedy="run the two directions as two layers"),
+    refuses("activation", _RECURRENT, "all", "with the activation Affine",
+            lambda u: "Affine" in u.get("activations", ()), remedy="write the cell as a loop of plain steps"),
     refuses("coupled gates", "LSTM", "all", "with `input_forget`", lambda u: u.get("input_forget"),
             read_to=(11, 1)),
     refuses("attention", "Attention", "10.14- rtx", "with a cache, `softcap`, further outputs or two masks",
             c.unsupported_attention, **_FROM_LIST),
     refuses("attention", "Attention", "rtx", "in float32 or with heads narrower than 16: it has no kernel",
             c.lacks_attention_kernel),
+    refuses("attention", "Attention", "10.14-", "in float32: it builds only fused kernels",
+            lambda u: u.type == "float32" and c.lacks_attention_kernel(u) and not u.get("TRT_decomposable"),
+            source=f"{_HEADER}, with the types that TensorRT-RTX fuses", read_to=(11, 1)),
+    misreads("attention", "Attention", "10.14-10.16", "with `nonpad_kv_seqlen`: it attends to the padding",
+             lambda u: u.has(6), **_AS_IN_10_15),
     refuses("complex signal", "STFT", "10.5- rtx", "of a complex signal",
             lambda u: u.rank == 3 and u.shape[2] == 2, **_AS_IN_11),
     refuses("window type", "BlackmanWindow HammingWindow HannWindow", "10.4- rtx",
@@ -401,9 +464,15 @@ LIMITS = (
             remedy=_SYMMETRIC),
     refuses("zero point", _QUANTISERS, "rtx", "whose zero point varies at run time",
             lambda u: u.varies(2) and u.type_of(u.operand(2)) != "float8_e4m3fn", remedy=_SYMMETRIC),
-    misreads("zero point", "QuantizeLinear", "8.5-10.9", "to uint8: it quantises to int8",
-             lambda u: u.type_of(u.operand(2)) == "uint8", remedy=_SYMMETRIC),
-    misreads("channel axis", _QUANTISERS, "8.5-", "by channel without `axis`: it takes axis 0",
+    misreads("zero point", "QuantizeLinear", "all", "to uint8: it quantises to int8",
+             lambda u: u.result_type == "uint8", **_AS_IN_10_15, remedy=_SYMMETRIC),
+    refuses("absent zero point", "DequantizeLinear", "8.5-8.6", "without a zero point",
+            lambda u: u.type == "int8" and not u.has(2)),
+    refuses("quantised bias", "DequantizeLinear", "all", "of int32", lambda u: u.type == "int32",
+            **_FROM_HEADER, code="TS104"),
+    refuses("scale", _QUANTISERS, "all", "with a scale that is not positive", c.has_unusable_scale,
+            **_AS_IN_10_15, remedy="quantise with positive scales; give a channel of zeros any small one"),
+    misreads("channel axis", _QUANTISERS, "8.5-10.14", "by channel without `axis`: it takes axis 0",
              c.quantises_rows_for_columns),
     refuses("odd nibbles", _QUANTISERS, "10.6- rtx", "of an odd number of 4-bit values", c.has_odd_nibbles,
             remedy="pad the tensor to an even number of elements"),

@@ -1,6 +1,5 @@
 """Inlining the model's local functions where they hinder a pass or the target. All others stay."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,20 +11,12 @@ from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.editing import inline_functions
 from trtscatter.ir.nodes import every_node, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.legality.calls import misread_calls
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.replacement import REPLACED
-from trtscatter.target import Target
 
 # The operators that a pass may replace, and that must therefore lie in the main graph.
 _REPLACED = having(Trait.GATHER | Trait.SCATTER) | REPLACED
-
-
-def confused_calls(model: ir.Model, target: Target) -> list[ir.Node]:
-    """Return the calls that the target may resolve to another overload of the same function."""
-    if target.reads_function_overloads or not target.takes_local_functions or not model.functions:
-        return []
-    bodies = Counter((domain, name) for domain, name, _ in model.functions)
-    return [node for node in every_node(model) if bodies[node.domain, node.op_type] > 1]
 
 
 def inline_indexing(copy: WorkingCopy) -> PassResult:
@@ -50,9 +41,11 @@ def inline_opaque(copy: WorkingCopy) -> PassResult:
 
 
 def inline_unreadable(copy: WorkingCopy) -> PassResult:
-    """Inline all functions if the target takes none, or may confuse their overloads."""
+    """Inline all functions if the target takes none, or misreads a call."""
     target = copy.settings.target
-    if target.takes_local_functions and not confused_calls(copy.original, target):
+    # Inlining some functions has brought their names into the scope of the others.
+    is_misread = any(misread_calls(model, target) for model in (copy.original, copy.model))
+    if target.takes_local_functions and not is_misread:
         return PassResult()
     inlined = _inline(copy, copy.model.functions)
     gone = sorted(copy.original.functions.keys() - copy.model.functions.keys())

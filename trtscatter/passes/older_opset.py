@@ -11,9 +11,10 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains.onnx_inference import schema_of
+from trtscatter.analysis.fact import HALVES
 from trtscatter.ir import plugin
 from trtscatter.ir.editing import inline_functions, remove_unused
-from trtscatter.ir.nodes import attribute, label, opset, optional_operand
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, opset, optional_operand
 from trtscatter.ir.operators import Trait, having
 
 # Their new versions give other values for the same inputs and attributes.
@@ -39,6 +40,8 @@ def lower_opset(analysis: Analysis, version: int) -> None:
     for node in model.graph.all_nodes():
         if _has_changed(node, analysis, version) and (form := _older_form(node, analysis, version)):
             count, attributes = form
+            if _needs_float32(node, analysis):
+                _widen_operand(node)
             sources += [source for value in node.inputs[count:] if value and (source := value.producer())]
             dropped = [value for value in node.inputs[count:] if value and value.is_initializer()]
             node.resize_inputs(count)
@@ -53,6 +56,18 @@ def lower_opset(analysis: Analysis, version: int) -> None:
     )
 
 
+def _needs_float32(node: ir.Node, analysis: Analysis) -> bool:
+    """IsInf takes half precision only from opset 20, and gives the same for a wider copy."""
+    return node.op_type == "IsInf" and analysis.facts[node.inputs[0]].dtype in HALVES
+
+
+def _widen_operand(node: ir.Node) -> None:
+    name = f"{node.outputs[0].name}{OWN_MARK}float32"
+    wide = ir.Value(name=name, type=ir.TensorType(ir.DataType.FLOAT))
+    node.prepend(ir.node("Cast", node.inputs, {"to": int(ir.DataType.FLOAT)}, outputs=[wide], name=name))
+    node.replace_input_with(0, wide)
+
+
 def _has_changed(node: ir.Node, analysis: Analysis, version: int) -> bool:
     schema = schema_of(node.op_type, opset(analysis.model)) if node.domain in ("", "ai.onnx") else None
     return schema is not None and schema.since_version > version
@@ -61,7 +76,9 @@ def _has_changed(node: ir.Node, analysis: Analysis, version: int) -> bool:
 def _older_form(node: ir.Node, analysis: Analysis, version: int) -> tuple[int, dict[str, Any]] | None:
     """Return the node's number of inputs and its attributes in the older opset, or None."""
     old, new = schema_of(node.op_type, version), schema_of(node.op_type, opset(analysis.model))
-    if old is None or new is None or node.op_type in _REDEFINED or not _takes_types(old, node, analysis):
+    if old is None or new is None or node.op_type in _REDEFINED:
+        return None
+    if not (_takes_types(old, node, analysis) or _needs_float32(node, analysis)):
         return None
     attributes: dict[str, Any] = dict(node.attributes)
     count = max((position + 1 for position, value in enumerate(node.inputs) if value is not None), default=0)

@@ -44,8 +44,3 @@ def store_operands(b: Builder, use: Use) -> None:
 def hide_template(b: Builder, use: Use) -> None:
     template = operand(use.node, 0)
     use.node.replace_input_with(0, b.node("Identity", [template], {}, [b.dtype(template)])[0])
-
-
-@restates("absent mode", summary="the empty operand dropped", needs_facts=False)
-def drop_absent_mode(b: Builder, use: Use) -> None:
-    use.node.resize_inputs(2)

@@ -1,5 +1,6 @@
 """Attributes, operands and declarations that ONNX lets a model leave out, and the parser does not."""
 
+import numpy as np
 import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
@@ -61,3 +62,31 @@ def declare_output(b: Builder, use: Use) -> None:
             value.type, shape = ir.TensorType(b.dtype(value)), b.facts[value].shape
             if value.shape is None and shape is not None:
                 value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
+
+
+@restates("empty name", summary="its empty names dropped", needs_facts=False)
+def drop_empty_names(b: Builder, use: Use) -> None:
+    node = use.node
+    node.resize_inputs(max(at for at, value in enumerate(node.inputs, 1) if value is not None))
+    node.resize_outputs(max(at for at, value in enumerate(node.outputs, 1) if value.name))
+
+
+@restates("unnamed results", summary="a name for each of its results", needs_facts=False)
+def name_results(b: Builder, use: Use) -> None:
+    for value in use.node.outputs:
+        value.name = value.name or b.new_name("unused")
+
+
+@restates("absent zero point", summary=_SUMMARY, obstacle=lambda found: _dynamic_scale(found.use))
+def spell_zero_point(b: Builder, use: Use) -> None:
+    shape = [dims.largest(size) for size in use.fact(1).sizes]
+    set_operand(use.node, 2, b.constant(np.zeros(shape), ir.DataType.INT8))
+
+
+def _dynamic_scale(use: Use) -> str | None:
+    return None if dims.is_static(use.fact(1).sizes) else "the shape of its scale is not static"
+
+
+@restates("valid padding", summary="no pads, which is the default", needs_facts=False)
+def drop_auto_pad(b: Builder, use: Use) -> None:
+    set_attributes(use.node, auto_pad=None)

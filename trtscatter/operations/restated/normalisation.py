@@ -90,3 +90,16 @@ def response_on_four_axes(b: Builder, use: Use) -> list[ir.Value]:
     added = range(use.rank, 4)
     (result,) = copied(b, use.node, [b.unsqueeze(operand(use.node, 0), *added)])
     return [b.op("Squeeze", result, b.constant(added))]
+
+
+@restates("response window", summary="a sum of shifted squares")
+def response_by_slices(b: Builder, use: Use) -> list[ir.Value]:
+    data, size, channels = widened(b, operand(use.node, 0)), use.get("size"), use.shape[1]
+    pads = [0] * 2 * use.rank
+    pads[1], pads[use.rank + 1] = (size - 1) // 2, size // 2
+    squares = b.op("Pad", b.op("Mul", data, data), b.constant(pads))
+    total = b.chain("Add", (b.slice(squares, 1, at, channels + at) for at in range(size)))
+    base = b.op("Add", b.op("Mul", total, use.get("alpha", 1e-4) / size), use.get("bias", 1.0))
+    return [
+        b.cast(b.op("Div", data, b.op("Pow", base, use.get("beta", 0.75))), b.dtype(operand(use.node, 0)))
+    ]

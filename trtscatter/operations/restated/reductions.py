@@ -34,7 +34,7 @@ AXES_AS_ATTRIBUTE = Restatement(
 @restates("no axes", summary="what it computes without axes")
 def without_axes(b: Builder, use: Use) -> list[ir.Value]:
     data = operand(use.node, 0)
-    if not use.get("noop_with_empty_axes"):
+    if use.rank and not use.get("noop_with_empty_axes"):
         return [*copied(b, use.node, [data])]
     if use.op == "ReduceSumSquare":
         return [b.op("Mul", data, data)]

@@ -1,19 +1,29 @@
 """Resize with `axes` spelled for all axes, and with a filter that the layer lacks as weighted gathers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.emit.builder import FLOAT, INT32, Builder
-from trtscatter.emit.element_types import widened
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
+from trtscatter.emit.element_types import SMALL_INTEGERS, widen, widened
 from trtscatter.emit.respelling import copied
 from trtscatter.ir.nodes import operand
+from trtscatter.legality.conditions import FLOAT32_INTEGERS
 from trtscatter.legality.judge import Violation
 from trtscatter.legality.use import Use
 from trtscatter.passes.restating import restates
 
 _MODES = ("align_corners", "asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "round_prefer_ceil": lambda centres: np.floor(centres + 0.5),
+    "round_prefer_floor": lambda centres: np.ceil(centres - 0.5),
+}
+_TYPE_LIMITS = ("boolean", "integer", "narrow type")
 
 
 def _axes(use: Use) -> list[int]:
@@ -61,16 +71,40 @@ def _changes(use: Use) -> list[tuple[int, int, int, float]] | None:
     return found
 
 
+def _is_nearest(use: Use) -> bool:
+    return bool(use.get("mode", "nearest") == "nearest")
+
+
 def _filter_obstacle(violation: Violation) -> str | None:
     use = violation.use
     mode = use.get("coordinate_transformation_mode", "half_pixel")
-    if use.get("mode") not in ("linear", "cubic") or mode not in _MODES or "float" not in use.type:
-        return "it is no linear or cubic resize of a whole tensor of floats"
+    if mode not in _MODES or not (_is_nearest(use) or "float" in use.type):
+        return "it crops, or interpolates integers"
     return _keeps_aspect(violation) or (None if _changes(use) is not None else "a resized axis is not static")
 
 
-@restates("resize filter", operators={"Resize"}, summary="weighted gathers", obstacle=_filter_obstacle)
+def _gather_nearest(b: Builder, use: Use) -> ir.Value:
+    data = operand(use.node, 0)
+    value = widen(b, data) if b.dtype(data) in SMALL_INTEGERS else data
+    rounded = _ROUNDINGS[use.get("nearest_mode", "round_prefer_floor")]
+    mode = use.get("coordinate_transformation_mode", "half_pixel")
+    for axis, before, after, scale in _changes(use) or ():
+        # In float32, as PyTorch and onnxruntime place them.
+        places = rounded(_centres(mode, before, after, scale).astype(np.float32)).clip(0, before - 1)
+        value = b.op("Gather", value, b.constant(places, INT32), axis=axis)
+    return b.cast(value, b.dtype(data))
+
+
+@restates(
+    "resize filter",
+    *_TYPE_LIMITS,
+    operators={"Resize"},
+    summary="gathers of its taps",
+    obstacle=_filter_obstacle,
+)
 def resize_by_taps(b: Builder, use: Use) -> list[ir.Value]:
+    if _is_nearest(use):
+        return [_gather_nearest(b, use)]
     value = widened(b, data := operand(use.node, 0))
     for axis, *change in _changes(use) or ():
         places, weights = _taps(use, *change)  # type: ignore[arg-type]
@@ -105,3 +139,23 @@ def _centres(mode: str, before: int, after: int, scale: float) -> np.ndarray:
         return at / scale
     offset = before / 2 * (1 - after / (scale * before)) if mode == "half_pixel_symmetric" else 0
     return offset + (at + 0.5) / scale - 0.5
+
+
+def _inexact_in_float32(violation: Violation) -> str | None:
+    use = violation.use
+    if use.op == "Resize" and not _is_nearest(use):
+        return "it interpolates integers"
+    is_small = use.fact(0).dtype in {BOOL, *SMALL_INTEGERS} or im.within(im.of(use.fact(0)), FLOAT32_INTEGERS)
+    return None if is_small else "its values may pass 2^24; bound them with --val-range"
+
+
+@restates(
+    *_TYPE_LIMITS,
+    operators={"DepthToSpace", "Resize", "SpaceToDepth"},
+    summary="the same in float32",
+    obstacle=_inexact_in_float32,
+)
+def move_as_floats(b: Builder, use: Use) -> list[ir.Value]:
+    data = operand(use.node, 0)
+    (moved,) = copied(b, use.node, [b.cast(widen(b, data), FLOAT), *use.node.inputs[1:]], [FLOAT])
+    return [b.cast(b.cast(moved, INT32), b.dtype(data))]

@@ -1,4 +1,4 @@
-"""Pooling that TensorRT's layer lacks, from strided slices, and a convolution that its builder refuses."""
+"""Pooling that TensorRT's layer lacks, from strided slices, and convolutions that it gets wrong."""
 
 import functools
 import math
@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import widened
+from trtscatter.emit.respelling import copied, set_attributes
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import operand
+from trtscatter.legality import geometry
 from trtscatter.legality.judge import Violation
 from trtscatter.legality.use import Use
 from trtscatter.passes.restating import restates
@@ -82,6 +84,26 @@ def _pooled(b: Builder, use: Use, value: ir.Value, reduction: str) -> ir.Value:
         taps = [b.op("Slice", value, *(b.constant([number]) for number in each)) for each in bounds]
         value = functools.reduce(functools.partial(combine, b, reduction), taps)
     return value
+
+
+@restates("last window", summary="rounded down, with longer pads")
+def pad_for_last_window(b: Builder, use: Use) -> None:
+    """Rounding up pads the end by a stride less one. A pad shorter than the window holds none alone."""
+    _, kernel, strides, starts, ends = zip(*geometry.windows(use), strict=True)
+    longer = [
+        min(end + stride - 1, size - 1) for size, stride, end in zip(kernel, strides, ends, strict=True)
+    ]
+    pads = [*starts, *longer]
+    if use.get("count_include_pad"):  # which counts the given pads, and not the longer ones
+        use.node.replace_input_with(0, _padded(b, operand(use.node, 0), [*starts, *ends], 0))
+        pads = [new - old for new, old in zip(pads, [*starts, *ends], strict=True)]
+    set_attributes(use.node, pads=pads, ceil_mode=None, count_include_pad=None)
+
+
+@restates("rim bias", summary="its bias added afterwards")
+def add_bias_afterwards(b: Builder, use: Use) -> list[ir.Value]:
+    (result,) = copied(b, use.node, use.node.inputs[:2])
+    return [b.op("Add", result, b.unsqueeze(operand(use.node, 2), *range(1, use.rank - 1)))]
 
 
 @restates("signed norm", summary="the same on absolute values")
