@@ -124,7 +124,7 @@ def test_non_zero_that_sizes_a_scatter_goes_for_8_5(name, factor):
 def test_8_5_keeps_one_whose_count_ends_before_the_scatter():
     model = parse(
         f"""g (float[6] x, bool[6] mask) => (float[6] out) {{ {SELECT}  total = ReduceSum(rows)
-        at = Constant<value=int64[1]{0}>()  out = ScatterElements(x, at, total) }}""",
+        at = Constant<value=int64[1]{{0}}>()  out = ScatterElements(x, at, total) }}""",
         17,
     )
     assert trtscatter.fix(model, target="8.5").rewrites == []
