@@ -124,3 +124,10 @@ def test_8_6_sorts_large_integers_without_top_k():
     best, at = run_onnxruntime(model, {"x": x})
     assert not count_nodes(model, "TopK")
     assert (best.tolist(), at.tolist()) == (sorted(x)[::-1][:5], x.argsort()[::-1][:5].tolist())
+
+
+@pytest.mark.parametrize(("mode", "is_right"), [("DCR", True), ("CRD", False)])
+def test_an_attribute_that_is_newer_than_the_parser_is_an_error(mode, is_right):
+    body = f'out = SpaceToDepth<blocksize=2, mode="{mode}">(x)'
+    model = parse(f"g (float[1,2,2,2] x) => (float[1,8,1,1] out) {{ {body} }}", 28)
+    assert trtscatter.check(model, target="11.1").ok == is_right

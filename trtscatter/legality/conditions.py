@@ -5,6 +5,7 @@ import math
 import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.domains.onnx_inference import is_default, schema_of
 from trtscatter.analysis.einsum import subscripts
 from trtscatter.analysis.extremes import excessive_volume, is_selected_count
 from trtscatter.analysis.fact import Interval
@@ -16,6 +17,9 @@ from trtscatter.legality.use import Use, is_stored
 from trtscatter.target_table import MAX_RANK
 
 FLOAT32_INTEGERS = Interval(-(1 << 24), 1 << 24)
+
+# The highest opset that a standard release is known to take.
+LAST_READ_OPSET = 24
 # The exponential of a number within this bound, and a sum of many such, neither overflows nor vanishes.
 _SAFE_EXPONENT = 60
 _TAKES_UINT8 = frozenset({"Cast", "CastLike", "Equal", "Identity", "Shape", "Size", "If", "Loop", "Scan"})
@@ -64,6 +68,18 @@ def shares_empty_name(use: Use) -> bool:
     if all(value.name for value in use.node.outputs):
         return False
     return sum(not value.name for node in use.node.graph or () for value in node.outputs) > 1
+
+
+def later_attribute(use: Use) -> str | None:
+    """Name an attribute that is not at its default, and that no standard release can know of."""
+    if use.opset <= LAST_READ_OPSET:
+        return None
+    known, current = schema_of(use.op, LAST_READ_OPSET), schema_of(use.op, use.opset)
+    if known is None or current is None:
+        return None
+    later = (use.node.attributes.keys() & current.attributes.keys()) - known.attributes.keys()
+    given = sorted(name for name in later if not is_default(use.node.attributes[name], current))
+    return f"with `{given[0]}`: it ignores that attribute" if given else None
 
 
 def missing_operator(use: Use) -> bool:

@@ -109,6 +109,8 @@ LIMITS = (
     refuses("volume", ANY, "8.5-10.9", "with a tensor of 2^31 elements or more", c.large_volume, code="TS131",
             source=_HEADER, is_of_builder=True,
             remedy="lower --trt-max-shapes, run on parts of the input, or use TensorRT 10.10 or later"),
+    misreads("later attribute", ANY, "8.5-", f"with an attribute from after opset {c.LAST_READ_OPSET}",
+             c.later_attribute, **_FROM_LIST, remedy=f"export with opset {c.LAST_READ_OPSET} or lower"),
     refuses("untyped output", ANY, "all", "that makes an output without an element type", c.untyped_output,
             code="TS111", remedy="declare the type of that output"),
 
@@ -474,6 +476,9 @@ LIMITS = (
             **_AS_IN_10_15, remedy="quantise with positive scales; give a channel of zeros any small one"),
     misreads("channel axis", _QUANTISERS, "8.5-10.14", "by channel without `axis`: it takes axis 0",
              c.quantises_rows_for_columns),
+    refuses("blocks", _QUANTISERS, "8.5-9.3", "with `block_size`",
+            lambda u: u.get("block_size") and u.fact(1).rank != 1 and dims.product(u.fact(1).sizes) != 1,
+            remedy="quantise by tensor or by channel, or use TensorRT 10.0 or later"),
     refuses("odd nibbles", _QUANTISERS, "10.6- rtx", "of an odd number of 4-bit values", c.has_odd_nibbles,
             remedy="pad the tensor to an even number of elements"),
 

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains.onnx_inference import schema_of
+from trtscatter.analysis.domains.onnx_inference import is_default, schema_of
 from trtscatter.analysis.fact import HALVES
 from trtscatter.ir import plugin
 from trtscatter.ir.editing import inline_functions, remove_unused
@@ -97,16 +97,9 @@ def _older_form(node: ir.Node, analysis: Analysis, version: int) -> tuple[int, d
     elif node.op_type == "Split" and version < 18:
         attributes.pop("num_outputs", None)  # an uneven Split has been given its sizes by now
     for name in attributes.keys() - old.attributes.keys():
-        if not _is_default(attributes.pop(name), new):
+        if not is_default(attributes.pop(name), new):
             return None
     return (max(count, min(len(node.inputs), old.min_input)), attributes) if count <= old.max_input else None
-
-
-def _is_default(given: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
-    if given.name == "dilations":
-        return set(given.value or ()) <= {1}
-    default = schema.attributes[given.name].default_value if given.name in schema.attributes else None
-    return bool(default and default.name and ir.serde.deserialize_attribute(default).value == given.value)
 
 
 def _takes_types(schema: onnx.defs.OpSchema, node: ir.Node, analysis: Analysis) -> bool:

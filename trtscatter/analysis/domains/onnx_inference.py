@@ -18,6 +18,13 @@ def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
+def is_default(given: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
+    if given.name == "dilations":
+        return set(given.value or ()) <= {1}
+    default = schema.attributes[given.name].default_value if given.name in schema.attributes else None
+    return bool(default and default.name and ir.serde.deserialize_attribute(default).value == given.value)
+
+
 def infer(node: ir.Node, inputs: Inputs, opset: int) -> list[tuple[ir.DataType | None, PartialShape | None]]:
     """Return the type and shape of each output, or an empty list where ONNX cannot tell."""
     schema = schema_of(node.op_type, opset)

@@ -26,7 +26,8 @@ RULE = Rule(
     title="opset above the target's highest",
     explanation="""
     TensorRT's parser tries a model of any opset. It refuses an operator that it does not know, but
-    an attribute or input that a later opset added can be ignored without a word.
+    an attribute or input that a later opset added can be ignored without a word. Each known case is an error
+    of its own (TS307, TS320), which `trtscatter fix` repairs where it can. This warning covers the rest.
     """,
     help="export with a lower opset_version, or check that the engine builds and validates",
     check=_check,
