@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -57,7 +58,11 @@ def module_outcome(file: Path, target: str) -> str:
     source = importlib.import_module(file.stem)
     module, arguments, *options = source.example()
     options = {"pad_outputs": getattr(source, "PAD_OUTPUTS", False), **dict(*options), "target": target}
-    with tempfile.TemporaryDirectory() as folder:
+    # `export` has no option to leave out its own comparison, which takes most of its time.
+    uncompared = mock.patch.object(
+        sys.modules[trtscatter.export.__module__], "check_against_eager", return_value={}
+    )
+    with tempfile.TemporaryDirectory() as folder, uncompared:
         try:
             trtscatter.export(module, arguments, path := Path(folder, "model.onnx"), **options)
         except trtscatter.ExportError as error:
