@@ -33,6 +33,8 @@ _PRODUCTS = ("MatMul", "Einsum")
 # Below this many gathered elements, the kernels of a sort cost more than they save.
 _FEWEST_GATHERED = 1 << 22
 _LEAST_SAVING = 2
+# Few, so that a small model that works is left alone until a profile shows the need.
+_COPIES_IF_UNBOUNDED = 256
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,20 @@ class _Product:
     sizes: Blocking
 
     @property
-    def gathered_elements(self) -> int:
-        *index, height, width = self.matrices.shape
-        return typical(dims.product(index)) * typical(height) * typical(width)
+    def copies(self) -> int | None:
+        """The most matrices that are gathered, or None if the profile does not bound that."""
+        most = dims.largest(dims.product(self.matrices.shape[:-2]))
+        return most if most < dims.MAX_SIZE else None
+
+    @property
+    def matrix_size(self) -> int:
+        return typical(self.sizes.width) * typical(self.sizes.columns)
 
     @property
     def pays(self) -> bool:
-        return self.gathered_elements >= max(_FEWEST_GATHERED, _LEAST_SAVING * self.sizes.stored_elements)
+        gathered = typical(dims.product(self.matrices.shape[:-2])) * self.matrix_size
+        is_large = (self.copies or _COPIES_IF_UNBOUNDED) * self.matrix_size >= _FEWEST_GATHERED
+        return is_large and gathered >= _LEAST_SAVING * self.sizes.stored_elements
 
 
 def _gathered(value: ir.Value, labels: Labels, facts: Facts) -> _Gathered | None:
@@ -206,9 +215,8 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
     facts = context.analysis.facts
     if operator(node) not in _PRODUCTS or (product := _product(node, facts)) is None:
         return None
-    megabytes = product.gathered_elements * (facts[product.rows].dtype or INT64).itemsize / 1e6
-    rows = dims.product(product.matrices.shape[:-2])
-    amount = f": {megabytes:,.0f} MB at the largest shapes" if typical(rows) == dims.largest(rows) else ""
+    each = product.matrix_size * (facts[product.rows].dtype or INT64).itemsize / 1e6
+    amount = f": {product.copies * each:,.0f} MB at the largest shapes" if product.copies else ""
     message = f"{label(node)} has the engine copy one of {product.sizes.groups} matrices for each row{amount}"
     return replaceable(message, None, "warning")
 
