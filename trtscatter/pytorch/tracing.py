@@ -232,7 +232,8 @@ class _CallTracer(TorchFunctionMode):
         wanted = differentiated(function, args, kwargs or {})
         unmarked = inputs_behind(wanted, self._inputs, self._has_gradients) - self._plan.differentiated
         is_gradient = function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
-        if is_gradient or (unmarked and self._has_gradients):
+        # PyTorch reads `grad` too, outside `forward`.
+        if is_gradient or (unmarked and self._has_gradients and _callers()):
             self._plan.differentiated |= unmarked
             self._trace_below_autograd()
             if unmarked:
