@@ -11,4 +11,4 @@ def plain_export(*arguments, **options):
 
     with warnings.catch_warnings(), reusing_registry():
         warnings.simplefilter("ignore")
-        return torch.onnx.export(*arguments, verbose=False, **options)
+        return torch.onnx.export(*arguments, **{"verbose": False, **options})
