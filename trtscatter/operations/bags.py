@@ -107,10 +107,9 @@ def _scattered(
     Also return how many rows each bag keeps, if there is a padding index and the reduction needs that.
     """
     count = bags.count
-    (found,) = b.node(
+    (slots,) = b.node(
         SEARCH, [b.reshape(edges, (count + 1,)), b.arange(length)], {"right": 1, "sorted": 1}, [INT64]
     )
-    slots = b.cast(found, INT32)
     if (padding := bags.padding) is not None:
         words = b.reshape(padding.words, (length,))
         words = b.from_end(words, padding.vocabulary)
