@@ -59,3 +59,54 @@ def test_a_length_past_the_capacity_is_an_error(tmp_path, limit, capacity, room)
     torch.testing.assert_close(actual, module(x))
     with pytest.raises(Exception, match=f"from 0 to {room}"):
         model(x + 0.5)
+
+
+class OnSelectedRows(torch.nn.Module):
+    def __init__(self, work):
+        super().__init__()
+        self.work = work
+
+    def forward(self, x):
+        return self.work(x[x[:, 0] > 0])
+
+
+def single_rows(rows):
+    rows -= rows[:1].clone()
+    return torch.where(rows[-1:] > 0, rows[1:2].sum(0), rows[:1].expand(rows.shape[0], -1) + rows)
+
+
+def parts(rows):
+    first, second = rows.chunk(2)
+    return torch.stack([first.sum(0), second.sum(0), *(part.sum(0) for part in rows.split(4))])
+
+
+def attention(rows):
+    many = rows.expand(2, 3, 1, -1, -1)
+    masked = F.scaled_dot_product_attention(many, many, many, attn_mask=rows[:1] @ rows.T)
+    return masked[1, 2, 0] + F.scaled_dot_product_attention(*[rows[None]] * 3)[0]
+
+
+@pytest.mark.parametrize(
+    ("work", "right", "marked"),
+    [
+        (single_rows, (0, 1, 6), ()),
+        pytest.param(parts, (0, 2, 4), (1, 5), marks=pytest.mark.full_grid),
+        pytest.param(attention, (0, 1, 6), (), marks=pytest.mark.full_grid),
+    ],
+)
+def test_work_along_a_selection(tmp_path, work, right, marked):
+    def selecting(count):
+        x = torch.rand(6, 4, generator=torch.Generator().manual_seed(count)) + 0.1
+        x[: 6 - count, 0] = -1
+        return x
+
+    module, path = OnSelectedRows(work).eval(), tmp_path / "model.onnx"
+    trtscatter.export(module, (selecting(3),), path, target="rtx", pad_outputs=True)
+    model = trtscatter.load(path)
+    for x in map(selecting, right):
+        (actual,) = model(x).values()
+        torch.testing.assert_close(actual, module(x))
+    for x in map(selecting, marked):
+        with pytest.raises(trtscatter.CheckError):
+            model(x)
+    assert rtx_refusal(onnx.load(path)) is None

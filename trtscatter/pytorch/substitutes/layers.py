@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 # Above this many rows on either side, PyTorch computes Euclidean distances by a matrix product.
@@ -24,4 +25,25 @@ def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: str = _BY_SIZE) -> An
     return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
-TABLE: dict[Any, Any] = {torch.conv3d: _conv3d, torch.cdist: _cdist}
+def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Give the operands four axes, the only number that the exporter takes."""
+    operands = [query, key, value, attn_mask]
+    if query.dim() == key.dim() == value.dim() == 4:
+        return F.scaled_dot_product_attention(*operands, *args, **kwargs)
+    rank = max(x.dim() for x in operands[:3])
+    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in operands[:3]))
+
+    def with_one_batch_axis(x: Any) -> Any:
+        x = x[(None,) * (max(rank, 4) - x.dim())]
+        return x.expand(*batch, *x.shape[-3:]).flatten(0, -4) if batch else x
+
+    operands = [x if x is None else with_one_batch_axis(x) for x in operands]
+    result = F.scaled_dot_product_attention(*operands, *args, **kwargs)
+    return result.unflatten(0, batch) if batch else result[(0,) * (4 - rank)]
+
+
+TABLE: dict[Any, Any] = {
+    torch.conv3d: _conv3d,
+    torch.cdist: _cdist,
+    F.scaled_dot_product_attention: _attention,
+}

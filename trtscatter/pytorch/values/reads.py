@@ -21,6 +21,7 @@ from trtscatter.pytorch import remedies
 from trtscatter.pytorch.failures import ExportStopped, located
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
+from trtscatter.pytorch.values.single_rows import with_repeated_rows
 from trtscatter.pytorch.values.splits import Splits
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
@@ -77,6 +78,8 @@ class Reads(TorchFunctionMode):
         if not self._follower.is_in_forward or (path := self._follower.path) is None:
             return function(*args, **(kwargs or {}))
         symbols = path.environment.var_to_range
+        if symbols:
+            args, kwargs = with_repeated_rows(function, args, kwargs or {})
         before = len(symbols)
         result = self._table.get(function, function)(*args, **(kwargs or {}))
         if len(symbols) > before:

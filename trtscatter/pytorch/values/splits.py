@@ -1,4 +1,4 @@
-"""A `split` by sizes that are read from a tensor, and a `cat` that joins its parts again."""
+"""A `split` or `chunk` whose sizes depend on values, and a `cat` that joins the parts again."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, sym_or
 
 from trtscatter.pytorch.sizes.expressions import expression
 from trtscatter.pytorch.substitutes.search import offsets_passed
@@ -35,6 +36,7 @@ class Splits:
         return {
             **{function: partial(self._split, function) for function in _SPLITS},
             **{function: partial(self._join, function) for function in _JOINS},
+            **dict.fromkeys((torch.chunk, torch.Tensor.chunk), self._chunk),
         }
 
     @property
@@ -45,6 +47,8 @@ class Splits:
         """Select each part by a mask if the sizes are read from a tensor, so no shape depends on them."""
         given = [*args, *(value for name, value in kwargs.items() if name != "dim")]
         sizes, axis = given[0], kwargs.get("dim", args[1] if args[1:] else 0)
+        if type(sizes) is int and sizes > 0 and free_unbacked_symbols(length := tensor.shape[axis]):
+            return _slices(tensor, axis, sizes, int(torch.sym_max((length + sizes - 1) // sizes, 1)))
         if not isinstance(sizes, list | tuple) or not any(map(self._follower.is_read, sizes)):
             return function(tensor, *args, **kwargs)
         lengths = [tensor.new_full([], size, dtype=torch.int64) for size in sizes]
@@ -55,6 +59,15 @@ class Splits:
         places = [((parts == at) & (n > 0)).nonzero()[:, 0] for at, n in enumerate(lengths)]
         self._made[_lengths(places)] = _Split(tensor.shape[axis], places, self._skips)
         return tuple(tensor.index_select(axis, each) for each in places)
+
+    def _chunk(self, input: Any, chunks: int, dim: int = 0) -> Any:
+        """Take slices. PyTorch returns fewer chunks of a short axis, so their number is an assumption."""
+        if not input.dim() or chunks < 1 or not free_unbacked_symbols(length := input.shape[dim]):
+            return torch.chunk(input, chunks, dim)
+        size = (length + chunks - 1) // chunks
+        while chunks > 1 and not self._follower.decide(sym_or(length == 0, size * (chunks - 1) < length)):
+            chunks -= 1
+        return _slices(input, dim, size, chunks)
 
     def _join(self, function: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         """Write the rows of all parts back to their places, so the result has the length that was split.
@@ -69,6 +82,10 @@ class Splits:
         for places, rows in zip(split.places, tensors, strict=True):
             result = result.index_copy(0, places, rows)
         return result
+
+
+def _slices(tensor: Any, axis: int, size: Any, count: int) -> tuple[Any, ...]:
+    return tuple(torch.ops.aten.slice(tensor, axis, at * size, (at + 1) * size) for at in range(count))
 
 
 def _lengths(parts: Sequence[Any]) -> tuple[Any, ...]:

@@ -1,0 +1,69 @@
+"""Broadcasting one row of a selection, as in `rows - rows[:1]`.
+
+`rows[:1]` has the length `min(1, n)`. PyTorch takes no length that depends on values for 1, and would assert
+that it equals `n`. So the row is repeated before the operator sees it.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true, sym_or
+
+_LONG = 1 << 20
+
+
+def with_repeated_rows(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Return the call's arguments, with each such row repeated as often as the function broadcasts it."""
+    tensors = [x for x in (*args, *kwargs.values()) if torch.is_tensor(x)]
+    if not any(_is_single(size) for x in tensors for size in x.shape):
+        return args, kwargs
+    name = getattr(function, "__name__", "")
+    shapes: list[Any]
+    if name == "scaled_dot_product_attention":
+        shapes, kept = [(*args[0].shape[:-1], args[1].shape[-2])] if args[1:] else [], args[:3]
+    elif name in ("expand", "broadcast_to"):
+        sizes = args[1:] or [kwargs["size"]]
+        shapes, kept = [sizes[0] if isinstance(sizes[0], Sequence) else sizes], ()
+    elif name in ("expand_as", "broadcast_tensors") or _is_pointwise(name.strip("_")):
+        is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+        shapes, kept = [x.shape for x in tensors], [kwargs.get("out"), *args[: int(is_in_place)]]
+    else:
+        return args, kwargs
+
+    def repeated(x: Any) -> Any:
+        return _repeated(x, shapes) if torch.is_tensor(x) and not any(x is each for each in kept) else x
+
+    return tuple(map(repeated, args)), {key: repeated(x) for key, x in kwargs.items()}
+
+
+def _repeated(tensor: Any, shapes: Sequence[Sequence[Any]]) -> Any:
+    for axis, size in enumerate(tensor.shape, -tensor.dim()):
+        others = [shape[axis] for shape in shapes if -axis <= len(shape)] if _is_single(size) else []
+        for length in [n for n in others if not statically_known_true(n <= 1) and not _is_single(n)][:1]:
+            if statically_known_true(size <= 1):
+                places = torch.zeros(length, dtype=torch.int64, device=tensor.device)
+            else:
+                torch._check(sym_or(size == 1, size == length))
+                places = torch.arange(length, device=tensor.device).clamp(max=size - 1)
+            tensor = tensor.index_select(axis, places)
+    return tensor
+
+
+def _is_single(size: Any) -> bool:
+    """Return whether the size depends on values, and is 1 wherever much is selected."""
+    if not isinstance(size, torch.SymInt) or not free_unbacked_symbols(size):
+        return False
+    exact = size.node.expr
+    return bool(statically_known_true(size <= 1) or exact.subs(dict.fromkeys(exact.free_symbols, _LONG)) == 1)
+
+
+@functools.cache
+def _is_pointwise(name: str) -> bool:
+    """`name` may be that of one of Python's operators, such as `rsub`, `iand` or `truediv`."""
+    names = {name, name.removeprefix("r"), name.removeprefix("i")}
+    if names & {"and", "or", "xor", "truediv", "floordiv", "floor_divide", "mod", "max", "min"}:
+        return True
+    packets = [getattr(torch.ops.aten, each) for each in names if hasattr(torch.ops.aten, each)]
+    return any(torch.Tag.pointwise in getattr(p, each).tags for p in packets for each in p.overloads())
