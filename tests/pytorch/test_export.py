@@ -290,3 +290,12 @@ def test_weighted_bags_are_one_layer_that_needs_no_sort(path):
     assert "TrtScatterOrder" not in {node.op_type for node in nodes}
     assert {node.op_type for node in nodes if "table" in node.input} - {"Shape"} == {"TrtScatterMessages"}
     assert_equals_eager(path, module, draw(30, [0, 0, 7, 7, 30]))
+
+
+def test_as_strided_reads_the_storage_of_a_view(path):
+    def windows(x):
+        y = x * 2
+        turned, cut = y.T.as_strided((4, 3, 4), (1, 8, 4)), y[1:, 1:3].as_strided((3, 3), (4, 1))
+        return turned, cut, y[2:].as_strided((2, 2), (1, 1), 3), (x.T + 1).as_strided((5,), (2,))
+
+    travel(module_of(windows), {"x": torch.rand(8, 4)}, [{"x": torch.rand(8, 4)}], path)

@@ -143,6 +143,23 @@ def returning_early(x):
 EVERY_EMPTINESS = [(0, 0, 0), (1.5, 0, 1.2), (0, 2.5, 0), (2.5, 1.5, 0)]
 
 
+def best_of_each_class(x):
+    found = []
+    for number in (1, 2):
+        if (mask := x[:, 0].long() == number).any():
+            found.append(x[mask] * number)
+    joined = torch.cat(found) if found else x[:0]
+    return joined[joined[:, 1].argsort()[:1]].sum(0) if len(joined) > 1 else joined.sum(0)  # limit
+
+
+@pytest.mark.full_grid
+def test_a_later_assumption_leaves_skipped_work_free(path):
+    fresh = [rows(1.5, 0, 1.2), rows(2.5, 2.5, 0)]
+    travel(module_of(best_of_each_class), rows(2.5, 1.5, 0), fresh, path)
+    assert checked_lines(path) == {line_of("limit")}
+    assert is_flagged(path, **rows(0, 0, 0))
+
+
 def test_skipping_empty_work_assumes_nothing(path):
     travel(module_of(routed), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)
     assert not checked_lines(path)

@@ -34,7 +34,7 @@ from trtscatter.pytorch.substitutes import Substitutes, bin_counts
 from trtscatter.pytorch.substitutes.sparse import SparseTensors
 from trtscatter.pytorch.symbolic_builtins import keep_symbolic
 from trtscatter.pytorch.translations.checks import name_checks
-from trtscatter.pytorch.values.exploration import ForwardRaisedError, Script, settle_skips
+from trtscatter.pytorch.values.exploration import NoResultOwedError, Script, settle_skips
 from trtscatter.pytorch.values.following import Follower, PathEnded
 from trtscatter.pytorch.values.multimodal_positions import place_images_by_tensors
 from trtscatter.pytorch.values.paths import Plan, Retrace, TracedPath
@@ -150,7 +150,7 @@ class _CallTracer(TorchFunctionMode):
                     return None
             except PathEnded as ended:
                 if ended.has_raised:
-                    raise ForwardRaisedError from None
+                    raise NoResultOwedError from None
                 return ended.path
             except (torch.onnx.OnnxExporterError, ExportStopped):
                 return None

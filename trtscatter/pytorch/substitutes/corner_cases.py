@@ -51,6 +51,19 @@ def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
     return input.index_select(dim, first + torch.arange(length, device=input.device))
 
 
+def _as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    """Start from a tensor whose elements are in the order of the storage, as the exporter takes for granted."""
+    if input._base is None and input.is_contiguous():
+        return NotImplemented
+    offset = input.storage_offset() if storage_offset is None else storage_offset
+    for whole in (input._base, input):
+        if whole is not None and not whole.storage_offset() and whole.dtype == input.dtype:
+            stored = whole.permute(whole.dim_order())
+            if stored.is_contiguous():
+                return stored.as_strided(size, stride, offset)
+    return NotImplemented
+
+
 def _as_strided_scatter(input: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
     """Scatter into the flat input. One that is not contiguous is left to the exporter to refuse."""
     if not input.is_contiguous() or input.storage_offset():
@@ -74,6 +87,7 @@ TABLE = in_every_spelling(
         "argmax": _arg_extreme,
         "argmin": _arg_extreme,
         "argwhere": _nonzero,
+        "as_strided": _as_strided,
         "as_strided_scatter": _as_strided_scatter,
         "cumprod": partial(_accumulated, by=torch.cumprod),
         "cumsum": partial(_accumulated, by=torch.cumsum),

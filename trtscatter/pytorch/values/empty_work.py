@@ -82,6 +82,8 @@ class Agreement:
     is_same: bool
     # The decisions of the first for which the second has no counterpart.
     new: Sequence[Decision] = ()
+    # Whether the second assumes something that is then false, so that the engine marks its outputs anyway.
+    is_marked: bool = False
 
 
 def agreement(working: TracedPath, skipping: TracedPath, empty: Sequence[Decision]) -> Agreement:
@@ -93,7 +95,9 @@ def agreement(working: TracedPath, skipping: TracedPath, empty: Sequence[Decisio
         made = {*map(ours.condition, working.decisions), True, False}
         others = [each for each in skipping.decisions if each not in empty and each.kind != "required"]
         return Agreement(
-            ours.results() == theirs.results(), [d for d in others if theirs.condition(d) not in made]
+            ours.results() == theirs.results(),
+            [each for each in others if theirs.condition(each) not in made],
+            any(ours.condition(each) is False for each in working.decisions if each.kind == "branch"),
         )
 
     return _untraced(compared)

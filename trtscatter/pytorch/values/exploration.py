@@ -50,8 +50,8 @@ class Script:
         return self._asked[site, kind] - 1
 
 
-class ForwardRaisedError(Exception):
-    """The module raises on a scripted path, as `torch.cat` does when every part was skipped."""
+class NoResultOwedError(Exception):
+    """On a scripted path the module raises, as `torch.cat` of no parts does, or another check fails."""
 
 
 # Traces the module by a script, up to the end of `forward`. Returns None if it cannot be followed.
@@ -96,10 +96,10 @@ class _Explorer:
     def covers(self, runs: list[Run]) -> bool:
         """Return whether each run of one line is proved."""
         self._traces_left = _MOST_TRACES_FOR_A_LINE
-        with suppress(ForwardRaisedError):
+        with suppress(NoResultOwedError):
             if len(runs) > 1 and self._reached({runs[0]}) is None:
                 return False
-            with suppress(ForwardRaisedError):
+            with suppress(NoResultOwedError):
                 return self._covers_together(runs)
             # No result is owed where every run is empty, so try every other one.
             return len(runs) > 1 and self._covers_together(runs[::2]) and self._covers_together(runs[1::2])
@@ -107,7 +107,7 @@ class _Explorer:
 
     def holds_at_once(self, runs: list[Run]) -> bool:
         self._traces_left = _MOST_TRACES_FOR_A_LINE
-        with suppress(ForwardRaisedError):
+        with suppress(NoResultOwedError):
             return self._reached(set(runs)) is not None
         return True
 
@@ -127,6 +127,8 @@ class _Explorer:
             return None
         runs = _runs(other)
         found = agreement(self.path, other, [each for each, run in runs.items() if run in empty])
+        if found.is_marked and not found.is_same:
+            raise NoResultOwedError
         if not found.is_same or any(each.kind != "skip" for each in found.new):
             return None
         # A test that only the empty side makes, as the second in `a.any() or b.any()`, has two sides too.
