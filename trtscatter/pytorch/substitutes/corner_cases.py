@@ -52,7 +52,7 @@ def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
 
 
 def _as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
-    """Start from a tensor whose elements are in the order of the storage, as the exporter takes for granted."""
+    """Start from a tensor whose elements are in the order of the storage, as the exporter assumes."""
     if input._base is None and input.is_contiguous():
         return NotImplemented
     offset = input.storage_offset() if storage_offset is None else storage_offset
