@@ -27,6 +27,7 @@ def pytest_collection_modifyitems(config, items):
         return
     left_out = {item for item in items if item.get_closest_marker("full_grid")}
     left_out |= _out_of_turn([item for item in items if item not in left_out])
+    left_out |= _beyond_their_share([item for item in items if item not in left_out])
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
@@ -50,6 +51,21 @@ def _out_of_turn(items):
         for turn, variants in enumerate(cases.values())
         for item in variants
         if item is not one_in_turn(variants, turn)
+    }
+
+
+def _beyond_their_share(items):
+    """`one_in(3)`: of each three cases of a test that are left, one runs."""
+    tests = defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("one_in"):
+            tests[item.function, marker.args[0]].append(item)
+    return {
+        item
+        for (_, size), cases in tests.items()
+        for turn, start in enumerate(range(0, len(cases), size))
+        for item in cases[start : start + size]
+        if item is not one_in_turn(cases[start : start + size], turn)
     }
 
 

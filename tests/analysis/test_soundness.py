@@ -99,6 +99,7 @@ def check_graph(seed):
 
 
 @pytest.mark.parametrize("part", range(2))
+@pytest.mark.one_in(2)
 def test_no_run_contradicts_a_fact(part, monkeypatch):
     # These graphs are valid, so an exception is a fault in a transfer function.
     monkeypatch.setattr("trtscatter.analysis.facts.MALFORMED", ())

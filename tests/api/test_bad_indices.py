@@ -56,6 +56,7 @@ def test_each_site_is_counted_and_guarded_at_any_depth(target, strategy):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.one_in(3)
 def test_counts_equal_numpy(seed):
     random = np.random.default_rng(seed)
     operator = ["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"][seed % 5]
@@ -188,6 +189,7 @@ def test_mistakes_are_named(counts, model, words):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", "nonzero", share=0))
+@pytest.mark.one_in(3)
 def test_valid_inputs_count_nothing_and_keep_their_values(case):
     options = {"inputs": case.input_files, "verify": False, **case.shape_options}
     fixed = trtscatter.fix(case.model, target="rtx", report_bad_indices=True, **options).fixed_model

@@ -25,6 +25,7 @@ LARGEST = {"graph_conv": by_grid({"features": [50, 8], "edge_index": [2, 300]}, 
 
 
 @pytest.mark.parametrize("name", ["histogram", "graph_conv", "bev_pool"])
+@pytest.mark.one_in(2)
 def test_the_examples_are_refused_and_then_build(name, tmp_path):
     model = ROOT / "models" / f"{name}.onnx"
     assert trtscatter.check(model, target="rtx").stage("build").status == "failed"
@@ -152,6 +153,7 @@ def test_an_index_that_sizes_the_output_gets_values_in_the_profile(tmp_path):
     ("reduction", "target"), [("add", "rtx"), ("max", "rtx"), ("none", "rtx"), ("add", "10.7")]
 )
 @pytest.mark.in_turn("reduction", "target")
+@pytest.mark.full_grid
 def test_a_million_rows_build_with_no_bound_on_the_sort(reduction, target):
     model = parse(f"""g (float[B,16] data, int64[N,1] index, float[N,16] updates) => (float[B,16] out) {{
         out = ScatterND<reduction="{reduction}">(data, index, updates) }}""")

@@ -80,6 +80,7 @@ def test_sites_in_nested_functions_with_referenced_attributes():
 
 
 @pytest.mark.parametrize("opset", range(9, 26))
+@pytest.mark.one_in(3)
 def test_every_opset(opset):
     operator = "Scatter" if opset < 11 else "ScatterElements"
     text = f"g ({SIGNATURE}) => (float[1] out) {{ x = {operator}(data, index, updates) out = ReduceSum(x) }}"
@@ -177,6 +178,7 @@ def test_half_sums_accumulate_in_float32(bins):
 @pytest.mark.parametrize("bins", [3, 5000])
 @pytest.mark.parametrize("reduction", ["max", "min"])
 @pytest.mark.in_turn("reduction")
+@pytest.mark.one_in(2)
 def test_int64_extremes_around_32_bits(bins, reduction):
     model = parse(f"""g (int64[{bins}] data, int64[4096] index, int64[4096] updates) => (int64[{bins}] out)
         {{ out = ScatterElements<reduction="{reduction}">(data, index, updates) }}""")

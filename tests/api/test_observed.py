@@ -172,6 +172,7 @@ def test_old_opsets(opset):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", "nonzero", "foreign", share=2))
+@pytest.mark.one_in(3)
 def test_no_false_alarm_where_pytorch_ran(case):
     report = check(case.model, case.input_files, **case.shape_options)
     assert not found(report)

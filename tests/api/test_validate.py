@@ -242,6 +242,7 @@ def test_a_miscompiled_export_fails_against_pytorch(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("unrunnable"))
+@pytest.mark.one_in(3)
 def test_an_unrunnable_export_has_a_finding(case):
     report = trtscatter.validate(case.model, target="10.7", build=False, **case.shape_options)
     assert any(finding.code in ("TS108", "TS503") and finding.node for finding in report.findings)
@@ -256,6 +257,7 @@ def test_duplicates_are_reported(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "repairable", share=1))
+@pytest.mark.one_in(4)
 def test_a_right_model_raises_no_alarm(case):
     fixed = trtscatter.fix(case.model, target="rtx", verify=False, **case.shape_options).fixed_model
     report = validated(case, fixed=fixed)

@@ -61,6 +61,7 @@ def test_a_node_without_a_name_is_found():
 
 
 @pytest.mark.parametrize("name", FORESEEN)
+@pytest.mark.one_in(3)
 def test_what_a_rule_said_is_not_repeated(name):
     report, errors = errors_of(FORESEEN[name])
     assert [error.code for error in errors] == [name[:5]]

@@ -15,7 +15,6 @@ from plugins.bench.binding import Kernels, Tuning
 from plugins.bench.device import Host
 from plugins.bench.parts import PARTS
 from plugins.bench.report import ResultFile
-from tests.support.grid import by_grid
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,9 +40,9 @@ def host_library(toolchain, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.full_grid
 def test_a_dry_run_rehearses_its_parts_and_passes_none(host_library, tmp_path, monkeypatch, capsys):
-    # Each part has a process of its own, which takes longer to import PyTorch than to run.
-    parts = by_grid(["memcheck", "sweep"], list(PARTS))
+    parts = list(PARTS)
     monkeypatch.setattr(command, "build_for_host", lambda *_: host_library)
     monkeypatch.setattr(sys, "argv", ["", "-o", str(tmp_path / "kernels.json"), "--dry", "--only", *parts])
     assert command.main() == 0

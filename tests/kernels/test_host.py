@@ -82,6 +82,7 @@ def test_numpy_agrees_with_pytorch():
 
 
 @pytest.mark.parametrize("reduction", ["add", "mul", "mean"])
+@pytest.mark.one_in(2)
 def test_deterministic_bits_depend_on_neither_run_nor_alignment(asan, reduction):
     kernels = set()
     for name in ("values", "rows", "crowded bin", "few bins, chunks", "shared bins", "short lanes"):

@@ -61,6 +61,7 @@ def model_of(function, dynamo, opset=20, dtype=np.float32):
         (plain, False, 11, "8.6", np.float32),
     ],
 )
+@pytest.mark.one_in(2)
 def test_it_equals_embedding_bag(function, dynamo, opset, target, dtype):
     built = sample(0) if target == "rtx" else None
     model = model_of(function, dynamo, opset, dtype)

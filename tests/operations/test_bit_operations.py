@@ -33,6 +33,7 @@ def test_logic(dtype, target):
 @pytest.mark.parametrize(
     "mask", [0, -1, 15, 0xF0, -256, ~0x38, 0x5A5, 2**31 - 1, 2**32 - 1, 2**63 - 1, -(2**63)]
 )
+@pytest.mark.one_in(3)
 def test_logic_with_a_constant(mask):
     model = parse(f"""g (int64[40,1] x) => (int64[40,2] a, int64[40,2] o, int64[40,2] e) {{
         m = Constant<value_ints=[{mask}, {mask}]>()

@@ -23,6 +23,7 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("title", LIMITS)
+@pytest.mark.one_in(3)
 def test_an_operator_stays_within_its_counts(title):
     workload = OPERATORS[title]
     counted = plan_cost(workload.fixed(pad_outputs=True), workload.largest)

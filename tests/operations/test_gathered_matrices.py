@@ -56,6 +56,7 @@ def inputs(form, rows, draw):
 @pytest.mark.parametrize("target", ["rtx", "8.6", "10.7"])
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.in_turn("target")
+@pytest.mark.one_in(2)
 def test_equals_numpy_for_any_routing(form, target):
     built = inputs(form, 70, [0]) if target == "rtx" else None
     fixed = repaired(model_in(form), target, builds_with=built, max_shapes=largest(form))

@@ -22,6 +22,7 @@ def pool(rank, attributes, dtype="float", opset=17, sizes=None):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.one_in(3)
 def test_it_equals_max_pool_with_ties_and_nan(seed):
     random, rank = np.random.default_rng(seed), 1 + seed % 3
     kernel, strides, dilations = random.integers(1, [[5], [4], [3]], (3, rank)).tolist()

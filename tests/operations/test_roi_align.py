@@ -46,6 +46,7 @@ def by_torchvision(arrays, *options):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.one_in(3)
 def test_the_average_equals_torchvision(seed):
     random, ratio, is_aligned = np.random.default_rng(seed), [0, 2, 0, 0, 1, 5, 0, 3][seed], seed % 3 != 2
     bins, scale = random.integers(1, 6, 2).tolist(), [1.0, 0.25, 0.3][seed % 3]

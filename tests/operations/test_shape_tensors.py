@@ -72,6 +72,7 @@ GRAPHS = {
 
 @pytest.mark.parametrize(("target", "strategy"), [("8.5", "auto"), ("10.7", "builtin"), ("10.7", "plugin")])
 @pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.one_in(3)
 def test_each_form_becomes_shape_arithmetic(name, target, strategy):
     body, shape = GRAPHS[name]
     fixed = fixed_for(sized(body), target, strategy=strategy, max_shapes={"x": [8, 8]})

@@ -101,6 +101,7 @@ def suppression(shape=(1, 1, 40), most=30, overlap=0.5, least=0.0, centres=0):
         {"shape": (1, 1, 9), "least": 99.0},
     ],
 )
+@pytest.mark.one_in(2)
 def test_equals_onnxs_operator(options, target):
     model, (images, classes, count) = suppression(**options), options["shape"]
     boxes = np.stack([crowd(count, seed)[0] for seed in range(images)])
@@ -123,6 +124,7 @@ def test_equals_onnxs_operator(options, target):
         ({"least": None}, "no score threshold"),
     ],
 )
+@pytest.mark.one_in(3)
 def test_standard_tensorrts_layer_stays_only_where_it_is_exact(options, cause):
     model = suppression(**options)
     report = trtscatter.fix(model, target="10.7", verify=False)
@@ -145,6 +147,7 @@ def test_a_limit_of_no_boxes_is_verified():
 
 
 @pytest.mark.parametrize("by_class", [False, True], ids=["nms", "batched_nms, in an If"])
+@pytest.mark.one_in(2)
 def test_thresholded_boxes_in_a_file_from_torchscript(by_class):
     def detect(boxes, scores, classes):
         boxes, scores, classes = (each[scores > 2] for each in (boxes, scores, classes))
@@ -185,6 +188,7 @@ def test_an_early_return_keeps_no_rows_whatever_it_tests():
 
 
 @pytest.mark.parametrize("centres", [0, 1])
+@pytest.mark.one_in(2)
 def test_generated_boxes_show_a_wrong_threshold(centres):
     model = suppression(least=-9.0, centres=centres)
     right = trtscatter.fix(model, target="rtx", pad_outputs=True)

@@ -43,6 +43,7 @@ def in_pytorch(x, k, axis, largest):
         ("float32", (9, 2, 1, 2, 2), 4, 0, 0, "10.7"),
     ],
 )
+@pytest.mark.one_in(3)
 def test_it_equals_a_stable_sort(dtype, shape, k, axis, largest, target):
     arrays = {"x": hard_values(np.random.default_rng(k), dtype, shape)}
     fixed = repaired(

@@ -94,6 +94,7 @@ def test_missing_headers_are_named_and_an_earlier_build_stays(plugin, builds, tm
         ),
     ],
 )
+@pytest.mark.one_in(2)
 def test_headers_that_take_no_plugin_are_refused(plugin, builds, tmp_path, version_header, version):
     (tmp_path / "NvInferRuntime.h").touch()
     (tmp_path / "NvInferVersion.h").write_text(version_header)
@@ -138,6 +139,7 @@ def test_architectures_as_users_type_them(typed):
 @pytest.mark.parametrize(
     "arguments", [("--arch", "ampere"), ("--arch", "61"), ("--arch", ""), ("--jobs", "0")]
 )
+@pytest.mark.one_in(2)
 def test_bad_options_are_usage_errors(plugin, arguments):
     result = plugin("build", *arguments)
     assert result.returncode == 2

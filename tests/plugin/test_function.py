@@ -41,6 +41,7 @@ def check(runs, axis, make_runner=session, **options):
 @pytest.mark.parametrize(("rank", "axis", "opset"), [(1, 0, 18), (3, -2, 20), (4, 3, 23)])
 @pytest.mark.parametrize("level", [LEVELS.ORT_DISABLE_ALL, LEVELS.ORT_ENABLE_ALL])
 @pytest.mark.in_turn("level")
+@pytest.mark.one_in(3)
 def test_nodes_that_share_the_function_each_equal_pytorch(value_type, rank, axis, opset, level):
     rng = np.random.default_rng([rank, VALUE_TYPES.index(value_type)])
     runs = []
@@ -62,6 +63,7 @@ def test_nodes_that_share_the_function_each_equal_pytorch(value_type, rank, axis
     [((5,), (9,), (9,)), ((1,), (1,), (1,)), ((12, 4), (7, 1), (7, 4)), ((3, 4, 5), (2, 3, 4), (2, 3, 4))],
 )
 @pytest.mark.in_turn("dynamic")
+@pytest.mark.one_in(3)
 def test_the_optimiser_folds_known_shapes_rightly(shapes, axis, dynamic):
     inputs = draw(np.random.default_rng(0), shapes, axis, np.int64 if axis else np.float32, bad=1)
     check([inputs], axis, lambda model: session(model, LEVELS.ORT_ENABLE_ALL), dynamic=dynamic)

@@ -145,6 +145,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.one_in(3)
 def test_pytorchs_forms(host_driver, name):
     forward, orders, passes = MODELS[name]
     generator = torch.Generator().manual_seed(0)

@@ -69,6 +69,7 @@ def as_text(layer):
 @pytest.mark.parametrize("lean", [tools.LEAN_10, tools.LEAN_11])
 @pytest.mark.parametrize("with_function", [False, True])
 @pytest.mark.in_turn("with_function")
+@pytest.mark.one_in(2)
 def test_the_parsers_fields_create_the_plugin(python, host_driver, tmp_path, lean, with_function):
     pytest.importorskip("tensorrt_rtx")
     layer = {"axis": -1, "reduction": "mean", "include_self": 0}
@@ -111,6 +112,7 @@ def test_the_parsers_fields_create_the_plugin(python, host_driver, tmp_path, lea
         ("TrtScatterMessages", tools.LEAN_11, "1 reduction=max include_self=1"),
     ],
 )
+@pytest.mark.one_in(2)
 def test_the_parsers_fields_create_the_layers_of_a_message_pass(python, tmp_path, layer, lean, described):
     pytest.importorskip("tensorrt_rtx")
     # The parser stops at the first plugin node, and a sorted index needs no order.
@@ -132,6 +134,7 @@ def test_the_parsers_fields_create_the_layers_of_a_message_pass(python, tmp_path
 
 
 @pytest.mark.parametrize("lean", [tools.LEAN_10, tools.LEAN_11])
+@pytest.mark.one_in(2)
 def test_a_bad_field_is_an_error_and_no_crash(python, lean):
     code = """
         import tensorrt_lean as trt
@@ -144,6 +147,7 @@ def test_a_bad_field_is_an_error_and_no_crash(python, lean):
 
 
 @pytest.mark.parametrize("lean", [tools.LEAN_10, tools.LEAN_11])
+@pytest.mark.one_in(2)
 def test_loading_twice_registers_once_and_says_nothing(python, lean):
     code = """
         import tensorrt_lean as trt
@@ -262,6 +266,7 @@ def test_neither_library_enters_tensorrt_rtx(python):
         ("np.random.mtrand.__file__", "UsageError", "did not add TrtScatter"),
     ],
 )
+@pytest.mark.one_in(2)
 def test_load_plugins_says_why_it_cannot(python, tmp_path, path, error, message):
     code = f"""
         import tensorrt_lean

@@ -40,6 +40,7 @@ def test_the_plugin_passes_in_the_life_cycle_driver(driver, dtype):
         "messages_min_include_self_0",
     ],
 )
+@pytest.mark.one_in(2)
 def test_one_wrong_element_fails_it(spoilt):
     model = selftest_model(ir.DataType.FLOAT, TARGET)
     runner = cpu_runner(model)

@@ -76,6 +76,7 @@ def test_one_node_takes_the_index_before_its_expand(host_driver, reduction, kind
 
 @pytest.mark.parametrize(("target", "functions"), [("10.1", 0), ("10.6", 0), ("10.7", 1), ("11.4", 1)])
 @pytest.mark.parametrize("kind", ["float", "bfloat16"])
+@pytest.mark.one_in(3)
 def test_each_target_is_compared_on_the_cpu_and_fixing_twice_changes_nothing(target, functions, kind):
     once = fixed(rows(kind=kind), target)
     assert len(once.functions) == functions
@@ -200,6 +201,7 @@ def test_a_build_asks_for_the_library_only_where_it_is_used(tmp_path, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", share=3))
+@pytest.mark.one_in(4)
 def test_the_exported_cases_equal_pytorch(case):
     model = fixed(case.model, inputs=case.input_files)
     assert fixed(model, inputs=case.input_files) == model

@@ -64,6 +64,7 @@ class Emitted:
 @each_target
 @pytest.mark.parametrize("exclusive", [False, True])
 @pytest.mark.parametrize("most", [9, 8192, 20_000, None])
+@pytest.mark.one_in(3)
 def test_prefix_sum(most, exclusive, target):
     def emit(b, values, shapes):
         return [prefix_sum(b, values[0], *shapes[0], exclusive=exclusive)]
@@ -78,6 +79,7 @@ def test_prefix_sum(most, exclusive, target):
 @each_target
 @pytest.mark.parametrize("largest", [(0,), (63,), (64,), (100_000,), (2**31 - 1,), (2, 70), (1, 1, 5000)])
 @pytest.mark.parametrize("most", [16, 700])
+@pytest.mark.one_in(3)
 def test_stable_order(most, largest, target):
     def emit(b, values, shapes):
         return [stable_order(b, list(map(SortKey, values, largest)), *shapes[0])]
@@ -106,6 +108,7 @@ def test_stable_order(most, largest, target):
         ("bool", "rtx", True, 700),
     ],
 )
+@pytest.mark.one_in(3)
 def test_argsort(dtype, target, descending, most):
     torch, target = pytest.importorskip("torch"), parse_target(target)
 
@@ -178,6 +181,7 @@ def test_reduce_in_blocks(reduction):
 @pytest.mark.parametrize("reduction", REDUCE)
 @pytest.mark.parametrize(("dtype", "groups"), [(np.float32, 1), (np.int32, 2)])
 @pytest.mark.in_turn("target")
+@pytest.mark.one_in(3)
 def test_reduce_segments(dtype, groups, reduction, target):
     most = 4200  # A segment of that length passes through every size of block.
 

@@ -51,6 +51,7 @@ def molecule(atoms, count):
 
 
 @pytest.mark.parametrize("kind", [Enabling, Expecting])
+@pytest.mark.one_in(2)
 def test_forces(kind, path):
     module = kind().eval()
     fresh = [molecule(2, 1), molecule(40, 200)]

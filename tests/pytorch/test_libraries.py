@@ -24,6 +24,7 @@ def graph(nodes, edges):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(("name", "options"), [("GCN", {}), ("GAT", {}), ("GraphSAGE", {"aggr": "max"})])
 @pytest.mark.in_turn("dynamic")
+@pytest.mark.one_in(2)
 def test_pytorch_geometric(name, options, dynamic, path):
     models = pytest.importorskip("torch_geometric.nn.models")
     module = getattr(models, name)(6, 8, num_layers=2, out_channels=3, **options).eval()
@@ -46,6 +47,7 @@ def question_and_table(batch=2, length=20):
 
 
 @mostly_dynamic
+@pytest.mark.full_grid
 def test_tapas_for_question_answering(dynamic, path):
     transformers = pytest.importorskip("transformers")
     config = transformers.TapasConfig(
@@ -75,6 +77,7 @@ def prompt_and_images(length=12):
 
 
 @mostly_dynamic
+@pytest.mark.full_grid
 def test_llava(dynamic, path):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -128,6 +131,7 @@ class TokenMerging(torch.nn.Module):
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.one_in(2)
 def test_token_merging(dynamic, path):
     fresh = [{"tokens": torch.randn(batch, 16, 8)} for batch in ((1, 5) if dynamic else (2, 2))]
     shapes = {"tokens": {0: Dim("batch")}} if dynamic else None

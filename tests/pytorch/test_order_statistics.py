@@ -58,6 +58,7 @@ def test_other_types(dtype, path):
     travel(module_of(forward), draw(), [draw(), draw()], path)
 
 
+@pytest.mark.full_grid
 def test_selected_rows(path):
     def forward(x, keep):
         rows = x.masked_select(keep)

@@ -68,6 +68,7 @@ def test_the_graph_network(converted):
     assert_equals_eager("graph_classifier.onnx", module, seven_graphs)
 
 
+@pytest.mark.full_grid
 def test_the_point_cloud(converted):
     module, points = converted("pillars"), torch.randn(300, 4)
     points[::7] *= 100

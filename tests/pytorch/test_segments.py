@@ -46,6 +46,7 @@ def summed(x, index, bins):
 
 
 @pytest.mark.parametrize("shapes", [None, [ROWS, ROWS]], ids=["static", "dynamic"])
+@pytest.mark.one_in(2)
 def test_a_bin_count_is_not_frozen(shapes, path):
     def forward(x, index):
         # The other uses of the name keep their meaning.
@@ -83,6 +84,7 @@ def test_len_keeps_an_axis_dynamic(path):
     assert "TS606" not in codes(travel(module, grouped(8, 4), fresh, path, dynamic_shapes=[ROWS, ROWS]))
 
 
+@pytest.mark.full_grid
 def test_pytorch_geometric_pools_without_a_size(path):
     geometric = pytest.importorskip("torch_geometric")
     relational = geometric.nn.RGCNConv(3, 3, 2)

@@ -81,6 +81,7 @@ FROZEN = {
 
 
 @pytest.mark.parametrize("name", FROZEN)
+@pytest.mark.one_in(3)
 def test_a_size_that_tracing_froze_is_an_error(name, path):
     forward, words = FROZEN[name]
     with pytest.raises(trtscatter.ExportError) as raised:

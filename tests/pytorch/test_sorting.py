@@ -48,6 +48,7 @@ def test_a_mask_on_joined_selections(path):
 
 
 @pytest.mark.parametrize("function", [torch.unique, torch.unique_consecutive])
+@pytest.mark.one_in(2)
 def test_distinct_values(function, path):
     def forward(x):
         every = {"return_inverse": True, "return_counts": True}
@@ -96,6 +97,7 @@ def test_searches(path):
 
 
 @pytest.mark.parametrize(("most", "steps"), [(1_000_000, 20), (None, 31)])
+@pytest.mark.one_in(2)
 def test_a_search_takes_one_step_for_each_bit_of_the_largest_length(most, steps, path):
     module = module_of(lambda rows, values: torch.searchsorted(rows, values))
     shapes = {"rows": {1: Dim("length", max=most)}}

@@ -165,6 +165,7 @@ def test_skipping_empty_work_assumes_nothing(path):
     assert not checked_lines(path)
 
 
+@pytest.mark.full_grid
 def test_a_count_of_zero_is_an_empty_selection(path):
     travel(module_of(counted), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)
 
@@ -201,6 +202,7 @@ def neither(x):
 
 
 @pytest.mark.parametrize("function", [clamping, averaging, numbering, neither])
+@pytest.mark.one_in(2)
 def test_a_test_that_does_more_than_skip_is_checked(function, path):
     """On these inputs `clamping` even gives the same values on both sides."""
     trtscatter.export(module := module_of(function), rows(2.5, 1.5, 0), path, target="rtx")

@@ -153,6 +153,7 @@ def test_an_input_that_is_a_size_bounds_the_index():
 
 @pytest.mark.parametrize("known", [{}, {"val_range": {"index": (0, 11)}}])
 @pytest.mark.parametrize("signature", [LINE, ROWS, LINE.replace("12", "M")])
+@pytest.mark.one_in(3)
 def test_a_model_that_is_already_fixed_still_gets_every_bin(signature, known):
     fixed = trtscatter.fix(model(signature, ADD), target="rtx", verify=False, **known).fixed_model
     sets = generated(fixed, **known)

@@ -32,6 +32,7 @@ def renamed(proto):
 
 
 @pytest.mark.parametrize(("name", "cell"), list(zip(FAULTS, itertools.cycle(GRID[::-1]))))
+@pytest.mark.one_in(3)
 def test_no_head_hides_a_fault(name, cell):
     fault = FAULTS[name]
     right, wrong = (variant(fault, each, *cell) for each in (fault.right, fault.wrong))
@@ -39,6 +40,7 @@ def test_no_head_hides_a_fault(name, cell):
 
 
 @pytest.mark.parametrize(("type_name", "head"), GRID)
+@pytest.mark.one_in(3)
 def test_no_head_turns_rounding_into_an_alarm(type_name, head):
     fault = FAULTS["a lost duplicate"]
     right = variant(fault, fault.right, type_name, head)

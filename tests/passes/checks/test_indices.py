@@ -37,6 +37,7 @@ def runs(options):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("lowering", CHOICES)
+@pytest.mark.one_in(3)
 def test_each_lowering_marks_a_bad_index(lowering, seed):
     random, (bins, writes, options) = np.random.default_rng(seed), CHOICES[lowering]
     reduction = "none" if lowering == "direct" else random.choice(["add", "max", "min"]).item()

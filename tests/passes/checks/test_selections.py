@@ -77,6 +77,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(3)
 def test_right_or_marked(name):
     body, function = CASES[name]
     model = parse(

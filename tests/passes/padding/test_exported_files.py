@@ -28,6 +28,7 @@ def codes(report):
 @pytest.mark.parametrize("include_self", [True, False])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int32", "int64", "int8"])
 @pytest.mark.in_turn("include_self")
+@pytest.mark.one_in(3)
 def test_the_mean_in_each_type(dtype, include_self):
     def function(x, mask, index):
         values, data = ((part * 4).round().to(getattr(torch, dtype)) for part in (x, x[:5] * 2))
@@ -62,6 +63,7 @@ MEANS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MEANS)
+@pytest.mark.one_in(3)
 def test_means(name):
     fixed_rightly(export(MEANS[name], "dynamo", False), MEANS[name], samples(False))
 
@@ -113,6 +115,7 @@ def lost_sums(report):
 @pytest.mark.parametrize(("dynamic", "opset"), [(False, 20), (True, 20), (True, 13)])
 @pytest.mark.parametrize("name", SUMS)
 @pytest.mark.in_turn("dynamic", "opset")
+@pytest.mark.one_in(3)
 def test_a_sum_that_the_exporters_nodes_prove_is_restored(name, dynamic, opset):
     model = export(SUMS[name], "torchscript", dynamic, opset=opset)
     assert lost_sums(trtscatter.check(model, target="10.7", build=False)) == {("error", False)}
@@ -155,6 +158,7 @@ OVERWRITES = {
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", OVERWRITES)
+@pytest.mark.one_in(3)
 def test_an_overwrite_never_becomes_a_sum(name, dynamic):
     model, options = export(OVERWRITES[name], "torchscript", dynamic), {"target": "rtx", "verify": False}
     assert lost_sums(trtscatter.fix(model, **options)) == {("error", False)}
@@ -231,6 +235,7 @@ BESIDE_A_MASK = {
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", BESIDE_A_MASK)
 @pytest.mark.in_turn("dynamic")
+@pytest.mark.one_in(2)
 def test_a_mask_beside_another_index_writes_only_its_rows(name, dynamic):
     model = export(BESIDE_A_MASK[name], "torchscript", dynamic)
     inputs = [*samples(dynamic), sample(density=0)]

@@ -191,6 +191,7 @@ def exports():
 
 @pytest.mark.parametrize(("name", "exporter", "dynamic"), list(exports()))
 @pytest.mark.in_turn("exporter", "dynamic")
+@pytest.mark.one_in(4)
 def test_builds_and_equals_pytorch(name, exporter, dynamic):
     function = FUNCTIONS[name]
     model = export(function, exporter, dynamic)
@@ -252,6 +253,7 @@ def with_unrelated_sizes(model):
         "masked_scatter",
     ],
 )
+@pytest.mark.one_in(3)
 def test_a_value_is_broadcast_whatever_the_sizes_are_named(function):
     # Most of these files run on no input that shows anything, so `fix` has nothing to compare with.
     model = with_unrelated_sizes(export(function, "torchscript", True))

@@ -108,6 +108,7 @@ def test_compress(axis, mask, target):
 
 @pytest.mark.parametrize("reduction", ["none", "max"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "float16", "double", "bool"])
+@pytest.mark.one_in(3)
 def test_each_type_through_a_masked_scatter(dtype, reduction):
     model = parse(f"""g ({dtype}[6,2] x, bool[6] mask, int64[6,1] index) => ({dtype}[6,2] out) {{
         {SELECT}  bins = GatherND(index, points)

@@ -142,6 +142,7 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.one_in(3)
 def test_a_layer_along_the_padded_axis_gives_the_unpadded_values(name):
     model = parse(
         f"""g (float[3] durations, float[1,2,9] x) => (float[a,b,c] out) {{ {CONSTANTS} {TOTAL}

@@ -59,6 +59,7 @@ def assert_padded(fixed, inputs, expected, axis, run):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.one_in(3)
 def test_every_output_equals_pytorch(seed):
     rng = np.random.default_rng(seed)
     dtype = ("int64", "float32", "int32", "uint8", "float16", "bool", "int8", "float64")[seed % 8]
@@ -99,6 +100,7 @@ def test_it_builds_and_is_verified_on_generated_inputs(dtype, shape, axis):
 
 
 @pytest.mark.parametrize("target", ["rtx", "8.5", "10.7"])
+@pytest.mark.one_in(2)
 def test_each_target_loses_it_unasked(target):
     model = parse(LOOKUP, opset=17)
     inputs = {"ids": np.arange(300) ** 2 % 1000, "table": np.arange(8000, dtype=np.float32).reshape(-1, 8)}

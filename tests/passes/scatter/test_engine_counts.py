@@ -17,6 +17,7 @@ LIMITS = [(48, 600, 64), (50, 7500, 700), (50, 2400, 250), (50, 3500, 700), (80,
 
 
 @pytest.mark.parametrize(("title", "limits"), [*zip(LARGE, LIMITS, strict=True)], ids=list(LARGE))
+@pytest.mark.one_in(3)
 def test_a_large_scatter_stays_within_its_counts(title, limits):
     counted = plan_cost(LARGE[title].fixed(), LARGE[title].largest)
     allowed = PlanCost(*limits, longest_scan=16_384)
@@ -27,6 +28,7 @@ def test_a_large_scatter_stays_within_its_counts(title, limits):
 @pytest.mark.parametrize(
     ("name", "scratch_mb"), [pytest.param("gcn", 296, marks=pytest.mark.full_grid), ("bev_pool", 532)]
 )
+@pytest.mark.full_grid
 def test_a_whole_model_stays_within_its_scratch_memory(name, scratch_mb):
     counted = plan_cost(*getattr(pytest.importorskip("tests.support.torch_workloads"), name)())
     assert 0 < counted.scratch_mb <= scratch_mb

@@ -49,6 +49,7 @@ def assert_gives(model, inputs, expected):
 @pytest.mark.parametrize(("reduction", "dtype"), [("add", "float"), ("max", "float16"), ("none", "int64")])
 @pytest.mark.parametrize("kind", MESSAGES)
 @pytest.mark.in_turn("reduction", "dtype")
+@pytest.mark.one_in(3)
 def test_messages_are_not_stored(kind, reduction, dtype):
     nodes, make = MESSAGES[kind]
     model = parse(f"""g ({dtype}[N,{WIDTH}] x, int64[E] source, {dtype}[E,1] w, {dtype}[E,{WIDTH}] e,

@@ -147,6 +147,7 @@ def lowered(problem, lowering, target="rtx", bounded=False):
 
 @pytest.mark.parametrize("seed", range(by_grid(48, 120)))
 @pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, PRESORTED, COMPARE, SORT], ids=lambda each: each.name)
+@pytest.mark.one_in(4)
 def test_equals_numpy(lowering, seed):
     problem = random_problem(seed, lowering)
     model = lowered(problem, lowering, bounded=lowering is COMPARE or seed % 5 > 0)
@@ -157,6 +158,7 @@ def test_equals_numpy(lowering, seed):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(500, 536) if seed % len(REDUCTIONS)])
+@pytest.mark.one_in(3)
 def test_a_constant_index_into_any_number_of_bins(seed):
     problem = random_problem(seed, CONSTANT)
     if problem.model.graph.node[-1].op_type == "ScatterElements":
@@ -185,6 +187,7 @@ def test_sort_needs_no_cumsum_on_old_targets(seed):
 
 @pytest.mark.parametrize("seed", range(300, by_grid(312, 318)))
 @pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, COMPARE, SORT], ids=lambda lowering: lowering.name)
+@pytest.mark.one_in(3)
 def test_builds(lowering, seed):
     problem = random_problem(seed, lowering)
     if problem.expected.dtype == np.int16:
