@@ -296,6 +296,7 @@ def test_as_strided_reads_the_storage_of_a_view(path):
     def windows(x):
         y = x * 2
         turned, cut = y.T.as_strided((4, 3, 4), (1, 8, 4)), y[1:, 1:3].as_strided((3, 3), (4, 1))
-        return turned, cut, y[2:].as_strided((2, 2), (1, 1), 3), (x.T + 1).as_strided((5,), (2,))
+        inner = torch.nn.functional.linear(x.view(2, 4, 4), x, x[:, 0]).mT.as_strided((3, 2), (8, 1))
+        return turned, cut, inner, y[2:].as_strided((2, 2), (1, 1), 3), (x.T + 1).as_strided((5,), (2,))
 
     travel(module_of(windows), {"x": torch.rand(8, 4)}, [{"x": torch.rand(8, 4)}], path)

@@ -290,3 +290,12 @@ def test_images_may_lie_anywhere_in_a_text_of_any_length(path):
         Positions().eval(), inputs(12, 1, 9, 4), fresh, path, dynamic_shapes={"types": along, "mask": along}
     )
     assert is_flagged(path, **inputs(12, 1, 7, 4))
+
+
+def hashing(x):
+    torch.manual_seed(3)
+    return (x @ torch.randn(4, 3))[torch.randperm(3)]
+
+
+def test_draws_after_a_seed_are_constants(path):
+    travel(module_of(hashing), rows(0, 1, 2), [rows(3, 2, 1)], path)

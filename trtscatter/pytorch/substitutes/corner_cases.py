@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, has_proxy_slot
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from trtscatter.pytorch.assertions import assume
@@ -53,15 +54,13 @@ def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
 
 def _as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
     """Start from a tensor whose elements are in the order of the storage, as the exporter assumes."""
-    if input._base is None and input.is_contiguous():
-        return NotImplemented
-    offset = input.storage_offset() if storage_offset is None else storage_offset
-    for whole in (input._base, input):
-        if whole is not None and not whole.storage_offset() and whole.dtype == input.dtype:
-            stored = whole.permute(whole.dim_order())
-            if stored.is_contiguous():
-                return stored.as_strided(size, stride, offset)
-    return NotImplemented
+    whole, mode = input._base, get_proxy_mode()
+    # A base that was made inside an operator, as by `linear`, is not in the graph.
+    if whole is None or mode is None or not has_proxy_slot(whole, mode.tracer) or whole.dtype != input.dtype:
+        whole = input
+    elif storage_offset is None:
+        storage_offset = input.storage_offset()
+    return whole.permute(whole.dim_order()).as_strided(size, stride, storage_offset)
 
 
 def _as_strided_scatter(input: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:

@@ -21,6 +21,7 @@ from trtscatter.pytorch import remedies
 from trtscatter.pytorch.failures import ExportStopped, located
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
+from trtscatter.pytorch.values.seeded import SeededDraws
 from trtscatter.pytorch.values.single_rows import with_repeated_rows
 from trtscatter.pytorch.values.splits import Splits
 from trtscatter.rules.export.modules import EXPORT_REFUSED
@@ -45,7 +46,7 @@ _EXTREMES = {
 class Reads(TorchFunctionMode):
     def __init__(self, follower: Follower) -> None:
         super().__init__()
-        self._follower = follower
+        self._follower, self._draws = follower, SeededDraws(follower)
         self._table: dict[Any, Callable[..., Any]] = {
             **dict.fromkeys((torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero), self._truth),
             **dict.fromkeys((torch.equal, torch.Tensor.equal), self._equal),
@@ -53,6 +54,7 @@ class Reads(TorchFunctionMode):
             **{function: partial(follower.frozen, convert=kind) for function, kind in _NUMBERS.items()},
             **{function: partial(self._extreme, function) for function in _EXTREMES},
             **Splits(follower).table(),
+            **self._draws.table(),
             **dict.fromkeys((torch.unbind, torch.Tensor.unbind), _unbind),
             torch.Tensor.item: self._item,
             torch.Tensor.tolist: self._list,
@@ -71,7 +73,7 @@ class Reads(TorchFunctionMode):
         def as_list(tensor: Any) -> Any:
             return self._list(tensor) if self._follower.is_in_forward else by_elements(tensor)
 
-        with self, mock.patch.object(FakeTensor, "tolist", as_list):
+        with self, mock.patch.object(FakeTensor, "tolist", as_list), self._draws.installed():
             yield
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
