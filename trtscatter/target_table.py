@@ -238,7 +238,7 @@ class Behaviours:
     takes_computed_k: bool = _row(
         "Takes a K for TopK that is no constant", {(8, 5): _read(False), (8, 6): _read(True)}, _ran(True)
     )
-    has_non_max_suppression: bool = _row("Has NonMaxSuppression", {(8, 5): _read(True)}, _ran(False))
+    has_non_max_suppression: bool = _row("Has a suppression layer", {(8, 5): _read(True)}, _ran(False))
     largest_size_source: int | None = _row(
         "Most integers that it reads back from the GPU to compute a size", {(8, 5): _inferred(None)}, _ran(63)
     )

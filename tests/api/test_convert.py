@@ -12,7 +12,7 @@ from tests.support.graphs import count_nodes, histogram, parse
 from tests.support.grid import by_grid
 from tests.support.judges import rtx_refusal
 from trtscatter.emit.builder import rewritten_copy
-from trtscatter.passes.operators.half_precision import half_matrix_product
+from trtscatter.passes.half_precision import half_matrix_product
 from trtscatter.report.json_report import render_json
 from trtscatter.report.text import render_text
 from trtscatter.runtime.engine_file import EngineError

@@ -88,7 +88,7 @@ def small_models():
     return [(name, target) for turn, name in enumerate(MODELS) for target in TARGETS[turn % step :: step]]
 
 
-# TensorRT 8 cannot cast int8, which tests/passes/operators/test_casts.py covers.
+# TensorRT 8 cannot cast int8, which tests/operations/test_casts.py covers.
 @pytest.mark.parametrize(("name", "target"), [p for p in small_models() if p != ("int8", "8.5")])
 @pytest.mark.one_in(4)
 def test_small_models(name, target):

@@ -13,7 +13,7 @@ from tests.support.engines import RTX_HEADER, as_if_with_gpu, runner_of
 from tests.support.graphs import histogram, parse
 from trtscatter.cli.main import main
 from trtscatter.options import ConvertOptions, settings_from
-from trtscatter.passes.operators.half_precision import with_bfloat16_products
+from trtscatter.passes.half_precision import with_bfloat16_products
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.build import BuildRequest, _config
 from trtscatter.target import RTX

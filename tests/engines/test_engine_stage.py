@@ -9,7 +9,7 @@ from tests.support.engines import RTX_HEADER, STANDARD_HEADER, as_if_with_gpu, r
 from tests.support.faults import ADD, FAULTS, LINE, ROWS, model, scatter
 from tests.support.judges import run_onnxruntime
 from trtscatter.emit.builder import rewritten_copy
-from trtscatter.passes.operators.half_precision import half_matrix_product
+from trtscatter.passes.half_precision import half_matrix_product
 from trtscatter.profiles.profile import Profile, ShapeRange
 from trtscatter.runtime.engine import EngineRunner, numpy_type
 from trtscatter.runtime.engine_file import EngineError, load_failure, read_engine_file, run_failure

@@ -16,7 +16,7 @@ from trtscatter.analysis.facts import MALFORMED, Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
 from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, permutation
-from trtscatter.ir.operators import RESHAPES, Trait, having
+from trtscatter.ir.operators import RANKINGS, RESHAPES, Trait, having
 from trtscatter.ir.tables import ByOperator
 
 # The pieces are unrolled, so their number is a factor in the size of the graph.
@@ -240,7 +240,7 @@ _RULES = ByOperator[_Rule](
         having(Trait.ELEMENTWISE) - {"Dropout"} | {"Expand"}: _elementwise,
         RESHAPES: _reshape,
         having(Trait.REDUCES) | {"ArgMax", "ArgMin"}: _reduce,
-        **dict.fromkeys(("LogSoftmax", "Softmax", "TopK"), _across(-1)),
+        RANKINGS | {"LogSoftmax", "Softmax"}: _across(-1),
         "Concat": _across(0, None),
         "ConstantOfShape": lambda *_: {},
         "CumSum": _along_operand(1),

@@ -11,7 +11,7 @@ from trtscatter.emit.builder import rewritten_copy
 from trtscatter.engines.building import ask_builder, record_build
 from trtscatter.engines.cost import largest_site
 from trtscatter.options import Settings
-from trtscatter.passes.operators.half_precision import (
+from trtscatter.passes.half_precision import (
     half_matrix_product,
     integer_products,
     with_bfloat16_products,

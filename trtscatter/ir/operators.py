@@ -213,3 +213,5 @@ RESHAPES = having(Trait.RESHAPE)
 GATHERS = having(Trait.GATHER)
 SCATTERS = having(Trait.SCATTER)
 SELECTORS = having(Trait.SELECTS)
+# They take the best K along an axis, the last by default, and give their values and their positions.
+RANKINGS = having(Trait.SORTS) - SELECTORS

@@ -12,7 +12,7 @@ from trtscatter.analysis.fact import Interval
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.operators import RANKINGS, Trait, having
 from trtscatter.legality.use import Use, is_stored
 from trtscatter.target_table import MAX_RANK
 
@@ -200,7 +200,7 @@ def rounds_in_float32(use: Use) -> bool:
 
 
 def early_axis(use: Use) -> bool:
-    return use.rank - use.get("axis", -1 if use.op == "TopK" else 0) % use.rank > use.target.top_k_axes
+    return use.rank - use.get("axis", -1 if use.op in RANKINGS else 0) % use.rank > use.target.top_k_axes
 
 
 def large_k(use: Use) -> str | None:

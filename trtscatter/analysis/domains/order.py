@@ -22,13 +22,11 @@ from trtscatter.ir.nodes import (
     permutation,
     producer_of,
 )
-from trtscatter.ir.operators import RESHAPES, SELECTORS, Trait, having
+from trtscatter.ir.operators import RANKINGS, RESHAPES, Trait, having
 from trtscatter.ir.tables import ByOperator
 from trtscatter.profiles.profile import SortedInput
 
 _NONE = Along()
-# Operators whose second output holds the positions of the first one's values.
-_RANKINGS = having(Trait.SORTS) - SELECTORS
 _MAX_PARTS = 16
 
 
@@ -63,7 +61,7 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Along:
 def _own_argsort(node: ir.Node, known: Lookup) -> int | None:
     """Return the sorted axis if this gather is `x[x.argsort()]`, else None."""
     data, index = known(node.inputs[0]), operand(node, 1)
-    top = producer_of(index, *_RANKINGS)
+    top = producer_of(index, *RANKINGS)
     if top is None or index is not top.outputs[1] or known(top.inputs[0]).number != data.number:
         return None
     axis = attribute(node, "axis", 0) % len(data.sizes)

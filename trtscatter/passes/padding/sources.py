@@ -10,7 +10,7 @@ from trtscatter.analysis.lengths import Length, Lengths
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import fed_inputs, label, nodes_of, operator, shape_operands
-from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.ir.operators import RANKINGS, SELECTORS, Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.target import Target
@@ -20,7 +20,7 @@ _ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES)
     "Concat",
     "MatMul",
 }
-_ON_DEVICE = having(Trait.SORTS) - SELECTORS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
+_ON_DEVICE = RANKINGS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
 
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:

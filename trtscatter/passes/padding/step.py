@@ -12,12 +12,12 @@ from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import attribute, is_from_dynamo, label, operand, operator, optional_operand
-from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.ir.operators import RANKINGS, Trait, having
 from trtscatter.ir.tables import ByOperator
 from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
 
-_SIZED_BY_NUMBERS = (having(Trait.EXPANDS | Trait.SORTS) | {"Constant", "Slice"}) - SELECTORS
+_SIZED_BY_NUMBERS = having(Trait.EXPANDS) | RANKINGS | {"Constant", "Slice"}
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """`kthvalue`, `median`, `mode`, `quantile` and `isin`, each as one sort.
 
-Only sorted values are read, and no NaN is sorted. So TensorRT's own TopK will do wherever it is long enough,
+Only sorted values are read, and no NaN is sorted. So TensorRT's own sort will do wherever it is long enough,
 though it promises no order of ties or NaNs.
 """
 

@@ -37,7 +37,7 @@ DECIDING_PRODUCT = Rule(
     title="a matrix product decides an index",
     explanation="""
     TensorRT rounds the inputs of a float32 matrix product or convolution to TF32, which has ten bits.
-    Where the result becomes an integer, by a cast, ArgMax, TopK or a mask, that can choose another bin
+    Where the result becomes an integer, by a cast, ArgMax, a sort or a mask, that can choose another bin
     or row than PyTorch does. So such a model is built without TF32. --tf32 and --fp16 ask for that rounding,
     and this is then a warning. --bf16 leaves a product in float32 if its result is cast to an integer, and
     warns of the others.

@@ -1,4 +1,4 @@
-"""The rule for NonZero, Compress and Unique, whose output sizes depend on the data."""
+"""The rule for the selections, such as NonZero, whose output sizes depend on the data."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -73,16 +73,16 @@ def _problem(node: ir.Node, refused: str | None, obstacle: Obstacle | None, cont
 
 RULE = Rule(
     code="TS120",
-    title="rows selected by a mask or by Unique",
+    title="rows selected by a mask or by `unique`",
     explanation="""
     `x[mask]`, `x[mask] = v`, `masked_scatter`, `torch.where(mask)` and `unique_consecutive` export as
-    NonZero, and `torch.unique` as Unique. Their sizes are known only when the model runs. TensorRT-RTX
-    refuses NonZero, and no TensorRT has Compress or Unique. `trtscatter fix` keeps the selected rows in a
-    tensor with room for all rows, until a scatter or a reduction ends the selection. Where their count
+    NonZero. Its size, like that of `torch.unique`, is known only when the model runs. TensorRT-RTX refuses
+    NonZero, and no TensorRT has Compress or finds distinct values. `trtscatter fix` keeps the selected rows
+    in a tensor with room for all rows, until a scatter or a reduction ends the selection. Where their count
     sets the size of an output, that takes --pad-outputs. Where they reach an operator that padding would
     change, that part of the graph stays as it is. Standard TensorRT takes NonZero and keeps it, unless
-    --remove-nonzero is given or --pad-outputs needs it gone; 8.5 does not where it gives a scatter
-    its shapes.
+    --remove-nonzero is given or --pad-outputs needs it gone; 8.5 does not where it gives a scatter its
+    shapes.
     """,
     help="compute that step on all rows, before the selection, and mask with `torch.where`; or end the model "
     "before it, with --pad-outputs",

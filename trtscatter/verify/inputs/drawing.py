@@ -18,7 +18,7 @@ _MAX_COLUMNS = 16
 Use = Literal[
     "payload",  # a scatter's data or updates, so that any value is valid
     "factor",  # a scatter multiplies by it
-    "ranked",  # a sort, a Unique or a pooling must tell its equal values apart by their places
+    "ranked",  # a sort, `unique` or a pooling must tell its equal values apart by their places
     "bits",  # a bit operation reads it, so that its high bits matter
     "boxes",  # they reach a suppression, which does nothing unless they overlap
 ]

@@ -1,1 +1,0 @@
-"""Replacing operators that the target lacks or gets wrong."""
