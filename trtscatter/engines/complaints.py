@@ -39,7 +39,7 @@ _REMEDIES = {
     "Unsupported reduction type": "`trtscatter fix` rewrites the scatters that have a reduction",
     "ScatterReduction plugin": "install NVIDIA's plugin library, or use `trtscatter fix --strategy native`",
     "Plugin not found": "export the step with standard operators; a plugin for it needs standard TensorRT",
-    "K exceeds the maximum": "give --val-range for the input that K comes from; `fix` then rewrites that node",
+    "K exceeds the maximum": "give --val-range for the input that K comes from; `fix` then rewrites it",
     "at least 2 dimensions are required": "give its input a second axis, as in `x[None].argmax(1)`",
     "UINT8": "cast to int32 right after the input, and to uint8 only at an output",
     "Unsupported data type": "compute in float32, float16, int32, int64 or bool",
