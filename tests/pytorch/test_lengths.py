@@ -80,6 +80,10 @@ def parts(rows):
     return torch.stack([first.sum(0), second.sum(0), *(part.sum(0) for part in rows.split(4))])
 
 
+def rolled(rows):
+    return rows.roll((2, -1), (0, 1)) + rows.roll(-5)
+
+
 def attention(rows):
     many = rows.expand(2, 3, 1, -1, -1)
     masked = F.scaled_dot_product_attention(many, many, many, attn_mask=rows[:1] @ rows.T)
@@ -91,6 +95,7 @@ def attention(rows):
     [
         (single_rows, (0, 1, 6), ()),
         pytest.param(parts, (0, 2, 4), (1, 5), marks=pytest.mark.full_grid),
+        pytest.param(rolled, (0, 1, 6), (), marks=pytest.mark.full_grid),
         pytest.param(attention, (0, 1, 6), (), marks=pytest.mark.full_grid),
     ],
 )

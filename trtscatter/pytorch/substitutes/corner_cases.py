@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, has_proxy_slot
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
@@ -34,6 +34,19 @@ def _topk(input: Any, *_: Any, **__: Any) -> Any:
 def _flip(input: Any, *axes: Any, dims: Any = None) -> Any:
     has_no_axes = (axes[0] if axes else dims) in ((), [])
     return input.clone() if has_no_axes or statically_known_true(input.numel() == 0) else NotImplemented
+
+
+def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
+    """Gather where a length depends on values: the exporter's two slices would have sizes with no bound."""
+    if not free_unbacked_symbols(input.shape):
+        return NotImplemented
+    shifts, axes = ([x] if isinstance(x, int | torch.SymInt) else list(x or ()) for x in (shifts, dims))
+    if not axes:
+        return _roll(input.flatten(), shifts, 0).view(input.shape)
+    for shift, axis in zip(shifts, axes, strict=True):
+        places = torch.arange(input.shape[axis], device=input.device)
+        input = input.index_select(axis, (places - shift) % places.new_full([], places.shape[0]).clamp(min=1))
+    return input
 
 
 def _accumulated(input: Any, dim: int, *, dtype: Any = None, by: Any) -> Any:
@@ -95,6 +108,7 @@ TABLE = in_every_spelling(
         "gather": _gather,
         "narrow": _narrow,
         "nonzero": _nonzero,
+        "roll": _roll,
         "topk": _topk,
     }
 )
