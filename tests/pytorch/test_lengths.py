@@ -81,7 +81,7 @@ def parts(rows):
 
 
 def rolled(rows):
-    return rows.roll((2, -1), (0, 1)) + rows.roll(-5)
+    return rows.roll((2, -1), (0, 1)) + (rows @ rows.T).fill_diagonal_(2) @ rows.roll(-5)
 
 
 def attention(rows):

@@ -299,3 +299,13 @@ def hashing(x):
 
 def test_draws_after_a_seed_are_constants(path):
     travel(module_of(hashing), rows(0, 1, 2), [rows(3, 2, 1)], path)
+
+
+def from_the_best(x):
+    return x - x[x[:, 0] == x[:, 0].max()]
+
+
+@pytest.mark.full_grid
+def test_a_selection_of_one_row_broadcasts(path):
+    travel(module_of(from_the_best), rows(0, 1, 2), [rows(3, 2, 1), rows(1, 1, 1)], path)
+    assert is_flagged(path, **rows(2, 2, 1))

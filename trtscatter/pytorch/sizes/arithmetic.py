@@ -126,7 +126,8 @@ class _Rewriter:
             # Rounding a tensor's own value loses nothing, nor does comparing it with a float32.
             is_exact = all(_is_scaled_exactly(x) for x in node.args if isinstance(x, fx.Node))
             if not is_exact and not _is_only_checked(node):
-                _refuse(node, "it is computed in double precision from a float of a tensor")
+                remedy = "compute it on the tensor, as in `int(t * 0.3)` for `int(t.item() * 0.3)`"
+                _refuse(node, "it is computed in double precision from a float of a tensor", remedy)
             if node.target in _HARMLESS_DIRECTIONS:
                 _compare_with_float32(node)
             return None

@@ -90,6 +90,9 @@ def _fill_diagonal(input: Any, fill_value: Any, wrap: bool = False) -> Any:
     """Write through `diagonal`, where PyTorch writes through `as_strided`."""
     if input.dim() != 2 or wrap:
         return NotImplemented
+    if free_unbacked_symbols(input.shape):  # PyTorch would assert that a diagonal's selection has rows.
+        rows, columns = (torch.arange(size, device=input.device) for size in input.shape)
+        return input.masked_fill_(rows[:, None] == columns, fill_value)
     input.diagonal().fill_(fill_value)
     return input
 

@@ -197,6 +197,12 @@ class Follower:
             return self._script is None and bool(self._read(tensor, self.callers(), "branch", bool))
         return False
 
+    def holds_for_example(self, condition: Any) -> bool:
+        """Return whether a condition on sizes is true for the example. Nothing is assumed."""
+        with suppress(UnknownValueError):
+            return self._script is None and bool(self._example.number(sympy.sympify(condition)))
+        return False
+
     def frozen(self, tensor: Any, convert: Callable[[Any], Any]) -> Any:
         """Return `convert` of the tensor's real value, and have the engine check that value."""
         if (known := self.constant(tensor, convert)) is not None:

@@ -81,7 +81,7 @@ class Reads(TorchFunctionMode):
             return function(*args, **(kwargs or {}))
         symbols = path.environment.var_to_range
         if symbols:
-            args, kwargs = with_repeated_rows(function, args, kwargs or {})
+            args, kwargs = with_repeated_rows(self._follower, function, args, kwargs or {})
         before = len(symbols)
         result = self._table.get(function, function)(*args, **(kwargs or {}))
         if len(symbols) > before:

@@ -1,7 +1,7 @@
-"""Broadcasting one row of a selection, as in `rows - rows[:1]`.
+"""Broadcasting one row of a selection, as in `rows - rows[:1]` and `x - x[is_best]`.
 
-`rows[:1]` has the length `min(1, n)`. PyTorch takes no length that depends on values for 1, and would assert
-that it equals `n`. So the row is repeated before the operator sees it.
+PyTorch takes no length that depends on values for 1, and would assert that it equals the other operand's. So
+the row is repeated before the operator sees it.
 """
 
 import functools
@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true, sym_or
 
+from trtscatter.pytorch.values.following import Follower
+
 _LONG = 1 << 20
 
 
-def with_repeated_rows(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+def with_repeated_rows(follower: Follower, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """Return the call's arguments, with each such row repeated as often as the function broadcasts it."""
     tensors = [x for x in (*args, *kwargs.values()) if torch.is_tensor(x)]
-    if not any(_is_single(size) for x in tensors for size in x.shape):
+    if not any(_depends_on_values(size) for x in tensors for size in x.shape):
         return args, kwargs
     name = getattr(function, "__name__", "")
     shapes: list[Any]
@@ -33,15 +35,16 @@ def with_repeated_rows(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]
         return args, kwargs
 
     def repeated(x: Any) -> Any:
-        return _repeated(x, shapes) if torch.is_tensor(x) and not any(x is each for each in kept) else x
+        is_operand = torch.is_tensor(x) and not any(x is each for each in kept)
+        return _repeated(follower, x, shapes) if is_operand else x
 
     return tuple(map(repeated, args)), {key: repeated(x) for key, x in kwargs.items()}
 
 
-def _repeated(tensor: Any, shapes: Sequence[Sequence[Any]]) -> Any:
+def _repeated(follower: Follower, tensor: Any, shapes: Sequence[Sequence[Any]]) -> Any:
     for axis, size in enumerate(tensor.shape, -tensor.dim()):
-        others = [shape[axis] for shape in shapes if -axis <= len(shape)] if _is_single(size) else []
-        for length in [n for n in others if not statically_known_true(n <= 1) and not _is_single(n)][:1]:
+        others = [shape[axis] for shape in shapes if -axis <= len(shape)] if _depends_on_values(size) else []
+        for length in [n for n in others if _is_broadcast(follower, size, n)][:1]:
             if statically_known_true(size <= 1):
                 places = torch.zeros(length, dtype=torch.int64, device=tensor.device)
             else:
@@ -51,9 +54,19 @@ def _repeated(tensor: Any, shapes: Sequence[Sequence[Any]]) -> Any:
     return tensor
 
 
+def _is_broadcast(follower: Follower, size: Any, length: Any) -> bool:
+    if statically_known_true(length == size) or statically_known_true(length <= 1) or _is_single(length):
+        return False
+    return _is_single(size) or follower.holds_for_example((size == 1) & (length != 1))
+
+
+def _depends_on_values(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and bool(free_unbacked_symbols(size))
+
+
 def _is_single(size: Any) -> bool:
     """Return whether the size depends on values, and is 1 wherever much is selected."""
-    if not isinstance(size, torch.SymInt) or not free_unbacked_symbols(size):
+    if not _depends_on_values(size):
         return False
     exact = size.node.expr
     return bool(statically_known_true(size <= 1) or exact.subs(dict.fromkeys(exact.free_symbols, _LONG)) == 1)
