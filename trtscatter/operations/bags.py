@@ -9,15 +9,13 @@ from trtscatter.analysis.bags import Bags, find_bags, read_bags
 from trtscatter.emit.builder import INT32, INT64, Builder
 from trtscatter.emit.element_types import widen
 from trtscatter.ir import dims
-from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import label, operand, operator
 from trtscatter.operations.search import SEARCH
+from trtscatter.operations.segment_reduce import SEGMENT_REDUCE
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
-from trtscatter.primitives.blocks import stored
-from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
 
 # The first opset whose scatters have every reduction. Models are not raised to it, since that would break
 # them for TensorRT 8.
@@ -64,7 +62,7 @@ def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
     if b.opset >= _SCATTERING_OPSET or bags.padding is not None:
         result, kept = _scattered(b, bags, members, length, width)
     else:
-        result, kept = _in_segments(b, bags, members, length, width), None
+        result, kept = _in_segments(b, bags, members), None
     if bags.reduction == "mean":
         divisor = sizes(longer) if kept is None else kept
         result = b.op("Div", result, b.cast(b.op("Max", divisor, 1), b.dtype(result)))
@@ -86,17 +84,10 @@ def _looked_up(b: Builder, bags: Bags) -> ir.Value:
     return rows
 
 
-def _rows(b: Builder, bags: Bags, at: ir.Value | None = None) -> ir.Value:
-    """Return the weighted table rows for the positions `at` of the indices, or for all positions."""
-
-    def picked(value: ir.Value) -> ir.Value:
-        return value if at is None else b.op("Gather", value, at)
-
-    if bags.indices is None:
-        rows = picked(bags.table)
-    else:
-        rows = _looked_up(b, bags) if at is None else b.op("Gather", bags.table, picked(bags.indices))
-    return rows if bags.weights is None else b.op("Mul", rows, b.unsqueeze(picked(bags.weights), -1))
+def _rows(b: Builder, bags: Bags) -> ir.Value:
+    """Return the weighted table row of each index."""
+    rows = bags.table if bags.indices is None else _looked_up(b, bags)
+    return rows if bags.weights is None else b.op("Mul", rows, b.unsqueeze(bags.weights, -1))
 
 
 def _scattered(
@@ -126,18 +117,10 @@ def _scattered(
     return result, reduced(b.full((length, 1), 1, INT32), 1, "add") if needs_counts else None
 
 
-def _in_segments(b: Builder, bags: Bags, edges: ir.Value, length: Dim, width: Dim) -> ir.Value:
-    # Segment reduction reads some indices twice, which would count a bad one twice; so gather first.
-    if b.settings.report_bad_indices and bags.lookup is not None:
-        bags = replace(bags, table=_looked_up(b, bags), indices=None, lookup=None)
-    elif bags.indices is not None and bags.lookup is not None:
-        words, size = bags.indices, b.facts[bags.table].sizes[0]
-        is_valid = b.is_between(words, -size - 1, size)
-        b.check(is_valid, Assumption.about(bags.lookup, f"the index of {label(bags.lookup)} is in range"))
-    dtype = b.dtype(widen(b, bags.table))
-    rows = RowSource(lambda at: b.cast(_rows(b, bags, at), dtype), dtype, (), (width,))
-    segments = Segments(stored(b, edges, 1), 1, bags.count, length, dims.largest(length))
-    return reduce_segments(b, segments, rows, "max" if bags.reduction == "max" else "add")
+def _in_segments(b: Builder, bags: Bags, edges: ir.Value) -> ir.Value:
+    rows, reduction = widen(b, _rows(b, bags)), "max" if bags.reduction == "max" else "add"
+    offsets = b.reshape(edges, (bags.count + 1,))
+    return b.node(SEGMENT_REDUCE, [rows, offsets], {"reduction": reduction}, [b.dtype(rows)])[0]
 
 
 REDUCE_BAGS = Replacement(

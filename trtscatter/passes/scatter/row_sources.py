@@ -9,6 +9,7 @@ from trtscatter.analysis.producers import Factor, Producer, RowBroadcast, RowInd
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.emit.element_types import work_type
 from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
 from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.lowering import Job
 from trtscatter.passes.scatter.normal_form import Layout
@@ -17,13 +18,18 @@ from trtscatter.primitives.segments import RowSource
 
 
 def row_source(job: Job, rows: Rows) -> RowSource:
-    b, layout, dtype = job.builder, rows.layout, job.builder.dtype(rows.updates)
-    producer = producer_of_updates(job.scatter.site, job.scatter.index_shape)
+    layout, producer = rows.layout, producer_of_updates(job.scatter.site, job.scatter.index_shape)
+    return fused_rows(job.builder, producer, rows.updates, layout.groups * layout.writes, layout.width)
+
+
+def fused_rows(b: Builder, producer: Producer | None, value: ir.Value, length: Dim, width: Dim) -> RowSource:
+    """Return `value` as `length` rows, read from its producer's factors if the target can gather those."""
     types = set() if producer is None else {type_name(b.dtype(factor.table)) for factor in producer.factors}
-    if producer is not None and types <= job.builder.target.gather_types:
-        return RowSource(functools.partial(_product, b, producer), dtype, producer.leading, producer.trailing)
-    stored = b.reshape(rows.updates, (layout.groups * layout.writes, layout.width))
-    return RowSource(lambda at: b.op("Gather", stored, at), dtype, (), (layout.width,))
+    if producer is not None and types <= b.target.gather_types:
+        read = functools.partial(_product, b, producer)
+        return RowSource(read, b.dtype(value), producer.leading, producer.trailing)
+    stored = b.reshape(value, (length, width))
+    return RowSource(lambda at: b.op("Gather", stored, at), b.dtype(value), (), (width,))
 
 
 def by_bin(b: Builder, reduced: ir.Value, source: RowSource, layout: Layout) -> ir.Value:
