@@ -64,6 +64,17 @@ def over_unique_of_unknown_range(m, x, gates, chosen):
     return out
 
 
+def over_unique_after_a_write(m, x, gates, chosen):
+    """The last expert is chosen only through another view of the positions."""
+    out, chosen = torch.zeros_like(x), x[:, : EXPERTS - 1].argmax(1)
+    flat = chosen.view(-1)
+    chosen.masked_fill_(x[:, EXPERTS] > 0, EXPERTS - 1)
+    for e in flat.unique().tolist():
+        mask = flat == e
+        out[mask] = x[mask] @ m.stack[e]
+    return out
+
+
 def updated_in_place(m, x, gates, chosen):
     out = torch.zeros_like(x)
     for e, expert in enumerate(m.experts):

@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.sizes.expressions import expression
 from trtscatter.pytorch.values.following import Follower, Retrace
-from trtscatter.pytorch.values.paths import Site, operator_name
+from trtscatter.pytorch.values.paths import Site, operator_name, storage_of, written_by
 
 _MOST_EXPERTS = 1024
 _NONZERO = (torch.nonzero, torch.Tensor.nonzero, torch.argwhere, torch.Tensor.argwhere, torch.where)
@@ -229,8 +229,13 @@ def _nested(expert: int, hits: Any) -> Any:
 
 def _bound(node: fx.Node) -> int:
     """Return the length of the axis on which the tensor's values are positions, or 0 if there is none."""
+    steps = [node]
     while operator_name(node) in {*_KEEPING, "index", "permute", "transpose", "t"}:
-        node = node.all_input_nodes[0]
+        steps.append(node := node.all_input_nodes[0])
+    # A write through another view, as in `ids[:, 1] += 4`, is not among these steps.
+    written = {storage_of(each) for writer in node.graph.nodes for each in written_by(writer)}
+    if not written.isdisjoint(map(storage_of, steps)):
+        return 0
     if node.target is operator.getitem and node.args[1] == 1:
         node = node.all_input_nodes[0]
     elif not operator_name(node).startswith("arg"):
