@@ -108,6 +108,23 @@ def test_two_sparse_matrices_multiply(tmp_path):
     assert_translated(module_of(forward), entries(0), [entries(1), entries(2)], tmp_path / "m.onnx")
 
 
+def test_a_sparse_output_is_refused(tmp_path):
+    def forward(x, edges, weights):
+        return x, torch.sparse_coo_tensor(edges, weights, (5, 5))
+
+    with pytest.raises(trtscatter.ExportError, match=r"(?s)return of a sparse.*to_dense"):
+        trtscatter.export(module_of(forward), entries(0), tmp_path / "m.onnx", target="rtx", verify=False)
+
+
+@pytest.mark.full_grid
+def test_a_row_before_the_first_of_a_sparse_matrix_is_flagged(tmp_path):
+    module, path = module_of(lambda x, at: x.to_sparse().index_select(0, at).to_dense()), tmp_path / "m.onnx"
+    x, sizes = torch.rand(3, 3), {"x": [3, 3], "at": [4]}
+    trtscatter.export(module, (x, torch.tensor([0, 2])), path, target="rtx", max_shapes=sizes, verify=False)
+    assert_equals_eager(path, module, {"x": x, "at": torch.tensor([-1, -3, 1])})
+    assert is_flagged(path, x=x, at=torch.tensor([-4, 0, 1, 2]))
+
+
 def test_another_operation_on_a_sparse_matrix_is_refused_at_its_line(tmp_path):
     def forward(x, edges, weights):
         return torch.sparse.softmax(torch.sparse_coo_tensor(edges, weights, (5, 5)), 1) @ x

@@ -169,7 +169,7 @@ class _CallTracer(TorchFunctionMode):
             Reads(follower).installed(),
             Unrolling(follower, module).installed(),
             substitutes,
-            SparseTensors(),
+            SparseTensors() as sparse,
             self,
         ):
             call = self._tracing.example.copy(self._has_gradients)
@@ -177,6 +177,7 @@ class _CallTracer(TorchFunctionMode):
                 call.leaves[at].requires_grad_()
             self._inputs = []
             module.register_forward_pre_hook(self._note_inputs, with_kwargs=True, prepend=True)
+            module.register_forward_hook(sparse.refuse_returned)
             # `backward()` cannot add a traced gradient to one that training left.
             torch.nn.Module.zero_grad(module)
             place_images_by_tensors(module, follower)

@@ -42,6 +42,13 @@ class SparseTensors(TorchFunctionMode):
         self._matrices[stand_in := result.values.new_zeros([]).expand(result.shape)] = result
         return stand_in
 
+    def refuse_returned(self, module: Any, args: Any, result: Any) -> None:
+        """A forward hook. A stand-in would be exported as an output of zeros."""
+        if not torch.compiler.is_dynamo_compiling() and any(
+            map(self._is_stand_in, pytree.tree_leaves(result))
+        ):
+            raise NotImplementedError("the return of a sparse tensor cannot be traced")
+
     def _is_stand_in(self, x: Any) -> bool:
         return torch.is_tensor(x) and x in self._matrices
 
@@ -110,6 +117,8 @@ def _product(left: Any, right: Any, reduce: str = "sum") -> Any:
 def _index_select(input: Any, dim: int, index: Any) -> Any:
     if dim % 2:
         return _index_select(input.transposed(), 0, index).transposed()
+    is_inside = (index >= -input.shape[0]) & (index < input.shape[0])
+    assume(is_inside, "each selected index lies inside its sparse matrix", "index")
     return input.selected_rows(torch.where(index < 0, index + input.shape[0], index).long())
 
 
