@@ -181,6 +181,12 @@ ROW_COUNT = unary("out = Shape<end=1>(x)", "float[n,4]", "int64[1]", opset=17)
 COUNTED_HEAD = parse("""g (bool[9] mask, float[9] x) => (float[k] out) { zero = Constant<value_ints=[0]>()
     ones = Cast<to=7>(mask)  n = ReduceSum(ones)  out = Slice(x, zero, n) }""")
 
+def sorted_in_turn(count):
+    sorts = " ".join(f"v{n}, i{n} = TopK(x{n}, k)  x{n + 1} = Add(v{n}, i{n})" for n in range(count))
+    text = f"g (int64[5000] x0) => (int64[5000] x{count}) <int64[1] k = {{5000}}> {{ {sorts} }}"
+    return lambda: trtscatter.fix(parse(text), target="rtx", verify=False, select="TS406")
+
+
 EXAMPLES = {
     "TS101": Example(checked(scatter_nd(reduction="add")), checked(ADD, "10.7")),
     "TS102": Example(checked(scatter("4", "9")), checked(scatter("4", "4"))),
@@ -260,6 +266,7 @@ EXAMPLES = {
     "TS405": Example(
         built(PRODUCT + "out = Cast<to=7>(y)", "int64"), built(PRODUCT + "out = Floor(y)", "float")
     ),
+    "TS406": Example(sorted_in_turn(12), sorted_in_turn(1)),
     "TS501": Example(fixed_wrongly, lambda: trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))),
     **comparison_examples.EXAMPLES,
     **export_examples.EXAMPLES,

@@ -23,6 +23,7 @@ from trtscatter.ir.nodes import attribute, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare_own
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
+from trtscatter.primitives.barriers import BY_PROBES, cheap_to_repeat
 from trtscatter.primitives.blocks import lengthened, within_profile
 from trtscatter.primitives.search import search_sorted, searchable
 
@@ -81,7 +82,7 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
         wanted = b.unsqueeze(b.flatten(b.cast(values, b.dtype(ascending))), 0)
         row = searchable(b, b.unsqueeze(ascending, 0), length)
         found = search_sorted(b, row, 1, length, wanted, right=bool(attribute(node, "right")))
-        return _bounded(b, b.reshape(found, b.facts[node.outputs[0]].sizes), length)
+        return _bounded(b, b.reshape(found, b.facts[node.outputs[0]].sizes), length, b.facts[values].rank)
     # A search that has ended may probe one place past the row.
     rows = lengthened(b, within_profile(b, ascending, shape, axis), shape, axis, length + 1, 0)
     rows = searchable(b, rows, length, axis)
@@ -93,11 +94,13 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
         is_past = b.op("Greater" if attribute(node, "right") else "GreaterOrEqual", probed, values)
         after = b.op("Min", b.op("Add", middle, 1), high)
         low, high = b.op("Where", is_past, low, after), b.op("Where", is_past, middle, high)
-    return _bounded(b, low, length)
+    return _bounded(b, low, length, b.facts[values].rank)
 
 
-def _bounded(b: Builder, positions: ir.Value, length: Dim) -> list[ir.Value]:
-    """The clamp changes no value, but lets `check` and `validate` bound the positions in the fixed file."""
+def _bounded(b: Builder, positions: ir.Value, length: Dim, rank: int | None) -> list[ir.Value]:
+    # Whatever reads a deep search may repeat it, and a chain of them multiplies their trees.
+    positions = cheap_to_repeat(b, positions, 0, BY_PROBES) if rank else positions
+    # The clamp changes no value, but lets `check` and `validate` bound the positions in the fixed file.
     return [b.cast(b.op("Min", b.op("Max", positions, 0), length), INT64)]
 
 

@@ -21,6 +21,7 @@ from trtscatter.passes.pipeline import Phase, run_phase
 from trtscatter.passes.scatter.builtin import BUILTIN
 from trtscatter.passes.scatter.lowering import obstacle
 from trtscatter.passes.scatter.rewrite import sites_to_lower
+from trtscatter.rules.engines import slow_build
 from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run, uncounted_site
 from trtscatter.rules.refusals import selected_rows
 from trtscatter.rules.rule import Repair
@@ -118,10 +119,11 @@ def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: froze
 
 
 def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:
-    """Yield the findings known only after lowering: on bad-index counts, runtime checks and refused casts."""
+    """Yield the findings known only after lowering: on counts, checks, size and refused casts."""
     if is_counting(copy.original, copy.settings):
         yield uncounted_site.legend(bad_indices.decoded(copy.model.metadata_props))
     if copy.assumptions:
         yield engine_checks.finding(copy.original, copy.model, copy.assumptions)
+    yield from slow_build.findings(copy.original, copy.model)
     for node, reason in copy.result(casts.CASTS).refused.items():
         yield casts.RULE.finding(casts.problem(node, reason, copy))
