@@ -108,6 +108,7 @@ def test_the_size_assertion_of_a_clearing_scatter_is_seen_behind_the_plugin():
     assert [f.code for f in report.findings if f.severity == "error"] == ["TS102"]
 
 
+@pytest.mark.full_grid
 def test_a_sort_without_integer_reductions_is_right_and_builds():
     model = histogram(5000, 3000)
     fixed = fixed_for(model, "8.6").fixed_model

@@ -55,6 +55,7 @@ def test_a_dry_run_rehearses_its_parts_and_passes_none(host_library, tmp_path, m
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PARTS if name != "sweep" and not PARTS[name].sanitizer])
+@pytest.mark.one_in(2)
 def test_each_other_part_runs_on_host_threads(host_library, name):
     torch.manual_seed(0)
     results = list(PARTS[name].run(Kernels(host_library), Host()))

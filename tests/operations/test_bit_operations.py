@@ -60,6 +60,7 @@ def test_unsigned_shifts_between_casts(dtype, to, back):
     )
 
 
+@pytest.mark.full_grid
 def test_what_dynamo_exports():
     def function(x, small, n):
         spread = (x | (x << 16)) & 0x030000FF

@@ -175,6 +175,7 @@ def test_scalars_empty_indices_and_odd_masks(path):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.one_in(2)
 def test_small_integers_overflow_as_in_pytorch(dtype, path):
     def forward(x, index, src, mask):
         return [
@@ -191,6 +192,7 @@ def test_small_integers_overflow_as_in_pytorch(dtype, path):
     travel(module_of(forward), draw(), [draw(), draw()], path)
 
 
+@pytest.mark.full_grid
 def test_put_and_an_index_wrapped_by_a_dynamic_size(path):
     def forward(x, index):
         return x.put(index % x.numel(), x[index % x.shape[0], 0], accumulate=True)

@@ -36,6 +36,7 @@ class Recurrent(torch.nn.Module):
         return self.gru(steps)[0], cell
 
 
+@pytest.mark.full_grid
 def test_a_recurrence_takes_a_number_of_graphs_that_depends_on_values(tmp_path):
     example, fresh = ({"x": torch.randn(6, 3), "batch": torch.arange(6) // size} for size in (2, 1))
     assert_translated(Recurrent().eval(), example, [fresh], tmp_path / "m.onnx")

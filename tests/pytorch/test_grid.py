@@ -244,7 +244,7 @@ def _cells():
 
 
 @pytest.mark.parametrize(("operation", "dtype", "axis", "dynamic"), list(_cells()))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(4)
 def test_from_module_to_engine(operation, dtype, axis, dynamic, path):
     forward, example = operation(Draw(dtype, axis, 6, 9))
     sizes = [(11, 7), (5, 14)] if dynamic else [(6, 9)] * 2

@@ -24,7 +24,7 @@ def graph(nodes, edges):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(("name", "options"), [("GCN", {}), ("GAT", {}), ("GraphSAGE", {"aggr": "max"})])
 @pytest.mark.in_turn("dynamic")
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_pytorch_geometric(name, options, dynamic, path):
     models = pytest.importorskip("torch_geometric.nn.models")
     module = getattr(models, name)(6, 8, num_layers=2, out_channels=3, **options).eval()

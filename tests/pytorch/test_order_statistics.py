@@ -89,6 +89,7 @@ def test_a_rank_past_the_selected_rows_is_flagged(path):
     assert is_flagged(path, x=torch.tensor([1.0, 2, 0, 0, 0, 0]))
 
 
+@pytest.mark.full_grid
 def test_quantiles_on_the_edge_of_a_rank(path):
     def forward(x, q):
         ways = by_grid(["nearest"], ["linear", "lower", "higher", "nearest", "midpoint"])

@@ -18,6 +18,7 @@ def segmented(rows, segments):
     return {"x": torch.randn(2, rows, 2).clamp(-1.2, 1.2), "offsets": cuts}
 
 
+@pytest.mark.full_grid
 def test_segment_reduce(path):
     def forward(x, offsets):
         whole = torch.cat([offsets[0, :1] * 0, offsets[0], offsets.new_full([1], x.shape[1])])
@@ -66,6 +67,7 @@ def test_a_bin_count_is_not_frozen(shapes, path):
     assert (forward.__code__ is code, set(globals())) == (True, names)
 
 
+@pytest.mark.full_grid
 def test_the_bin_count_of_an_empty_selection_is_zero(path):
     def forward(x, index):
         x, index = x[index > 1], index[index > 1]

@@ -40,6 +40,7 @@ def test_ways_to_make_an_axis_dynamic(options, path):
     assert_equals_eager(path, module, {"x": torch.randn(7, 3), "index": index})
 
 
+@pytest.mark.full_grid
 def test_a_dims_bound_makes_the_rewrite_shorter(path):
     module, nodes = module_of(lambda x, index: x.index_add(0, index, x)), []
     for rows in (Dim("rows"), Dim("rows", max=100)):

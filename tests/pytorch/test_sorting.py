@@ -17,6 +17,7 @@ def few_values(rows):
     return {"x": torch.randint(-2, 3, (rows, 2, 3))}
 
 
+@pytest.mark.full_grid
 def test_stable_sorts(path):
     def forward(x):
         found = [x.to(dtype).sort(dim=0, stable=True) for dtype in TYPES]
@@ -38,6 +39,7 @@ def test_a_short_stable_sort_does_not_leave_its_ties_to_tensorrt(path):
     assert count_nodes(onnx.load(path), "TopK") == 1
 
 
+@pytest.mark.full_grid
 def test_a_mask_on_joined_selections(path):
     def forward(x):
         both = torch.cat([x[x > 0], -x[x > 0]])
@@ -105,6 +107,7 @@ def test_a_search_takes_one_step_for_each_bit_of_the_largest_length(most, steps,
     assert [node.op_type for node in onnx.load(path).graph.node].count("GatherElements") == steps
 
 
+@pytest.mark.full_grid
 def test_repeat_interleave(path):
     def forward(x, counts):
         return (

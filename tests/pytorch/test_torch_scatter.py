@@ -104,6 +104,7 @@ def test_from_the_module_to_the_engine(operators, path):
     travel(module_of(forward), inputs(12), fresh, path, dynamic_shapes=shapes)
 
 
+@pytest.mark.full_grid
 def test_sizes_that_depend_on_the_index(operators, path):
     def forward(x, index, offsets):
         rows = operators.gather_csr(x[0, :1] + torch.arange(4)[:, None], offsets[0] - offsets[0, 0], None)

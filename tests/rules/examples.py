@@ -181,6 +181,7 @@ ROW_COUNT = unary("out = Shape<end=1>(x)", "float[n,4]", "int64[1]", opset=17)
 COUNTED_HEAD = parse("""g (bool[9] mask, float[9] x) => (float[k] out) { zero = Constant<value_ints=[0]>()
     ones = Cast<to=7>(mask)  n = ReduceSum(ones)  out = Slice(x, zero, n) }""")
 
+
 def sorted_in_turn(count):
     sorts = " ".join(f"v{n}, i{n} = TopK(x{n}, k)  x{n + 1} = Add(v{n}, i{n})" for n in range(count))
     text = f"g (int64[5000] x0) => (int64[5000] x{count}) <int64[1] k = {{5000}}> {{ {sorts} }}"

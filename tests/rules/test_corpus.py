@@ -35,6 +35,7 @@ def test_no_error_on_a_model_that_builds(case):
 
 
 @pytest.mark.parametrize("case", cases("repairable", "miscompiled", "unrunnable", "nonzero", "foreign"))
+@pytest.mark.one_in(2)
 def test_each_refusal_is_foreseen(case):
     said, errors = case.facts.get("tensorrt_rtx_error") or "", errors_of(case)
     assert errors or not said

@@ -174,6 +174,7 @@ def test_an_unbounded_bin_count_is_named():
     assert (finding.severity, "--val-range" in finding.help) == ("warning", True)
 
 
+@pytest.mark.full_grid
 def test_a_fixed_model_is_built_for_an_index_from_zero():
     pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
     fixed = trtscatter.fix(parse(POOL % "index = Identity(ids)"), target="rtx", verify=False).fixed_model
