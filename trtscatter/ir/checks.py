@@ -16,7 +16,7 @@ from typing import Literal, TypeAlias
 import onnx_ir as ir
 
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import OWN_MARK, attribute, label
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_in
 from trtscatter.ir.operators import OWN_DOMAIN
 from trtscatter.ir.source_lines import source_line
 
@@ -64,7 +64,7 @@ def is_check(node: ir.Node) -> bool:
 
 def check_nodes(model: ir.Model) -> list[ir.Node]:
     """Return the Check nodes of the main graph and its subgraphs, in order."""
-    return list(filter(is_check, model.graph.all_nodes()))
+    return list(filter(is_check, nodes_in(model.graph)))
 
 
 def discard(check: ir.Node) -> None:

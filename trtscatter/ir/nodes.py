@@ -76,9 +76,21 @@ def behind(value: ir.Value, *operators: str) -> ir.Value:
     return value
 
 
+def nodes_in(graph: ir.Graph) -> list[ir.Node]:
+    """Return the nodes of a graph and its subgraphs, in order. It is faster than `Graph.all_nodes`."""
+    found = []
+    for node in graph:
+        found.append(node)
+        if node.attributes.data:
+            for body in subgraphs(node):
+                found += nodes_in(body)
+    return found
+
+
 def nodes_of(model: ir.Model, *operators: str) -> list[ir.Node]:
     """Return the nodes with these operators in the main graph and its subgraphs, in order."""
-    return [node for node in model.graph.all_nodes() if operator(node) in operators]
+    wanted = frozenset(operators)
+    return [node for node in nodes_in(model.graph) if operator(node) in wanted]
 
 
 def every_node(model: ir.Model) -> list[ir.Node]:
@@ -89,7 +101,7 @@ def every_node(model: ir.Model) -> list[ir.Node]:
 
 def made_values(model: ir.Model) -> list[ir.Value]:
     """Return the outputs of all nodes in the main graph and its subgraphs."""
-    return [value for node in model.graph.all_nodes() for value in node.outputs]
+    return [value for node in nodes_in(model.graph) for value in node.outputs]
 
 
 def all_values(model: ir.Model) -> list[ir.Value]:

@@ -14,7 +14,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Rewrite
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import label, operator
+from trtscatter.ir.nodes import label, nodes_of
 from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile, Shapes
 
@@ -42,6 +42,8 @@ class PassResult:
     # The nodes that the pass should have replaced and could not, each with the reason.
     refused: Mapping[ir.Node, str] = field(default_factory=dict)
     preserved: Preserved = Preserved.GRAPH
+    # Above 1, the pass is run again on what it has made, up to so many times in all.
+    most_rounds: int = 1
 
 
 # A pass that returns None has changed no node.
@@ -95,7 +97,7 @@ class WorkingCopy:
         return [rewrite for result in self.results.values() for rewrite in result.rewrites]
 
     def holds_any(self, operators: Collection[str]) -> bool:
-        return any(operator(node) in operators for node in self.model.graph.all_nodes())
+        return bool(nodes_of(self.model, *operators))
 
     def keep_only(self, preserved: Preserved) -> None:
         """Invalidate the cached results that a pass, or one round of it, has not preserved."""

@@ -7,6 +7,7 @@ checked.
 
 import itertools
 import os
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -19,19 +20,31 @@ _dump_numbers = itertools.count(1)
 
 
 def run_pass(step: Pass, copy: WorkingCopy) -> None:
+    """Run the pass, as often as it asks to, and record in `copy.results` what all its rounds did."""
+    total = PassResult()
+    for rounds in itertools.count(1):
+        result = _run_once(step, copy)
+        rewrites, changed = [*total.rewrites, *result.rewrites], [*total.changed, *result.changed]
+        total = copy.results[step] = replace(result, rewrites=rewrites, changed=changed)
+        if rounds >= result.most_rounds:
+            return
+
+
+def _run_once(step: Pass, copy: WorkingCopy) -> PassResult:
     try:
-        result = copy.results[step] = step(copy) or PassResult()
+        result = step(copy) or PassResult()
     except (TrtscatterError, MemoryError, OSError):
         raise
     except Exception as error:
         raise _blamed(step, f"{type(error).__name__}: {error}") from error
     copy.keep_only(result.preserved)
     if result.preserved is Preserved.GRAPH:
-        return
+        return result
     if folder := os.environ.get("TRTSCATTER_DUMP"):
         _dump(copy.model, folder, name_of(step))
     if os.environ.get("TRTSCATTER_CHECK_PASSES") and (fault := _fault(copy.model.graph, set())):
         raise _blamed(step, fault)
+    return result
 
 
 def name_of(step: Pass) -> str:

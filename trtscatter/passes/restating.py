@@ -6,7 +6,7 @@ its repair and the report follow from that.
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
@@ -30,7 +30,7 @@ from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 Restating: TypeAlias = Callable[[Builder, Use], Sequence[ir.Value] | None]
 Obstacle: TypeAlias = Callable[[Violation], str | None]
 # What a restatement emits may break another limit. The longest such chain has five steps.
-_MAX_ROUNDS = 12
+_MOST_ROUNDS = 12
 _UNKNOWN = "the type or rank of one of its tensors is unknown; declare it in the model's value_info"
 
 
@@ -97,36 +97,28 @@ def inline_illegal(copy: WorkingCopy) -> PassResult:
 
 
 def restate(copy: WorkingCopy) -> PassResult:
-    """Apply the restatements until none is left, and then lower the opset if one asks for that."""
+    """Apply one round of restatements or, once none is left, lower the opset if one asks for that."""
     if opset(copy.model) < OLDEST_OPSET:  # then no rule has asked for a repair
         return PassResult()
-    done: list[tuple[ir.Node, Restatement]] = []
-    for _ in range(_MAX_ROUNDS):
-        chosen: dict[ir.Node, tuple[Use, Restatement]] = {}
-        older: dict[ir.Node, Restatement] = {}
-        for violation in copy.matched(judged):
-            if isinstance(found := restatement_of(violation), Restatement):
-                if found.emit is None:
-                    older[violation.node] = found
-                else:
-                    chosen.setdefault(violation.node, (violation.use, found))
-        if not chosen:
-            break
+    chosen: dict[ir.Node, tuple[Use, Restatement]] = {}
+    older: dict[ir.Node, Restatement] = {}
+    for violation in copy.matched(judged):
+        if isinstance(found := restatement_of(violation), Restatement):
+            if found.emit is None:
+                older[violation.node] = found
+            else:
+                chosen.setdefault(violation.node, (violation.use, found))
+    if chosen:
         _apply(chosen, copy)
-        done += [(node, found) for node, (_, found) in chosen.items()]
-        copy.keep_only(Preserved.TYPES)
-    refused = {}
-    if older:
-        version = min(found.opset or OLDEST_OPSET for found in older.values())
-        if obstacle := older_opset.obstacle(copy.analysis, version):
-            refused = dict.fromkeys(older, obstacle)
-        else:
-            older_opset.lower_opset(copy.analysis, version)
-            copy.keep_only(Preserved.TYPES)
-            done += older.items()
-    result = PassResult(_rewrites(done, copy), [node for node, _ in done], refused)
-    # The analysis that found nothing more to do is the one that the last verdict needs.
-    return replace(result, preserved=Preserved.ANALYSIS) if done else result
+        rewrites = _rewrites([(node, found) for node, (_, found) in chosen.items()], copy)
+        return PassResult(rewrites, list(chosen), preserved=Preserved.TYPES, most_rounds=_MOST_ROUNDS)
+    if not older:
+        return PassResult()
+    version = min(found.opset or OLDEST_OPSET for found in older.values())
+    if obstacle := older_opset.obstacle(copy.analysis, version):
+        return PassResult(refused=dict.fromkeys(older, obstacle))
+    older_opset.lower_opset(copy.analysis, version)
+    return PassResult(_rewrites(list(older.items()), copy), list(older), preserved=Preserved.TYPES)
 
 
 def _apply(chosen: dict[ir.Node, tuple[Use, Restatement]], copy: WorkingCopy) -> None:

@@ -4,6 +4,7 @@ A Squeeze without axes gets them, and an If whose branches differ in rank become
 part of normalising, since nothing behind such a node can be analysed without its rank.
 """
 
+import sys
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -32,30 +33,27 @@ _SUMMARIES = {"If": "the branch that it takes", "Squeeze": "its axes spelled out
 
 
 def settle_ranks(copy: WorkingCopy) -> PassResult:
-    """Work in rounds, since each rank that is settled shows those of the tensors behind it."""
-    changed: list[ir.Node] = []
-    while any(map(_is_candidate, copy.model.graph.all_nodes())):
-        analysis = copy.analysis
-        refused = {each.node for each in copy.matched(judged) if each.limit.name in _LIMITS}
-        squeezes = [node for node in analysis.imported_nodes if _can_name_axes(node, analysis, refused)]
-        choices = (node for node in nodes_of(copy.model, "If") if node in refused)
-        branches = {node: taken for node in choices if (taken := _branch(node, analysis.facts)) is not None}
-        if not (squeezes or branches):
-            break
-        if opset(copy.model) < OLDEST_OPSET:
-            raise_opset(copy, OLDEST_OPSET)
-        elif squeezes:
-            Builder(copy.model, analysis.facts, copy.settings).rewrite(squeezes, _with_axes)
-            changed += squeezes
-        else:
-            for node, taken in reversed(branches.items()):  # inner ones first
-                splice(node, taken, f"{label(node)}/")
-            remove_unused(branches)
-            changed += branches
-        copy.keep_only(Preserved.NOTHING)
+    """Do one round. Each rank that is settled shows those of the tensors behind it, for the next."""
+    if not any(map(_is_candidate, nodes_of(copy.model, "If", "Squeeze"))):
+        return PassResult()
+    analysis = copy.analysis
+    refused = {each.node for each in copy.matched(judged) if each.limit.name in _LIMITS}
+    squeezes = [node for node in analysis.imported_nodes if _can_name_axes(node, analysis, refused)]
+    choices = (node for node in nodes_of(copy.model, "If") if node in refused)
+    branches = {node: taken for node in choices if (taken := _branch(node, analysis.facts)) is not None}
+    if not (changed := squeezes or list(branches)):
+        return PassResult()
+    if opset(copy.model) < OLDEST_OPSET:
+        return replace(raise_opset(copy, OLDEST_OPSET), most_rounds=sys.maxsize)
+    if squeezes:
+        Builder(copy.model, analysis.facts, copy.settings).rewrite(squeezes, _with_axes)
+    else:
+        for node, taken in reversed(branches.items()):  # inner ones first
+            splice(node, taken, f"{label(node)}/")
+        remove_unused(branches)
     rewrites = [Rewrite(node=label(n), lowering="rank", summary=_SUMMARIES[n.op_type]) for n in changed]
-    result = PassResult(rewrites, changed)
-    return replace(result, preserved=Preserved.ANALYSIS) if changed else result
+    # Each round removes a candidate, so the rounds end by themselves.
+    return PassResult(rewrites, changed, preserved=Preserved.NOTHING, most_rounds=sys.maxsize)
 
 
 def _is_candidate(node: ir.Node) -> bool:

@@ -1,7 +1,9 @@
 """The options `select` and `ignore`: they decide what is reported, not what is fixed, built or compared."""
 
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ParamSpec
 
 from trtscatter.findings import Finding, Report, Stage
@@ -23,6 +25,17 @@ def record_rules(report: Report, findings: Sequence[Finding], settings: Settings
     report.stages.append(Stage(name="rules", status="failed" if errors else "passed", reason=reason))
 
 
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Graphs and their facts are millions of long-lived objects, which each collection walks in vain."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 200_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report]:
     """Decorate a command so that `select` and `ignore` also hide the findings of its later stages.
 
@@ -32,7 +45,8 @@ def selecting(verb: Callable[_Arguments, Report]) -> Callable[_Arguments, Report
     @functools.wraps(verb)
     def run(*args: _Arguments.args, **options: _Arguments.kwargs) -> Report:
         hidden = _hidden_codes(options.get("select"), options.get("ignore"))
-        report = verb(*args, **options)
+        with _rare_garbage_collection():
+            report = verb(*args, **options)
         has_failed_stage = any(stage.status == "failed" for stage in report.stages)
         report.findings = [
             finding
