@@ -190,3 +190,17 @@ def test_a_length_from_a_scatter_is_padded_for_standard_tensorrt():
     assert "TS118" in [each.code for each in trtscatter.check(model, target="10.7", build=False).findings]
     padded = fixed(model, target="10.7", pad_outputs=False, max_shapes={"at": [9]})
     assert run_onnxruntime(padded, {"at": np.array([1, 1, 0, 1, 1])})[0] == sum(range(4))
+
+
+def test_a_length_that_only_sets_the_room_of_a_returned_selection_needs_no_capacity():
+    model = parse("""g (float[m] x, int64[m] bins) => (float[k] out)
+        <int64[1] one = {1}, int64[1] first = {0}, float zero = {0}> {
+        last = ReduceMax(bins)  count = Add(last, one)  zeros = Expand(zero, count)
+        sums = ScatterElements<reduction="add">(zeros, bins, x)
+        is_positive = Greater(sums, zero)  out = Compress(sums, is_positive) }""")
+    largest = {"x": [9], "bins": [9]}
+    report = trtscatter.fix(model, target="rtx", pad_outputs=True, verify=False, max_shapes=largest)
+    assert report.ok
+    inputs = {"x": np.float32([1, -2, 3, 4]), "bins": np.array([0, 1, 700, 700])}
+    out, count = run_onnxruntime(report.fixed_model, inputs)
+    assert out[:count].tolist() == [1, 7]

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
-from trtscatter.analysis.fact import INDEX_TYPES, type_name
+from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes, roots
+from trtscatter.analysis.extremes import is_selected_count
+from trtscatter.analysis.fact import INDEX_TYPES, Fact, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.lengths import Length, Lengths
 from trtscatter.ir import dims
@@ -45,8 +46,20 @@ def unwanted_lengths(lengths: Lengths, analysis: Analysis, settings: Settings) -
         return lengths.all
     wanted = set(refused_lengths(lengths, analysis, settings))
     if settings.pad_outputs:
-        wanted.update(lengths.sizing(_sizing(analysis, list(analysis.model.graph.outputs))))
+        outputs = [each for each in analysis.model.graph.outputs if not _is_selection(analysis.facts[each])]
+        wanted.update(lengths.sizing(_sizing(analysis, list(outputs))))
     return [length for length in lengths.all if length in wanted]
+
+
+def _is_selection(output: Fact) -> bool:
+    """Return whether only selections give the output a size that depends on the data.
+
+    A length then only sets their room, and can stay as it is. At their capacities, two lengths can make that
+    room vast, as graphs times nodes do in a dense batch.
+    """
+    if output.shape is None:
+        return False
+    return all(is_selected_count(each) or is_made_of_input_sizes(each.dim) for each in roots(*output.shape))
 
 
 def refused_lengths(lengths: Lengths, analysis: Analysis, settings: Settings) -> list[Length]:
