@@ -1,7 +1,7 @@
 """The facts and sites of one state of a model. Analysis only reads."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +13,9 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.site_search import find_sites
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import plugin
-from trtscatter.ir.dataflow import shape_tensors
-from trtscatter.ir.nodes import all_values, operator, subgraphs
+from trtscatter.ir.dataflow import Origins, origins, shape_tensors
+from trtscatter.ir.nodes import all_values, nodes_in, operator, subgraphs
+from trtscatter.ir.operators import traits_of
 from trtscatter.profiles.profile import Profile, Shapes
 
 
@@ -38,11 +39,36 @@ class Analysis:
         return {site.node: site for site in self.sites}
 
     @cached_property
-    def nodes_by_operator(self) -> Mapping[str, list[ir.Node]]:
-        found = defaultdict[str, list[ir.Node]](list)
-        for node in self.model.graph.all_nodes():
-            found[operator(node)].append(node)
+    def nodes(self) -> Sequence[ir.Node]:
+        """The nodes of the main graph and its subgraphs, in order."""
+        return nodes_in(self.model.graph)
+
+    def nodes_of(self, *operators: str) -> list[ir.Node]:
+        """Return the nodes with these operators, in order, without walking the graph again."""
+        positions = (at for name in set(operators) for at in self._positions.get(name, ()))
+        return [self.nodes[at] for at in sorted(positions)]
+
+    @cached_property
+    def _positions(self) -> Mapping[str, list[int]]:
+        found = defaultdict[str, list[int]](list)
+        for position, node in enumerate(self.nodes):
+            found[operator(node)].append(position)
         return found
+
+    @cached_property
+    def value_origins(self) -> Origins:
+        """The names of the inputs whose values reach each tensor."""
+        return origins(self.model)
+
+    @cached_property
+    def origins(self) -> Origins:
+        """The names of the inputs whose values or shapes reach each tensor."""
+        return origins(self.model, through_shapes=True)
+
+    @cached_property
+    def sized_nodes(self) -> list[ir.Node]:
+        """The nodes with an operand whose values decide a shape."""
+        return self.nodes_of(*(name for name in self._positions if traits_of(name).shape_inputs))
 
     @cached_property
     def shape_tensors(self) -> dict[ir.Value, ir.Node]:

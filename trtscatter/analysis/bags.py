@@ -14,7 +14,16 @@ from trtscatter.analysis.loop_terms import Element, LoopTerms, LoopVariable, Ter
 from trtscatter.analysis.site_search import uniform_value
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, behind, nodes_of, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import (
+    attribute,
+    behind,
+    nodes_in,
+    nodes_of,
+    operand,
+    operator,
+    optional_operand,
+    producer_of,
+)
 
 _REDUCTIONS = {"ReduceSum": "add", "ReduceMean": "mean", "ReduceMax": "max"}
 # The exporters' bodies have fewer, even unoptimised.
@@ -60,7 +69,7 @@ class Bags:
     def nodes(self) -> list[ir.Node]:
         """The nodes that become dead when the result is replaced."""
         empty_lists = [producer_of(value, "SequenceEmpty") for value in self.loop.inputs if value is not None]
-        return [*filter(None, empty_lists), self.loop, *attribute(self.loop, "body").all_nodes(), self.result]
+        return [*filter(None, empty_lists), self.loop, *nodes_in(attribute(self.loop, "body")), self.result]
 
 
 class _NoBag(Exception):
@@ -74,7 +83,7 @@ def find_bags(model: ir.Model, facts: Facts) -> list[Bags]:
 def read_bags(loop: ir.Node, facts: Facts) -> Bags | str:
     """Return the `embedding_bag` that a Loop computes or, as a clause, why it is none."""
     body = attribute(loop, "body")
-    if body is None or len(list(body.all_nodes())) > _MAX_NODES:
+    if body is None or len(nodes_in(body)) > _MAX_NODES:
         return "its body is longer than any exporter's"
     outline = len(loop.inputs), len(loop.outputs), len(body.inputs), len(body.outputs)
     if (reader := {(2, 1, 2, 2): _Reader.stacked, (4, 2, 4, 3): _Reader.collected}.get(outline)) is None:
@@ -122,7 +131,7 @@ class _Reader:
         slices = (node for node in self._body if terms[node.outputs[0]] == ("Slice", indices, start, end))
         unguarded = next(slices) if guard is None and name != "ReduceSum" else None
         looked_up = ("Gather", table, ("Slice", indices, start, end))
-        lookup = next(node for node in self._body.all_nodes() if terms[node.outputs[0]] == looked_up)
+        lookup = next(node for node in nodes_in(self._body) if terms[node.outputs[0]] == looked_up)
         bags = self._bags(self._loop, step, start, end, count, name, table)
         return replace(bags, indices=indices, lookup=lookup, weights=weights, unguarded=unguarded)
 

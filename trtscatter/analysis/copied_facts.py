@@ -22,13 +22,19 @@ class CopiedFacts(Facts):
         self._originals = {copy: value for value, copy in copies.items()}
         self._facts = {}
         self._sizes: dict[int, Dim | None] = {}
+        # By the id of a source's fact, which tensors may share: its copy, and itself to keep the id valid.
+        self._shared: dict[int, tuple[Fact, Fact]] = {}
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
+        if (fact := self._facts.get(value)) is not None:  # type: ignore[arg-type]
+            return fact
         if value is None or value not in self._originals:
             return Fact()
-        if value not in self._facts:
-            self._facts[value] = self._fact(self._source[self._originals[value]])
-        return self._facts[value]
+        source = self._source[self._originals[value]]
+        if id(source) not in self._shared:
+            self._shared[id(source)] = self._fact(source), source
+        fact = self._facts[value] = self._shared[id(source)][0]
+        return fact
 
     def _fact(self, fact: Fact) -> Fact:
         moved, interval, elements = self._moved, fact.interval, fact.elements

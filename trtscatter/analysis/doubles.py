@@ -14,7 +14,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir.dataflow import reachable
-from trtscatter.ir.nodes import is_own, is_read, nodes_of, operator
+from trtscatter.ir.nodes import is_own, is_read, operator
 from trtscatter.ir.operators import Trait, having
 
 DOUBLE = ir.DataType.DOUBLE
@@ -50,7 +50,7 @@ def find_double_casts(analysis: Analysis) -> DoubleCasts:
 
     casts = [
         node
-        for node in nodes_of(analysis.model, *having(Trait.CAST))
+        for node in analysis.nodes_of(*having(Trait.CAST))
         if doubles(node) and is_read(node) and facts[node.outputs[0]].is_integer and not is_own(node)
     ]
     if not casts:
@@ -60,7 +60,7 @@ def find_double_casts(analysis: Analysis) -> DoubleCasts:
     def kind(value: ir.Value) -> _Kind:
         return kinds[value] if value in kinds else _kind_of_constant(facts[value], _Kind.ROUNDED)
 
-    nodes = list(analysis.model.graph.all_nodes())
+    nodes = analysis.nodes
     for node in nodes:
         for value in (value for value in node.outputs if facts[value].dtype == DOUBLE):
             computed = _kind_of_result(node, max(map(kind, doubles(node)), default=None), analysis)

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.ir.dims import Dim, Shape
+from trtscatter.ir.dims import Dim, Shape, is_static, largest, product
 from trtscatter.ir.weights import MAX_CONSTANT
 
 # Integer tensors up to this size are followed element by element: they are shapes and axes.
 MAX_ELEMENTS = 64
 INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+_INTEGERS = frozenset(dtype for dtype in ir.DataType if dtype.is_integer())
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
@@ -103,11 +104,17 @@ class Fact:
 
     @property
     def is_integer(self) -> bool:
-        return self.dtype is not None and self.dtype.is_integer()
+        return self.dtype in _INTEGERS
+
+    def holds_at_most(self, count: int) -> bool:
+        """Return whether the shape is static, and has at most so many elements."""
+        if self.shape is None or not is_static(self.shape):
+            return False
+        return 0 <= largest(product(self.shape)) <= count
 
     def constant(self, limit: int = MAX_CONSTANT) -> np.ndarray | None:
         """Return a constant's value, or None. One of more than `limit` elements is left on disk."""
-        return self.tensor.numpy() if self.tensor is not None and self.tensor.size <= limit else None
+        return self.tensor.numpy() if self.tensor is not None and self.holds_at_most(limit) else None
 
     def ints(self) -> list[int] | None:
         """Return the flattened elements of a small integer constant, else None."""

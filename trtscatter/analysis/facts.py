@@ -31,7 +31,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.transfer import FOLDS, OUTLINES, PROPERTIES, Outline
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, PartialShape, Symbol
-from trtscatter.ir.nodes import attribute, fed_inputs, operator, opset, subgraphs
+from trtscatter.ir.nodes import attribute, constant_tensor, fed_inputs, operator, opset, subgraphs
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.weights import MAX_CONSTANT
 from trtscatter.profiles.profile import Profile, Shapes
@@ -42,6 +42,7 @@ MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 # Each guess at a loop's invariants visits its body again, so the cost is exponential in the nesting depth.
 _MAX_OPTIMISTIC_DEPTH = 3
 _MAX_RANK = 8
+_COPIES = having(Trait.MOVES | Trait.GATHER)
 
 
 class Facts:
@@ -58,6 +59,9 @@ class Facts:
         self.profile, self.precision = profile, formats or Precision()
         self._facts: dict[ir.Value, Fact] = {}
         self._small_constants: dict[Hashable, Fact] = {}
+        # The fact of each computation seen so far, with the operands' facts, whose ids are in its key.
+        self._computations: dict[Hashable, tuple[Fact, Inputs]] = {}
+        self._new_symbols = 0
         self._volumes: set[Dim] = set()
         self._numbers: dict[Hashable, int] = {}
         self._counter = itertools.count()
@@ -92,14 +96,40 @@ class Facts:
         self._depth -= 1
 
     def _visit(self, node: ir.Node) -> None:
-        if operator(node) == "Constant" and (tensor := _constant_of(node)) is not None:
+        op_type = operator(node)
+        if op_type == "Constant" and (tensor := constant_tensor(node)) is not None:
             self._set_constant(node.outputs[0], tensor)
             return
-        if operator(node) in ("Scatter", "ScatterElements", "GatherElements"):
+        if op_type in ("Scatter", "ScatterElements", "GatherElements"):
             self._share_rank(node)
-        if operator(node) == "ScatterND":
+        if op_type == "ScatterND":
             self._count_coordinates(node)
         inputs = [self[value] for value in node.inputs]
+        # A subgraph is visited under guesses that may be taken back, so its facts are not shared.
+        if (
+            self._depth == 1
+            and len(node.outputs) == 1
+            and (op_type == "Shape" or op_type in folding.FOLDABLE)
+        ):
+            self._infer_once(node, inputs)
+        else:
+            self._infer(node, inputs)
+
+    def _infer_once(self, node: ir.Node, inputs: Inputs) -> None:
+        """Let nodes that compute the same share one fact: exporters repeat most of their size arithmetic."""
+        operands = inputs[0].shape if node.op_type == "Shape" and inputs else tuple(map(id, inputs))
+        key = (node.op_type, folding.attributes_key(node), operands, len(self._volumes))
+        if key in self._computations:
+            self._facts[node.outputs[0]] = self._computations[key][0]
+            return
+        symbols = self._new_symbols
+        self._infer(node, inputs)
+        # A new symbol is named after its own tensor, which the passes go by.
+        fact = self[node.outputs[0]]
+        if symbols == self._new_symbols and fact.shape is not None and fact.dtype is not None:
+            self._computations[key] = fact, inputs
+
+    def _infer(self, node: ir.Node, inputs: Inputs) -> None:
         try:
             outlines = self._outlines(node, inputs)
         except MALFORMED:
@@ -115,8 +145,7 @@ class Facts:
                 fact = Fact(fact.dtype, fact.shape)
             if fact.is_integer and operator(node) in folding.FOLDABLE:
                 operands = tuple(other.number for other in inputs)
-                settings = (repr(folding.plain_attributes(node)), fact.uniform)
-                fact.number = self._number((node.op_type, settings, operands))
+                fact.number = self._number((node.op_type, folding.attributes_key(node), operands))
             self._finish(value, fact)
 
     def _learn_values(self, node: ir.Node, inputs: Inputs, position: int, fact: Fact) -> None:
@@ -182,7 +211,7 @@ class Facts:
             return self._visit_loop(node, inputs)
         if layer := plugin.layer_of(node):
             return plugin.output_outlines(layer, inputs[0].dtype, [fact.shape for fact in inputs])
-        if bodies := list(subgraphs(node)):
+        if bodies := subgraphs(node):
             for body in bodies:
                 self._visit_body(body, [(None, None)] * len(body.inputs))
             return []
@@ -252,6 +281,7 @@ class Facts:
         return Fact(dtype or value.dtype, sizes)
 
     def _new_size(self, value: ir.Value, axis: int, rank: int) -> Dim:
+        self._new_symbols += 1
         declared = value.shape[axis] if value.shape is not None and len(value.shape) == rank else None
         hint = declared if isinstance(declared, int) else self._named.get(str(declared))
         corners = (
@@ -304,17 +334,19 @@ class Facts:
             found = list(fact.elements.flat)
         if fact.is_integer and fact.tensor is None and _bound_best(found, fact.interval):
             fact.interval = interval_math.hull(Interval(element, element) for element in found)
-        low, high = type_limits(fact.dtype)
-        if fact.interval is not None:
-            low, high = dims.bounds(fact.interval.low)[0], dims.bounds(fact.interval.high)[1]
-        found = [
-            Symbol(("element", value, i), f"{value.name}[{i}]", low, high).dim if element is None else element
-            for i, element in enumerate(found)
-        ]
+        for position in [position for position, element in enumerate(found) if element is None]:
+            found[position] = self._new_element(value, position, fact.interval, fact.dtype)
         fact.elements = elements.as_objects(found).reshape(shape)
         if fact.tensor is None and dims.is_static(found):
             self._set_static(fact)
         fact.number = self._number((fact.dtype, shape, tuple(found)))
+
+    def _new_element(
+        self, value: ir.Value, position: int, interval: Interval | None, dtype: ir.DataType
+    ) -> Dim:
+        self._new_symbols += 1
+        low, high = type_limits(dtype) if interval is None else interval_math.static(interval)
+        return Symbol(("element", value, position), f"{value.name}[{position}]", low, high).dim
 
     @staticmethod
     def _set_static(fact: Fact) -> None:
@@ -328,9 +360,7 @@ class Facts:
 
 
 def _is_followed(fact: Fact) -> bool:
-    if fact.shape is None or not (fact.is_integer or fact.dtype == ir.DataType.BOOL):
-        return False
-    return _count(fact.shape) <= MAX_ELEMENTS
+    return (fact.is_integer or fact.dtype == ir.DataType.BOOL) and fact.holds_at_most(MAX_ELEMENTS)
 
 
 def _bound_best(found: list[Any], interval: Interval | None) -> bool:
@@ -341,11 +371,6 @@ def _bound_best(found: list[Any], interval: Interval | None) -> bool:
     if not 0 < len(found) <= _MAX_RANK or None in found:
         return False
     return interval is None or interval_math.is_made_of_sizes(*found)
-
-
-def _count(shape: dims.Shape) -> float:
-    count = dims.product(shape) if dims.is_static(shape) else -1
-    return count if isinstance(count, int) and count >= 0 else np.inf
 
 
 def taken_branch(node: ir.Node, condition: Fact) -> ir.Graph | None:
@@ -365,21 +390,13 @@ def _common(a: dims.Shape | None, b: dims.Shape | None) -> PartialShape | None:
     return [x if x == y else None for x, y in zip(a, b, strict=True)]
 
 
-def _constant_of(node: ir.Node) -> ir.TensorProtocol | None:
-    if "sparse_value" in node.attributes or len(node.attributes) != 1 or len(node.outputs) != 1:
-        return None
-    if (found := node.attributes.get("value")) is not None and found.type == ir.AttributeType.TENSOR:
-        return found.value  # a fast path: `get_const_tensor` spends most of its time checking a protocol
-    return ir.convenience.get_const_tensor(node.outputs[0])
-
-
 def _folded(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> np.ndarray | None:
     own = FOLDS.get(operator(node))
     if (own is None and operator(node) not in folding.FOLDABLE) or fact.shape is None:
         return None
     limit = MAX_CONSTANT if fact.dtype in INDEX_TYPES or fact.dtype == ir.DataType.BOOL else MAX_ELEMENTS
     given = [found for found, value in zip(inputs, node.inputs, strict=True) if value is not None]
-    if _count(fact.shape) > limit or any(each.tensor is None or each.tensor.size > limit for each in given):
+    if any(each.tensor is None for each in given) or not all(f.holds_at_most(limit) for f in (fact, *given)):
         return None
     arrays = [found.constant() for found in inputs]
     result = own(node, *arrays) if own else formats.fold(node.op_type, folding.plain_attributes(node), arrays)
@@ -393,4 +410,4 @@ def _uniform(node: ir.Node, inputs: Inputs, fact: Fact, formats: Precision) -> A
     if op_type in having(Trait.CAST) and inputs[0].uniform is not None and fact.dtype is not None:
         cast = formats.fold("Cast", {"to": fact.dtype}, [np.asarray(inputs[0].uniform)])
         return None if cast is None else cast[()]
-    return inputs[0].uniform if op_type in having(Trait.MOVES | Trait.GATHER) else None
+    return inputs[0].uniform if op_type in _COPIES else None

@@ -12,7 +12,7 @@ from trtscatter.analysis.fact import INDEX_TYPES, Fact
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.checks import check_nodes
-from trtscatter.ir.dataflow import origins, reachable
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.nodes import (
     behind,
@@ -79,12 +79,11 @@ class Lengths:
     @cached_property
     def all(self) -> list[Length]:
         users: dict[ir.Value, set[str]] = {}
-        nodes = list(self._analysis.model.graph.all_nodes())
-        for node in nodes:
+        for node in self._analysis.sized_nodes:
             for source in self._sources(node):
                 users.setdefault(source, set()).add(operator(node))
         found = []
-        for value in (value for node in nodes for value in node.outputs if value in users):
+        for value in (value for node in self._analysis.nodes for value in node.outputs if value in users):
             low, high = im.static(im.of(self._facts[value]))[0], self._proved(value)
             least = min(low, 0) if low > -LARGEST_DERIVED else -int(_counts_bins(value))
             only_cuts = users[value] == {"Slice"} and (high is None or low <= -LARGEST_DERIVED)
@@ -104,7 +103,7 @@ class Lengths:
 
     def inputs_of(self, length: Length) -> frozenset[str]:
         """Return the names of the inputs whose values reach the length."""
-        return self._origins[length.value]
+        return self._analysis.value_origins[length.value]
 
     def size_of(self, capacity: Capacity) -> Dim:
         if not capacity.per_row:
@@ -129,11 +128,18 @@ class Lengths:
 
     def _is_source(self, value: ir.Value) -> bool:
         fact = self._facts[value]
-        if value.producer() is None or not fact.is_integer or self._operands(value):
+        if (
+            value.producer() is None
+            or not fact.is_integer
+            or _is_made_of_sizes(fact)
+            or self._operands(value)
+        ):
             return False
         # A scalar input is a size that the caller gives, as a dynamic int of `export` is.
         inputs = fed_inputs(self._analysis.model) if any(self._introduced(value)) else {}
-        given = [self._facts[inputs[name]] for name in (self._origins[value] if inputs else ())]
+        given = [
+            self._facts[inputs[name]] for name in (self._analysis.value_origins[value] if inputs else ())
+        ]
         return any(each.rank != 0 or each.dtype not in INDEX_TYPES for each in given)
 
     def _introduced(self, value: ir.Value) -> Iterator[tuple[int, Symbol]]:
@@ -167,10 +173,6 @@ class Lengths:
                         if symbol.dim == lesser and im.is_made_of_input_sizes(greater):
                             found[symbol] = dims.minimum(found.get(symbol, greater), greater)
         return {s: high for s, high in found.items() if is_capacity(high)}
-
-    @cached_property
-    def _origins(self) -> dict[ir.Value | None, frozenset[str]]:
-        return origins(self._analysis.model)
 
 
 def is_capacity(bound: Dim) -> bool:

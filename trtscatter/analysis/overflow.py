@@ -63,7 +63,7 @@ def find_overflows(analysis: Analysis) -> Overflows:
     facts = analysis.facts
     if facts.precision.integer == INT64:
         return Overflows()
-    nodes = [node for node in analysis.model.graph.all_nodes() if node.outputs]
+    nodes = [node for node in analysis.nodes if node.outputs]
     found = Overflows(certain=dict(_clamped_constants(nodes, analysis)))
     exact = _read_in_full(nodes, facts)
     sources = {node for node in nodes if node.outputs[0] in exact and _may_grow(node, analysis)}

@@ -22,8 +22,9 @@ _MEAN_CALL = re.compile(
 
 def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
     """Return the model's sites in node order. A subgraph's sites follow the node that holds it."""
-    sites, held_by = dict[ir.Node | None, Site](), owners(model)
-    for node in nodes_of(model, *FORMS):
+    sites, nodes = dict[ir.Node | None, Site](), nodes_of(model, *FORMS)
+    held_by = owners(model) if any(node.graph is not model.graph for node in nodes) else {}
+    for node in nodes:
         if (data := optional_operand(node, 0)) is not None and node.outputs:
             sites[node] = site = site_of(node, data, facts)
             site.enclosing = enclosing(node, held_by)

@@ -13,7 +13,7 @@ from trtscatter.calling.manifest import Manifest, NamedCheck
 from trtscatter.errors import BadIndexError, CheckError, TrtscatterError, UnavailableError, UsageError
 from trtscatter.ir import hoisting, marks
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import OWN_MARK, fed_inputs
+from trtscatter.ir.nodes import OWN_MARK, fed_inputs, nodes_in
 from trtscatter.names import printable
 from trtscatter.passes.checks import failures
 from trtscatter.passes.checks.inputs import range_assumption
@@ -74,7 +74,7 @@ class OnnxBackend:
         if not _BAD_INDEX.search(complaint):
             return UsageError(printable(f"the model does not run on these inputs: {complaint}"))
         named = _FAILED_NODE.search(complaint)
-        nodes = [node for node in self._model.graph.all_nodes() if named and node.name == named[1]]
+        nodes = [node for node in nodes_in(self._model.graph) if named and node.name == named[1]]
         sites = [Assumption.about(node, "") for node in nodes[:1]]
         place = "".join(f" at {s.subject} ({', '.join(filter(None, [s.operator, s.source]))})" for s in sites)
         return BadIndexError(

@@ -22,7 +22,7 @@ from trtscatter.ir import checks, dims
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.editing import placeholder, remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, label, operand, opset, producer_of
+from trtscatter.ir.nodes import OWN_MARK, label, nodes_in, operand, opset, producer_of
 from trtscatter.ir.operators import RESHAPES, Trait, having
 from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile
@@ -46,7 +46,7 @@ class Builder:
         self._made: dict[Hashable, ir.Node] = {}
         self._constants: dict[ir.Value, np.ndarray] = {}
         self._results: dict[ir.Value, ir.Value] = {}
-        nodes = list(model.graph.all_nodes())
+        nodes = nodes_in(model.graph)
         self._names = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
         self._serial = itertools.count()
         self._ordinals: dict[Hashable, int] = {}
@@ -322,4 +322,4 @@ def rewritten_copy(model: ir.Model, emit: Emitter, profile: Profile | None = Non
     """Return a copy rewritten by `emit`, for one run or build, or the model itself if nothing changes."""
     copy = model.clone()
     b = Builder(copy, Facts(copy, profile or Profile()))
-    return copy if b.rewrite(list(copy.graph.all_nodes()), emit) else model
+    return copy if b.rewrite(nodes_in(copy.graph), emit) else model

@@ -9,7 +9,7 @@ from trtscatter.analysis.domains.folding import plain_attributes
 from trtscatter.analysis.fact import HALVES, Fact, type_limits, type_name
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.ir.editing import remove_unused, take_over
-from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, operand, operator, producer_of
+from trtscatter.ir.nodes import OWN_MARK, attribute, is_own, label, nodes_in, operand, operator, producer_of
 from trtscatter.ir.operators import Trait, having
 from trtscatter.target import Target
 
@@ -91,7 +91,7 @@ def narrow_late(model: ir.Model) -> None:
 
     TensorRT has no inner tensors of most such types.
     """
-    pending = [node for node in model.graph.all_nodes() if _narrows(node)]
+    pending = [node for node in nodes_in(model.graph) if _narrows(node)]
     spent = []
     while pending:
         spent.append(cast := pending.pop())

@@ -11,7 +11,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.errors import UnavailableError
 from trtscatter.findings import SiteCost
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, operand, operator, origin
+from trtscatter.ir.nodes import OWN_MARK, behind, fed_inputs, is_own, nodes_in, operand, operator, origin
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.ir.plugin import plugin_nodes
 from trtscatter.ir.source_lines import source_line
@@ -39,14 +39,14 @@ def largest_site(verifier: Verifier, result: BuildResult) -> SiteCost | None:
 
     The builder's log gives no dynamic size, so what each rewrite stores is estimated from its shapes.
     """
-    if result.engine is None or not any(map(is_own, verifier.model.graph.all_nodes())):
+    if result.engine is None or not any(map(is_own, nodes_in(verifier.model.graph))):
         return None
     analysis, scratch = verifier.shipped.analysis, result.engine.scratch_bytes
     stored = _peak_bytes(analysis, _largest_point(verifier.model, result))
     if not stored or scratch is None:
         return None
     ((site, size),) = stored.most_common(1)
-    nodes = [node for node in verifier.model.graph.all_nodes() if origin(node) == site]
+    nodes = [node for node in nodes_in(verifier.model.graph) if origin(node) == site]
     kernels = sum(f"ONNX Layer: {site}{OWN_MARK}" in kernel.description for kernel in result.kernels)
     return SiteCost(
         node=site,
@@ -95,7 +95,7 @@ def _largest_point(model: ir.Model, result: BuildResult) -> Point:
 
 def _peak_bytes(analysis: Analysis, point: Point) -> Counter[str]:
     """Return, for each site, the peak number of bytes in its stored tensors that are live at once."""
-    nodes = list(analysis.model.graph.all_nodes())
+    nodes = nodes_in(analysis.model.graph)
     owners = _stored_tensors(analysis, nodes)
     first, last = dict[ir.Value, int](), dict[ir.Value, int]()
     # For each value, the stored tensors that the fused kernel computing it reads.

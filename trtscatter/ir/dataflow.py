@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import onnx_ir as ir
 
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import every_node, fed_inputs, operator, shape_operands, subgraphs
+from trtscatter.ir.nodes import every_node, fed_inputs, nodes_in, operator, shape_operands, subgraphs
 from trtscatter.ir.operators import Trait, having, traits_of
 
 _Item = TypeVar("_Item")
@@ -29,10 +30,13 @@ def reachable(
 class Dataflow:
     def __init__(self, model: ir.Model, *, through_shapes: bool = False) -> None:
         """Prepare to walk `model`. Without `through_shapes`, a walk stops where only a shape is read."""
-        self._through_shapes = through_shapes
+        self._model, self._through_shapes = model, through_shapes
         self._functions = plugin.users_functions(model)
-        self._owners = {body: node for node in every_node(model) for body in subgraphs(node)}
         self._summaries: dict[tuple[ir.Function, int | None], list[int]] = {}
+
+    @cached_property
+    def _owners(self) -> dict[ir.Graph, ir.Node]:
+        return {body: node for node in every_node(self._model) for body in subgraphs(node)}
 
     def upstream(
         self, values: Iterable[ir.Value | None], follows: Callable[[ir.Value], bool] = lambda _: True
@@ -52,7 +56,8 @@ class Dataflow:
     def _sources(self, value: ir.Value) -> Iterator[ir.Value | None]:
         node = value.producer()
         if node is None:
-            if value.is_graph_input() and value.graph in self._owners:
+            is_passed = value.is_graph_input() and value.graph is not self._model.graph
+            if is_passed and value.graph in self._owners:
                 yield from _passed_in(value, self._owners[value.graph])
         elif node.op_identifier() in self._functions:
             yield from self._arguments(node, value.index())
@@ -68,7 +73,7 @@ class Dataflow:
         if (function, output) not in self._summaries:
             self._summaries[function, output] = []  # an invalid function may call itself
             if output is None:
-                ends = [value for node in function.all_nodes() for value in self.shape_operands(node)]
+                ends = [value for node in nodes_in(function) for value in self.shape_operands(node)]
             else:
                 ends = list(function.outputs[output : output + 1])
             found = self.upstream(ends)
@@ -82,7 +87,7 @@ def shape_tensors(model: ir.Model) -> dict[ir.Value, ir.Node]:
     TensorRT computes them on the host.
     """
     flow, found = Dataflow(model), dict[ir.Value, ir.Node]()
-    for node in model.graph.all_nodes():
+    for node in nodes_in(model.graph):
         if operands := flow.shape_operands(node):
             found.update(dict.fromkeys(flow.upstream(operands, lambda value: value not in found), node))
     return found
@@ -90,7 +95,7 @@ def shape_tensors(model: ir.Model) -> dict[ir.Value, ir.Node]:
 
 def _passed_in(value: ir.Value, owner: ir.Node) -> list[ir.Value | None]:
     """Return the sources of a subgraph's input: the owner's operand and, if loop-carried, its next value."""
-    body = next(subgraphs(owner))
+    body = subgraphs(owner)[0]
     position = list(body.inputs).index(value) if value in body.inputs else len(owner.inputs)
     loop_state = position - (operator(owner) == "Loop")
     is_loop_state = 0 <= loop_state < len(body.inputs) - _scanned(owner)
@@ -123,6 +128,8 @@ def origins(model: ir.Model, *, through_shapes: bool = False) -> Origins:
 
     def visit(graph: ir.Graph) -> None:
         for node in graph:
+            if node.op_type == "Constant":
+                continue
             skipped = None if through_shapes else traits_of(operator(node)).unread_input
             names = frozenset().union(*(found[v] for i, v in enumerate(node.inputs) if i != skipped))
             for body in subgraphs(node):

@@ -101,6 +101,17 @@ class Expr:
         return sorted(terms, key=lambda term: (not term[0], [symbol.name for symbol in term[0]]))
 
     @cached_property
+    def _bounds(self) -> tuple[int, int]:
+        low = high = 0
+        for monomial, factor in self.terms.items():
+            ends = [factor]
+            for symbol in (symbol for symbol, power in monomial for _ in range(power)):
+                products = [end * limit for end in ends for limit in (symbol.low, symbol.high)]
+                ends = [min(products), max(products)]
+            low, high = low + ends[0], high + ends[-1]
+        return low, high
+
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset(symbol for monomial in self.terms for symbol, _ in monomial)
 
@@ -141,16 +152,7 @@ def is_simple(dim: Dim) -> bool:
 
 def bounds(dim: Dim) -> tuple[int, int]:
     """Return a lower and an upper bound of the expression, from the bounds of its symbols."""
-    if isinstance(dim, int):
-        return dim, dim
-    low = high = 0
-    for monomial, factor in dim.terms.items():
-        ends = [factor]
-        for symbol in (symbol for symbol, power in monomial for _ in range(power)):
-            products = [end * limit for end in ends for limit in (symbol.low, symbol.high)]
-            ends = [min(products), max(products)]
-        low, high = low + ends[0], high + ends[-1]
-    return low, high
+    return dim._bounds if isinstance(dim, Expr) else (dim, dim)
 
 
 def largest(size: Dim) -> int:
@@ -162,6 +164,8 @@ def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is proved."""
     if isinstance(a, int) and isinstance(b, int):
         return a <= b
+    if a is b or bounds(a)[1] <= bounds(b)[0]:
+        return True
     gap = b - a
     if bounds(gap)[0] >= 0:
         return True

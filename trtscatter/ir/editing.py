@@ -8,7 +8,7 @@ from onnx_ir.passes.common import InlinePass
 
 from trtscatter.errors import UsageError
 from trtscatter.ir import plugin
-from trtscatter.ir.nodes import is_read, is_used, operands, operator, subgraphs
+from trtscatter.ir.nodes import is_read, is_used, nodes_in, operands, operator, subgraphs
 
 
 def take_over(old: ir.Value, new: ir.Value) -> None:
@@ -27,7 +27,7 @@ def remove_unused(candidates: Iterable[ir.Node]) -> None:
         if node.graph is None or not operator(node) or is_read(node):
             continue
         inputs = operands(node)
-        for user in (inner for body in subgraphs(node) for inner in body.all_nodes()):
+        for user in (inner for body in subgraphs(node) for inner in nodes_in(body)):
             for position in range(len(user.inputs)):
                 user.replace_input_with(position, None)
         node.graph.remove(node, safe=True)

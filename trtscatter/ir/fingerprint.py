@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import constant_tensor, operator
 from trtscatter.metadata import dumps, loads
 
 # In the graph's metadata: {"version": 1, "graph": hexadecimal digits}.
@@ -59,11 +59,11 @@ class _Hasher:
         return [self._hashes.get(value) for value in graph.outputs]
 
     def _results(self, node: ir.Node, depth: int) -> list[object]:
-        attributes = node.attributes
+        attributes = node.attributes.data
         if operator(node) == "Constant" and not any(
             each.is_ref() or each.type == _Kind.SPARSE_TENSOR for each in attributes.values()
         ):
-            return [_constant(ir.convenience.get_const_tensor(node.outputs[0]))]
+            return [_constant(constant_tensor(node))]
         operands = [
             (at, self._hashes.get(value)) for at, value in enumerate(node.inputs) if value is not None
         ]

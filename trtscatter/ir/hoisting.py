@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.ir.editing import take_over
-from trtscatter.ir.nodes import OWN_MARK, all_values, subgraphs
+from trtscatter.ir.nodes import OWN_MARK, all_values, nodes_in, subgraphs
 
 
 class _Part(NamedTuple):
@@ -20,7 +20,7 @@ class _Part(NamedTuple):
 
 def owners(model: ir.Model) -> dict[ir.Graph, ir.Node]:
     """Map each subgraph to the node that holds it, outer subgraphs first."""
-    return {body: node for node in model.graph.all_nodes() for body in subgraphs(node)}
+    return {body: node for node in nodes_in(model.graph) for body in subgraphs(node)}
 
 
 def enclosing(node: ir.Node, held_by: Mapping[ir.Graph, ir.Node]) -> list[tuple[ir.Node, ir.Graph]]:

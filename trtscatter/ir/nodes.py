@@ -1,6 +1,5 @@
 """Small questions about nodes and graphs."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -37,6 +36,16 @@ def is_from_dynamo(node: ir.Node) -> bool:
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     found = node.attributes.get(name)
     return default if found is None or found.value is None else found.value
+
+
+def constant_tensor(constant: ir.Node) -> ir.TensorProtocol | None:
+    """Return the tensor of a Constant, or None if it is malformed, sparse or a function's attribute."""
+    attributes = constant.attributes.data
+    if "sparse_value" in attributes or len(attributes) != 1 or len(constant.outputs) != 1:
+        return None
+    if (found := attributes.get("value")) is not None and found.type == ir.AttributeType.TENSOR:
+        return found.value  # a fast path: `get_const_tensor` spends most of its time checking a protocol
+    return ir.convenience.get_const_tensor(constant.outputs[0])
 
 
 def permutation(transpose: ir.Node, rank: int) -> list[int]:
@@ -76,7 +85,7 @@ def behind(value: ir.Value, *operators: str) -> ir.Value:
     return value
 
 
-def nodes_in(graph: ir.Graph) -> list[ir.Node]:
+def nodes_in(graph: ir.Graph | ir.Function) -> list[ir.Node]:
     """Return the nodes of a graph and its subgraphs, in order. It is faster than `Graph.all_nodes`."""
     found = []
     for node in graph:
@@ -96,7 +105,7 @@ def nodes_of(model: ir.Model, *operators: str) -> list[ir.Node]:
 def every_node(model: ir.Model) -> list[ir.Node]:
     """Return all nodes of the main graph, the local functions and their subgraphs."""
     bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    return [node for body in bodies for node in body.all_nodes()]
+    return [node for body in bodies for node in nodes_in(body)]
 
 
 def made_values(model: ir.Model) -> list[ir.Value]:
@@ -137,15 +146,17 @@ def origin(node: ir.Node | None) -> str | None:
     return label(node).partition(OWN_MARK)[0] if node is not None and is_own(node) else None
 
 
-def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    bodies: list[ir.Graph] = []
     for found in node.attributes.data.values():
         if (kind := found.type) in _GRAPH_TYPES and not found.is_ref():
-            yield from [found.as_graph()] if kind == ir.AttributeType.GRAPH else found.as_graphs()
+            bodies += [found.as_graph()] if kind == ir.AttributeType.GRAPH else found.as_graphs()
+    return bodies
 
 
 def with_inner_nodes(node: ir.Node) -> list[ir.Node]:
     """Return the node and all nodes of its subgraphs."""
-    return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+    return [node, *(inner for body in subgraphs(node) for inner in nodes_in(body))]
 
 
 def operands(node: ir.Node | None) -> list[ir.Value]:

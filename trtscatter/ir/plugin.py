@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from trtscatter.ir.dims import PartialShape
-from trtscatter.ir.nodes import attribute, optional_operand
+from trtscatter.ir.nodes import attribute, nodes_in, optional_operand
 
 DOMAIN = "trt.plugins"
 INT32 = ir.DataType.INT32
@@ -73,7 +73,7 @@ def layer_of(node: ir.Node) -> PluginLayer | None:
 
 
 def plugin_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if layer_of(node)]
+    return [node for node in nodes_in(model.graph) if layer_of(node)]
 
 
 def users_functions(model: ir.Model) -> dict[Any, ir.Function]:

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.hoisting import owners
-from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
+from trtscatter.ir.nodes import OWN_MARK, nodes_in, operator, subgraphs
 
 
 def keep_only(model: ir.Model, output: ir.Value) -> None:
@@ -20,7 +20,7 @@ def keep_only(model: ir.Model, output: ir.Value) -> None:
         for name, value in list(graph.initializers.items()):
             if value not in needed and not value.is_graph_input():
                 del graph.initializers[name]
-    for serial, node in enumerate(list(model.graph.all_nodes())):
+    for serial, node in enumerate(nodes_in(model.graph)):
         for position, value in enumerate(node.outputs):
             if operator(node) in ("If", "Loop") and value not in needed:
                 _blank(node, position, f"unused{OWN_MARK}{serial}_{position}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtscatter.ir.nodes import fed_inputs, label, operator, subgraphs
+from trtscatter.ir.nodes import fed_inputs, label, nodes_in, operator, subgraphs
 from trtscatter.ir.weights import MAX_CONSTANT
 
 _BODIES = {"If": {"then_branch", "else_branch"}, "Loop": {"body"}, "Scan": {"body"}}
@@ -35,7 +35,7 @@ def find_flaw(model: ir.Model) -> str | None:
         for value in graph.initializers.values():
             if not _is_readable(value.const_value):
                 return f"the data of {value.name!r} does not match its shape and type"
-    flaws = (f"node {label(node)!r} {flaw}" for node in model.graph.all_nodes() if (flaw := _node_flaw(node)))
+    flaws = (f"node {label(node)!r} {flaw}" for node in nodes_in(model.graph) if (flaw := _node_flaw(node)))
     return next(flaws, None)
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtscatter.errors import UsageError
 from trtscatter.files import first_bytes, real_path
-from trtscatter.ir.nodes import subgraphs
+from trtscatter.ir.nodes import nodes_in, subgraphs
 
 # Larger constants are neither folded nor read just to learn their range.
 MAX_CONSTANT = 1 << 22
@@ -27,7 +27,7 @@ def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
 def locate_weights(model: ir.Model, path: Path) -> None:
     """Tell the tensors of the model that was read from `path` where their files are."""
     attributes = (
-        a for body in model.functions.values() for n in body.all_nodes() for a in n.attributes.values()
+        a for body in model.functions.values() for n in nodes_in(body) for a in n.attributes.values()
     )
     if any(isinstance(each.value, ir.ExternalTensor) for each in attributes):
         raise UsageError(

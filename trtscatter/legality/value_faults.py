@@ -43,7 +43,7 @@ def twin_number(use: Use) -> int:
     def way(node: ir.Node) -> tuple[int | None, int, int]:
         return _summed_axis(node, facts), attribute(node, "exclusive", 0), attribute(node, "reverse", 0)
 
-    sums = use.analysis.nodes_by_operator["CumSum"]
+    sums = use.analysis.nodes_of("CumSum")
     if all(way(node) == way(use.node) for node in sums):
         return 0
     ways = dict.fromkeys(way(node) for node in sums if _is_same(operand(node, 0), data, facts))

@@ -25,7 +25,7 @@ _SIGNED = {ir.DataType.UINT32: INT32, ir.DataType.UINT64: INT64}
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
     facts, target, found = analysis.facts, settings.target, dict[ir.Node, str | None]()
-    for node in analysis.model.graph.all_nodes():
+    for node in analysis.nodes:
         if operator(node) in having(Trait.BITWISE) & target.missing_operators:
             found[node] = _obstacle(node, facts, target)
         elif _leaves_unsigned(node, facts):

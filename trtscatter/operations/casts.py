@@ -37,7 +37,7 @@ def cast_types(node: ir.Node, facts: Facts) -> tuple[ir.DataType, ir.DataType] |
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
     target, found = settings.target, dict[ir.Node, str | None]()
-    for node in analysis.model.graph.all_nodes():
+    for node in analysis.nodes_of(*having(Trait.CAST)):
         if (pair := cast_types(node, analysis.facts)) is None:
             continue
         if lacking := [name for name in map(type_name, pair) if name not in target.cast_types]:

@@ -16,7 +16,7 @@ from trtscatter.emit.element_types import type_obstacle, widen, wrapped
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import operand, optional_operand
 from trtscatter.ir.operators import Trait, declare
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
@@ -64,7 +64,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {COL2IM})
+    nodes = analysis.nodes_of(*settings.target.missing_operators & {COL2IM})
     return {node: _obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 

@@ -8,7 +8,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.emit.element_types import type_obstacle
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
-from trtscatter.ir.nodes import attribute, nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import attribute, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare
 from trtscatter.operations.scan import SCAN
 from trtscatter.options import Settings
@@ -26,7 +26,7 @@ def _from_torch(t: Exporter, self: Any, dim: int, *, dtype: int | None = None) -
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
     facts, found = analysis.facts, dict[ir.Node, str | None]()
-    for node in nodes_of(analysis.model, CUM_PROD):
+    for node in analysis.nodes_of(CUM_PROD):
         data, axis = facts[optional_operand(node, 0)], facts[optional_operand(node, 1)].ints()
         is_valid = axis and -(data.rank or 0) <= axis[0] < (data.rank or 0)
         found[node] = type_obstacle(data, settings.target) or (None if is_valid else "its axis is not known")

@@ -15,7 +15,6 @@ from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import (
     attribute,
     label,
-    nodes_of,
     operator,
     optional_operand,
     permutation,
@@ -150,7 +149,7 @@ def _labelled(
 
 
 def _match(analysis: Analysis, _: Settings) -> Matches:
-    return {node: None for node in nodes_of(analysis.model, *_PRODUCTS) if _product(node, analysis.facts)}
+    return {node: None for node in analysis.nodes_of(*_PRODUCTS) if _product(node, analysis.facts)}
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:

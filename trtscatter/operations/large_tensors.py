@@ -34,7 +34,7 @@ def _readers(analysis: Analysis, settings: Settings) -> Matches:
     if (limit := settings.target.largest_volume) is None:
         return {}
     tiler, found = Tiler(analysis.facts, limit), dict[ir.Node, str | None]()
-    for node in analysis.model.graph.all_nodes():
+    for node in analysis.nodes:
         if (
             any(map(tiler.is_large, node.inputs))
             and not any(map(tiler.is_large, node.outputs))
@@ -51,7 +51,7 @@ def _parts(analysis: Analysis, settings: Settings) -> dict[ir.Node, str]:
     if None not in matches.values() or (limit := settings.target.largest_volume) is None:
         return {}
     tiler, gone = Tiler(analysis.facts, limit), dict[ir.Node, str]()
-    for node in reversed(list(analysis.model.graph.all_nodes())):
+    for node in reversed(analysis.nodes):
         is_inner = any(map(tiler.is_large, node.outputs)) and not any(
             v.is_graph_output() for v in node.outputs
         )

@@ -8,7 +8,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.bags import read_bags
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import attribute, label, operator
+from trtscatter.ir.nodes import attribute, label, nodes_in, operator
 from trtscatter.operations.bags import loop_nodes
 from trtscatter.operations.repeats import repeat_parts
 from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule, each_node
@@ -37,7 +37,7 @@ def _check(node: ir.Node, context: Context) -> Problem | None:
 
 def _varying_shape(body: ir.Graph, analysis: Analysis) -> str | None:
     flow, inner = Dataflow(analysis.model), {body, *body.subgraphs()}
-    for node in body.all_nodes():
+    for node in nodes_in(body):
         sources = flow.upstream(flow.shape_operands(node), lambda value: value.graph in inner)
         if not sources.isdisjoint(body.inputs):
             return f"The shape of {node.op_type} {label(node)} is computed from the iteration."

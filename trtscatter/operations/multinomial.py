@@ -10,7 +10,7 @@ from trtscatter.analysis.fact import Fact, Inputs, Interval
 from trtscatter.analysis.transfer import PROPERTIES, Properties
 from trtscatter.emit.builder import FLOAT, INT32, INT64, Builder
 from trtscatter.emit.element_types import type_obstacle
-from trtscatter.ir.nodes import FX_CALL, OWN_MARK, attribute, label, nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import FX_CALL, OWN_MARK, attribute, label, operand, optional_operand
 from trtscatter.ir.operators import Trait, declare
 from trtscatter.operations.scan import SCAN
 from trtscatter.operations.search import SEARCH
@@ -38,7 +38,7 @@ def _padded_noise(s: Step) -> list[Padded]:
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
     found: dict[ir.Node, str | None] = {}
-    for node in nodes_of(analysis.model, MULTINOMIAL):
+    for node in analysis.nodes_of(MULTINOMIAL):
         logits = analysis.facts[optional_operand(node, 0)]
         misfit = None if logits.rank == 2 else "its input does not have two axes"
         found[node] = type_obstacle(logits, settings.target) or misfit or _lost_distinctness(node)

@@ -13,7 +13,7 @@ from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properti
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, INT64, Builder
 from trtscatter.emit.torch_operators import FROM_TORCH, Exporter
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import attribute, is_read, nodes_of, operand, operator, optional_operand
+from trtscatter.ir.nodes import attribute, is_read, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, declare
 from trtscatter.operations.compaction import NON_ZERO
 from trtscatter.operations.scan import SCAN
@@ -120,7 +120,7 @@ def _is_unwanted(found: Detections, settings: Settings) -> bool:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    every = [Detections.of(node, analysis.facts) for node in nodes_of(analysis.model, NMS)]
+    every = [Detections.of(node, analysis.facts) for node in analysis.nodes_of(NMS)]
     return {e.node: _obstacle(e) for e in every if _refusal(e, settings) or _is_unwanted(e, settings)}
 
 

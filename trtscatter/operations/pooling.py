@@ -16,7 +16,6 @@ from trtscatter.ir.nodes import (
     ASSUMES_DISTINCT,
     attribute,
     label,
-    nodes_of,
     operand,
     operator,
     optional_operand,
@@ -59,7 +58,7 @@ def _obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 def _match_pools(analysis: Analysis, settings: Settings) -> Matches:
     target = settings.target
-    nodes = [] if target.has_max_pool_indices else filter(returns_indices, analysis.model.graph.all_nodes())
+    nodes = [] if target.has_max_pool_indices else filter(returns_indices, analysis.nodes)
     return {node: _obstacle(node, analysis.facts, target) for node in nodes}
 
 
@@ -149,7 +148,7 @@ def _winners(b: Builder, windows: ir.Value, room: int) -> ir.Value:
 
 
 def _match_unpools(analysis: Analysis, settings: Settings) -> Matches:
-    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {"MaxUnpool"})
+    nodes = analysis.nodes_of(*settings.target.missing_operators & {"MaxUnpool"})
     return {node: _obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 

@@ -12,7 +12,7 @@ from trtscatter.emit.builder import Builder
 from trtscatter.findings import Severity
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import attribute, is_own, nodes_of, operand, optional_operand
+from trtscatter.ir.nodes import attribute, is_own, operand, optional_operand
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
@@ -25,7 +25,7 @@ def inexact_mods(analysis: Analysis, settings: Settings) -> list[ir.Node]:
     """Return each integer Mod whose dividend or result is not proved small enough for the target."""
     if settings.target.has_exact_mod:
         return []
-    mods = nodes_of(analysis.model, "Mod")
+    mods = analysis.nodes_of("Mod")
     return [
         node
         for node in mods
@@ -55,7 +55,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     if not (mods := inexact_mods(analysis, settings)):
         return {}
     indices = [site.index for site in analysis.sites]
-    indices += [optional_operand(node, 0) for node in nodes_of(analysis.model, "OneHot")]
+    indices += [optional_operand(node, 0) for node in analysis.nodes_of("OneHot")]
     indices += [index for n in plugin.plugin_nodes(analysis.model) for index, _, _ in plugin.index_uses(n)]
     deciding = Dataflow(analysis.model).upstream(indices)
     unknown = "the type of its first input is unknown; declare it in the model's value_info"

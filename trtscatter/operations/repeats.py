@@ -9,7 +9,7 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import attribute, behind, label, nodes_of, operand, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, behind, label, operand, optional_operand, producer_of
 from trtscatter.operations.search import SEARCH
 from trtscatter.options import Settings
 from trtscatter.passes.replacement import Matches, Moment, Replacement
@@ -26,7 +26,7 @@ class Repeat:
 
 def repeats_in(analysis: Analysis) -> dict[ir.Node, Repeat]:
     """Map the ConcatFromSequence that ends each such loop to what the loop computes."""
-    found = {node: _read(node, analysis.facts) for node in nodes_of(analysis.model, "ConcatFromSequence")}
+    found = {node: _read(node, analysis.facts) for node in analysis.nodes_of("ConcatFromSequence")}
     return {node: repeat for node, repeat in found.items() if repeat is not None}
 
 

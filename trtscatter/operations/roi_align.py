@@ -17,7 +17,7 @@ from trtscatter.analysis.transfer import OUTLINES, Outline
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import type_obstacle
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
-from trtscatter.ir.nodes import attribute, label, nodes_of, operand, operator, optional_operand
+from trtscatter.ir.nodes import attribute, label, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, declare, declare_own
 from trtscatter.legality.use import Use
 from trtscatter.options import Settings
@@ -120,7 +120,7 @@ def obstacle(node: ir.Node, facts: Facts, target: Target) -> str | None:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    nodes = nodes_of(analysis.model, *settings.target.missing_operators & {ROI_ALIGN})
+    nodes = analysis.nodes_of(*settings.target.missing_operators & {ROI_ALIGN})
     return {node: obstacle(node, analysis.facts, settings.target) for node in nodes}
 
 

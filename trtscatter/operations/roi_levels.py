@@ -18,7 +18,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import BOOL, INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import attribute, nodes_of, operand, operator, opset, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, operand, operator, opset, optional_operand, producer_of
 from trtscatter.ir.operators import RESHAPES
 from trtscatter.operations.roi_align import ROI_ALIGN, RegionPooling, images_exist, obstacle
 from trtscatter.options import Settings
@@ -140,7 +140,7 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
     if ROI_ALIGN not in settings.target.missing_operators:
         return {}
     lasts, inner = list[ir.Node](), set[ir.Node]()
-    for scatter in reversed(nodes_of(analysis.model, *_SCATTERS)):
+    for scatter in reversed(analysis.nodes_of(*_SCATTERS)):
         if scatter not in inner and (
             found := _levels(scatter, analysis.facts, settings, opset(analysis.model))
         ):

@@ -14,7 +14,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Rewrite
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import label, nodes_of
+from trtscatter.ir.nodes import label, nodes_in, operator
 from trtscatter.options import Settings
 from trtscatter.profiles.profile import Profile, Shapes
 
@@ -76,6 +76,7 @@ class WorkingCopy:
     assumptions: Sequence[Assumption] = ()
     _analysis: Analysis | None = None
     _is_stale: bool = True
+    _operators: frozenset[str] | None = None
     _matches: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -97,10 +98,15 @@ class WorkingCopy:
         return [rewrite for result in self.results.values() for rewrite in result.rewrites]
 
     def holds_any(self, operators: Collection[str]) -> bool:
-        return bool(nodes_of(self.model, *operators))
+        if self._operators is None:
+            self._operators = frozenset(map(operator, nodes_in(self.model.graph)))
+        return not self._operators.isdisjoint(operators)
 
     def keep_only(self, preserved: Preserved) -> None:
         """Invalidate the cached results that a pass, or one round of it, has not preserved."""
+        if preserved is not Preserved.GRAPH:
+            # A new object, without the lists of nodes that the old one has cached.
+            self._operators, self._analysis = None, self._analysis and replace(self._analysis)
         if preserved in (Preserved.TYPES, Preserved.NOTHING):
             self._is_stale = True
             self._matches.clear()

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import fed_inputs, operator
+from trtscatter.ir.nodes import fed_inputs, nodes_in, operator
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.profiles.signature import dynamic_axes
 
@@ -25,7 +25,7 @@ def forget_stale(copy: WorkingCopy) -> None:
         # Where the analysis cannot derive a size from the inputs, trust the model's signature.
         return not _is_followed(size) and (is_returned or not named or not isinstance(claimed, int))
 
-    for node in model.graph.all_nodes():
+    for node in nodes_in(model.graph):
         for value in node.outputs if operator(node) else ():
             fact, is_returned = facts[value], value.is_graph_output()
             if fact.dtype is not None and value.dtype not in (None, fact.dtype) and not is_returned:

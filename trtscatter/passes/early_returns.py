@@ -13,7 +13,7 @@ from trtscatter.analysis.empty_reductions import allow_nothing
 from trtscatter.analysis.fact import Fact
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir.editing import remove_unused
-from trtscatter.ir.nodes import attribute, label, nodes_of, operand, operator
+from trtscatter.ir.nodes import attribute, label, nodes_in, operand, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy, rewritten
@@ -29,10 +29,10 @@ def working_branches(analysis: Analysis, settings: Settings) -> dict[ir.Node, ir
     if settings.target.takes_nonzero and not (settings.pad_outputs or settings.remove_nonzero):
         return {}
     found, facts = {}, analysis.facts
-    for node in nodes_of(analysis.model, "If"):
+    for node in analysis.nodes_of("If"):
         branches = [attribute(node, name) for name in ("then_branch", "else_branch")]
         for working, skipping in (branches, branches[::-1]):
-            inner = {operator(each) for each in working.all_nodes()}
+            inner = {operator(each) for each in nodes_in(working)}
             pairs = zip(working.outputs, skipping.outputs, strict=True)
             selects = not inner.isdisjoint(SIZED_BY_DATA) and inner.isdisjoint(_UNSAFE)
             if selects and all(_is_without_rows(facts[full], facts[empty]) for full, empty in pairs):

@@ -9,7 +9,7 @@ from trtscatter.findings import Rewrite
 from trtscatter.ir import plugin
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.editing import inline_functions
-from trtscatter.ir.nodes import every_node, nodes_of, operator
+from trtscatter.ir.nodes import every_node, nodes_in, nodes_of, operator
 from trtscatter.ir.operators import SELECTORS, Trait, having
 from trtscatter.legality.calls import misread_calls
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
@@ -57,7 +57,7 @@ def inline_unreadable(copy: WorkingCopy) -> PassResult:
 
 def _indexing_functions(model: ir.Model) -> set[ir.OperatorIdentifier]:
     """Return the functions that hold a replaceable node, and all that call them, directly or not."""
-    bodies = {name: list(body.all_nodes()) for name, body in plugin.users_functions(model).items()}
+    bodies = {name: nodes_in(body) for name, body in plugin.users_functions(model).items()}
     calls = {name: {node.op_identifier() for node in nodes} for name, nodes in bodies.items()}
     indexing = [name for name, nodes in bodies.items() if any(operator(n) in _REPLACED for n in nodes)]
     return set(reachable(indexing, lambda called: [name for name in calls if called in calls[name]]))

@@ -13,7 +13,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import FLOAT, Builder
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.editing import inline_functions
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import nodes_in, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 
@@ -40,7 +40,7 @@ def with_bfloat16_products(model: ir.Model, profile: Profile) -> ir.Model:
     inline_functions(copy := model.clone())
     b = Builder(copy, Facts(copy, profile))
     kept = integer_products(copy, b.facts)
-    nodes = [node for node in copy.graph.all_nodes() if node not in kept]
+    nodes = [node for node in nodes_in(copy.graph) if node not in kept]
     is_changed = b.rewrite(nodes, lambda b, node: half_matrix_product(b, node, ir.DataType.BFLOAT16))
     return copy if is_changed else model
 
@@ -52,7 +52,7 @@ def integer_products(model: ir.Model, facts: Facts) -> set[ir.Node]:
     """
 
     def cast_floats() -> Iterator[ir.Value | None]:
-        for node in model.graph.all_nodes():
+        for node in nodes_in(model.graph):
             if operator(node) in having(Trait.CAST) and facts[node.outputs[0]].dtype in INDEX_TYPES:
                 yield node.inputs[0]
 

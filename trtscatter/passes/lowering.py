@@ -15,7 +15,7 @@ from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import narrow_late
 from trtscatter.emit.own_operations import EXPANSIONS, own_nodes
 from trtscatter.findings import Rewrite
-from trtscatter.ir.nodes import is_own, label, operator
+from trtscatter.ir.nodes import is_own, label, nodes_in, operator
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.scatter.lowering import Lowering
@@ -51,9 +51,7 @@ def lower_nodes(
         return list(expansion.emit(b, node))
 
     wanted = {site.node for site in sites}.union(own_nodes(model))
-    Builder(model, analysis.facts, settings).rewrite(
-        [n for n in model.graph.all_nodes() if n in wanted], emit
-    )
+    Builder(model, analysis.facts, settings).rewrite([n for n in nodes_in(model.graph) if n in wanted], emit)
     narrow_late(model)
     assert not own_nodes(model), "an expansion must emit standard layers only"
     return rewrites

@@ -14,7 +14,7 @@ from trtscatter.analysis.domains.onnx_inference import is_default, schema_of
 from trtscatter.analysis.fact import HALVES
 from trtscatter.ir import plugin
 from trtscatter.ir.editing import inline_functions, remove_unused
-from trtscatter.ir.nodes import OWN_MARK, attribute, label, opset, optional_operand
+from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_in, opset, optional_operand
 from trtscatter.ir.operators import Trait, having
 
 # Their new versions give other values for the same inputs and attributes.
@@ -26,8 +26,8 @@ def obstacle(analysis: Analysis, version: int) -> str | None:
     """Return why the model cannot be written in this opset, or None."""
     if plugin.plugin_nodes(analysis.model):
         return f"the plugin's nodes cannot be written in opset {version}"
-    bodies = [node for function in analysis.model.functions.values() for node in function.all_nodes()]
-    for node in (*analysis.model.graph.all_nodes(), *bodies):
+    bodies = [node for function in analysis.model.functions.values() for node in nodes_in(function)]
+    for node in (*nodes_in(analysis.model.graph), *bodies):
         if _has_changed(node, analysis, version) and _older_form(node, analysis, version) is None:
             return f"that takes opset {version}, which cannot say {node.op_type} {label(node)}"
     return None
@@ -37,7 +37,7 @@ def lower_opset(analysis: Analysis, version: int) -> None:
     """Edit the model, which has no `obstacle`."""
     model, sources = analysis.model, []
     inline_functions(model)
-    for node in model.graph.all_nodes():
+    for node in nodes_in(model.graph):
         if _has_changed(node, analysis, version) and (form := _older_form(node, analysis, version)):
             count, attributes = form
             if _needs_float32(node, analysis):

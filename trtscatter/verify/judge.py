@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.ir.nodes import nodes_in
 from trtscatter.ir.randomness import random_nodes
 from trtscatter.runtime.corrections import broken_assumption
 from trtscatter.runtime.cpu import Arrays, RunError, Runner, cpu_runner
@@ -73,8 +74,8 @@ class Judge:
         """The names of the tensors that depend on the model's random numbers."""
         model = self.analysis.model
         drawing = set(random_nodes(model))
-        calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
-        is_in_function = not drawing <= set(model.graph.all_nodes())
+        calls = [node for node in nodes_in(model.graph) if node.op_identifier() in model.functions]
+        is_in_function = not drawing <= set(nodes_in(model.graph))
         return {value.name or "" for value in downstream(model, [*drawing, *(calls * is_in_function)])}
 
     @cached_property

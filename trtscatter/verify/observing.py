@@ -18,7 +18,7 @@ from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.emit.index_bounds import zero_bad_indices
 from trtscatter.ir import dims, hoisting
-from trtscatter.ir.nodes import OWN_MARK, attribute
+from trtscatter.ir.nodes import OWN_MARK, attribute, nodes_in
 from trtscatter.ir.pruning import keep_only
 from trtscatter.runtime.cpu import OnnxRuntime, RunError, Runner, cpu_runner
 from trtscatter.verify.inputs.samples import Sample
@@ -151,7 +151,7 @@ class _LoggedRuns:
     def _new_runner(self, count: int | None) -> Runner:
         """Return a runner that logs only the first `count` sites, or for None runs the whole model too."""
         model, names = self._model.clone(), {f"{_LOG}_{position}" for position in self._probed[:count]}
-        records = [node.outputs[0] for node in model.graph.all_nodes() if node.name in names]
+        records = [node.outputs[0] for node in nodes_in(model.graph) if node.name in names]
         hoisting.hoist(model, records, _LOG, INT64, summed=False)
         if count is not None:
             keep_only(model, model.graph.outputs[-1])

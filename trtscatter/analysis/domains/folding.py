@@ -1,7 +1,7 @@
 """Constant folding in NumPy, for the operators that exporters build indices and shapes from."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtscatter.ir.weights import MAX_CONSTANT
 
 Attributes = Mapping[str, Any]
+_TENSOR = ir.AttributeType.TENSOR
 
 
 def _axes(attributes: Attributes, axes: np.ndarray | None) -> tuple[int, ...] | None:
@@ -109,4 +110,12 @@ def fold(op_type: str, attributes: Attributes, operands: Sequence[np.ndarray | N
 
 
 def plain_attributes(node: ir.Node) -> dict[str, Any]:
-    return {name: found.value for name, found in node.attributes.items()}
+    return {name: found.value for name, found in node.attributes.data.items()}
+
+
+def attributes_key(node: ir.Node) -> Hashable:
+    """Return a key that is equal for two foldable nodes only if their attributes are."""
+    return tuple(
+        (name, (found.value.dtype, found.value.tobytes()) if found.type is _TENSOR else repr(found.value))
+        for name, found in node.attributes.data.items()
+    )

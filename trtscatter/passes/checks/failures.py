@@ -5,6 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from trtscatter.ir.checks import Assumption
+from trtscatter.ir.nodes import nodes_in
 from trtscatter.metadata import dumps, loads
 
 # In a node's metadata: {"version": 1, "checks": [the fields of an Assumption]}. The node's output is a
@@ -22,7 +23,7 @@ def tag(failures: ir.Value, assumption: Assumption) -> None:
 
 def tagged(model: ir.Model) -> dict[ir.Value, list[Assumption]]:
     """Map each tensor of failures to its checks, in node order."""
-    return {node.outputs[0]: found for node in model.graph.all_nodes() if (found := _assumptions(node))}
+    return {node.outputs[0]: found for node in nodes_in(model.graph) if (found := _assumptions(node))}
 
 
 def _assumptions(node: ir.Node) -> list[Assumption]:

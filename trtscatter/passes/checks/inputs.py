@@ -12,7 +12,7 @@ from trtscatter.emit.element_types import is_supported, work_type
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.checks import Assumption
 from trtscatter.ir.dataflow import Dataflow, reachable
-from trtscatter.ir.nodes import fed_inputs, made_values, operands, operator, optional_operand
+from trtscatter.ir.nodes import fed_inputs, made_values, nodes_in, operands, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import SortedInput
 
@@ -98,7 +98,7 @@ def _volume(b: Builder, given: ir.Value) -> dims.Dim:
 def _addressing_tensors(model: ir.Model) -> set[ir.Value]:
     """Return the tensors whose values flow into an index or a size."""
     flow, ends = Dataflow(model), list[ir.Value | None]()
-    for node in model.graph.all_nodes():
+    for node in nodes_in(model.graph):
         ends += flow.shape_operands(node)
         if plugin.layer_of(node):
             ends += [index for index, _, _ in plugin.index_uses(node)]

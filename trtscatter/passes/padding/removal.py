@@ -97,7 +97,7 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     lengths, read = Lengths(analysis), defaultdict[ir.Node, list[Length]](list)
     for length in unwanted_lengths(lengths, analysis, settings):
         read[length.node].append(length)
-    nodes = [node for node in analysis.model.graph.all_nodes() if operator(node) in SELECTORS or node in read]
+    nodes = [node for node in analysis.nodes if operator(node) in SELECTORS or node in read]
     unwanted = set(refused_selectors(analysis, settings.target))
     unwanted |= {node for node in nodes if settings.remove_nonzero and node not in read}
     if not unwanted and not read and not (nodes and settings.pad_outputs):
@@ -109,7 +109,7 @@ def match(analysis: Analysis, settings: Settings) -> PaddingPlan | None:
     draft = DraftBuilder(analysis.model, analysis.facts, settings)
     walk = _Walk(State(draft, analysis.site_at), analysis, lengths, dict(read))
     modules_of(__package__)  # each adds its handlers to `PADDING`
-    for node in analysis.model.graph.all_nodes():
+    for node in analysis.nodes:
         walk.visit(node)
     unwanted |= (
         set(read) if settings.capacity else {n.node for n in refused_lengths(lengths, analysis, settings)}
@@ -318,7 +318,7 @@ class _Walk:
     def _read_lengths(self, s: Step, region: _Region, is_padded: bool) -> None:
         """Emit the node again, since its results must exist before the counts that are made of them."""
         node = s.node
-        if any(True for _ in subgraphs(node)):
+        if subgraphs(node):
             raise Blocked("gives the length out of a branch or a loop", "compute the length after it")
         results = _padded_results(s) if is_padded else s.results(s.copy([operand(node, 0)]), {})
         for length in self._read[node]:

@@ -10,7 +10,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.lengths import Length, Lengths
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import fed_inputs, label, nodes_of, operator, shape_operands
+from trtscatter.ir.nodes import fed_inputs, label, operator, shape_operands
 from trtscatter.ir.operators import RANKINGS, SELECTORS, Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.scatter import shape_arithmetic
@@ -26,7 +26,7 @@ _ON_DEVICE = RANKINGS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
     """Map each selection that the target cannot build to a description of what it refuses."""
-    nodes, sizing = nodes_of(analysis.model, *SELECTORS), set()
+    nodes, sizing = analysis.nodes_of(*SELECTORS), set()
     if nodes and not target.scatters_selected_rows:
         sizing = _sizing(
             analysis, [v for site in analysis.sites if site.is_scatter for v in site.node.inputs]
@@ -75,8 +75,10 @@ def refused_lengths(lengths: Lengths, analysis: Analysis, settings: Settings) ->
 
 def refused_sizes(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
     """Map each node whose size the builder cannot compute to a description of where that size comes from."""
-    found = {}
+    found, sized = {}, {*analysis.sized_nodes, *analysis.nodes_of("Loop")}
     for node in analysis.imported_nodes if target.largest_size_source is not None else ():
+        if node not in sized:
+            continue
         operands = shape_operands(node) + [v for v in node.inputs[:1] if v and operator(node) == "Loop"]
         if (source := _refused_source(operands, analysis, target)) is not None:
             found[node] = source

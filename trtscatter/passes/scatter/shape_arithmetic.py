@@ -25,7 +25,7 @@ def match(analysis: Analysis, settings: Settings) -> Matches:
     """Match the scatters and OneHot nodes that compute a shape, if the target refuses them there."""
     if (target := settings.target).scatters_shape_tensors:
         return {}
-    writers = (n for n in analysis.model.graph.all_nodes() if _writes(n, analysis))
+    writers = (n for n in analysis.nodes if _writes(n, analysis))
     sizing = [node for node in writers if node.outputs and node.outputs[0] in analysis.shape_tensors]
     return {node: _obstacle(node, analysis.facts, target) for node in sizing}
 

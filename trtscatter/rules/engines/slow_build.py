@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from trtscatter.findings import Finding
-from trtscatter.ir.nodes import label, nodes_of, origin
+from trtscatter.ir.nodes import label, nodes_in, nodes_of, origin
 from trtscatter.rules.rule import Problem, Rule
 
 # TensorRT-RTX takes about 14 CPU seconds for a graph network with 160 such steps.
@@ -17,7 +17,7 @@ def findings(original: ir.Model, fixed: ir.Model) -> Iterator[Finding]:
     """Yield the warning, at the node whose rewrite has the most steps that TensorRT cannot fuse."""
     steps = Counter(filter(None, map(origin, nodes_of(fixed, "CumSum", "ReduceSum", "ScatterElements"))))
     if steps.total() > _MANY_STEPS:
-        nodes = {label(node): node for node in original.graph.all_nodes()}
+        nodes = {label(node): node for node in nodes_in(original.graph)}
         largest = next((nodes[name] for name, _ in steps.most_common() if name in nodes), None)
         message = f"the rewrites take {steps.total():,} separate steps, so the build may take minutes"
         yield RULE.finding(Problem("warning", message, node=largest))

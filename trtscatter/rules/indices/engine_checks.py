@@ -9,7 +9,7 @@ from trtscatter.bad_indices import OUTPUT
 from trtscatter.findings import Finding
 from trtscatter.ir import marks
 from trtscatter.ir.checks import OP_TYPE, Assumption
-from trtscatter.ir.nodes import label
+from trtscatter.ir.nodes import label, nodes_in
 from trtscatter.ir.source_lines import recorded_source_line
 from trtscatter.rules.rule import Problem, Rule
 
@@ -40,7 +40,7 @@ UNMARKED = Rule(
 
 def finding(original: ir.Model, fixed: ir.Model, assumptions: Sequence[Assumption]) -> Finding:
     """Return the finding that lists the engine's checks, located at the first one that has a source line."""
-    nodes = {label(node): node for node in original.graph.all_nodes()}
+    nodes = {label(node): node for node in nodes_in(original.graph)}
     lines = (recorded_source_line(nodes[each.subject]) for each in assumptions if each.subject in nodes)
     return replace(_listing(fixed, assumptions), source=next(filter(None, lines), None))
 

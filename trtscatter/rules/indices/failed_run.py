@@ -11,7 +11,7 @@ def _check(context: Context) -> Iterator[Problem]:
     if not context.failures:
         return
     analysis, failure = context.analysis, max(context.failures, key=lambda each: each.is_certain)
-    nodes = {node.name: node for node in analysis.model.graph.all_nodes()}
+    nodes = {node.name: node for node in analysis.nodes}
     node = next((nodes[name] for name in reversed(_NODE_NAME.findall(failure.reason)) if name in nodes), None)
     # The failure may just follow from an invalid node or a bad index, which has its own finding.
     has_known_cause = any(

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.sites import Coordinate, Site
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import origins, reachable
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import is_own, operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
@@ -18,7 +18,7 @@ _READS_ALL = having(Trait.ELEMENTWISE) | {"Concat"}
 
 def _check(context: Context) -> Iterator[Problem]:
     stated = {name for name, (low, _) in context.analysis.profile.value_ranges.items() if low < 0}
-    sources = origins(context.analysis.model) if stated else None
+    sources = context.analysis.value_origins if stated else None
     for site in context.analysis.sites:
         if not site.is_sound or is_own(site.node) or site.form == "cache" or not site.may_be_negative:
             continue

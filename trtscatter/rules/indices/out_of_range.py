@@ -5,7 +5,7 @@ from trtscatter.analysis.observation import BadIndex, Observation
 from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import IndexViolation, violation
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Origins, origins
+from trtscatter.ir.dataflow import Origins
 from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
@@ -19,10 +19,9 @@ def named_inputs(names: Sequence[str] | frozenset[str]) -> str:
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    sources = origins(context.analysis.model)
     for site in context.analysis.sites:
         if seen := [each for each in context.seen(site) if each.first_bad is not None]:
-            yield replace(_observed(site, seen, sources), node=site.node)
+            yield replace(_observed(site, seen, context.analysis.value_origins), node=site.node)
         elif site.is_sound and (found := violation(site)) is not None:
             yield replace(_proved(site, found), node=site.node)
 

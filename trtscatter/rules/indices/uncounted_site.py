@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 
 from trtscatter.bad_indices import OUTPUT, UNSORTED, CountedSite
 from trtscatter.findings import Finding
-from trtscatter.ir.nodes import is_own
+from trtscatter.ir.nodes import is_own, nodes_in
 from trtscatter.passes.checks import indices
 from trtscatter.profiles import sorted_inputs
 from trtscatter.rules.rule import Context, Problem, Rule
@@ -18,7 +18,7 @@ def _check(context: Context) -> Iterator[Problem]:
             message = f"the model has its counts already, and none for the order of input {str(statement)!r}"
             yield Problem("warning", message, help="give --sorted-inputs the original model")
         return
-    if any(map(is_own, model.graph.all_nodes())):
+    if any(map(is_own, nodes_in(model.graph))):
         message = "the bad indices of the nodes that an earlier fix rewrote are not counted"
         yield Problem("warning", message, help="give --report-bad-indices the original model")
     for site, reason in context.copy.matched(indices.sites_to_count).items():

@@ -5,7 +5,7 @@ from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.sites import Coordinate, Site
 from trtscatter.analysis.violations import violation
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Origins, origins
+from trtscatter.ir.dataflow import Origins
 from trtscatter.ir.nodes import is_own
 from trtscatter.passes.checks import records
 from trtscatter.passes.checks.indices import assumption_of
@@ -18,12 +18,11 @@ _SHAPES_HELP = "a profile (--trt-min-shapes, --trt-max-shapes) may prove it; --l
 
 def _check(context: Context) -> Iterator[Problem]:
     """Yield one note for each group of unproved sites whose range depends on the same inputs."""
-    model = context.analysis.model
-    checked = records.messages(model)
+    checked = records.messages(context.analysis.model)
     sites = [s for s in context.analysis.sites if _is_open(s, context)]
     if not (sites := [site for site in sites if assumption_of(site).message not in checked]):
         return
-    values, shapes = origins(model), origins(model, through_shapes=True)
+    values, shapes = context.analysis.value_origins, context.analysis.origins
     groups: dict[tuple[bool, frozenset[str]], list[Site]] = defaultdict(list)
     for site in sites:
         groups[_deciders(site, values, shapes)].append(site)

@@ -20,6 +20,7 @@ _REMEDIES = {
     INT64: "use TensorRT 9 or later, or keep the values within 32 bits",
     DOUBLE: "scale the values into the range of float32",
 }
+_NO_ARITHMETIC = having(Trait.EXACT | Trait.PREDICATE | Trait.CAST | Trait.MEASURES)
 _CHECKED = "`trtscatter fix` has the engine check it; --val-range may prove that it fits"
 
 
@@ -80,7 +81,7 @@ def _doubles(context: Context) -> Iterator[Problem]:
                 f"{start}, which holds the integers of {label(node)} only up to 2^24", node, context
             )
     for node in analysis.imported_nodes:
-        if operator(node) not in having(Trait.EXACT | Trait.PREDICATE | Trait.CAST | Trait.MEASURES):
+        if node.inputs and operator(node) not in _NO_ARITHMETIC:
             constants = (
                 analysis.facts[v].constant() for v in node.inputs if analysis.facts[v].dtype == DOUBLE
             )

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.fact import type_limits
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
-from trtscatter.ir.nodes import is_own, operator, optional_operand
+from trtscatter.ir.nodes import is_own, nodes_in, operator, optional_operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.verify.changes.bench import MAX_DYNAMIC_SIZES, Bench
 from trtscatter.verify.changes.decisions import decisions_of
@@ -32,7 +32,7 @@ def try_thresholds(bench: Bench) -> None:
     edges: list[tuple[str, float]] = []
     for side in bench.sides:
         analysis = side.judge.analysis
-        for node in itertools.filterfalse(is_own, analysis.model.graph.all_nodes()):
+        for node in itertools.filterfalse(is_own, nodes_in(analysis.model.graph)):
             for each in decisions_of(node, analysis.facts) if operator(node) not in ("If", "Where") else ():
                 if not isinstance(each.level, ir.Value) and abs(each.level) < _LARGEST_THRESHOLD:
                     edges += [(name, each.level) for name in sorted(sources(analysis, [each.operand]))]

@@ -7,7 +7,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from trtscatter.analysis.fact import MAX_ELEMENTS
-from trtscatter.ir.dataflow import Origins, origins, reachable
+from trtscatter.ir.dataflow import Origins, reachable
 from trtscatter.ir.hoisting import enclosing, owners
 from trtscatter.ir.nodes import is_own, operator, opset, subgraphs, with_inner_nodes
 from trtscatter.ir.operators import traits_of
@@ -40,15 +40,15 @@ class Side:
         """This model's tensors that the other has too, each mapped to its name in the original."""
         return {self.values[own]: name for name, own in self.names.items() if own in self.values}
 
-    @cached_property
+    @property
     def origins(self) -> Origins:
         """For each tensor, the inputs whose values or shapes reach it."""
-        return origins(self.judge.analysis.model, through_shapes=True)
+        return self.judge.analysis.origins
 
-    @cached_property
+    @property
     def value_origins(self) -> Origins:
         """For each tensor, the inputs whose values reach it."""
-        return origins(self.judge.analysis.model)
+        return self.judge.analysis.value_origins
 
     @cached_property
     def positions(self) -> dict[ir.Node, int]:

@@ -20,7 +20,7 @@ from trtscatter.errors import TrtscatterError
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import nodes_in, operator
 from trtscatter.runtime.cpu import RunError
 from trtscatter.verify.changes.bench import MAX_DYNAMIC_SIZES, Bench
 from trtscatter.verify.changes.decisions import ThresholdDecision, decisions_of
@@ -219,7 +219,7 @@ class Steering:
     def _guides(self, goal: Goal) -> list[ThresholdDecision]:
         """List the goal's decision and those on the way to it, the nearest first."""
         analysis, makers = goal.side.judge.analysis, {value.producer() for value in self._behind(goal)}
-        earlier = [node for node in analysis.model.graph.all_nodes() if node in makers]
+        earlier = [node for node in nodes_in(analysis.model.graph) if node in makers]
         found = [
             goal.decision,
             *(each for node in earlier[::-1] for each in decisions_of(node, analysis.facts)),

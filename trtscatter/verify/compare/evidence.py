@@ -11,7 +11,6 @@ from trtscatter.analysis.fact import Fact
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT64
 from trtscatter.ir import dims, hoisting
-from trtscatter.ir.dataflow import origins
 from trtscatter.ir.nodes import OWN_MARK, all_values, attribute, opset
 from trtscatter.ir.upgrade import upgraded
 from trtscatter.runtime.cpu import Arrays
@@ -30,7 +29,7 @@ class Evidence:
     """Tracks which of the reference's results have varied, since a constant result can hide a fault."""
 
     def __init__(self, analysis: Analysis) -> None:
-        depends_on, graph = origins(analysis.model), analysis.model.graph
+        depends_on, graph = analysis.value_origins, analysis.model.graph
         # These tensors are the same for all inputs, so one comparison settles them.
         made = [value for node in graph for value in node.outputs]
         empty = {v.name for v in (*graph.inputs, *made) if _is_always_empty(analysis.facts[v])}
@@ -114,7 +113,7 @@ def worth_covering(
         names = tuple(value and value.name for value in (*node.inputs, *node.outputs))
         return node.op_type, names, attribute(node, "reduction", "none")
 
-    depends_on = origins(original.model)
+    depends_on = original.value_origins
     unchanged = {outline(site.node) for site in fixed.sites}
 
     def outermost(site: Site) -> Iterable[ir.Value]:

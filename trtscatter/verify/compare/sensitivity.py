@@ -12,7 +12,7 @@ from trtscatter.emit.builder import Builder
 from trtscatter.errors import TrtscatterError
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.editing import inline_functions
-from trtscatter.ir.nodes import is_own, operator, opset, tells_places, with_inner_nodes
+from trtscatter.ir.nodes import is_own, nodes_in, operator, opset, tells_places, with_inner_nodes
 from trtscatter.ir.operators import Trait, having
 from trtscatter.ir.randomness import draws_noise, set_seeds
 from trtscatter.ir.upgrade import OLDEST_OPSET, upgraded
@@ -44,7 +44,7 @@ class Twin:
         model = self._made[0]
         # Only a session that lives on draws new numbers by itself.
         if not isinstance(self._runner, OnnxRuntime) or self._runner.repeats_its_noise:
-            set_seeds((n for n in model.graph.all_nodes() if is_own(n) and draws_noise(n)), 1 + number)
+            set_seeds((n for n in nodes_in(model.graph) if is_own(n) and draws_noise(n)), 1 + number)
             self._runner = cpu_runner(model)
         return self._runner(inputs)
 
@@ -75,7 +75,7 @@ class Twin:
         """The perturbed model, and its outputs that depend on a decision about a rounded number."""
         model = self._inlined()
         b, flow = Builder(model, Facts(model, Profile())), Dataflow(model, through_shapes=True)
-        nodes = [node for node in model.graph.all_nodes() if node.outputs]
+        nodes = [node for node in nodes_in(model.graph) if node.outputs]
         rounding = [node for node in nodes if rounds(b, node)]
         decisions = [node for node in nodes if _decides(b.facts, node)]
         before_decisions = flow.upstream(value for node in decisions for value in node.inputs)

@@ -16,7 +16,7 @@ from trtscatter.analysis.bags import Bags, find_bags
 from trtscatter.ir import plugin
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Expr
-from trtscatter.ir.nodes import fed_inputs, made_values, nodes_of, optional_operand, tells_places
+from trtscatter.ir.nodes import fed_inputs, made_values, nodes_in, nodes_of, optional_operand, tells_places
 from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 from trtscatter.profiles.sorted_inputs import arranged
@@ -168,7 +168,7 @@ class Generator:
             },
             "payload": reaching(terms) - factors - masks,
             "factor": factors,
-            "ranked": reaching([optional_operand(n, 0) for n in model.graph.all_nodes() if tells_places(n)]),
+            "ranked": reaching([optional_operand(n, 0) for n in nodes_in(model.graph) if tells_places(n)]),
             # The amount of a shift must stay below the width.
             "bits": reaching(bits) - reaching([optional_operand(n, 1) for n in nodes_of(model, "BitShift")]),
         }

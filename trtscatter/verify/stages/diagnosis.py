@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtscatter import files, progress
 from trtscatter.findings import Severity
-from trtscatter.ir.nodes import OWN_MARK, label
+from trtscatter.ir.nodes import OWN_MARK, label, nodes_in
 from trtscatter.profiles import value_limits
 from trtscatter.profiles.profile import Profile
 from trtscatter.rules.comparisons.outputs import DOES_NOT_RUN, NON_FINITE, NOT_COMPARED
@@ -184,7 +184,7 @@ def report_refusals(verifier: Verifier, trials: Trials) -> None:
 
 def blamed_node(judge: Judge, error: RunError) -> ir.Node | None:
     """Return the node that onnxruntime's error message names, if any."""
-    nodes = {node.name: node for node in judge.analysis.model.graph.all_nodes() if node.name}
+    nodes = {node.name: node for node in nodes_in(judge.analysis.model.graph) if node.name}
     for quoted in re.findall(r"[Nn]ame:? ?'(.*?)'|Node \((.*?)\)|Node:(\S+)", str(error)):
         name = "".join(quoted)
         if (node := nodes.get(name) or nodes.get(name.partition(OWN_MARK)[0])) is not None:
