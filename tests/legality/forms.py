@@ -181,6 +181,10 @@ FORMS = {
                            constants="int32[4] q={1,-70000,3,4}, float[4] s={1,0.5,2,3}"),
     "no zero point": Form(MATRIX, "c = DequantizeLinear(q, s)  y = Add(x, c)", "8.6", "9.0",
                           "int8[4] q={1,-7,3,4}, float s={0.5}"),
+    "two results": Form("(float[4] x, bool c) => (float[4] y, float[4] z)", """y, z = If(c)<
+        then_branch=a() => (float[4] p, float[4] q) <float k={3}> { p = Mul(x, k)  q = Add(p, k) },
+        else_branch=b() => (float[4] r, float[4] s) { r = Neg(x)  s = Abs(x) }>""", "8.6", "9.0",
+                        inputs={"c": np.array(True)}),
     "endless loop": Form(VECTOR, f"""m = Identity(most)  y = Loop(m, go, x)<{BODY} {{
                              on = Less(i, last)  next = Add(s, s) }}>""", "11.4",
                          constants="bool go={1}, int64 last={3}, int64 most={9223372036854775807}"),

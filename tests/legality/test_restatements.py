@@ -125,5 +125,24 @@ def test_quantising_to_uint8_is_an_error_with_or_without_a_zero_point(operands, 
     assert not report.ok and "it quantises to int8" in errors_of(report)[0].message
 
 
+def test_a_possible_fault_that_has_no_repair_is_an_error():
+    model = parse("""g (float[4] x, int64 most, bool go) => (float[4] y, float[n,4] steps) <float top={9}> {
+        y, steps = Loop(most, go, x)<body=step(int64 i, bool going, float[4] s)
+            => (bool on, float[4] next, float[4] seen) {
+            next = Add(s, s)  seen = Identity(s)  m = ReduceMax<keepdims=0>(s)  on = Less(m, top) }> }""")
+    report = trtscatter.fix(model, target="10.7", verify=False)
+    assert report.exit_code == 1 and any("stop early" in each.message for each in errors_of(report))
+
+
+def test_a_check_inside_a_branch_needs_no_second_output_in_tensorrt_8():
+    model = parse("""g (float[4] x, int64[2] i, bool c) => (float[4] y) { y = If(c)<
+        then_branch=a() => (float[4] p) { u = Gather(x, i)  p = ScatterElements<reduction="add">(x, i, u) },
+        else_branch=b() => (float[4] r) { r = Neg(x) }> }""", 17)  # fmt: skip
+    report = trtscatter.fix(model, target="8.6")
+    assert report.ok and not violations_of(report.fixed_model, "8.6")
+    given = {"x": np.float32([1, 2, 3, 4]), "c": np.array(True)}
+    assert run_onnxruntime(report.fixed_model, given | {"i": np.array([1, 1])})[0].tolist() == [1, 6, 3, 4]
+
+
 def test_each_restatement_names_limits_of_the_table():
     assert {name for each in restatements() for name in each.limits} <= {limit.name for limit in LIMITS}

@@ -114,3 +114,12 @@ def test_a_small_dividend_of_the_other_sign_gives_a_result_as_large_as_the_divis
     keys, table = np.array([low, 0, 5]), np.zeros(abs(size), np.float32)
     _, at = run_onnxruntime(report.fixed_model, {"key": keys, "table": table})
     np.testing.assert_array_equal(at, (np.fmod if fmod else np.mod)(keys, size))
+
+
+@pytest.mark.parametrize(("most", "is_rewritten"), [(None, False), (1000, False), (2**24 + 5, True)])
+def test_a_mod_of_a_shape_is_rewritten_where_the_profile_makes_it_large(most, is_rewritten):
+    model = parse(f"""g (float[N] x) => (float[M] out) {{ {THIRTY_TWO}
+        n = Shape(x)  rest = Mod(n, size)  out = ConstantOfShape(rest) }}""")
+    report = trtscatter.fix(model, target="10.7", verify=False, max_shapes={"x": [most]} if most else {})
+    assert count_nodes(report.fixed_model, "Mod") == (not is_rewritten)
+    assert run_onnxruntime(report.fixed_model, {"x": np.zeros(37, "f")})[0].shape == (37 % 32,)

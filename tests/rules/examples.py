@@ -114,6 +114,15 @@ def with_offsets(second):
     return model
 
 
+def shifted_bytes(direction):
+    model = parse(f"""g (uint8[4] x) => (float[4] out) {{
+        one = Constant<value=uint8{{1}}>()  bits = BitShift<direction="{direction}">(x, one)
+        shifted = Cast<to=3>(bits)  out = Cast<to=1>(shifted) }}""")
+    call = f"call_function[target=torch.ops.aten.__{direction[0].lower()}shift__.Scalar](args = (%x, 1))"
+    model.graph.node[2].metadata_props.add(key="pkg.torch.onnx.fx_node", value=call)
+    return model
+
+
 def fixed_wrongly():
     """With a planted fault: the rewrite leaves the data as it was."""
     with mock.patch("trtscatter.passes.scatter.rows.finished", lambda b, scatter, data, *_: data):
@@ -255,6 +264,7 @@ EXAMPLES = {
     "TS314": Example(checked(bags("ReduceMax"), "10.7"), checked(bags("ReduceSum"), "10.7")),
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
+    "TS316": Example(checked(shifted_bytes("LEFT")), checked(shifted_bytes("RIGHT"))),
     "TS320": Example(checked(ROW_COUNT, "8.6"), checked(ROW_COUNT, "10.0")),
     "TS321": Example(checked(RUNNING_SUM, "10.7"), checked(RUNNING_SUM, "10.8")),
     "TS401": Example(

@@ -136,12 +136,15 @@ def test_a_file_passes_if_each_safeguard_is_seen_to_work(name):
     assert stage.status == "passed", stage.reason
 
 
-def test_an_edited_file_with_an_untested_check_is_no_pass():
+@pytest.mark.parametrize("has_fingerprint", [True, False])
+def test_an_edited_file_with_an_untested_check_is_no_pass(has_fingerprint):
     inputs = {"data": np.zeros(12, "f"), "index": np.arange(3), "updates": np.float32([1, 2, 3])}
     options = {"inputs": inputs, "generate": False}
     fixed = fixed_file("checked")
     assert validated("checked", fixed, **options).ok
     dead_flag(fixed)
+    if not has_fingerprint:
+        del fixed.graph.metadata_props[METADATA_KEY]
     report = validated("checked", fixed, **options)
     assert (report.exit_code, report.stage("fixed").status) == (3, "skipped")
     assert "test its check that the index of node_out is in range" in report.stage("fixed").reason

@@ -1,4 +1,4 @@
-"""The float64 values that become integers, where TensorRT's float32 can give another integer.
+"""The float64 values that become integers or decide something, where TensorRT's float32 can change that.
 
 Elsewhere float32 only rounds more coarsely, or overflows to an infinity, which no one takes for a result.
 """
@@ -14,8 +14,8 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir.dataflow import reachable
-from trtscatter.ir.nodes import is_own, is_read, operator
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.nodes import fed_inputs, is_own, is_read, is_used, operator
+from trtscatter.ir.operators import RANKINGS, Trait, having
 
 DOUBLE = ir.DataType.DOUBLE
 # float32 holds each whole number below this, and rounds no larger one to less.
@@ -23,6 +23,10 @@ WHOLE_BELOW = 1 << 24
 
 _KEEPING_WHOLE = frozenset(
     {"Add", "CumSum", "Einsum", "MatMul", "Mod", "Mul", "Range", "ReduceProd", "ReduceSum", "Sub", "Sum"}
+)
+_COPYING = having(Trait.EXACT | Trait.CAST) - _KEEPING_WHOLE
+_DECIDING = (
+    having(Trait.SORTS) | {"ArgMax", "ArgMin"} | (having(Trait.PREDICATE) & having(Trait.DISCONTINUOUS))
 )
 
 
@@ -75,6 +79,51 @@ def find_double_casts(analysis: Analysis) -> DoubleCasts:
             if kind(node.outputs[0]) is _Kind.WHOLE and max(-low, high) >= WHOLE_BELOW:
                 found.unbounded.append(node)
     return found
+
+
+@dataclass(frozen=True)
+class DoubleDecision:
+    """A comparison or a ranking of data that the model takes or stores as float64."""
+
+    node: ir.Node
+    # Those inputs and tables.
+    sources: list[ir.Value]
+    # Whether there is arithmetic on the way. Else rounding keeps the order, and can only make values equal.
+    is_computed: bool
+    # The one number that the data is compared with, if it is that simple.
+    threshold: float | None
+
+
+def find_double_decisions(analysis: Analysis) -> list[DoubleDecision]:
+    """Values that were float32 or integers before are left out: they round as in any other model."""
+    facts, inputs = analysis.facts, set(fed_inputs(analysis.model).values())
+
+    def doubles(node: ir.Node | None) -> list[ir.Value]:
+        return [v for v in (node.inputs if node else ()) if v is not None and facts[v].dtype == DOUBLE]
+
+    def is_source(value: ir.Value) -> bool:
+        fact = facts[value]
+        is_table = fact.tensor is not None and fact.uniform is None
+        return value in inputs or (is_table and _kind_of_constant(fact, _Kind.ROUNDED) is _Kind.ROUNDED)
+
+    def before(value: ir.Value) -> list[ir.Value]:
+        return doubles(value.producer()) if facts[value].tensor is None else []
+
+    found = []
+    for node in filter(_decides, filter(doubles, analysis.nodes_of(*_DECIDING))):
+        upstream = list(reachable(doubles(node), before))
+        if sources := list(filter(is_source, upstream)):
+            steps = {operator(value.producer()) for value in upstream if before(value)}
+            numbers = (facts[value].uniform for value in doubles(node))
+            threshold = next((float(number) for number in numbers if number is not None), None)
+            found.append(DoubleDecision(node, sources, not steps <= set(_COPYING), threshold))
+    return found
+
+
+def _decides(node: ir.Node) -> bool:
+    """Sorted values alone are as right as their rounding; positions, and how many differ, are not."""
+    gives_values = operator(node) in RANKINGS and len(node.outputs) > 1
+    return not is_own(node) and any(map(is_used, node.outputs[gives_values:]))
 
 
 def _kind_of_constant(fact: Fact, otherwise: _Kind) -> _Kind:

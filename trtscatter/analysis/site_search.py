@@ -12,12 +12,15 @@ from trtscatter.analysis.site_defects import find_defect
 from trtscatter.analysis.sites import FORMS, Site
 from trtscatter.ir import dims
 from trtscatter.ir.hoisting import enclosing, owners
-from trtscatter.ir.nodes import FX_CALL, is_own, nodes_of, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import FX_CALL, attribute, is_own, nodes_of, operator, optional_operand, producer_of
 from trtscatter.ir.operators import RESHAPES
 
 _MEAN_CALL = re.compile(
     r"aten\.scatter_reduce_?\.two\]\(args = \(.*, mean\), kwargs = \{(?P<keywords>.*)\}\)"
 )
+_REDUCING_NAME = re.compile(r"node_scatter_reduce(_\d+)?")
+# The exporter names the last node of a call after the call, and the others after their operators.
+_HELPER_NAME = re.compile(r"node_ScatterElements_\d+")
 
 
 def find_sites(model: ir.Model, facts: Facts) -> list[Site]:
@@ -54,20 +57,34 @@ def site_of(node: ir.Node, data: ir.Value, facts: Facts) -> Site:
 
 
 def is_exported_mean(node: ir.Node) -> bool:
-    return _MEAN_CALL.search(node.metadata_props.get(FX_CALL, "")) is not None
+    """Return whether the node stands for `scatter_reduce(..., "mean")`, which is exported as an overwrite.
+
+    Its metadata records the call. Where a tool has stripped that, its name tells: every other
+    `scatter_reduce` has a reduction.
+    """
+    if FX_CALL in node.metadata_props:
+        return _MEAN_CALL.search(node.metadata_props[FX_CALL]) is not None
+    return _REDUCING_NAME.fullmatch(node.name or "") is not None and attribute(node, "reduction") == "none"
 
 
 def _restore_mean(site: Site) -> None:
-    """Recover a mean from the node's metadata, since PyTorch's exporter writes it as an overwrite."""
-    call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
-    if call is None or site.reduction != "none":
+    if site.reduction != "none" or not is_exported_mean(site.node):
         return
-    include_self = "include_self: False" not in call["keywords"]
+    call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
+    include_self = (
+        not _follows_a_fill(site) if call is None else "include_self: False" not in call["keywords"]
+    )
     is_the_fill = (
         not include_self and uniform_value(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
     )
     if not is_the_fill:
         site.reduction, site.include_self = "mean", include_self
+
+
+def _follows_a_fill(site: Site) -> bool:
+    """Return whether the data is the exporter's own scatter of zeros, which `include_self=False` adds."""
+    fill = producer_of(site.data, "ScatterElements")
+    return fill is not None and _HELPER_NAME.fullmatch(fill.name or "") is not None
 
 
 def _feeds_its_twin(node: ir.Node) -> bool:

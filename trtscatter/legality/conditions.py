@@ -71,12 +71,14 @@ def shares_empty_name(use: Use) -> bool:
 
 
 def later_attribute(use: Use) -> str | None:
-    """Name an attribute that is not at its default, and that no standard release can know of."""
+    """Name an operand, or an attribute that is not at its default, that no standard release can know of."""
     if use.opset <= LAST_READ_OPSET:
         return None
     known, current = schema_of(use.op, LAST_READ_OPSET), schema_of(use.op, use.opset)
     if known is None or current is None:
         return None
+    if added := [at for at in range(known.max_input, len(current.inputs)) if use.has(at)]:
+        return f"with `{current.inputs[added[0]].name}`: it ignores that operand"
     later = (use.node.attributes.keys() & current.attributes.keys()) - known.attributes.keys()
     given = sorted(name for name in later if not is_default(use.node.attributes[name], current))
     return f"with `{given[0]}`: it ignores that attribute" if given else None

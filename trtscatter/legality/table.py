@@ -109,8 +109,9 @@ LIMITS = (
     refuses("volume", ANY, "8.5-10.9", "with a tensor of 2^31 elements or more", c.large_volume, code="TS131",
             source=_HEADER, is_of_builder=True,
             remedy="lower --trt-max-shapes, run on parts of the input, or use TensorRT 10.10 or later"),
-    misreads("later attribute", ANY, "8.5-", f"with an attribute from after opset {c.LAST_READ_OPSET}",
-             c.later_attribute, **_FROM_LIST, remedy=f"export with opset {c.LAST_READ_OPSET} or lower"),
+    misreads("later attribute", ANY, "8.5-",
+             f"with an attribute or operand from after opset {c.LAST_READ_OPSET}", c.later_attribute,
+             **_FROM_LIST, remedy=f"export with opset {c.LAST_READ_OPSET} or lower"),
     refuses("untyped output", ANY, "all", "that makes an output without an element type", c.untyped_output,
             code="TS111", remedy="declare the type of that output"),
 

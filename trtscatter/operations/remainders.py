@@ -51,7 +51,7 @@ def is_small(fact: Fact) -> bool:
 
 
 def _match(analysis: Analysis, settings: Settings) -> Matches:
-    """Match the inexact Mods, except those that only compute a shape: no fault is known on the host."""
+    """Match the inexact Mods. One that only computes a shape counts if the profile makes it too large."""
     if not (mods := inexact_mods(analysis, settings)):
         return {}
     indices = [site.index for site in analysis.sites]
@@ -66,7 +66,15 @@ def _match(analysis: Analysis, settings: Settings) -> Matches:
         or is_own(node)
         or node.outputs[0] in deciding
         or node.outputs[0] not in analysis.shape_tensors
+        or abs(_largest_operand(node, analysis)[1]) > EXACT_UP_TO
     }
+
+
+def _largest_operand(node: ir.Node, analysis: Analysis) -> tuple[ir.Value, int]:
+    """Return the operand that may be too large, and the furthest value from 0 that it is known to take."""
+    large = operand(node, int(is_small(analysis.facts[node.inputs[0]])))
+    ends = attained_values.of(analysis.facts[large])
+    return large, max((value for end in ends for (value,) in dims.corners(end).values()), key=abs, default=0)
 
 
 def _emit(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -98,10 +106,7 @@ REMAINDERS = Replacement(
 def _check(context: Context) -> Iterator[Problem]:
     analysis, title = context.analysis, context.target.title
     for node, obstacle in context.copy.matched(REMAINDERS.match).items():
-        large = operand(node, int(is_small(analysis.facts[node.inputs[0]])))
-        ends = attained_values.of(analysis.facts[large])
-        values = [value for end in ends for (value,) in dims.corners(end).values()]
-        worst = max(values, key=abs, default=0)
+        large, worst = _largest_operand(node, analysis)
         extent = f"reaches {worst}" if abs(worst) > EXACT_UP_TO else "may be larger"
         message = f"{title} computes Mod rightly only up to 2^24, and {large.name!r} {extent}"
         severity: Severity = "error" if abs(worst) > EXACT_UP_TO else "warning"
@@ -116,9 +121,9 @@ RULE = Rule(
     title="integer Mod above 2^24",
     explanation="""
     Standard TensorRT gives -1 for 18542495 % 32, without an error, so a hashed key reads the wrong row.
-    `trtscatter fix` replaces each such Mod, unless it only computes a shape, by an integer division, a
-    product and a difference. It is an error where an operand is known to pass 2^24, and a warning where
-    it may.
+    `trtscatter fix` replaces each such Mod by an integer division, a product and a difference. It is an
+    error where an operand is known to pass 2^24, and a warning where it may. Arithmetic on shapes counts
+    only where the profile takes it past 2^24.
     """,
     help="`trtscatter fix` rewrites it; --val-range or a profile may prove the values small",
     check=_check,

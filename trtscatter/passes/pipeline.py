@@ -16,7 +16,7 @@ from trtscatter.passes import (
 from trtscatter.passes.base import Pass, WorkingCopy
 from trtscatter.passes.checks import adding, exported, kept, proofs
 from trtscatter.passes.checks.lowering import lower_checks
-from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, wrappers
+from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, row_masks, wrappers
 from trtscatter.passes.manager import run_pass
 from trtscatter.passes.padding import removal
 from trtscatter.passes.replacement import Moment, replacements
@@ -41,6 +41,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         wrappers.unwrap,
         wrappers.correct_declared_ranks,
         mask_indices.restore_masks,
+        row_masks.restore_row_masks,
         functions.inline_opaque,
         restating.inline_illegal,
         varying_ranks.settle_ranks,
@@ -85,6 +86,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
 # The passes that change what the file computes, to what its author meant.
 REINTERPRETING = (
     mask_indices.restore_masks,
+    row_masks.restore_row_masks,
     accumulation.raise_for_sums,
     accumulation.restore_sums,
     empty_bags.zero_empty_bags,

@@ -16,7 +16,6 @@ from trtscatter.rules.catalogue import rules_named
 from trtscatter.rules.rule import RUN_FIX, Problem, Repair, Rule
 
 _SEVERITIES: Mapping[Effect, Severity] = {
-    Effect.DOUBTFUL: "warning",
     Effect.PLUGIN: "warning",
     Effect.SLOW: "warning",
     Effect.UNLISTED: "note",
@@ -75,7 +74,10 @@ def _with_outlook(violation: Violation, copy: WorkingCopy) -> tuple[Rule, Proble
     rule, problem = _described(violation, None if is_repaired else obstacle)
     if whole:
         problem = replace(problem, message=f"{problem.message}, which is part of {whole}")
-    return rule, replace(problem, repair=Repair.NODE, help=RUN_FIX) if is_repaired else problem
+    if not is_repaired:
+        return rule, problem
+    severity = "warning" if violation.limit.effect is Effect.DOUBTFUL else problem.severity
+    return rule, replace(problem, severity=severity, repair=Repair.NODE, help=RUN_FIX)
 
 
 def _described(violation: Violation, obstacle: str | None) -> tuple[Rule, Problem]:
@@ -127,7 +129,8 @@ MISREAD_NODE = Rule(
     explanation="""
     The target builds this node without a word, and computes something else than ONNX defines: it ignores
     an attribute, has another default for it, or takes a way that only suits some values. docs/targets.md
-    lists each such fault. It is a warning where only unusual values or graphs meet the fault.
+    lists each such fault. One that only unusual values or graphs meet is a warning if `trtscatter fix`
+    repairs it, and else an error too.
     """,
     help=REFUSED_FORM.help,
 )

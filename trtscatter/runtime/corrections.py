@@ -4,14 +4,13 @@ import re
 
 import onnx_ir as ir
 
-from trtscatter.analysis.empty_reductions import has_computed_size, result_of_nothing
-from trtscatter.emit.builder import INT64, Builder, rewritten_copy
+from trtscatter.emit.builder import INT64, Builder
 from trtscatter.emit.cpu_corrections import with_corrections
 from trtscatter.emit.element_types import recomputed, widened_operands
 from trtscatter.emit.own_operations import in_standard_onnx
 from trtscatter.ir.checks import Assumption, check_nodes
-from trtscatter.ir.nodes import OWN_MARK, nodes_of, operand, operator, subgraphs
-from trtscatter.ir.operators import SELECTORS, Trait, having
+from trtscatter.ir.nodes import OWN_MARK, operator, subgraphs
+from trtscatter.ir.operators import Trait, having
 
 _KEEPS_ITS_TYPES = having(Trait.CAST | Trait.MEASURES) | {"", "Identity"}
 _FAILED_CHECK = re.compile(rf"Name:'check{OWN_MARK}\d+ assumes that (?P<message>.*)' Status Message")
@@ -19,10 +18,7 @@ _FAILED_CHECK = re.compile(rf"Name:'check{OWN_MARK}\d+ assumes that (?P<message>
 
 def corrected(model: ir.Model) -> ir.Model:
     """Return a copy of the model with these rewrites applied, or the model itself if it needs none."""
-    model = without_own_nodes(model)
-    if nodes_of(model, *SELECTORS) and nodes_of(model, "ReduceMean", "ReduceMax"):
-        model = rewritten_copy(model, _empty_reduction)
-    return with_corrections(model)
+    return with_corrections(without_own_nodes(model))
 
 
 def without_own_nodes(model: ir.Model) -> ir.Model:
@@ -64,12 +60,3 @@ def emulated_bfloat16(b: Builder, node: ir.Node) -> list[ir.Value]:
     is_half = any(b.facts[value].dtype == ir.DataType.BFLOAT16 for value in node.inputs)
     results = recomputed(b, node, widened_operands(b, node)) if is_half else ()
     return [b.cast(new, b.dtype(old)) for old, new in zip(node.outputs, results, strict=False)]
-
-
-def _empty_reduction(b: Builder, node: ir.Node) -> list[ir.Value]:
-    """Define a mean or maximum of no selected rows, so that it is the same with NonZero and with padding."""
-    if (result := result_of_nothing(node, b.facts)) is None or not has_computed_size(node.inputs[0], b.facts):
-        return []
-    inputs, dtype = list(filter(None, node.inputs)), b.dtype(node.outputs[0])
-    (usual,) = b.node(node.op_type, inputs, dict(node.attributes), [dtype])
-    return [b.op("Where", b.op("Equal", b.op("Size", operand(node, 0)), 0), result, usual)]

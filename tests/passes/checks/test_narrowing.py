@@ -216,3 +216,30 @@ def test_a_float64_constant_past_float32(number, is_error):
     model = parse("g (double[3] x) => (double[3] out) { out = Add(x, k) }")
     model.graph.initializer.append(numpy_helper.from_array(np.array(number), "k"))
     assert problems(trtscatter.check(model, target="10.7")) == [("error", False)] * is_error
+
+
+STAMPS = 1.7e9 + np.array([2.0, 0.0, 1.0])
+RANKED = "k = Constant<value_ints=[3]>()  v, at = TopK(x, k)  "
+HALF = "c = Constant<value=double{0.5}>()  "
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "is_error"),
+    [
+        (HALF + "d = Sub(x, y)  z = Greater(d, c)", {}, True),
+        (HALF + "z = Greater(x, c)", {"inputs": {"x": STAMPS, "y": STAMPS}}, False),
+        ("c = Constant<value=double{1700000001}>()  z = Greater(x, c)", {}, True),
+        ("z = Less(x, y)", {"inputs": {"x": np.full(3, 1.7e9), "y": np.full(3, 1.7e9 + 1)}}, True),
+        ("c = Constant<value=double[3]{1700000000, 1700000001, 1700000002}>()  z = Less(x, c)", {}, True),
+        (RANKED + "z = Identity(at)", {"inputs": {"x": STAMPS, "y": STAMPS}}, True),
+        (RANKED + "z = Identity(at)", {"val_range": {"x": [0, 2e9]}}, True),
+        (RANKED + "z = Identity(at)", {"inputs": {"x": STAMPS - 1.7e9, "y": STAMPS}}, False),
+        (RANKED + "z = Identity(v)", {"inputs": {"x": STAMPS, "y": STAMPS}}, False),
+        ("f = Cast<to=1>(x)  w = Cast<to=11>(f)  s = Mul(w, w)  z = Less(s, w)", {}, False),
+    ],
+)
+def test_float64_data_decides_nothing_that_float32_would_decide_otherwise(body, options, is_error):
+    model = parse(f"g (double[3] x, double[3] y) => (float[3] out) {{ {body}  out = Cast<to=1>(z) }}")
+    report = trtscatter.check(model, target="10.7", **options)
+    assert problems(report) == [("error", False)] * is_error
+    assert any("the engine has float32 for 'x', 'y'" in finding.message for finding in report.findings)

@@ -252,3 +252,45 @@ def test_a_mask_of_two_axes_beside_another_index_is_an_error():
     report = trtscatter.fix(export(function, "torchscript", False), target="10.7")
     assert not report.ok
     assert [f.repaired for f in report.findings if f.code == "TS312"] == [False]
+
+
+def filled_rows(x, mask, index):
+    x[mask] = 7.0
+    return x
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_number_is_written_to_the_rows_of_a_mask(dynamic):
+    # Four rows of four: as exported, the file runs there and fills columns.
+    inputs = [*samples(dynamic), *[sample(4)] * dynamic]
+    assert "TS312" in codes(fixed_rightly(export(filled_rows, "torchscript", dynamic), filled_rows, inputs))
+
+
+@pytest.mark.parametrize(
+    ("function", "rows", "is_refused"),
+    [
+        (filled_rows, 4, True),
+        (lambda x, mask, index: x.t().masked_fill(mask, 7.0), ROWS, False),
+        (lambda x, mask, index: torch.where(mask, 7.0, x), 4, False),
+    ],
+)
+def test_a_mask_that_fits_both_ends_is_refused(function, rows, is_refused):
+    report = trtscatter.fix(export(function, "torchscript", False, sample(rows)), target="rtx")
+    assert (report.ok, report.rewrites, codes(report)) == (not is_refused, [], ["TS312"] * is_refused)
+
+
+def test_a_mean_is_known_by_its_name_once_its_metadata_is_gone():
+    model = export(function := MEANS["chained_on_one_index"], "dynamo", False)
+    for node in model.graph.node:
+        del node.metadata_props[:]
+    assert codes(fixed_rightly(model, function, samples(False))).count("TS303") == 2
+
+
+@pytest.mark.slow
+def test_only_a_shift_of_uint8_that_can_reach_128_is_refused():
+    def function(x, mask, index):
+        unsigned, signed = index.to(torch.uint8) * 50, index.to(torch.int8)
+        return (unsigned << 1).float(), (unsigned >> 4).float(), (signed << 1).float()
+
+    report = trtscatter.check(export(function, "dynamo", False), target="rtx", build=False, select=["TS316"])
+    assert [finding.node for finding in report.findings] == ["node_lshift"]

@@ -17,7 +17,7 @@ def _check(context: Context) -> Iterator[Problem]:
         "warning",
         f"the model has opset {version}, and {target.title} is known to take up to {highest}",
         (f"Opset {highest} has no {', '.join(newer)}.",) if newer else (),
-        help=f"export with opset_version={highest}, or check that the engine builds and validates",
+        help=f"export with opset_version={highest}, or check that the engine builds",
     )
 
 
@@ -25,10 +25,10 @@ RULE = Rule(
     code="TS116",
     title="opset above the target's highest",
     explanation="""
-    TensorRT's parser tries a model of any opset. It refuses an operator that it does not know, but
-    an attribute or input that a later opset added can be ignored without a word. Each known case is an error
-    of its own (TS307, TS320), which `trtscatter fix` repairs where it can. This warning covers the rest.
+    TensorRT's parser tries a model of any opset. It refuses an operator that it does not know, so the build
+    may fail. An attribute or operand that a later opset added, and that it would ignore without a word, is an
+    error of its own (TS307, TS320), which `trtscatter fix` repairs where it can.
     """,
-    help="export with a lower opset_version, or check that the engine builds and validates",
+    help="export with a lower opset_version, or check that the engine builds",
     check=_check,
 )

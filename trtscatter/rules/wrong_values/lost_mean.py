@@ -17,8 +17,7 @@ RULE = Rule(
     title="mean exported as an overwrite",
     explanation="""
     PyTorch's dynamo exporter writes `scatter_reduce(..., "mean")` as a scatter without a reduction.
-    The node's metadata still records the call, so the mean can be restored unless a tool has
-    stripped the metadata.
+    The node's metadata, or else its name, still tells of the call, so the mean can be restored.
     """,
     help="`trtscatter fix` restores the mean",
     check=_check,

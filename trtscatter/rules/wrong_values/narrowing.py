@@ -5,6 +5,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from trtscatter.analysis import overflow
+from trtscatter.analysis.doubles import WHOLE_BELOW, DoubleDecision, find_double_decisions
 from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
@@ -16,16 +17,21 @@ from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_sound_sit
 INT64, DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LIMITS = {INT64: (overflow.LEAST, overflow.MOST), DOUBLE: (-_LARGEST_FLOAT, _LARGEST_FLOAT)}
+_NARROW_NAMES = {INT64: "int32", DOUBLE: "float32"}
 _REMEDIES = {
     INT64: "use TensorRT 9 or later, or keep the values within 32 bits",
     DOUBLE: "scale the values into the range of float32",
 }
 _NO_ARITHMETIC = having(Trait.EXACT | Trait.PREDICATE | Trait.CAST | Trait.MEASURES)
+_COMPARING = (
+    "subtract a common offset before the model, or pass the values as integers. If float32 is good enough, "
+    "pass float32 or give --ignore TS306"
+)
 _CHECKED = "`trtscatter fix` has the engine check it; --val-range may prove that it fits"
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for part in (_indexing, _integers, _doubles, _interface):
+    for part in (_indexing, _integers, _doubles, _decisions, _interface):
         yield from part(context)
 
 
@@ -92,6 +98,44 @@ def _doubles(context: Context) -> Iterator[Problem]:
                     yield Problem("error", message, help=_REMEDIES[DOUBLE], node=node)
 
 
+def _decisions(context: Context) -> Iterator[Problem]:
+    start = f"{context.target.title} computes float64 in float32"
+    for decision in find_double_decisions(context.analysis):
+        node, first = decision.node, decision.sources[0].name
+        if decision.is_computed:
+            cause = f"{label(node)} compares values that are computed from {first!r}"
+        elif merged := _merged(decision, context):
+            cause = f"{label(node)} then cannot tell apart {merged}"
+        else:
+            continue
+        yield Problem("error", f"{start}, and {cause}", help=_COMPARING, node=node)
+
+
+def _merged(decision: DoubleDecision, context: Context) -> str | None:
+    """Describe given, stored or stated values that differ, and that float32 makes equal."""
+    facts, ranges = context.analysis.facts, context.analysis.profile.value_ranges
+    names = [source.name or "" for source in decision.sources]
+    stored = [array for source in decision.sources if (array := facts[source].constant()) is not None]
+    for arrays in context.inputs.values() or [{}]:
+        values = np.unique(
+            np.concatenate([np.ravel(a) for a in (*stored, *(arrays.get(n, ()) for n in names))])
+        )
+        lower, upper = values[:-1], values[1:]
+        if decision.threshold is not None:
+            lower, upper = values, np.full_like(values, decision.threshold)
+        with np.errstate(over="ignore"):
+            (places,) = np.nonzero((lower != upper) & (lower.astype(np.float32) == upper.astype(np.float32)))
+        if places.size:
+            return f"{lower[places[0]]} and {upper[places[0]]}"
+    ends = (
+        [end for name in names for end in ranges.get(name, ())]
+        if decision.threshold is None
+        else [decision.threshold]
+    )
+    large = [end for end in ends if WHOLE_BELOW < abs(end) < _LARGEST_FLOAT]
+    return f"even the whole numbers near {large[0]:g}" if large else None
+
+
 def _checked(message: str, node: ir.Node, context: Context) -> Problem:
     repair = None if context.settings.unchecked else Repair.NODE
     return Problem("warning", message, repair=repair, help=_CHECKED, node=node)
@@ -99,8 +143,9 @@ def _checked(message: str, node: ir.Node, context: Context) -> Problem:
 
 def _interface(context: Context) -> Iterator[Problem]:
     model, target = context.analysis.model, context.target
+    narrowed = (DOUBLE,) if target.has_int64 else (DOUBLE, INT64)
     for name, value in fed_inputs(model).items():
-        if value.dtype is None or value.dtype not in ((DOUBLE,) if target.has_int64 else (DOUBLE, INT64)):
+        if value.dtype is None or value.dtype not in narrowed:
             continue
         given: dict[str, ArrayLike] = {"its range": context.analysis.profile.value_ranges.get(name, ())}
         given |= {title: arrays.get(name, ()) for title, arrays in context.inputs.items()}
@@ -109,10 +154,13 @@ def _interface(context: Context) -> Iterator[Problem]:
                 message = f"{target.title} takes the {type_name(value.dtype)} input {name!r} in 32 bits"
                 yield Problem("error", f"{message}, and {source} has {number}", help=_REMEDIES[value.dtype])
                 break
-    names = [repr(v.name) for v in (*fed_inputs(model).values(), *model.graph.outputs) if v.dtype == INT64]
-    if names and not target.has_int64:
-        message = f"{target.title} has no int64, so the engine has int32 for {', '.join(names)}"
-        yield Problem("warning", message, help="bind int32 buffers to them")
+    for wide in narrowed:
+        if names := [
+            repr(v.name) for v in (*fed_inputs(model).values(), *model.graph.outputs) if v.dtype == wide
+        ]:
+            lacked, used = type_name(wide), _NARROW_NAMES[wide]
+            message = f"{target.title} has no {lacked}, so the engine has {used} for {', '.join(names)}"
+            yield Problem("warning", message, help=f"bind {used} buffers to them")
 
 
 def _stray(values: np.ndarray, dtype: ir.DataType) -> float | None:
@@ -128,8 +176,9 @@ RULE = Rule(
     explanation="""
     TensorRT 8 computes int64 as int32, in the engine's inputs and outputs too. Later parsers still
     narrow a scatter's or gather's index, and every TensorRT computes float64 as float32. It is an error
-    where an axis, a constant, a result, a stated range or a given input is known not to fit, and where
-    rounded float64 values become integers. Where an integer may not fit, `trtscatter fix` has the engine
+    where an axis, a constant, a result, a stated range or a given input is known not to fit, where
+    rounded float64 values become integers, and where float64 data is compared or ranked after arithmetic, or
+    has values that float32 cannot tell apart. Where an integer may not fit, `trtscatter fix` has the engine
     check it. The other warnings only tell which types the engine has.
     """,
     help="make sure that 32 bits are enough for these values",

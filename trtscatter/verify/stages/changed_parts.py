@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from trtscatter import progress
 from trtscatter.ir.fingerprint import Provenance, fingerprint, provenance
 from trtscatter.ir.nodes import is_own, label
+from trtscatter.passes.checks import records
 from trtscatter.rules.comparisons.outputs import FIXED_DIFFERS
 from trtscatter.rules.rule import Problem
 from trtscatter.verify.changes.bench import Agreement, Bench
@@ -76,7 +77,8 @@ def _judge_safeguards(
 ) -> list[str]:
     """Test the file's guards, checks and marks, unless it is still as `fix` wrote it.
 
-    No input can break some assumptions, so an untested one is an obstacle only in a file known to be edited.
+    No input can break some assumptions. So an untested one is an obstacle only in a file that is known to be
+    edited, or that lists checks and has lost the fingerprint which `fix` stores with them.
     """
     if origin == "intact" or fingerprint(verifier.model) == fingerprint(verifier.request.source.model):
         return []
@@ -90,6 +92,6 @@ def _judge_safeguards(
             FIXED_DIFFERS, Problem("error", message, tuple(details), help=_REMEDY, node=damage.node)
         )
         raise StageEnd("failed", "its guards, checks or marks are damaged") from None
-    if origin != "edited":
+    if origin != "edited" and not records.listed(verifier.model):
         return []
     return [f"the fixed model was edited after `fix` wrote it, and {each}; {_REMEDY}" for each in untested]
