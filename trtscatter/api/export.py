@@ -26,6 +26,7 @@ from trtscatter.ir import saving
 from trtscatter.ir.carried_state import Carried, initial_values
 from trtscatter.ir.nodes import fed_inputs
 from trtscatter.options import ExporterOptions, ExportOptions, Settings, settings_from
+from trtscatter.profiles.conditions import SizeCondition
 from trtscatter.rules.export.modules import NARROW_TRACE, TRAINING_MODE, checked_condition
 from trtscatter.rules.rule import Problem
 from trtscatter.verify.example_capacity import with_default_capacity
@@ -93,24 +94,32 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         return report
 
     before, conditions = copy.deepcopy(report), exported.eager.conditions
-    request = exported.request([each.text for each in conditions if not each.is_unrecorded])
+    checked = [each for each in conditions if each.standing != "harmless"]
+    # Without those checks, the comparison can show that a part of the profile is wrong, which is an error.
+    unchecked = [each.text for each in checked] if settings.verify else []
+    request = exported.request(unchecked)
     fixed = repair(request, report)
     verifier = Verifier(request, fixed, report)
     eager = replace(exported.eager, further=exported.probe(verifier))
-    if uncompared := check_against_eager(verifier, eager):
-        # Repair again, now keeping a runtime check for each size condition that could not be compared.
-        report = before
-        report.findings += [NARROW_TRACE.finding(checked_condition(*each)) for each in uncompared.items()]
-        request = exported.request(
-            [c.text for c in conditions if not c.is_unrecorded and c.text not in uncompared]
-        )
+    is_accepted = check_against_eager(verifier, eager)
+    if is_accepted and unchecked:
+        report, request = before, exported.request([])
         fixed = repair(request, report)
         check_against_eager(Verifier(request, fixed, report), replace(eager, conditions=()))
+    if is_accepted:
+        report.findings += [NARROW_TRACE.finding(_checked(each)) for each in checked]
     report.findings += exported.other_sides()
     if is_cleared(report):
         write_model(fixed, path, report, is_external=is_external)
         add_trtexec_command(request, fixed, path, report)
     return report
+
+
+def _checked(condition: SizeCondition) -> Problem:
+    if condition.standing == "required":
+        return checked_condition(condition.text, "the module raises at other sizes, or none could be tried")
+    why = "at other sizes PyTorch takes steps that are not proved to compute the same"
+    return replace(checked_condition(condition.text, why), severity="warning")
 
 
 def _files_read(module: Any, settings: Settings) -> list[Path]:

@@ -1,9 +1,14 @@
-"""Guards on input sizes from a PyTorch trace. Only a comparison can tell whether breaking one matters."""
+"""Guards on input sizes from a PyTorch trace. The comparison also runs where they are broken."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from trtscatter.profiles.profile import InputSizes, Shape
+
+# What a trace at sizes that break a condition has shown. "harmless": the graph holds there too. "required":
+# the module raises, or none could be made. "unproved": its steps differ. The engine checks the last two.
+Standing: TypeAlias = Literal["harmless", "required", "unproved"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,4 @@ class SizeCondition:
     breaking: list[InputSizes]
     # Whether the condition is false for inputs of the given shapes.
     is_broken_by: Callable[[Mapping[str, Shape]], bool]
-    # True for PyTorch's silent assumption that a dynamic size is not 1, which `squeeze()` and others depend
-    # on. The trace records no guard for it, and the model gets no check.
-    is_unrecorded: bool = False
+    standing: Standing

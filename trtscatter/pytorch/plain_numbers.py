@@ -17,6 +17,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from trtscatter.pytorch.failures import ExportStopped, finding_here
+from trtscatter.pytorch.identity_tests import IdentityTests
 from trtscatter.pytorch.origins import origin
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.state.slots import contents, reachable_functions
@@ -32,7 +33,7 @@ _USE_THE_NUMBER = (
 
 
 @contextmanager
-def sizes_as_plain_numbers(module: torch.nn.Module) -> Iterator[None]:
+def sizes_as_plain_numbers(module: torch.nn.Module) -> Iterator[IdentityTests]:
     with ExitStack() as undo:
         for kind in PLAIN_TYPES:
             methods: dict[str, Any] = {
@@ -43,11 +44,12 @@ def sizes_as_plain_numbers(module: torch.nn.Module) -> Iterator[None]:
             }
             undo.enter_context(mock.patch.multiple(kind, **methods))
         undo.enter_context(mock.patch.object(torch.SymInt, "__hash__", _hash(torch.SymInt.__hash__)))
-        report_plain_types(reachable_functions(module), undo)
+        report_plain_types(functions := reachable_functions(module), undo)
+        undo.enter_context((identity_tests := IdentityTests(functions)).deciding_comparisons())
         for slot, cached in contents(module, (LRU_CACHE,)).values():
             undo.callback(slot.put, cached)
             slot.put(_bypassed_by_symbols(cached))
-        yield
+        yield identity_tests
 
 
 def _is_model(frame: FrameType) -> bool:

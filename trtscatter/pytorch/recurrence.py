@@ -1,7 +1,7 @@
-"""`LSTM` and `GRU` on sequences whose number or length depends on values.
+"""`LSTM` and `GRU` on sequences whose number or length is dynamic.
 
-PyTorch finds their shapes by tracing a loop, which takes only sizes that come from the inputs' shapes. An
-operator of ours has the shapes written out, and the same ONNX.
+PyTorch finds their shapes by tracing a loop, which fixes the length or tests the batch for 1. An operator of
+ours has the shapes written out, and the same ONNX.
 """
 
 from functools import partial
@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from onnxscript.function_libs.torch_lib.ops.core import aten_gru, aten_lstm
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 _OPTIONS = "bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first"
 
@@ -39,7 +38,7 @@ def _recur(function: Any, ours: Any, input: Any, *args: Any, **kwargs: Any) -> A
     # A packed sequence has two axes. Our operators have no gradient, and ONNX's LSTM has no projection.
     is_plain = input.dim() == 3 and not kwargs and not input.requires_grad
     is_plain = is_plain and (torch.is_tensor(args[0]) or args[0][0].shape[2] == args[0][1].shape[2])
-    is_ours = is_plain and free_unbacked_symbols(input.shape)
+    is_ours = is_plain and not all(isinstance(size, int) for size in input.shape)
     return (ours if is_ours else function)(input, *args, **kwargs)
 
 

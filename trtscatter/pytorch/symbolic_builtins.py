@@ -1,12 +1,13 @@
 """`int()`, `float()` and `len()` that keep a number symbolic, and a `type()` that takes it for a plain one.
 
 Python lets no object decide what these return. So a function that needs it gets a copy of its code in which
-those calls, and no other use of the names, go to the functions here.
+those calls go to the functions here. Only `type` is also replaced where it is passed as a value.
 """
 
 import dis
 import gc
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from types import CodeType, FunctionType
 from typing import Any
@@ -42,7 +43,26 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return kind if torch.compiler.is_dynamo_compiling() else PLAIN_TYPES.get(kind, kind)
 
 
-_STAND_INS = {"int": _int, "float": _float, "len": _len, "type": _type}
+class _LikeType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _type(*args, **kwargs)
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return isinstance(x, type)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type)
+
+
+class _Type(type, metaclass=_LikeType):
+    """Stands in for `type` as a value too, as in `map(type, x.shape)` and `isinstance(x, type)`."""
+
+
+_STAND_INS = {"int": _int, "float": _float, "len": _len, "type": _Type}
+# `type` stays itself before these.
+_ON_THE_CLASS = ("IS_OP", "COMPARE_OP", "LOAD_ATTR", "LOAD_METHOD")
+# From Python 3.11 the argument of LOAD_GLOBAL is twice the name's position, and one more for a call.
+_CALL_BITS = int(sys.version_info >= (3, 11))
 _PREFIX = "_trtscatter_"
 
 
@@ -83,15 +103,30 @@ def _patch(function: FunctionType, code: CodeType, undo: ExitStack) -> None:
 def _rewritten(code: CodeType, builtins: Collection[str]) -> CodeType:
     """Redirect the calls of these builtins, in nested code too. Return `code` itself if it has none."""
     names, instructions = list(code.co_names), bytearray(code.co_code)
-    for each in dis.get_instructions(code) if any(name in names for name in builtins) else ():
-        # The argument is twice the name's position, and one more if the value is about to be called.
-        if each.opname == "LOAD_GLOBAL" and each.argval in builtins and (each.arg or 0) % 2:
+    steps = list(dis.get_instructions(code)) if any(name in names for name in builtins) else []
+    for at, each in enumerate(steps):
+        if each.opname != "LOAD_GLOBAL" or each.argval not in builtins or (each.arg or 0) > 255:
+            continue
+        if _is_called(steps[at:]) or (each.argval == "type" and steps[at + 1].opname not in _ON_THE_CLASS):
             if (name := _PREFIX + each.argval) not in names:
                 names.append(name)
-            if (argument := 2 * names.index(name) + 1) < 256:
+            if (argument := names.index(name) << _CALL_BITS | (each.arg or 0) & _CALL_BITS) < 256:
                 instructions[each.offset + 1] = argument
     constants = tuple(_rewritten(x, builtins) if isinstance(x, CodeType) else x for x in code.co_consts)
     is_same = all(new is old for new, old in zip(constants, code.co_consts, strict=True))
     if is_same and instructions == code.co_code:
         return code
     return code.replace(co_code=bytes(instructions), co_names=tuple(names), co_consts=constants)
+
+
+def _is_called(steps: Sequence[dis.Instruction]) -> bool:
+    """Return whether the global that the first step loads is the function of a call."""
+    if _CALL_BITS:
+        return bool((steps[0].arg or 0) & _CALL_BITS)
+    above = 0  # How many values lie on it in the stack.
+    for step in steps[1:]:
+        if step.opcode in dis.hasjrel + dis.hasjabs or (step.opname == "LOAD_METHOD" and not above):
+            break
+        if (above := above + dis.stack_effect(step.opcode, step.arg)) <= 0:
+            return above == 0 and step.opname.startswith("CALL_FUNCTION")
+    return False

@@ -27,6 +27,7 @@ from trtscatter.pytorch.plain_numbers import sizes_as_plain_numbers
 from trtscatter.pytorch.registry import reusing_registry
 from trtscatter.pytorch.remedies import may_yield_to_freezing, remedy_for
 from trtscatter.pytorch.sizes.guards import Guard, recorded_guards, shape_environment
+from trtscatter.pytorch.sizes.operator_guards import operator_conditions
 from trtscatter.pytorch.sizes.operators import python_operators
 from trtscatter.pytorch.state.remembered_sizes import watch_stored_values
 from trtscatter.pytorch.state.snapshot import borrowed
@@ -56,6 +57,8 @@ class Tracing:
     options: Mapping[str, Any]
     # Whether `bincount` grows past its `minlength`.
     grows_bincount: bool
+    # Whether `squeeze()` drops a dynamic axis that is 1 in the example. PyTorch's tracing keeps it.
+    squeezes_dynamic_axes: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,9 @@ class Trace:
     inputs: Mapping[str, Any]
     # What the model's own code assumed about sizes.
     guards: list[Guard]
+    # What PyTorch's operators assumed about sizes to choose their steps, and to choose memory layouts.
+    operator_conditions: list[Any]
+    layout_conditions: list[Any]
     # Each symbol that a test in the model took to be above 0, with that test.
     emptiness_tests: Mapping[Any, Guard]
     # Whether the trace assumes that no dynamic axis is empty.
@@ -88,7 +94,6 @@ def onnx_program(tracing: Tracing, prepare: Callable[[Trace], None], script: Scr
     """Export the module. `prepare` gets the trace, still with its assertions, and may edit its graph."""
     try:
         with ExitStack() as undo, _without_kernel_choice(), reusing_registry():
-            undo.enter_context(sizes_as_plain_numbers(tracing.module))
             return _CallTracer(tracing, prepare, undo, script).program()
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
         raise ExportStopped(
@@ -122,6 +127,7 @@ class _CallTracer(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self._tracing, self._prepare, self._undo, self._script = tracing, prepare, undo, script
+        self._identity_tests = undo.enter_context(sizes_as_plain_numbers(tracing.module))
         self._plan = Plan() if script is None else replace(script.path.plan, is_never_empty=False)
         self._has_gradients = False
         self._seen: set[CodeType] = set()
@@ -157,7 +163,7 @@ class _CallTracer(TorchFunctionMode):
 
     def _trace(self, follower: Follower) -> Any:
         module = self._tracing.module
-        substitutes = Substitutes(self._tracing.grows_bincount)
+        substitutes = Substitutes(self._tracing.grows_bincount, self._tracing.squeezes_dynamic_axes)
         gradients = torch.enable_grad if self._has_gradients else torch.no_grad
         with (
             python_operators(),
@@ -166,7 +172,7 @@ class _CallTracer(TorchFunctionMode):
             borrowed(module) as snapshot,
             follower.watching(module, snapshot),
             self._before_translation(follower),
-            Reads(follower).installed(),
+            Reads(follower, self._identity_tests).installed(),
             Unrolling(follower, module).installed(),
             substitutes,
             SparseTensors() as sparse,
@@ -206,14 +212,26 @@ class _CallTracer(TorchFunctionMode):
             inputs = {name: x for name, x in pairs if isinstance(x, torch.Tensor | torch.SymInt)}
             environment = shape_environment(inputs)
             # A symbol may have turned out to equal another since its guard was recorded.
-            own = [
-                replace(g, condition=environment.replace(g.condition)) for g in guards.get(environment, ())
+            found = [
+                replace(guard, condition=environment.replace(guard.condition))
+                for guard in dict.fromkeys(guards.get(environment, ()))
             ]
-            empty = {g.condition: g for g in own if g.kind == "not empty" and g.condition.is_Symbol}
-            own = [guard for guard in own if guard.kind != "not empty"]
-            self._prepare(
-                Trace(program, inputs, own, empty, self._plan.is_never_empty, self._stored, follower.path)
+            layouts = [guard.condition for guard in found if guard.kind == "layout"]
+            steps = operator_conditions(program.graph, environment, layouts) if environment else ()
+            trace = Trace(
+                program,
+                inputs,
+                guards=[guard for guard in found if guard.kind not in ("not empty", "layout")],
+                operator_conditions=list(dict.fromkeys(steps)),
+                layout_conditions=layouts,
+                emptiness_tests={
+                    g.condition: g for g in found if g.kind == "not empty" and g.condition.is_Symbol
+                },
+                is_never_empty=self._plan.is_never_empty,
+                stored=self._stored,
+                path=follower.path,
             )
+            self._prepare(trace)
             remove_assertions(program.graph_module)
             with with_rolled_loops(program):
                 result = translate(program, **options)

@@ -18,11 +18,13 @@ from trtscatter.findings import Finding
 from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.pytorch.assertions import add_check
 from trtscatter.pytorch.failures import ExportStopped, finding_at
+from trtscatter.pytorch.sizes.floats import meets_a_step, root_operand
 from trtscatter.pytorch.sizes.integers import Integer, call_before, power
 from trtscatter.pytorch.sizes.ratios import integer_formula, is_short_binary_fraction, ratio_of
 from trtscatter.pytorch.sizes.space import SizeSpace
 from trtscatter.pytorch.sizes.tabulation import evaluated, grid, steps_of
 from trtscatter.pytorch.translations.checks import check
+from trtscatter.pytorch.translations.integers import Floats, look_up
 from trtscatter.rules.export.modules import INEXACT_SIZE
 from trtscatter.rules.rule import Problem
 
@@ -31,6 +33,8 @@ aten = torch.ops.aten
 # The most combinations of sizes that are compared with Python, and the limit given to an unbounded size.
 _MOST_SIZES, _WINDOW = 1 << 24, 1 << 22
 _MOST_CORRECTIONS = 4096
+# The same for a float that is looked up in a table.
+_MOST_FLOATS, _FLOAT_WINDOW = 1 << 20, 1 << 16
 _EXACT_IN_A_DOUBLE = 1 << 52
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ON_INTEGERS: dict[Any, Callable[[Integer, Any], Integer]] = {
@@ -106,13 +110,47 @@ class _Rewriter:
         """
         users = [user for user in node.users if not _is_arithmetic(user)]
         ratio = ratio_of(node, lambda x: self._integer(x, node), may_approximate=False) if users else None
-        if ratio is None or ratio.is_faithful or max(ratio.top.peak, ratio.bottom.peak) > self._largest:
+        if ratio is not None and ratio.is_faithful:
             return
-        top = call_before(node, torch.sym_float, ratio.top.operand, like=0.0)
-        bottom = call_before(node, torch.sym_float, ratio.bottom.operand, like=0.0)
-        quotient = call_before(node, operator.truediv, top, bottom, like=node.meta["val"])
+        if ratio is not None and max(ratio.top.peak, ratio.bottom.peak) <= self._largest:
+            top = call_before(node, torch.sym_float, ratio.top.operand, like=0.0)
+            bottom = call_before(node, torch.sym_float, ratio.bottom.operand, like=0.0)
+            exact = call_before(node, operator.truediv, top, bottom, like=node.meta["val"])
+        elif meets_a_step(users) and not any(map(_is_float, _leaves(node, is_deep=False))):
+            exact = self._root(node) or self._looked_up(node)
+        else:
+            return
         for user in users:
-            user.replace_input_with(node, quotient)
+            user.replace_input_with(node, exact)
+
+    def _root(self, node: fx.Node) -> fx.Node | None:
+        """Return the node as a Sqrt, if it is the root of an integer, which float32 rounds only once."""
+        if (operand := root_operand(node)) is None:
+            return None
+        ratio = ratio_of(operand, lambda x: self._integer(x, node), may_approximate=False)
+        if ratio is None or ratio.bottom.constant != 1 or ratio.roundings:
+            return None
+        return call_before(node, torch._sym_sqrt, operand, like=node.meta["val"])
+
+    def _looked_up(self, node: fx.Node) -> fx.Node:
+        """Return the float as an entry of a table that has Python's value for every size."""
+        groups, sizes = self._sizes_in(node, _FLOAT_WINDOW)
+        if math.prod(size.high - size.low + 1 for size in sizes) > _MOST_FLOATS:
+            why = "a float that is compared or rounded has too many values for a table"
+            _refuse(node, why, "give smaller largest shapes, or compute it from tensors")
+        table = [evaluated(node, _given(groups, values)) for values in grid([(s.low, s.high) for s in sizes])]
+        place = self._integer(0, node)
+        for size in sizes:
+            place = place * (size.high - size.low + 1) + (size - size.low)
+        return call_before(node, look_up, place.operand, Floats(np.concatenate(table)), like=node.meta["val"])
+
+    def _sizes_in(self, node: fx.Node, window: int) -> tuple[list[list[fx.Node]], list[Integer]]:
+        """Return the integers that the node is computed from, and the nodes that hold each."""
+        groups = min((_grouped(_leaves(node, is_deep)) for is_deep in (False, True)), key=len)
+        sizes = [self._integer(group[0], node) for group in groups]
+        if len(sizes) == 1 and sizes[0].magnitude >= MAX_SIZE:
+            sizes = [self._within_window(sizes[0], window, node)]
+        return groups, sizes
 
     def _integer(self, x: Any, anchor: fx.Node) -> Integer:
         if isinstance(x, int):
@@ -144,16 +182,13 @@ class _Rewriter:
 
         `period` is the period that the formula's errors are expected to have.
         """
-        groups = min((_grouped(_leaves(node, is_deep)) for is_deep in (False, True)), key=len)
-        sizes = [self._integer(group[0], node) for group in groups]
-        if len(sizes) == 1 and sizes[0].magnitude >= MAX_SIZE:
-            sizes = [self._within_window(sizes[0], node)]
+        groups, sizes = self._sizes_in(node, _WINDOW)
         if math.prod(size.high - size.low + 1 for size in sizes) > _MOST_SIZES:
             _refuse(node, "its sizes have too many values to hold each against Python")
         formula = formula or self._integer(0, node)
         errors = []
         for values in grid([(size.low, size.high) for size in sizes]):
-            given = {leaf: each for group, each in zip(groups, values, strict=True) for leaf in group}
+            given = _given(groups, values)
             wanted = evaluated(node, given)
             is_defined = np.isfinite(wanted)
             steps = [evaluated(step, given) for step in _products(formula.operand, given)]
@@ -169,11 +204,11 @@ class _Rewriter:
             _refuse(node, "Python's rounding of it depends on several sizes at once")
         return formula + _correction(table, sizes[0], period, node)
 
-    def _within_window(self, size: Integer, node: fx.Node) -> Integer:
-        limited = size.known_within(-_WINDOW, _WINDOW)
-        message = f"a size that is computed with floats is exact only from numbers up to {_WINDOW}"
+    def _within_window(self, size: Integer, window: int, node: fx.Node) -> Integer:
+        limited = size.known_within(-window, window)
+        message = f"a size that is computed with floats is exact only from numbers up to {window}"
         magnitude = size.maximum(-size)
-        add_check(node, call_before(node, operator.le, magnitude.operand, _WINDOW, like=None), message)
+        add_check(node, call_before(node, operator.le, magnitude.operand, window, like=None), message)
         problem = Problem("note", f"{message}; the engine checks that", help="give the largest shapes")
         if (finding := finding_at(INEXACT_SIZE, problem, node)) not in self._findings:
             self._findings.append(finding)
@@ -291,6 +326,10 @@ def _grouped(leaves: list[fx.Node]) -> list[list[fx.Node]]:
     for leaf in leaves:
         groups.setdefault(str(leaf.meta["val"]), []).append(leaf)
     return list(groups.values())
+
+
+def _given(groups: list[list[fx.Node]], values: list[np.ndarray]) -> dict[fx.Node, np.ndarray]:
+    return {leaf: each for group, each in zip(groups, values, strict=True) for leaf in group}
 
 
 def _products(node: Any, given: Any) -> list[fx.Node]:

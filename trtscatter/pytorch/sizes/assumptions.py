@@ -8,7 +8,6 @@ from typing import Any
 import onnx_ir as ir
 import sympy
 import torch
-from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 
 from trtscatter.findings import Finding
 from trtscatter.ir.dims import MAX_SIZE
@@ -21,11 +20,10 @@ from trtscatter.pytorch import assertions, dynamic_shapes
 from trtscatter.pytorch.eager import run_eagerly
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.sizes.arithmetic import compute_sizes_exactly
-from trtscatter.pytorch.sizes.branches import BranchExplorer
-from trtscatter.pytorch.sizes.expressions import expression
+from trtscatter.pytorch.sizes.branches import BranchExplorer, OperatorExplorer
 from trtscatter.pytorch.sizes.guards import shape_environment
 from trtscatter.pytorch.sizes.size_checks import add_size_checks
-from trtscatter.pytorch.sizes.space import Choice, SizeSpace, is_broken
+from trtscatter.pytorch.sizes.space import SizeSpace, is_broken
 from trtscatter.pytorch.state.remembered_sizes import refuse_remembered_sizes
 from trtscatter.pytorch.tracing import Trace, Tracing, trace_only
 from trtscatter.pytorch.translations.checks import discard_checks
@@ -38,8 +36,8 @@ from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
 class TraceAssumptions:
     """Settles a trace's conditions on sizes: `prepare` before translation, `settle` on the ONNX model.
 
-    `prepare` adds a check for each condition that it cannot prove. Most checks are removed again: when
-    `settle` shows that the other side of a branch computes the same, or a comparison finds no difference.
+    `prepare` adds a check for each condition that it cannot prove. `settle` removes it again if a trace of
+    the other side computes the same.
     """
 
     tracing: Tracing
@@ -109,28 +107,39 @@ class TraceAssumptions:
             self.findings.append(replace(finding, source=own[condition].source))
         discard_checks(model, [self._unproved[c] for c in own.keys() & self._unproved.keys() - required])
 
-        def described(condition: Any, places: list[Choice], is_unrecorded: bool = False) -> SizeCondition:
-            text, breaking = space.spelled(condition), list(map(space.sizes_at, places))
-            return SizeCondition(text, breaking, partial(space.is_broken_at, condition), is_unrecorded)
+        return self._settle_operators(model, [each for each in self._unproved if each not in own])
 
+    def _settle_operators(self, model: ir.Model, conditions: list[Any]) -> list[SizeCondition]:
+        """Remove the checks of the operators' conditions that do not matter, and describe all to compare."""
+        space = self._space
         # A condition that nothing is found to break keeps its check, since it is not proved either.
-        recorded = [described(each, space.breaking(each)) for each in self._unproved if each not in own]
-        least = [described(sympy.Ne(s, at[s]), [at], True) for s in space.example for at in space.least(s)]
-        return [each for each in recorded if each.breaking] + least
+        breaking = {each: places for each in conditions if (places := space.breaking(each))}
+        explorer = OperatorExplorer(self._trace, space, self._trace_where_it_runs, self._runs_at)
+        standings = {each: explorer.standing(each) for each in breaking}
+        discard_checks(model, [self._unproved[each] for each in breaking if standings[each] == "harmless"])
+
+        for each in self._trace.layout_conditions:
+            is_new = each not in breaking and each.free_symbols and each.free_symbols <= space.example.keys()
+            if is_new and not space.holds(each) and (places := space.breaking(each)):
+                breaking[each] = places
+        for symbol in space.example:
+            for at in space.least(symbol):
+                breaking.setdefault(sympy.Ne(symbol, at[symbol]), [at])
+        return [
+            SizeCondition(
+                space.spelled(each),
+                list(map(space.sizes_at, places)),
+                partial(space.is_broken_at, each),
+                standings.get(each, "harmless"),
+            )
+            for each, places in breaking.items()
+        ]
 
     def _assumed(self) -> Iterator[Any]:
-        if (environment := shape_environment(self._trace.inputs)) is None:
+        if shape_environment(self._trace.inputs) is None:
             return
         yield from (guard.condition for guard in self._trace.guards)
-        for recorded in [*environment.guards, *environment.deferred_runtime_asserts.get(None, ())]:
-            # The indicator only tells one memory layout from another, which ONNX does not have.
-            if not recorded.expr.has(IsNonOverlappingAndDenseIndicator):
-                yield environment.replace(recorded.expr)
-        # `squeeze` leaves no guard. An input's own size is tried at its least anyway.
-        for node in self._trace.program.graph.nodes:
-            if str(node.target).startswith("aten.squeeze") and node.args[1:] == ():
-                sizes = map(expression, node.args[0].meta["val"].shape)
-                yield from (sympy.Ne(size, 1) for size in sizes if size.args)
+        yield from self._trace.operator_conditions
         for size, bounds in self._trace.program.range_constraints.items():
             if bounds.lower > 1:
                 yield sympy.Ge(size, bounds.lower)
@@ -189,6 +198,11 @@ class TraceAssumptions:
         )
         return self._trace_above(0, sizes) or (self._trace_above(1, sizes) if has_ones else None)
 
+    def _trace_where_it_runs(self, sizes: InputSizes) -> Trace | None:
+        """Spare a failing trace, which is slow. A test of values may refuse only the zeros of such a run."""
+        may_trace = (self.path is not None and self.path.decisions) or self._runs_at(sizes)
+        return self._trace_at(sizes) if may_trace else None
+
     def _trace_above(self, static: int, sizes: InputSizes) -> Trace | None:
         """Trace the module at these sizes, with each axis static that is no longer than `static`."""
         auto, specs = torch.export.Dim.AUTO, dict[str, Any]()
@@ -205,7 +219,8 @@ class TraceAssumptions:
         }
         shapes = dynamic_shapes.by_argument(self.tracing.module, example, specs)
         options["dynamic_shapes"] = shapes
-        return trace_only(replace(self.tracing, example=example, options=options), self.path)
+        tracing = replace(self.tracing, example=example, options=options, squeezes_dynamic_axes=True)
+        return trace_only(tracing, self.path)
 
     def _runs_at(self, sizes: InputSizes) -> bool:
         try:

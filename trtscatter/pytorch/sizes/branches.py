@@ -8,11 +8,12 @@ or the module must raise there. No values are compared, so none can hide a diffe
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import sympy
 
 from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.profiles.conditions import Standing
 from trtscatter.profiles.profile import InputSizes, sizes_title
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.sizes.equivalence import compute_the_same
@@ -38,6 +39,7 @@ class BranchExplorer:
     # of the exported trace that leads to it, which may be itself.
     _dead_ends: list[tuple[Guard, Guard]] = field(default_factory=list, init=False)
     _traces: int = field(default=0, init=False)
+    _may_keep_unit_axes: ClassVar[bool] = False
 
     def required_conditions(self) -> set[Any]:
         """The conditions that the engine must check. Raises `ExportStopped` for a branch that is lost."""
@@ -80,9 +82,13 @@ class BranchExplorer:
             for pair in zip(sizes, self.space.shapes[name], strict=True)
         ]
 
+    def _guards_of(self, other: Trace) -> list[Guard]:
+        return other.guards
+
     def _computes_the_same(self, other: Trace, names: dict[Any, Any], pinned: dict[Any, Any]) -> bool:
         own = {symbol: symbol for symbol in self.space.example}
-        return compute_the_same([(self.trace.program, own), (other.program, names)], pinned)
+        programs = [(self.trace.program, own), (other.program, names)]
+        return compute_the_same(programs, pinned, self._may_keep_unit_axes)
 
     def _implies(self, path: list[Any], condition: Any) -> bool:
         if self.space.holds(condition.xreplace(self._pinned(path))):
@@ -117,7 +123,7 @@ class BranchExplorer:
         names = {theirs: ours for theirs, ours in pairs if theirs.is_Symbol}
         guards = [
             replace(guard, condition=guard.condition.xreplace(names))
-            for guard in other.guards
+            for guard in self._guards_of(other)
             if guard.condition.free_symbols <= names.keys()
         ]
         # The other trace may have fixed a size, or taken two for equal. It says nothing of other sizes then.
@@ -161,3 +167,25 @@ class BranchExplorer:
             help=LOST_BRANCH_HELP,
         )
         raise ExportStopped(replace(NARROW_TRACE.finding(problem), source=guard.source))
+
+
+class OperatorExplorer(BranchExplorer):
+    """Follows the tests inside PyTorch's operators too. A side that is not proved the same is no error."""
+
+    # An engine's outputs have one rank, whatever `squeeze()` makes of a batch of one.
+    _may_keep_unit_axes = True
+
+    def standing(self, condition: Any) -> Standing:
+        guard = Guard(condition, "branch")
+        try:
+            return "harmless" if self._is_reached([~condition], guard, guard) else "required"
+        except ExportStopped:
+            return "unproved"
+
+    def _guards_of(self, other: Trace) -> list[Guard]:
+        return [*other.guards, *(Guard(each, "branch") for each in other.operator_conditions)]
+
+    def _is_reached(self, path: list[Any], guard: Guard, first: Guard) -> bool:
+        if self._traces > _MOST_TRACES:
+            self._refuse(first, self.space.sizes_at(self.space.example))
+        return super()._is_reached(path, guard, first)

@@ -4,13 +4,15 @@ Nodes get the same number if they apply the same operator to the same operands. 
 the sizes in question, as a pad by 0 or a `cumsum` of one element, gets the number of its operand.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
 from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch.sizes.expressions import expression
 
@@ -20,20 +22,34 @@ _COPIES = {"clone", "alias", "contiguous", "detach", "lift_fresh_copy"}
 # Operators that are mere reshapes when the result has as many elements as the operand.
 _SELECTIONS = {"slice", "select", "narrow", "expand", "repeat", "tile", "sum", "mean", "amax", "amin"}
 _ALONG_AN_AXIS = {"cumsum", "cumprod", "flip"}
+# Operators whose elements do not depend on leading axes of length 1. The second kind must be given the
+# axis -1.
+_ON_LAST_AXES = {"linear", "matmul", "layer_norm"}
+_ON_NAMED_AXES = {
+    "softmax",
+    "_softmax",
+    "log_softmax",
+    "_log_softmax",
+    "sum",
+    "mean",
+    "amax",
+    "amin",
+    "argmax",
+}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def compute_the_same(programs: list[tuple[Any, Mapping[Any, Any]]], pinned: Mapping[Any, Any]) -> bool:
+def compute_the_same(
+    programs: Sequence[tuple[Any, Mapping[Any, Any]]], pinned: Mapping[Any, Any], but_for_unit_axes: bool
+) -> bool:
     """Return whether the exported programs are proved to give the same outputs.
 
     Each program comes with a map from its symbols to shared ones. `pinned` has the value of each expression
     that is constant at the sizes in question.
     """
     numbers: dict[Hashable, int] = {}
-    return (
-        len({_ProgramNumbering(program, names, pinned, numbers).results() for program, names in programs})
-        == 1
-    )
+    numberings = (_ProgramNumbering(program, names, pinned, numbers) for program, names in programs)
+    return len({each.results(but_for_unit_axes) for each in numberings}) == 1
 
 
 class Numbering:
@@ -57,13 +73,16 @@ class Numbering:
         step = (
             node.target,
             getattr(node.meta.get("val"), "dtype", None),
-            self._operand(args),
+            self._operands(node, args),
             self._operand(sorted(kwargs.items())),
         )
         for position, symbol in enumerate(node.meta.get("unbacked_bindings") or ()):
             number = self._numbers.setdefault((step, position), len(self._numbers))
             self._names[symbol] = sympy.Symbol(f"read{number}", integer=True)
         return self._numbered(step, node)
+
+    def _operands(self, node: fx.Node, args: Any) -> Any:
+        return self._operand(args)
 
     def _numbered(self, step: Hashable, node: fx.Node) -> Hashable:
         return self._numbers.setdefault(step, len(self._numbers)), self._shape(node)
@@ -97,7 +116,7 @@ class Numbering:
         return self._size(x.meta["val"]) if isinstance(x.meta.get("val"), _SYMBOLIC) else self._key(x)
 
     def _shape(self, node: Any) -> tuple[Any, ...]:
-        value = node.meta.get("val")
+        value: Any = node.meta.get("val") if isinstance(node, fx.Node) else None
         return tuple(map(self._size, value.shape)) if torch.is_tensor(value) else ()
 
     def _size(self, size: Any) -> Any:
@@ -116,13 +135,35 @@ class _ProgramNumbering(Numbering):
         super().__init__(names, pinned, numbers)
         self._program = program
 
-    def results(self) -> Hashable:
+    def results(self, but_for_unit_axes: bool) -> Hashable:
         nodes = list(self._program.graph.nodes)
         for node, spec in zip(nodes, self._program.graph_signature.input_specs, strict=False):
             self._keys[node] = self._numbered(self._input(spec), node)
         for node in nodes[len(self._keys) : -1]:
             self._keys[node] = self._step(node)
-        return self._operand(nodes[-1].args)
+        outputs = pytree.tree_leaves(nodes[-1].args)
+        if not but_for_unit_axes:
+            return self._operand(outputs)
+        return tuple(self._on_axes(x, [size != 1 for size in self._shape(x)]) for x in outputs)
+
+    def _operands(self, node: fx.Node, args: Any) -> Any:
+        """Leave out the axes of length 1 that the operator ignores, which `squeeze()` drops on one side."""
+        name = _name(node)
+        if torch.Tag.pointwise in getattr(node.target, "tags", ()) and torch.is_tensor(node.meta.get("val")):
+            return tuple(self._on_axes(x, [size != 1 for size in self._shape(node)]) for x in args)
+        axes = pytree.tree_leaves(args[1:2]) if name in _ON_NAMED_AXES else []
+        if name in _ON_LAST_AXES or (axes and all(axis == -1 for axis in axes)):
+            shape = self._shape(args[0])
+            is_inner = accumulate((size != 1 or at == len(shape) for at, size in enumerate(shape, 1)), max)
+            return self._on_axes(args[0], list(is_inner)), *self._operand(args[1:])
+        return self._operand(args)
+
+    def _on_axes(self, x: Any, is_kept: list[bool]) -> Any:
+        """Return the operand's key with only these axes of its shape, aligned as for broadcasting."""
+        if not isinstance(x, fx.Node) or not torch.is_tensor(x.meta.get("val")):
+            return self._operand(x)
+        flat, shape = self._key(x)
+        return flat, tuple(compress((1,) * (len(is_kept) - len(shape)) + shape, is_kept))
 
     def _input(self, spec: Any) -> Hashable:
         if spec.kind != InputKind.CONSTANT_TENSOR:

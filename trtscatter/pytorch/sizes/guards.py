@@ -19,11 +19,13 @@ from torch.fx.experimental.sym_node import SymNode
 
 from trtscatter.findings import SourceLine
 from trtscatter.pytorch.failures import is_model_file
+from trtscatter.pytorch.sizes.operator_guards import OPERATION_FRAMES, is_about_layout
 
 # "branch": Python took one side of a test. "frozen": it took the example's number for a size.
 # "required": `torch._check`, where the module raises. "not empty": it asked whether a size is 0. PyTorch's
 # symbols are positive, so sympy cannot hold that condition, and the guard has the size in its place.
-Kind: TypeAlias = Literal["branch", "frozen", "required", "not empty"]
+# "layout": one of PyTorch's operators chose a memory layout.
+Kind: TypeAlias = Literal["branch", "frozen", "required", "not empty", "layout"]
 
 _KINDS: dict[str, Kind] = {
     "guard_bool": "branch",
@@ -34,7 +36,6 @@ _KINDS: dict[str, Kind] = {
 _COMPARISONS = {name: getattr(sympy, name.title()) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _TORCH = Path(torch.__file__).parent
 # A guard inside one of these is PyTorch's own, whoever called it.
-_OPERATION_FRAMES = ("__torch_function__", "__torch_dispatch__")
 _OPERATION_FILES = (str(_TORCH / "nn"), str(_TORCH / "onnx"), str(_TORCH / "_subclasses"), "<eval_with_key")
 # Where TorchDynamo, which traces the branches of `torch.cond`, decides a test of the model's.
 _DYNAMO_TEST = (str(_TORCH / "_dynamo" / "variables" / "tensor.py"), "evaluate_expr")
@@ -49,14 +50,21 @@ class Guard:
 
 @contextmanager
 def recorded_guards() -> Iterator[dict[Any, list[Guard]]]:
-    """Record the guards that the model's own code causes, in order, keyed by each trace's `ShapeEnv`."""
+    """Record the guards of the model's own code and of layouts, in order, by each trace's `ShapeEnv`."""
     found: dict[Any, list[Guard]] = {}
 
     def recording(decide: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
         def decided(node: SymNode, *args: Any) -> Any:
             asked = node.expr
-            if not asked.free_symbols or (caller := model_caller()) is None:
+            if not asked.free_symbols:
                 return decide(node, *args)
+            if (caller := model_caller()) is None:
+                is_known = kind == "branch" and node.hint is not None
+                if not is_known or not is_about_layout(condition := asked if node.hint else ~asked):
+                    return decide(node, *args)
+                # PyTorch is not told, so that no later step can rely on the answer.
+                found.setdefault(node.shape_env, []).append(Guard(condition, "layout"))
+                return bool(node.hint)
             with _keeping_symbols_apart(node):
                 outcome = decide(node, *args)
             condition = sympy.Eq(asked, outcome) if kind == "frozen" else asked if outcome else ~asked
@@ -117,7 +125,7 @@ def model_caller() -> list[SourceLine] | None:
     frame = inspect.currentframe()
     while frame is not None:
         file, function = frame.f_code.co_filename, frame.f_code.co_name
-        if function in _OPERATION_FRAMES or file.startswith(_OPERATION_FILES):
+        if function in OPERATION_FRAMES or file.startswith(_OPERATION_FILES):
             return None
         if (file, function) == _DYNAMO_TEST:
             return []

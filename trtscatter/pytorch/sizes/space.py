@@ -119,7 +119,7 @@ class SizeSpace:
         starts = {s: max(self.ends[s][0], min(self.ends[s][1], 0) - width // 2) for s in symbols}
         lowest = {s: (low, min(self.ends[s][1], low + width)) for s, low in starts.items()}
         for tried in (near, self._breaking_in(condition, lowest)):
-            found = (at for at in tried if is_broken(condition, at) and self._is_allowed(at))
+            found = (at for at in tried if is_broken(condition, at) and self.is_allowed(at))
             if best := sorted(itertools.islice(found, _RANKED), key=self._broken_count)[:_PER_CONDITION]:
                 return best
         return []
@@ -127,7 +127,7 @@ class SizeSpace:
     def least(self, symbol: Any) -> list[Choice]:
         """Return the example's sizes with this symbol at its positive minimum, if that is new and allowed."""
         at = self._moved(self._start(), symbol, max(self.ends[symbol][0], 1))
-        return [at] if at != self.example and self._is_allowed(at) else []
+        return [at] if at != self.example and self.is_allowed(at) else []
 
     def sizes_at(self, choice: Choice) -> InputSizes:
         found = {name: tuple(int(s.xreplace(choice)) for s in sizes) for name, sizes in self.shapes.items()}
@@ -209,7 +209,7 @@ class SizeSpace:
         nearest = {s: min(max(size, self.ends[s][0]), self.ends[s][1]) for s, size in self.example.items()}
         return {symbol: sympy.Integer(size) for symbol, size in nearest.items()}
 
-    def _is_allowed(self, choice: Choice) -> bool:
+    def is_allowed(self, choice: Choice) -> bool:
         return all(low <= size.xreplace(choice) <= high for size, low, high in self._ranges) and all(
             choice[symbol] >= low for symbol, (low, _) in self.ends.items()
         )

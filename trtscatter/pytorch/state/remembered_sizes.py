@@ -3,6 +3,7 @@
 The survey calls the module at the example's sizes, where such state looks like a cache that has settled.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,11 +16,14 @@ from trtscatter.pytorch.eager import run_eagerly
 from trtscatter.pytorch.example import Example
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.sizes.expressions import expression
-from trtscatter.pytorch.sizes.space import SizeSpace
+from trtscatter.pytorch.sizes.space import Choice, SizeSpace
 from trtscatter.pytorch.state.slots import contents
 from trtscatter.pytorch.state.survey import AS_A_BUFFER, are_equal
 from trtscatter.rules.export.modules import CHANGED_STATE
 from trtscatter.rules.rule import Problem
+
+# Limits of the call that goes far from the example: how often its distance doubles, and its inputs' size.
+_MOST_DOUBLINGS, _MOST_ELEMENTS = 11, 1 << 16
 
 
 def watch_stored_values(module: torch.nn.Module) -> dict[str, Any]:
@@ -88,7 +92,10 @@ def _results(module: torch.nn.Module, example: Example) -> Iterator[tuple[Exampl
 
 
 def _sizes_that_change(stored: Mapping[str, Any], space: SizeSpace) -> Iterator[tuple[str, InputSizes]]:
-    """Yield sizes at which a stored value is larger than for the example, and some at which it is less."""
+    """Yield sizes at which a stored value is larger than for the example, and some at which it is less.
+
+    A number is also tried far from the example's, since the effect may begin at a threshold.
+    """
     numbers = {expression(x): name for name, x in stored.items() if not torch.is_tensor(x)}
     if tensors := [name for name, x in stored.items() if torch.is_tensor(x)]:
         # A tensor's elements may depend on any size.
@@ -98,10 +105,23 @@ def _sizes_that_change(stored: Mapping[str, Any], space: SizeSpace) -> Iterator[
         if number.free_symbols and number.free_symbols <= space.example.keys():
             for relation in (sympy.Le, sympy.Ge):
                 condition = relation(number, number.xreplace(space.example), evaluate=False)
-                for choice in space.breaking(condition)[:1]:
-                    if choice not in tried:
-                        tried.append(choice)
-                        yield name, space.sizes_at(choice)
+                for near in space.breaking(condition)[:1]:
+                    for choice in (near, _farthest(space, near) if name not in tensors else near):
+                        if choice not in tried:
+                            tried.append(choice)
+                            yield name, space.sizes_at(choice)
+
+
+def _farthest(space: SizeSpace, near: Choice) -> Choice:
+    """Go on from the example through `near`, to the end of the profile or as far as is quick to run."""
+    far, steps = near, {symbol: near[symbol] - size for symbol, size in space.example.items()}
+    for doublings in range(1, _MOST_DOUBLINGS):
+        wanted = {symbol: size + steps[symbol] * 2**doublings for symbol, size in space.example.items()}
+        at = {s: sympy.Integer(min(max(n, space.ends[s][0]), space.ends[s][1])) for s, n in wanted.items()}
+        shapes = [each for each in space.sizes_at(at).values() if isinstance(each, tuple)]
+        if space.is_allowed(at) and sum(map(math.prod, shapes)) <= _MOST_ELEMENTS:
+            far = at
+    return far
 
 
 def _result_after(module: torch.nn.Module, example: Example, sizes: InputSizes) -> Any:

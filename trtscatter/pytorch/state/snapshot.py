@@ -4,7 +4,7 @@ import copy
 import operator
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch.state.slots import attribute_tables, containers, contents, is_container
 from trtscatter.pytorch.state.sources import GENERATORS, RandomStates, is_builtin_iterator
+from trtscatter.pytorch.state.variables import LibraryNames, holds_only_plain_values
 
 
 class Snapshot:
@@ -26,6 +27,12 @@ class Snapshot:
         held += [container for _, _, container in containers(module).values()]
         self._containers: list[tuple[Any, Any]] = [(owner, dict(owner)) for owner in owners]
         self._containers += [(x, dict(x) if isinstance(x, dict) else list(x)) for x in held]
+        self._of_libraries = {
+            id(x)
+            for owner in owners
+            if isinstance(owner, LibraryNames)
+            for x in _containers_in(owner.values())
+        }
         leaves = pytree.tree_leaves([list(owner.values()) for owner in owners])
         self.has_iterators = any(map(is_builtin_iterator, leaves))
         self._random_states = RandomStates([x for x in leaves if isinstance(x, GENERATORS)])
@@ -62,6 +69,8 @@ class Snapshot:
         for container, saved in self._containers:
             if _holds_the_same(container, saved):  # Some subclasses refuse every change.
                 continue
+            if id(container) in self._of_libraries and not holds_only_plain_values(container):
+                continue  # A registry, which was still empty.
             if isinstance(container, dict | list | deque | set):
                 container.clear()
             else:  # A view of variables, some of which cannot be deleted.
@@ -92,6 +101,12 @@ def _copy_iterators(module: torch.nn.Module) -> None:
             warnings.simplefilter("ignore", DeprecationWarning)
             if is_builtin_iterator(x):
                 slot.put(copies.setdefault(id(x), copy.copy(x)))
+
+
+def _containers_in(values: Iterable[Any]) -> Iterator[Any]:
+    for x in filter(is_container, values):
+        yield x
+        yield from _containers_in(x.values() if isinstance(x, dict) else x)
 
 
 def _holds_the_same(container: Any, saved: Any) -> bool:

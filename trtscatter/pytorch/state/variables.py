@@ -2,10 +2,11 @@
 
 They are found before anything runs, by following the names that the code mentions, so that they can be put
 back. Of installed libraries only those that define a part of the module are followed, and only their plain
-values count: their containers are registries, which an import in `forward` may fill for good.
+values count, also in containers. Other containers are registries, which an import may fill for good.
 """
 
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from functools import cache, cached_property, partial
 from numbers import Number
@@ -29,6 +30,13 @@ _WRAPPED_IN = {
     partial: ("func",),
     LRU_CACHE: ("__wrapped__",),
 }
+
+
+def holds_only_plain_values(x: Any, depth: int = 3) -> bool:
+    if type(x) not in (dict, OrderedDict, defaultdict, Counter, list, deque, tuple):
+        return isinstance(x, _PLAIN)
+    parts = x.values() if isinstance(x, dict) else x
+    return depth > 0 and all(holds_only_plain_values(part, depth - 1) for part in parts)
 
 
 class _Names(MutableMapping[str, Any]):
@@ -62,6 +70,10 @@ class _Names(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+class LibraryNames(_Names):
+    """Variables of an installed library."""
 
 
 class _Captured(MutableMapping[str, Any]):
@@ -143,8 +155,8 @@ class VariableSearch:
             followed, wanted, self._wanted = len(self._seen), self._wanted, []
             wanted += [(x, self._names, home(x) if isinstance(x, type) else x) for x in self._with_attributes]
             for owner, names, namespace in wanted:
-                if names := self._look_up(owner, names, origin(namespace) == "user"):
-                    found.append((self._path(owner), _Names(owner, names)))
+                if names := self._look_up(owner, names, is_users := origin(namespace) == "user"):
+                    found.append((self._path(owner), (_Names if is_users else LibraryNames)(owner, names)))
         return found
 
     def _look_up(self, owner: Any, names: set[str], is_users: bool) -> set[str]:
@@ -158,7 +170,7 @@ class VariableSearch:
         if is_users:
             names -= {name for name, value in defined.items() if self._is_foreign(value)}
         else:
-            names = {name for name, value in defined.items() if isinstance(value, _PLAIN)}
+            names = {name for name, value in defined.items() if holds_only_plain_values(value)}
         return {name for name in names if not name.startswith("__")}
 
     def _follow_function(self, function: FunctionType) -> None:

@@ -30,7 +30,7 @@ from trtscatter.pytorch.substitutes import (
 
 
 class Substitutes(TorchFunctionMode):
-    def __init__(self, grows_past_minlength: bool = False) -> None:
+    def __init__(self, grows_past_minlength: bool = False, squeezes_dynamic_axes: bool = False) -> None:
         super().__init__()
         self._table = {
             **aliases.TABLE,
@@ -38,6 +38,7 @@ class Substitutes(TorchFunctionMode):
             **grouped_products.table(),
             **layers.TABLE,
             **sizes.TABLE,
+            **sizes.squeezes(squeezes_dynamic_axes),
             **bin_counts.table(grows_past_minlength),
             **compressed.TABLE,
             **corner_cases.TABLE,

@@ -9,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 
 from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
+from trtscatter.pytorch.values.views import gathered_views
 
 
 def _gather(input: Any, dim: int, index: Any, **_: Any) -> Any:
@@ -62,7 +63,7 @@ def _narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
         return NotImplemented
     first = torch.where(start < 0, start + input.shape[dim], start).long()
     assume((first >= 0) & (first + length <= input.shape[dim]), "narrow stays inside its axis", "index")
-    return input.index_select(dim, first + torch.arange(length, device=input.device))
+    return gathered_views(input, dim, [first + torch.arange(length, device=input.device)])[0]
 
 
 def _as_strided(input: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:

@@ -1,8 +1,12 @@
 """Functions whose sizes PyTorch mishandles."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from trtscatter.pytorch.substitutes.spellings import in_every_spelling
 
 
 def _take_along_dim(input: Any, indices: Any, dim: int | None = None, *, out: Any = None) -> Any:
@@ -34,6 +38,22 @@ def _unique_consecutive(
     values, inverse, counts = torch.ops.aten.unique_consecutive(input, return_inverse, return_counts, axis)
     asked = [inverse] * return_inverse + [counts] * return_counts
     return (values, *asked) if asked else values
+
+
+def _squeeze(input: Any, *axes: Any, dim: Any = None, tests_every_axis: bool) -> Any:
+    """Test a dynamic axis for 1, which leaves a guard. The exporter drops a named axis of any length."""
+    given = axes or ([] if dim is None else [dim])
+    named = given[0] if given and isinstance(given[0], list | tuple) else given
+    tested = (named if given else range(input.dim() * tests_every_axis)) if input.dim() else ()
+    sizes = [input.shape[axis] for axis in tested]
+    if all(isinstance(size, int) for size in sizes) or free_unbacked_symbols(sizes):
+        return NotImplemented
+    dropped = {axis % input.dim() for axis in tested if input.shape[axis] == 1}
+    return input.view([size for axis, size in enumerate(input.shape) if axis not in dropped])
+
+
+def squeezes(tests_every_axis: bool) -> dict[Any, Any]:
+    return in_every_spelling({"squeeze": partial(_squeeze, tests_every_axis=tests_every_axis)})
 
 
 TABLE: dict[Any, Any] = {

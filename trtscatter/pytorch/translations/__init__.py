@@ -16,8 +16,10 @@ from trtscatter.pytorch.translations import (
     bags,
     checks,
     division,
+    functions,
     index_put,
     integers,
+    layers,
     masked,
     runs,
     scatters,
@@ -64,18 +66,27 @@ TABLE = {
     aten.bitwise_right_shift.Tensor: integers.shift_right,
     aten.bitwise_right_shift.Tensor_Scalar: integers.shift_right,
     aten.bitwise_right_shift.Scalar_Tensor: integers.shift_right,
+    aten.atan2.default: functions.atan2,
+    aten.expm1.default: functions.expm1,
+    aten.log1p.default: functions.log1p,
+    aten.log_sigmoid.default: functions.log_sigmoid,
+    aten.logaddexp.default: functions.logaddexp,
+    aten.upsample_nearest1d.vec: layers.nearest,
+    aten.upsample_nearest2d.vec: layers.nearest,
+    aten.upsample_nearest3d.vec: layers.nearest,
     **recurrence.TRANSLATIONS,
     checks.check: checks.translate_check,
     operator.le: integers.at_most,
     torch._sym_sqrt: integers.square_root,
     integers.truncated_quotient: integers.translate_truncated_quotient,
     integers.step_function: integers.translate_step_function,
+    integers.look_up: integers.translate_look_up,
 }
 
 
 def translation_table(opset: int) -> dict[Any, Callable[..., Any]]:
     """Return `TABLE` with the translations of `trtscatter.operations`, for the libraries that are loaded."""
-    table = dict(TABLE)
+    table = {**TABLE, aten.scaled_dot_product_attention.default: layers.attention(opset)}
     for name in FROM_TORCH:
         if name in STANDARD_FROM and opset >= STANDARD_FROM[name]:
             continue

@@ -75,3 +75,22 @@ def translate_step_function(x: Tensor, edges: Sequence[int], rises: Sequence[int
         is_reached = op.Cast(op.Greater(x, t.ints([edge - 1 for edge in edges[part]])), to=INT64)
         total = op.Add(total, op.ReduceSum(op.Mul(is_reached, t.ints(rises[part])), keepdims=0))
     return total
+
+
+class Floats:
+    """An operand of an FX node that holds float32 values, and does not print them."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values.astype(np.float32)
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+def look_up(place: int, table: Floats) -> float:
+    """The target, in an FX graph, of a Gather from a constant table."""
+    return float(table.values[place])
+
+
+def translate_look_up(place: Tensor, table: Floats) -> Tensor:
+    return op.Gather(op.Constant(value=ir.tensor(table.values)), place)

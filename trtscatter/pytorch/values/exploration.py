@@ -1,8 +1,9 @@
 """Finding out which tests for an empty selection only skip empty work.
 
 The module is traced again with such a test taking its other side, and `empty_work` compares the two traces.
-A line that runs many times is tried with its first run alone, and with all of them. All lines are tried
-together too, for code that asks whether anything at all was found.
+A line that runs many times is tried with its even runs, with its odd ones and with all of them. So each run
+is empty between two that work, whose results hide nothing as the zeros of a first run may. All lines are
+tried together too, for code that asks whether anything at all was found.
 """
 
 from collections import Counter
@@ -97,12 +98,12 @@ class _Explorer:
         """Return whether each run of one line is proved."""
         self._traces_left = _MOST_TRACES_FOR_A_LINE
         with suppress(NoResultOwedError):
-            if len(runs) > 1 and self._reached({runs[0]}) is None:
+            if len(runs) > 1 and not (self._covers_together(runs[::2]) and self._covers_together(runs[1::2])):
                 return False
             with suppress(NoResultOwedError):
                 return self._covers_together(runs)
-            # No result is owed where every run is empty, so try every other one.
-            return len(runs) > 1 and self._covers_together(runs[::2]) and self._covers_together(runs[1::2])
+            # No result is owed where every run is empty.
+            return len(runs) > 1
         return False
 
     def holds_at_once(self, runs: list[Run]) -> bool:

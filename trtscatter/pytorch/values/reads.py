@@ -19,11 +19,13 @@ from torch.utils import _pytree as pytree
 
 from trtscatter.pytorch import remedies
 from trtscatter.pytorch.failures import ExportStopped, located
+from trtscatter.pytorch.identity_tests import IdentityTests
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
 from trtscatter.pytorch.values.seeded import SeededDraws
 from trtscatter.pytorch.values.single_rows import with_repeated_rows
 from trtscatter.pytorch.values.splits import Splits
+from trtscatter.pytorch.values.views import Views, gathered_views
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 from trtscatter.rules.rule import Problem
 
@@ -44,18 +46,20 @@ _EXTREMES = {
 
 
 class Reads(TorchFunctionMode):
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: Follower, identity_tests: IdentityTests) -> None:
         super().__init__()
-        self._follower, self._draws = follower, SeededDraws(follower)
+        self._identity_tests = identity_tests
+        self._follower, self._draws, self._views = follower, SeededDraws(follower), Views()
         self._table: dict[Any, Callable[..., Any]] = {
             **dict.fromkeys((torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero), self._truth),
             **dict.fromkeys((torch.equal, torch.Tensor.equal), self._equal),
             **dict.fromkeys((torch.allclose, torch.Tensor.allclose), self._allclose),
             **{function: partial(follower.frozen, convert=kind) for function, kind in _NUMBERS.items()},
             **{function: partial(self._extreme, function) for function in _EXTREMES},
-            **Splits(follower).table(),
+            **Splits(follower, self._views).table(),
             **self._draws.table(),
-            **dict.fromkeys((torch.unbind, torch.Tensor.unbind), _unbind),
+            **dict.fromkeys((torch.unbind, torch.Tensor.unbind), self._unbind),
+            gathered_views: self._views.gather,
             torch.Tensor.item: self._item,
             torch.Tensor.tolist: self._list,
             torch.Tensor.numpy: self._array,
@@ -84,6 +88,7 @@ class Reads(TorchFunctionMode):
             args, kwargs = with_repeated_rows(self._follower, function, args, kwargs or {})
         before = len(symbols)
         result = self._table.get(function, function)(*args, **(kwargs or {}))
+        self._views.share_writes()
         if len(symbols) > before:
             self._follower.fix_constants(list(symbols)[before:])
         is_plain = not isinstance(result, torch.Tensor | tuple) or isinstance(result, torch.Size)
@@ -111,6 +116,9 @@ class Reads(TorchFunctionMode):
     def _item(self, tensor: Any) -> Any:
         if (known := self._follower.constant(tensor, torch.Tensor.item)) is not None:
             return known
+        asking = self._follower.callers().own[:1] if tensor.dtype == torch.bool else []
+        if any(map(self._identity_tests.may_reach, asking)):
+            return self._truth(tensor)
         return self._follower.symbolic(tensor)
 
     def _list(self, tensor: Any) -> Any:
@@ -185,12 +193,13 @@ class Reads(TorchFunctionMode):
                 )
         return function(tensor, *args[1:], **kwargs)
 
-
-def _unbind(input: Any, dim: int = 0) -> Any:
-    """Give a selection a static length before a loop over it. PyTorch cannot fix a length to 0 or 1."""
-    if input.dim() and free_unbacked_symbols(input.shape[dim]):
-        input = input.index_select(dim, torch.arange(int(input.shape[dim]), device=input.device))
-    return input.unbind(dim)
+    def _unbind(self, input: Any, dim: int = 0) -> Any:
+        """Give a selection a static length before a loop over it. PyTorch cannot fix a length to 0 or 1."""
+        if input.dim() and free_unbacked_symbols(input.shape[dim]):
+            (input,) = self._views.gather(
+                input, dim, [torch.arange(int(input.shape[dim]), device=input.device)]
+            )
+        return input.unbind(dim)
 
 
 def _neutral(dtype: Any, is_for_largest: bool) -> Any:

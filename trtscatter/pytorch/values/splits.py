@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, sym_or
 from trtscatter.pytorch.sizes.expressions import expression
 from trtscatter.pytorch.substitutes.search import offsets_passed
 from trtscatter.pytorch.values.following import Follower
+from trtscatter.pytorch.values.views import Views
 
 _SPLITS = (torch.split, torch.Tensor.split, torch.split_with_sizes, torch.Tensor.split_with_sizes)
 _JOINS = (torch.cat, torch.concat)
@@ -27,8 +28,8 @@ class _Split:
 
 
 class Splits:
-    def __init__(self, follower: Follower) -> None:
-        self._follower = follower
+    def __init__(self, follower: Follower, views: Views) -> None:
+        self._follower, self._views = follower, views
         # By the lengths of their parts.
         self._made: dict[tuple[Any, ...], _Split] = {}
 
@@ -58,7 +59,7 @@ class Splits:
         # The last term shows a test of the size for 0 that the part is empty.
         places = [((parts == at) & (n > 0)).nonzero()[:, 0] for at, n in enumerate(lengths)]
         self._made[_lengths(places)] = _Split(tensor.shape[axis], places, self._skips)
-        return tuple(tensor.index_select(axis, each) for each in places)
+        return tuple(self._views.gather(tensor, axis, places))
 
     def _chunk(self, input: Any, chunks: int, dim: int = 0) -> Any:
         """Take slices. PyTorch returns fewer chunks of a short axis, so their number is an assumption."""

@@ -121,6 +121,7 @@ NARROW_TRACE = Rule(
     the module. A range is kept in the file. For any other test that can come out the other way inside
     the profile, the module is traced again at such sizes. It is an error unless that trace computes the
     same. Where the module raises at those sizes, or none could be tried, the engine checks the condition.
+    It also checks a test inside one of PyTorch's operations whose other side is not proved the same.
     """,
     help="keep the engine's profile inside that range",
 )

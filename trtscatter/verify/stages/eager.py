@@ -33,10 +33,6 @@ _WAY_PAST = "--no-verify writes it unchecked"
 _Outcome: TypeAlias = Problem | Literal["equal", "refused", "large", "unsure"]
 
 _BY_WEIGHT: tuple[_Outcome, ...] = ("unsure", "equal", "refused", "large")
-_UNCOMPARED = {
-    "refused": "the module refused the inputs tried at other sizes",
-    "large": "other sizes are too large to compare",
-}
 
 
 @dataclass(frozen=True)
@@ -51,19 +47,15 @@ class Eager:
     further: Sequence[Sample] = ()
 
 
-def check_against_eager(verifier: Verifier, eager: Eager) -> dict[str, str]:
-    """Record the stage, which must pass unless it is turned off.
-
-    Returns each condition that the engine has to check because it could not be compared, with the reason.
-    """
+def check_against_eager(verifier: Verifier, eager: Eager) -> bool:
+    """Record the stage, and return whether it passed or is turned off."""
     if not verifier.request.settings.verify:
         verifier.record("expected", ("skipped", "turned off (--no-verify)"), False)
-        return {}
+        return True
     progress.step("Comparing with eager PyTorch")
-    comparison = _EagerComparison(verifier, eager)
-    status, reason = comparison.outcome()
+    status, reason = _EagerComparison(verifier, eager).outcome()
     verifier.record("expected", (status, f"{reason} ({_WAY_PAST})" if status == "skipped" else reason), True)
-    return comparison.uncompared if status == "passed" else {}
+    return status == "passed"
 
 
 class _EagerComparison(Comparison):
@@ -72,7 +64,6 @@ class _EagerComparison(Comparison):
     def __init__(self, verifier: Verifier, eager: Eager) -> None:
         super().__init__(verifier)
         self.eager = eager
-        self.uncompared: dict[str, str] = {}
 
     def trials(self) -> Iterator[Trial]:
         """Yield the user's samples, then generated ones in those shapes if no output varied, as on zeros."""
@@ -99,18 +90,18 @@ class _EagerComparison(Comparison):
         """Also compare at the sizes that break a condition of the trace, where no given set has them."""
         doubts = list(self.evidence.doubts)
         for condition in self.eager.conditions:
-            if any(condition.is_broken_by(sample.shapes) for sample in self.verifier.request.samples):
+            given = [each for each in self.verifier.request.samples if condition.is_broken_by(each.shapes)]
+            if given and condition.standing == "harmless":
                 continue
-            if isinstance(outcome := self._other_sizes.outcome(condition), Problem):
+            outcome = _unproved(condition, given[0]) if given else self._other_sizes.outcome(condition)
+            if isinstance(outcome, Problem):
                 self.verifier.tell(NARROW_TRACE, outcome)
                 raise StageEnd("failed", "it differs from eager PyTorch at other sizes than the example's")
-            if outcome == "unsure":
+            if outcome == "unsure" and condition.standing == "harmless":
                 where = sizes_title(condition.breaking[0])
                 doubts.append(
                     f"cannot judge {where}: give such a set with --load-inputs, or a profile without it"
                 )
-            elif outcome != "equal" and not condition.is_unrecorded:
-                self.uncompared[condition.text] = _UNCOMPARED[outcome]
         yield from doubts
         if self.evidence.is_empty:
             yield nothing_shown(self.evidence.gaps())
@@ -156,6 +147,12 @@ class _EagerComparison(Comparison):
         return mismatch_problem(self.verifier, mismatch, makers[mismatch.differences[0].output], [])
 
 
+def _unproved(condition: SizeCondition, sample: Sample) -> Problem:
+    """Describe given inputs that the engine's check would mark."""
+    detail = f"with {sample.name} PyTorch takes other steps, which are not proved to compute the same"
+    return Problem("error", f"the export holds only where {condition.text}", (detail,), help=LOST_BRANCH_HELP)
+
+
 class _OtherSizes:
     def __init__(self, comparison: _EagerComparison) -> None:
         self._comparison, self._verifier, self._eager = comparison, comparison.verifier, comparison.eager
@@ -171,7 +168,9 @@ class _OtherSizes:
         outcomes = [self._outcome(sizes) for sizes in condition.breaking]
         if problem := next((each for each in outcomes if isinstance(each, Problem)), None):
             claim = f"the export holds only where {condition.text}"
-            claim = "the export does not hold for all its sizes" if condition.is_unrecorded else claim
+            claim = (
+                "the export does not hold for all its sizes" if condition.standing == "harmless" else claim
+            )
             details = (problem.message, *problem.details)
             return replace(problem, message=claim, details=details, help=LOST_BRANCH_HELP)
         return next(each for each in _BY_WEIGHT if each in outcomes)

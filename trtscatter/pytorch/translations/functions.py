@@ -1,0 +1,60 @@
+"""Elementwise functions whose usual ONNX overflows, loses a small argument, or is wrong at zero."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnxscript import opset18 as op
+
+from trtscatter.pytorch.translations import tensors as t
+from trtscatter.pytorch.translations.tensors import Tensor
+
+# Below this magnitude four terms of a series are exact in float32. Above it the plain formula loses under
+# six bits.
+_SMALL = 1 / 32
+
+
+def log1p(x: Tensor) -> Tensor:
+    return _log1p(x, x.dtype)
+
+
+def expm1(x: Tensor) -> Tensor:
+    plain = op.Sub(op.Exp(x), t.scalar(1, x.dtype))
+    return _by_series_if_small(x, [1, 1 / 2, 1 / 6, 1 / 24], plain, x.dtype)
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    return op.Sub(op.Min(x, t.scalar(0, x.dtype)), _log1p(op.Exp(op.Neg(op.Abs(x))), x.dtype))
+
+
+def logaddexp(x: Tensor, other: Tensor) -> Tensor:
+    # Two equal infinities have no difference.
+    gap = op.Where(op.Equal(x, other), t.scalar(0, x.dtype), op.Abs(op.Sub(x, other)))
+    return op.Add(op.Max(x, other), _log1p(op.Exp(op.Neg(gap)), x.dtype))
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    zero, one = t.scalar(0, y.dtype), t.scalar(1, y.dtype)
+
+    def is_negative(number: Tensor) -> Tensor:
+        """Only its reciprocal shows the sign of a zero."""
+        return op.Or(op.Less(number, zero), op.Less(op.Div(one, number), zero))
+
+    is_origin = op.And(op.Equal(y, zero), op.Equal(x, zero))
+    angle = op.Atan(op.Where(is_origin, zero, op.Div(y, x)))
+    turn = op.Where(is_negative(y), t.scalar(-math.pi, y.dtype), t.scalar(math.pi, y.dtype))
+    return op.Where(is_negative(x), op.Add(angle, turn), angle)
+
+
+def _log1p(x: Tensor, dtype: ir.DataType) -> Tensor:
+    plain = op.Log(op.Add(x, t.scalar(1, dtype)))
+    return _by_series_if_small(x, [1, -1 / 2, 1 / 3, -1 / 4], plain, dtype)
+
+
+def _by_series_if_small(x: Tensor, factors: Sequence[float], plain: Tensor, dtype: ir.DataType) -> Tensor:
+    """`factors` are those of x, x² and so on."""
+    total = op.Mul(x, t.scalar(factors[-1], dtype))
+    for factor in reversed(factors[:-1]):
+        total = op.Mul(x, op.Add(total, t.scalar(factor, dtype)))
+    limit = _SMALL**2 if dtype == ir.DataType.DOUBLE else _SMALL
+    return op.Where(op.Less(op.Abs(x), t.scalar(limit, dtype)), total, plain)
