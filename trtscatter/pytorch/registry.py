@@ -12,6 +12,8 @@ from onnxscript.function_libs.torch_lib.registration import default_registry
 from torch._export import utils as export_utils
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+from trtscatter.pytorch.translations.complex_moves import COMPLEX_TABLE
+
 _build = ONNXRegistry.from_torchlib
 
 
@@ -42,4 +44,8 @@ def _built(counts: tuple[int, int], **options: Any) -> Any:
     `counts` is only a cache key: it changes when a library such as torchvision adds operators or
     translations.
     """
-    return _build(**options)
+    registry = _build(**options)
+    # `custom_translation_table` takes only translations for real operands.
+    for target, translation in COMPLEX_TABLE.items():
+        registry.register_op(target, translation, is_complex=True)
+    return registry
