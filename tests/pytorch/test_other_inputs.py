@@ -136,6 +136,11 @@ def test_functions_hold_for_tiny_huge_and_zero_arguments(path):
         np.testing.assert_allclose(found, wanted, rtol=2e-5, atol=1e-30)
 
 
+def test_masks_can_be_added(path):
+    module = module_of(lambda x: ((x > 1) + (x < 0) + (x > 0.5), torch.add(x, 1, alpha=2)))
+    travel(module, {"x": torch.randn(9)}, [{"x": torch.randn(9)}], path)
+
+
 def test_a_recurrent_layer_takes_a_dynamic_batch_and_length(path):
     fresh = [{"input": torch.randn(*sizes, 3)} for sizes in ((1, 1), (6, 4))]
     profile = {"min_shapes": {"input": [1, 1, 3]}, "max_shapes": {"input": [6, 4, 3]}}

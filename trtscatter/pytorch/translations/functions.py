@@ -1,10 +1,12 @@
-"""Elementwise functions whose usual ONNX overflows, loses a small argument, or is wrong at zero."""
+"""Elementwise functions whose usual ONNX is invalid, or wrong for tiny, huge or zero arguments."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 from onnxscript import opset18 as op
+from torch.onnx._internal.exporter._torchlib.ops import core
 
 from trtscatter.pytorch.translations import tensors as t
 from trtscatter.pytorch.translations.tensors import Tensor
@@ -12,6 +14,13 @@ from trtscatter.pytorch.translations.tensors import Tensor
 # Below this magnitude four terms of a series are exact in float32. Above it the plain formula loses under
 # six bits.
 _SMALL = 1 / 32
+
+
+def add(x: Any, other: Any, alpha: Any = 1) -> Tensor:
+    """The exporter writes an Add of bools, which ONNX does not have."""
+    if getattr(x, "dtype", None) != t.BOOL:
+        return core.aten_add(x, other, alpha=alpha)
+    return op.Or(x, other) if alpha else op.Identity(x)
 
 
 def log1p(x: Tensor) -> Tensor:
