@@ -130,6 +130,23 @@ def test_a_branch_that_computes_the_same_passes_and_an_assertion_is_checked(path
     assert is_flagged(path, x=torch.randn(10, 3), y=torch.randn(4, 3))
 
 
+@pytest.mark.parametrize("kept", [0, -1], ids=["the padding", "one row more"])
+@pytest.mark.one_in(2)
+def test_padding_to_whole_chunks_is_cut_off_only_where_there_is_some(kept, path):
+    def forward(x, y):
+        missing = (4 - x.shape[0] % 4) % 4
+        sums = torch.nn.functional.pad(x, (0, 0, 0, missing)).reshape(-1, 4, 3).cumsum(1).reshape(-1, 3)
+        return (sums[: x.shape[0] + kept] if missing > 0 else sums) * y.sum()
+
+    example = torch.randn(9, 3), torch.randn(3, 3)
+    if kept:
+        with pytest.raises(trtscatter.ExportError, match="TS611"):
+            trtscatter.export(module_of(forward), example, path, dynamic_shapes=BOTH)
+    else:
+        trtscatter.export(module_of(forward), example, path, dynamic_shapes=BOTH)
+        assert_equals_eager(path, module_of(forward), {"x": torch.randn(12, 3), "y": torch.randn(3, 3)})
+
+
 @pytest.mark.parametrize(
     "forward",
     [

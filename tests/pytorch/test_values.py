@@ -165,6 +165,17 @@ def test_skipping_empty_work_assumes_nothing(path):
     assert not checked_lines(path)
 
 
+def without_repeats(x):
+    """As PyTorch Geometric's `coalesce` drops repeated edges."""
+    is_new = torch.cat([x.new_ones(1, dtype=torch.bool), x[1:, 0] != x[:-1, 0]])
+    return (x.t() if is_new.all() else x.t()[:, is_new]).sum(1)
+
+
+def test_a_selection_that_is_skipped_where_it_keeps_everything_assumes_nothing(path):
+    travel(module_of(without_repeats), rows(1, 2, 3), [rows(1, 1, 3), rows(3, 2, 1)], path)
+    assert not checked_lines(path)
+
+
 @pytest.mark.full_grid
 def test_a_count_of_zero_is_an_empty_selection(path):
     travel(module_of(counted), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)

@@ -4,6 +4,7 @@ Nodes get the same number if they apply the same operator to the same operands. 
 the sizes in question, as a pad by 0 or a `cumsum` of one element, gets the number of its operand.
 """
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, compress
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import fx
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.functions import Mod, PythonMod
 
 from trtscatter.pytorch.sizes.expressions import expression
 
@@ -36,6 +38,7 @@ _ON_NAMED_AXES = {
     "amin",
     "argmax",
 }
+_LONGEST_PERIOD = 1024
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -48,8 +51,36 @@ def compute_the_same(
     that is constant at the sizes in question.
     """
     numbers: dict[Hashable, int] = {}
+    pinned = {**_by_remainders(pinned), **pinned}
     numberings = (_ProgramNumbering(program, names, pinned, numbers) for program, names in programs)
     return len({each.results(but_for_unit_axes) for each in numberings}) == 1
+
+
+def _by_remainders(pinned: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Write a size as `k * q + r` where a pinned expression fixes its remainder, as a padding of 0 does.
+
+    Only then does sympy see that `16 * (n // 16)` is `n`.
+    """
+    found = {}
+    for exact, value in pinned.items():
+        divisors = [each.args[1] for each in exact.atoms(Mod, PythonMod) if each.args[1].is_Integer]
+        period = math.lcm(*map(int, divisors))
+        if len(exact.free_symbols) != 1 or period > _LONGEST_PERIOD or not _is_periodic(exact):
+            continue
+        (size,) = exact.free_symbols
+        results = [exact.xreplace({size: sympy.Integer(rest)}) for rest in range(period)]
+        if results.count(value) == 1:
+            found[size] = period * sympy.Dummy(integer=True, nonnegative=True) + results.index(value)
+    return found
+
+
+def _is_periodic(exact: Any) -> bool:
+    """Return whether each symbol enters only through a remainder by a constant."""
+    if isinstance(exact, Mod | PythonMod) and exact.args[1].is_Integer:
+        parts = sympy.preorder_traversal(exact.args[0])
+        if all(each.is_Add or each.is_Mul or each.is_Integer or each.is_Symbol for each in parts):
+            return True
+    return not exact.is_Symbol and all(map(_is_periodic, exact.args))
 
 
 class Numbering:

@@ -240,6 +240,8 @@ class _EmptyNumbering(Numbering):
             number = self._constant(node.args[0])
             if number is not None and math.isfinite(number):
                 self._pinned[self._names[symbol]] = sympy.sympify(number + 0)
+        elif self._selects_everything(node, name):
+            self._pinned[self._names[symbol]] = sympy.prod(self._shape(masks[0]), sympy.Integer(1))
         elif (
             symbol in self._lengths
             or (mask is not None and self._constant(mask) == 0)
@@ -247,6 +249,11 @@ class _EmptyNumbering(Numbering):
             or (_selects_rows(node) and self._is_empty(tensors[0]))
         ):
             self._pinned[self._names[symbol]] = sympy.Integer(0)
+
+    def _selects_everything(self, node: fx.Node, name: str) -> bool:
+        """Return whether the node is `x[mask]` or `x[:, mask]` for a mask that is all true."""
+        indices = _tensors_of(node)[1:] if name == "index" else []
+        return len(indices) == 1 and _is_mask(indices[0]) and self._constant(indices[0]) == 1
 
     def _slices_nothing(self, node: fx.Node) -> bool:
         axis, start, end = (list(self._operand(node.args[1:])) + [None] * 2)[:3]
@@ -280,6 +287,9 @@ class _EmptyNumbering(Numbering):
             return self._joined(node)
         if name == "eq" and (self._key(first)[0], self._constant(node.args[1])) in self._known.absent:
             return _Uniform(False, dtype)
+        if self._selects_everything(node, name):
+            whole: Hashable = self._key(first)[0]
+            return whole
         if name in _SCATTERS:
             return self._key(first)[0] if self._scatters_nothing(node, name) else None
         if (name in _SUMS and own == 0) or (name == "all" and own is not None):
