@@ -20,5 +20,5 @@ def test_complex_tensors_are_indexed_and_reshaped(path):
     def tokens(count):
         return {"x": torch.randn(count, 12), "positions": torch.randint(9, (count,))}
 
-    shapes = dict.fromkeys(("x", "positions"), {0: Dim("tokens", max=64)})
+    shapes = [{0: Dim("tokens", max=64)}] * 2
     travel(Rotation().eval(), tokens(5), [tokens(11)], path, dynamic_shapes=shapes)
