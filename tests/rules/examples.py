@@ -123,6 +123,14 @@ def shifted_bytes(direction):
     return model
 
 
+def halved_size(offset):
+    model = parse(f"""g (float[n] x) => (int64 out) {{
+        n = Size(x)  offset = Constant<value=int64{{{offset}}}>()  two = Constant<value=int64{{2}}>()
+        moved = Add(n, offset)  out = Div(moved, two) }}""")
+    model.graph.node[-1].name = "node_floordiv"
+    return model
+
+
 def fixed_wrongly():
     """With a planted fault: the rewrite leaves the data as it was."""
     with mock.patch("trtscatter.passes.scatter.rows.finished", lambda b, scatter, data, *_: data):
@@ -265,6 +273,7 @@ EXAMPLES = {
     "TS313": Example(checked(HASHED, "10.7"), checked(HASHED, "10.7", val_range={"key": [0, 2**24]})),
     "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
     "TS316": Example(checked(shifted_bytes("LEFT")), checked(shifted_bytes("RIGHT"))),
+    "TS317": Example(checked(halved_size(-9), max_shapes={"x": [4]}), checked(halved_size(-1))),
     "TS320": Example(checked(ROW_COUNT, "8.6"), checked(ROW_COUNT, "10.0")),
     "TS321": Example(checked(RUNNING_SUM, "10.7"), checked(RUNNING_SUM, "10.8")),
     "TS401": Example(

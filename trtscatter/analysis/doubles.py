@@ -14,7 +14,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.fact import Fact
 from trtscatter.ir.dataflow import reachable
-from trtscatter.ir.nodes import fed_inputs, is_own, is_read, is_used, operator
+from trtscatter.ir.nodes import fed_inputs, is_own, is_read, is_used, operands, operator
 from trtscatter.ir.operators import RANKINGS, Trait, having
 
 DOUBLE = ir.DataType.DOUBLE
@@ -118,6 +118,24 @@ def find_double_decisions(analysis: Analysis) -> list[DoubleDecision]:
             threshold = next((float(number) for number in numbers if number is not None), None)
             found.append(DoubleDecision(node, sources, not steps <= set(_COPYING), threshold))
     return found
+
+
+def find_double_differences(analysis: Analysis) -> dict[ir.Node, list[str]]:
+    """Map each float64 difference or remainder to the float64 inputs that reach it with no arithmetic."""
+    facts, inputs = analysis.facts, set(fed_inputs(analysis.model).values())
+
+    def doubles(node: ir.Node) -> list[ir.Value]:
+        return [value for value in operands(node) if facts[value].dtype == DOUBLE]
+
+    def copied(value: ir.Value) -> list[ir.Value]:
+        node = value.producer()
+        return doubles(node) if node is not None and operator(node) in _COPYING else []
+
+    return {
+        node: [value.name or "" for value in reachable(doubles(node), copied) if value in inputs]
+        for node in analysis.nodes_of("Sub", "Mod")
+        if doubles(node) and not is_own(node)
+    }
 
 
 def _decides(node: ir.Node) -> bool:

@@ -64,7 +64,8 @@ def is_exported_mean(node: ir.Node) -> bool:
     """
     if FX_CALL in node.metadata_props:
         return _MEAN_CALL.search(node.metadata_props[FX_CALL]) is not None
-    return _REDUCING_NAME.fullmatch(node.name or "") is not None and attribute(node, "reduction") == "none"
+    is_overwrite = attribute(node, "reduction", "none") == "none"
+    return is_overwrite and _REDUCING_NAME.fullmatch(node.name or "") is not None
 
 
 def _restore_mean(site: Site) -> None:

@@ -20,35 +20,9 @@ _FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,10}(:\d+)?$")
 # What TorchScript's exporter appends to an operator to name a node or its result.
 _NUMBERING = re.compile(r"(_\d+)?(_output_\d+)?$")
 _USUAL_ROOTS = {
-    *(
-        "Users",
-        "Volumes",
-        "app",
-        "beegfs",
-        "ceph",
-        "cluster",
-        "content",
-        "data",
-        "dbfs",
-        "efs",
-        "fsx",
-        "gpfs",
-    ),
-    *(
-        "home",
-        "kaggle",
-        "lustre",
-        "media",
-        "mnt",
-        "nas",
-        "nfs",
-        "opt",
-        "private",
-        "project",
-        "projects",
-        "raid",
-    ),
-    *("root", "scratch", "srv", "storage", "tmp", "usr", "var", "work", "workspace"),
+    *("Users", "Volumes", "app", "beegfs", "ceph", "cluster", "content", "data", "dbfs", "efs", "fsx"),
+    *("gpfs", "home", "kaggle", "lustre", "media", "mnt", "nas", "nfs", "opt", "private", "project"),
+    *("projects", "raid", "root", "scratch", "srv", "storage", "tmp", "usr", "var", "work", "workspace"),
 }
 # The fields that lead to a doc string or to metadata.
 _HOLDERS = {

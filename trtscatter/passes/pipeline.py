@@ -16,7 +16,15 @@ from trtscatter.passes import (
 from trtscatter.passes.base import Pass, WorkingCopy
 from trtscatter.passes.checks import adding, exported, kept, proofs
 from trtscatter.passes.checks.lowering import lower_checks
-from trtscatter.passes.exporter import accumulation, empty_bags, mask_indices, row_masks, wrappers
+from trtscatter.passes.exporter import (
+    accumulation,
+    empty_bags,
+    flat_indices,
+    floor_division,
+    mask_indices,
+    row_masks,
+    wrappers,
+)
 from trtscatter.passes.manager import run_pass
 from trtscatter.passes.padding import removal
 from trtscatter.passes.replacement import Moment, replacements
@@ -40,6 +48,8 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         exported.split_checks,
         wrappers.unwrap,
         wrappers.correct_declared_ranks,
+        floor_division.restore_floors,
+        flat_indices.wrap_flat_indices,
         mask_indices.restore_masks,
         row_masks.restore_row_masks,
         functions.inline_opaque,
@@ -85,6 +95,8 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
 
 # The passes that change what the file computes, to what its author meant.
 REINTERPRETING = (
+    floor_division.restore_floors,
+    flat_indices.wrap_flat_indices,
     mask_indices.restore_masks,
     row_masks.restore_row_masks,
     accumulation.raise_for_sums,

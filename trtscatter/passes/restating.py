@@ -109,8 +109,8 @@ def restate(copy: WorkingCopy) -> PassResult:
             else:
                 chosen.setdefault(violation.node, (violation.use, found))
     if chosen:
-        _apply(chosen, copy)
         rewrites = _rewrites([(node, found) for node, (_, found) in chosen.items()], copy)
+        _apply(chosen, copy)
         return PassResult(rewrites, list(chosen), preserved=Preserved.TYPES, most_rounds=_MOST_ROUNDS)
     if not older:
         return PassResult()

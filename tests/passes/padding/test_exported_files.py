@@ -1,5 +1,7 @@
 """Files that PyTorch's exporters got wrong: the mean, the If wrappers, and the lost sum."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
@@ -9,6 +11,7 @@ from tests.passes.padding.exporting import ROWS, Function, export, feeds, fixed_
 from tests.support.graphs import count_nodes
 from tests.support.judges import run_strictly
 from tests.support.oracle import assert_close
+from tests.support.plain_export import plain_export
 
 
 def reduced(x, index, reduce, include_self=True, data=None):
@@ -279,10 +282,35 @@ def test_a_mask_that_fits_both_ends_is_refused(function, rows, is_refused):
     assert (report.ok, report.rewrites, codes(report)) == (not is_refused, [], ["TS312"] * is_refused)
 
 
+@pytest.mark.parametrize(
+    ("shapes", "axes", "largest", "expected"),
+    [
+        # A mask of keys that is declared dynamic, for a fixed number of them.
+        ([(2, 4, 5, 7), (5, 7)], [{0: "batch", 2: "queries"}, {0: "queries", 1: "keys"}], None, []),
+        ([(2, 5, 5), (5, 5)], [{0: "batch"}, {0: "n", 1: "n"}], None, []),
+        # Only a profile tells a mask of the rows from one of the columns.
+        ([(7, 7), (7,)], [{0: "a"}, {0: "b"}], None, [False]),
+        ([(7, 7), (7,)], [{0: "a"}, {0: "b"}], [(16, 7), (7,)], []),
+        ([(7, 7), (7,)], [{0: "a"}, {0: "b"}], [(16, 7), (16,)], [True]),
+        ([(7, 7), (7,)], [{}, {0: "b"}], None, [False]),
+    ],
+)
+def test_a_mask_is_moved_only_on_evidence(shapes, axes, largest, expected):
+    inputs, file = (torch.ones(shapes[0]), torch.ones(shapes[1]) > 0, torch.zeros(1)), io.BytesIO()
+    module, names = Function(lambda x, mask, index: x.masked_fill(mask, 7.0)), ["x", "mask"]
+    axes = dict(zip(names, axes, strict=True))
+    plain_export(module, inputs, file, dynamo=False, input_names=names, dynamic_axes=axes)
+    profile = {"max_shapes": dict(zip(names, largest, strict=True))} if largest else {}
+    report = trtscatter.fix(onnx.load_from_string(file.getvalue()), target="rtx", verify=False, **profile)
+    assert [finding.repaired for finding in report.findings if finding.code == "TS312"] == expected
+
+
 def test_a_mean_is_known_by_its_name_once_its_metadata_is_gone():
     model = export(function := MEANS["chained_on_one_index"], "dynamo", False)
     for node in model.graph.node:
         del node.metadata_props[:]
+        for default in [attribute for attribute in node.attribute if attribute.s == b"none"]:
+            node.attribute.remove(default)
     assert codes(fixed_rightly(model, function, samples(False))).count("TS303") == 2
 
 
@@ -292,5 +320,9 @@ def test_only_a_shift_of_uint8_that_can_reach_128_is_refused():
         unsigned, signed = index.to(torch.uint8) * 50, index.to(torch.int8)
         return (unsigned << 1).float(), (unsigned >> 4).float(), (signed << 1).float()
 
-    report = trtscatter.check(export(function, "dynamo", False), target="rtx", build=False, select=["TS316"])
-    assert [finding.node for finding in report.findings] == ["node_lshift"]
+    model = export(function, "dynamo", False)
+    for _ in ("with metadata", "without"):
+        report = trtscatter.check(model, target="rtx", build=False, select=["TS316"])
+        assert [finding.node for finding in report.findings] == ["node_lshift"]
+        for node in model.graph.node:
+            del node.metadata_props[:]

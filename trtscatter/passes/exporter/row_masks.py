@@ -4,6 +4,7 @@ It writes the nodes of `masked_fill`. But an index addresses the first axes, and
 condition against the last.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import BOOL, Builder
+from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
 from trtscatter.ir.nodes import is_from_dynamo, is_own, operand, producer_of
 from trtscatter.options import Settings
@@ -29,15 +31,10 @@ class RowMasks:
 def find_row_masks(analysis: Analysis, _: Settings) -> RowMasks:
     found = RowMasks()
     for node in analysis.nodes_of("Where") if analysis.model.producer_name == "pytorch" else ():
-        if (shapes := _mask_and_data(node, analysis.facts)) is None:
-            continue
-        mask, data = shapes
-        first, last = data[: len(mask)], data[-len(mask) :]
-        if any(map(_cannot_broadcast, mask, last)):
-            if not any(map(_differ, mask, first)):
-                found.certain.append(node)
-        elif mask == first and any(size != 1 for size in mask):
-            found.ambiguous.append(node)
+        if (shapes := _mask_and_data(node, analysis.facts)) is not None:
+            is_first = _is_for_first_axes(*shapes)
+            if is_first is not False:
+                (found.certain if is_first else found.ambiguous).append(node)
     return found
 
 
@@ -67,10 +64,38 @@ def _mask_and_data(node: ir.Node, facts: Facts) -> tuple[Shape, Shape] | None:
     return mask.shape, data.shape
 
 
+def _is_for_first_axes(mask: Shape, data: Shape) -> bool | None:
+    """Return whether the mask is meant for the data's first axes, or None if it may be for either end."""
+    first, last = data[: len(mask)], data[-len(mask) :]
+    if all(size == 1 for size in mask) or any(map(_differ, mask, first)):
+        return False
+    if any(_differ(a, b) and 1 not in (a, b) for a, b in zip(mask, last, strict=True)):
+        return True
+    pins_last = any(map(_pins, mask, last))
+    if mask == first:
+        return pins_last or None
+    if first == last:
+        return None
+    # The names of the axes do not settle it. An axis may be declared dynamic and still have only one size.
+    shares_last = any(a == b and not isinstance(a, int) for a, b in zip(mask, last, strict=True))
+    if shares_last or any(map(_pins, mask, first)):
+        return False
+    fits_first = all(a == b for pair in zip(mask, first, strict=True) for a, b in _seen(pair))
+    fits_last = all(a in (1, b) or b == 1 for pair in zip(mask, last, strict=True) for a, b in _seen(pair))
+    if fits_first != fits_last and dims.corners(*mask, *data):
+        return fits_first
+    return None if pins_last else False
+
+
+def _seen(sizes: tuple[Dim, Dim]) -> Iterable[tuple[int, ...]]:
+    """Return the two sizes at the profile's and the given shapes."""
+    return dims.corners(*sizes).values()
+
+
 def _differ(a: Dim, b: Dim) -> bool:
     return isinstance(a, int) and isinstance(b, int) and a != b
 
 
-def _cannot_broadcast(mask: Dim, data: Dim) -> bool:
-    """Return whether the sizes differ, or a dynamic axis of an input would have to keep one size."""
-    return isinstance(data, int) and 1 not in (mask, data) and mask != data and is_made_of_input_sizes(mask)
+def _pins(mask: Dim, data: Dim) -> bool:
+    """Return whether a dynamic axis of an input would have to keep one size for the two to meet."""
+    return isinstance(data, int) and data != 1 and not isinstance(mask, int) and is_made_of_input_sizes(mask)

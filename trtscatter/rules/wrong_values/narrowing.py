@@ -5,7 +5,12 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from trtscatter.analysis import overflow
-from trtscatter.analysis.doubles import WHOLE_BELOW, DoubleDecision, find_double_decisions
+from trtscatter.analysis.doubles import (
+    WHOLE_BELOW,
+    DoubleDecision,
+    find_double_decisions,
+    find_double_differences,
+)
 from trtscatter.analysis.fact import type_name
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
@@ -31,7 +36,7 @@ _CHECKED = "`trtscatter fix` has the engine check it; --val-range may prove that
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for part in (_indexing, _integers, _doubles, _decisions, _interface):
+    for part in (_indexing, _integers, _doubles, _decisions, _differences, _interface):
         yield from part(context)
 
 
@@ -111,6 +116,21 @@ def _decisions(context: Context) -> Iterator[Problem]:
         yield Problem("error", f"{start}, and {cause}", help=_COMPARING, node=node)
 
 
+def _differences(context: Context) -> Iterator[Problem]:
+    """Find `t - t0` and `t % 60` of values so large that the result keeps none of its digits."""
+    ranges = context.analysis.profile.value_ranges
+    for node, names in find_double_differences(context.analysis).items():
+        stated = [ranges.get(name, ()) for name in names]
+        given = [np.ravel(arrays.get(name, ())) for name in names for arrays in context.inputs.values()]
+        sizes = np.abs(np.concatenate([(), *stated, *given]))
+        if (large := sizes[(sizes > WHOLE_BELOW) & (sizes < _LARGEST_FLOAT)]).size:
+            message = (
+                f"{context.target.title} computes float64 in float32, and {label(node)} then cannot tell "
+                f"apart even the whole numbers near {large[0]:g}"
+            )
+            yield Problem("error", message, help=_COMPARING, node=node)
+
+
 def _merged(decision: DoubleDecision, context: Context) -> str | None:
     """Describe given, stored or stated values that differ, and that float32 makes equal."""
     facts, ranges = context.analysis.facts, context.analysis.profile.value_ranges
@@ -178,8 +198,9 @@ RULE = Rule(
     narrow a scatter's or gather's index, and every TensorRT computes float64 as float32. It is an error
     where an axis, a constant, a result, a stated range or a given input is known not to fit, where
     rounded float64 values become integers, and where float64 data is compared or ranked after arithmetic, or
-    has values that float32 cannot tell apart. Where an integer may not fit, `trtscatter fix` has the engine
-    check it. The other warnings only tell which types the engine has.
+    has values that float32 cannot tell apart. So is a difference or a remainder of an input beyond 2^24.
+    Where an integer may not fit, `trtscatter fix` has the engine check it. The other warnings only tell which
+    types the engine has.
     """,
     help="make sure that 32 bits are enough for these values",
     check=_check,

@@ -1,0 +1,145 @@
+"""Python's `//`, which both of PyTorch's exporters can write as a Div that rounds toward zero.
+
+The dynamo exporter does so for sizes, and records the call. TorchScript does so for tensors too, with the
+nodes of `torch.div(rounding_mode="trunc")`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import attained_values
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import INDEX_TYPES
+from trtscatter.analysis.facts import Facts
+from trtscatter.emit.builder import INT64, Builder
+from trtscatter.ir import dims
+from trtscatter.ir.dims import Dim
+from trtscatter.ir.nodes import FX_CALL, attribute, is_from_dynamo, is_own, operand, operator, producer_of
+from trtscatter.options import Settings
+from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
+
+_FLOOR_NAME = re.compile(r"node_floordiv(_\d+)?")
+_LARGE_SIZE = 1 << 16
+# A repaired quotient may be negative where the truncated one was not, and be divided again.
+_MOST_ROUNDS = 16
+# The `meta` key that marks a repaired node whose quotient is known to be negative for some shapes.
+IS_WRONG = "truncates_below_zero"
+
+
+@dataclass(frozen=True)
+class Truncations:
+    # The Div nodes that stand for `//`, and whose quotient may be negative.
+    floors: list[ir.Node] = field(default_factory=list)
+    # Those whose quotient is negative for some shapes, and that may stand for either rounding.
+    ambiguous: list[ir.Node] = field(default_factory=list)
+
+
+def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
+    facts, found = analysis.facts, Truncations()
+    for node in analysis.nodes_of("Div"):
+        operands = [facts[value] for value in node.inputs]
+        if is_own(node) or len(operands) != 2 or any(fact.dtype not in INDEX_TYPES for fact in operands):
+            continue
+        if all(_is_never_negative(im.of(fact).low) for fact in operands):
+            continue
+        if _is_recorded_floor(node):
+            found.floors.append(node)
+        elif analysis.model.producer_name == "pytorch" and (result := _traced_result(node)) is not None:
+            if _rounds_up(node, result, facts):
+                found.floors.append(node)
+            elif _goes_below_zero(node, facts):
+                found.ambiguous.append(node)
+    return found
+
+
+def restore_floors(copy: WorkingCopy) -> PassResult:
+    """Make each Div that stands for `//` round down."""
+    if not (nodes := copy.matched(find_truncations).floors):
+        return PassResult()
+    facts = copy.analysis.facts
+    for node in nodes:
+        node.meta[IS_WRONG] = not _is_recorded_floor(node) or _goes_below_zero(node, facts)
+    Builder(copy.model, facts, copy.settings).rewrite(nodes, _floor)
+    return replace(rewritten(nodes, "floor", "the quotient rounded down"), most_rounds=_MOST_ROUNDS)
+
+
+def _floor(b: Builder, node: ir.Node) -> list[ir.Value]:
+    dividend, divisor = operand(node, 0), operand(node, 1)
+    top, bottom = (im.of(b.facts[value]) for value in (dividend, divisor))
+    (least, most), step = im.static(top), bottom.low
+    # Where it can, divide sizes that are not negative, which the analysis and padding can follow.
+    if isinstance(step, int) and 0 < step == bottom.high and -_LARGE_SIZE < least < 0 < most <= dims.MAX_SIZE:
+        borrowed = -(least // step)
+        return [b.op("Sub", b.op("Div", b.op("Add", dividend, borrowed * step), divisor), borrowed)]
+    if most <= 0 and dims.at_most(1, bottom.low):
+        raised = b.op("Sub", b.op("Sub", divisor, 1), dividend)
+        return [b.op("Sub", 0, b.op("Div", raised, divisor))]
+    quotient, rest = b.op("Div", dividend, divisor), b.remainder(dividend, divisor)
+    if not dims.at_most(0, bottom.low):
+        rest = b.op("Where", b.op("Less", divisor, 0), b.op("Sub", 0, rest), rest)
+    return [b.op("Where", b.op("Less", rest, 0), b.op("Sub", quotient, 1), quotient)]
+
+
+def _is_recorded_floor(node: ir.Node) -> bool:
+    """Return whether the Div is all that the dynamo exporter wrote for a `//` of Python's numbers."""
+    if (call := node.metadata_props.get(FX_CALL)) is None:
+        return _FLOOR_NAME.fullmatch(node.name or "") is not None
+    is_last = all(user.metadata_props.get(FX_CALL) != call for user in node.successors())
+    return is_last and "[target=operator.floordiv]" in call
+
+
+def _traced_result(node: ir.Node) -> ir.Node | None:
+    """Return the second of the two casts that TorchScript puts after a truncating division, or None."""
+    first = _only_cast_after(node)
+    if is_from_dynamo(node) or first is None or attribute(first, "to") != INT64:
+        return None
+    return _only_cast_after(first)
+
+
+def _only_cast_after(node: ir.Node) -> ir.Node | None:
+    users = node.successors()
+    return users[0] if [operator(user) for user in users] == ["Cast"] else None
+
+
+def _rounds_up(node: ir.Node, result: ir.Node, facts: Facts) -> bool:
+    """Return whether this is `-(-n // k)` or `-(n // -k)`. Around a truncation the signs would cancel."""
+    is_negated = any(producer_of(operand(node, at), "Neg") is not None for at in (0, 1))
+    is_negated |= dims.at_most(im.of(facts[node.inputs[1]]).high, -1)
+    return is_negated and {operator(user) for user in result.successors()} == {"Neg"}
+
+
+def _is_never_negative(low: Dim) -> bool:
+    """Return whether a lower bound is at least 0. Empty inputs are left out, for the usual `(n - 1) // 2`."""
+    if dims.at_most(0, low):
+        return True
+    filled = dims.substituted(low, _at_least_one)
+    return filled is not None and dims.at_most(0, filled)
+
+
+def _at_least_one(symbol: dims.Symbol) -> Dim:
+    is_input_size = symbol.recipe[0] == "dim" and im.is_made_of_input_sizes(symbol.dim)
+    return symbol.dim + 1 if is_input_size and symbol.low == 0 else symbol.dim
+
+
+def _goes_below_zero(node: ir.Node, facts: Facts) -> bool:
+    """Return whether the operands are known to have opposite signs at some shapes."""
+    dividend, divisor = (facts[value] for value in node.inputs)
+    pairs = ((a, b) for a in attained_values.of(dividend) for b in attained_values.of(divisor))
+    return any(a * b < 0 for pair in pairs for a, b in _usual_values(*pair))
+
+
+def _usual_values(a: Dim, b: Dim) -> Iterator[tuple[int, ...]]:
+    """Yield the two values at the profile's and the given shapes, and with their one size large."""
+    yield from dims.corners(a, b).values()
+    if im.is_made_of_input_sizes(a, b) and len(set(im.roots(a, b))) == 1:
+        large = [dims.evaluated(each, _large) for each in (a, b)]
+        if large[0] is not None and large[1] is not None:
+            yield large[0], large[1]
+
+
+def _large(symbol: dims.Symbol) -> int | None:
+    return min(symbol.high, _LARGE_SIZE) if symbol.recipe[0] == "dim" else None
