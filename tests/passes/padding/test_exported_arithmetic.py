@@ -29,11 +29,12 @@ def test_a_quotient_is_rounded_up(exporter, count):
 
 def test_a_size_that_is_negative_only_for_few_rows_is_rounded_down():
     def function(x, mask, index):
-        return x + (x.shape[0] - 6) // 8 // 2 + (x.shape[0] - 1) // 2
+        frames = (x.shape[0] - 6) // 8
+        return x + frames // 2 + (frames - 2) // 2 * 10 + (x.shape[0] - 1) // 2
 
     model = export(function, "dynamo", True)
-    assert found(fixed_rightly(model, function, SAMPLES)) == [("warning", True)] * 2
-    assert not trtscatter.fix(model, min_shapes={"x": [6, 4]}, max_shapes={"x": [64, 4]}).rewrites
+    assert found(fixed_rightly(model, function, SAMPLES)) == [("warning", True)] * 3
+    assert not trtscatter.fix(model, min_shapes={"x": [22, 4]}, max_shapes={"x": [64, 4]}).rewrites
 
     for node in model.graph.node:
         del node.metadata_props[:]

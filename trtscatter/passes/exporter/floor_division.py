@@ -17,6 +17,7 @@ from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir import dims
+from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import FX_CALL, attribute, is_from_dynamo, is_own, operand, operator, producer_of
 from trtscatter.options import Settings
@@ -63,25 +64,32 @@ def restore_floors(copy: WorkingCopy) -> PassResult:
     facts = copy.analysis.facts
     for node in nodes:
         node.meta[IS_WRONG] = not _is_recorded_floor(node) or _goes_below_zero(node, facts)
-    Builder(copy.model, facts, copy.settings).rewrite(nodes, _floor)
+    # The bounds of whatever follows a repaired node were those of the truncated quotient.
+    flow, quotients = Dataflow(copy.model, through_shapes=True), {node.outputs[0] for node in nodes}
+    followers = {node for node in nodes if not quotients.isdisjoint(flow.upstream(node.inputs))}
+    Builder(copy.model, facts, copy.settings).rewrite(
+        nodes, lambda b, node: [(_any_floor if node in followers else _bounded_floor)(b, node)]
+    )
     return replace(rewritten(nodes, "floor", "the quotient rounded down"), most_rounds=_MOST_ROUNDS)
 
 
-def _floor(b: Builder, node: ir.Node) -> list[ir.Value]:
+def _bounded_floor(b: Builder, node: ir.Node) -> ir.Value:
+    """Divide sizes that are not negative where the bounds allow it, since padding can follow those."""
     dividend, divisor = operand(node, 0), operand(node, 1)
-    top, bottom = (im.of(b.facts[value]) for value in (dividend, divisor))
-    (least, most), step = im.static(top), bottom.low
-    # Where it can, divide sizes that are not negative, which the analysis and padding can follow.
-    if isinstance(step, int) and 0 < step == bottom.high and -_LARGE_SIZE < least < 0 < most <= dims.MAX_SIZE:
+    (least, most), (step, longest) = (im.static(im.of(b.facts[value])) for value in (dividend, divisor))
+    if 0 < step == longest and -_LARGE_SIZE < least < 0 < most <= dims.MAX_SIZE:
         borrowed = -(least // step)
-        return [b.op("Sub", b.op("Div", b.op("Add", dividend, borrowed * step), divisor), borrowed)]
-    if most <= 0 and dims.at_most(1, bottom.low):
-        raised = b.op("Sub", b.op("Sub", divisor, 1), dividend)
-        return [b.op("Sub", 0, b.op("Div", raised, divisor))]
+        return b.op("Sub", b.op("Div", b.op("Add", dividend, borrowed * step), divisor), borrowed)
+    if step > 0 and -dims.MAX_SIZE <= least <= most <= 0:
+        return b.op("Sub", 0, b.op("Div", b.op("Sub", b.op("Sub", divisor, 1), dividend), divisor))
+    return _any_floor(b, node)
+
+
+def _any_floor(b: Builder, node: ir.Node) -> ir.Value:
+    dividend, divisor = operand(node, 0), operand(node, 1)
     quotient, rest = b.op("Div", dividend, divisor), b.remainder(dividend, divisor)
-    if not dims.at_most(0, bottom.low):
-        rest = b.op("Where", b.op("Less", divisor, 0), b.op("Sub", 0, rest), rest)
-    return [b.op("Where", b.op("Less", rest, 0), b.op("Sub", quotient, 1), quotient)]
+    rest = b.op("Where", b.op("Less", divisor, 0), b.op("Sub", 0, rest), rest)
+    return b.op("Where", b.op("Less", rest, 0), b.op("Sub", quotient, 1), quotient)
 
 
 def _is_recorded_floor(node: ir.Node) -> bool:
