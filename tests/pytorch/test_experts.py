@@ -38,8 +38,8 @@ def travelled(form, path):
 @pytest.mark.parametrize(
     "form",
     [
-        loops.over_the_hits,
-        *rarely(loops.updated_twice, loops.past_the_last_expert),
+        loops.past_the_last_expert,
+        *rarely(loops.updated_twice, loops.over_the_hits),
         *rarely(loops.over_unique, loops.over_unique_of_unknown_range, loops.over_unique_after_a_write),
         *rarely(
             loops.updated_in_place, loops.skipping_empty_experts, loops.by_dense_gates, loops.overwritten

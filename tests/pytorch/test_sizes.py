@@ -130,6 +130,16 @@ def test_a_branch_that_computes_the_same_passes_and_an_assertion_is_checked(path
     assert is_flagged(path, x=torch.randn(10, 3), y=torch.randn(4, 3))
 
 
+def test_an_axis_that_was_asked_to_be_dynamic_is_never_static_in_silence(path):
+    def looping(x):
+        return sum(x[row] for row in range(len(x)))
+
+    report = trtscatter.export(module_of(looping), torch.randn(5, 3), path, dynamic_shapes=[{0: Dim("rows")}])
+    (warning,) = report.findings
+    assert (warning.severity, warning.code) == ("warning", "TS611")
+    assert "fixed it at 5" in warning.message and "range(len(x))" in warning.source.code
+
+
 @pytest.mark.parametrize("kept", [0, -1], ids=["the padding", "one row more"])
 @pytest.mark.one_in(2)
 def test_padding_to_whole_chunks_is_cut_off_only_where_there_is_some(kept, path):

@@ -67,7 +67,7 @@ def stated_ranges(specs: Mapping[str, Any], ranges: Ranges) -> Ranges:
     """The traced ranges, with each end that a `Dim` states in place of the one that tracing narrowed."""
 
     def stated(spec: Any, axis: int, traced: SizeRange) -> SizeRange:
-        dim = (spec if isinstance(spec, Mapping) else dict(enumerate(spec or ()))).get(axis)
+        dim = _by_axis(spec).get(axis)
         low, high = getattr(dim, "min", None), getattr(dim, "max", None)
         return traced._replace(
             min=int(low or traced.min), max=int(high) if high and high < MAX_SIZE else traced.max
@@ -77,6 +77,21 @@ def stated_ranges(specs: Mapping[str, Any], ranges: Ranges) -> Ranges:
         name: {axis: stated(specs.get(name), axis, traced) for axis, traced in axes.items()}
         for name, axes in ranges.items()
     }
+
+
+def lost_axes(specs: Mapping[str, Any], ranges: Ranges) -> list[tuple[str, int]]:
+    """Return each axis with a named `Dim` that the trace has static. The exporter does that silently."""
+    return [
+        (name, axis)
+        for name, spec in specs.items()
+        if isinstance(spec, Mapping | list | tuple)
+        for axis, dim in _by_axis(spec).items()
+        if isinstance(dim, torch.export.Dim) and axis not in ranges.get(name, ())
+    ]
+
+
+def _by_axis(spec: Any) -> Mapping[int, Any]:
+    return spec if isinstance(spec, Mapping) else dict(enumerate(spec or ()))
 
 
 def completed(module: torch.nn.Module, example: Example, shapes: Any) -> Any:

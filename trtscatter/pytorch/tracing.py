@@ -75,6 +75,9 @@ class Trace:
     layout_conditions: list[Any]
     # Each symbol that a test in the model took to be above 0, with that test.
     emptiness_tests: Mapping[Any, Guard]
+    # The first size of which the model took the example's number. The exporter may have made its axis
+    # static and traced again, so that it is none of `guards`.
+    frozen: Guard | None
     # Whether the trace assumes that no dynamic axis is empty.
     is_never_empty: bool
     # Each tensor and symbolic number that `forward` left in the module, by its dotted name.
@@ -227,6 +230,7 @@ class _CallTracer(TorchFunctionMode):
                 emptiness_tests={
                     g.condition: g for g in found if g.kind == "not empty" and g.condition.is_Symbol
                 },
+                frozen=next((g for made in guards.values() for g in made if g.kind == "frozen"), None),
                 is_never_empty=self._plan.is_never_empty,
                 stored=self._stored,
                 path=follower.path,

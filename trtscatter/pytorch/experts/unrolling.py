@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.onnx._internal.exporter._capture_strategies import TorchExportNonStrictStrategy
 from torch.overrides import TorchFunctionMode
 
 from trtscatter.pytorch.assertions import assume
@@ -107,6 +108,7 @@ class Unrolling(TorchFunctionMode):
     def installed(self) -> Iterator[None]:
         """Enter the mode, and replace the methods that bypass it."""
         iterate, as_list = FakeTensor.__iter__, FakeTensor.tolist
+        fail = TorchExportNonStrictStrategy._failure
 
         def iterated(tensor: Any) -> Any:
             def element(expert: int) -> Any:
@@ -119,20 +121,21 @@ class Unrolling(TorchFunctionMode):
                 return as_list(tensor)
             return _HitList(lambda: as_list(tensor), lambda: self._loop(hits, lambda e: _nested(e, tensor)))
 
-        with (
-            self,
-            mock.patch.object(FakeTensor, "__iter__", iterated),
-            mock.patch.object(FakeTensor, "tolist", listed),
-        ):
-            try:
-                yield
-            except torch.onnx.OnnxExporterError as error:
-                if self._unfinished is None or not isinstance(error.__cause__, LookupError):
-                    raise
+        def failed(strategy: Any, model: Any, error: Exception) -> None:
+            if self._unfinished is not None and isinstance(error, LookupError):
                 # A round has found no such expert, as it would not eagerly. The loop ends before it.
                 key, expert = self._unfinished
                 self._follower.plan.rounds[key] = expert
-                raise Retrace from None
+                raise Retrace
+            fail(strategy, model, error)
+
+        with (
+            self,
+            mock.patch.object(TorchExportNonStrictStrategy, "_failure", failed),
+            mock.patch.object(FakeTensor, "__iter__", iterated),
+            mock.patch.object(FakeTensor, "tolist", listed),
+        ):
+            yield
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._follower.is_in_forward:

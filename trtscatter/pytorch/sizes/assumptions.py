@@ -1,6 +1,6 @@
 """Everything that a trace assumed, turned into limits of the file, checks in the engine, or errors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -29,7 +29,8 @@ from trtscatter.pytorch.tracing import Trace, Tracing, trace_only
 from trtscatter.pytorch.translations.checks import discard_checks
 from trtscatter.pytorch.values.fixed_numbers import write_fixed_numbers
 from trtscatter.pytorch.values.paths import TracedPath
-from trtscatter.rules.export.modules import NARROW_TRACE, checked_condition
+from trtscatter.rules.export.modules import FROZEN_SIZE_HELP, NARROW_TRACE, checked_condition
+from trtscatter.rules.rule import Problem
 
 
 @dataclass
@@ -96,6 +97,7 @@ class TraceAssumptions:
         specs = dynamic_shapes.by_input(
             self.tracing.module, self.tracing.example, self.tracing.options["dynamic_shapes"]
         )
+        self._report_lost_axes(specs)
         asked = self._limits(dynamic_shapes.stated_ranges(specs, self._ranges))
         branches = replace(space, limits=asked, may_be_empty=self._may_be_empty())
         required = BranchExplorer(self._trace, branches, self._trace_at, self._runs_at).required_conditions()
@@ -108,6 +110,15 @@ class TraceAssumptions:
         discard_checks(model, [self._unproved[c] for c in own.keys() & self._unproved.keys() - required])
 
         return self._settle_operators(model, [each for each in self._unproved if each not in own])
+
+    def _report_lost_axes(self, specs: Mapping[str, Any]) -> None:
+        """The file is right, since its input then takes no other size, but it is not what was asked for."""
+        source = self._trace.frozen and self._trace.frozen.source
+        for name, axis in dynamic_shapes.lost_axes(specs, self._ranges):
+            size = self._trace.inputs[name].shape[axis]
+            message = f"axis {axis} of input {name!r} is not dynamic: tracing fixed it at {size}"
+            finding = NARROW_TRACE.finding(Problem("warning", message, help=FROZEN_SIZE_HELP))
+            self.findings.append(replace(finding, source=source))
 
     def _settle_operators(self, model: ir.Model, conditions: list[Any]) -> list[SizeCondition]:
         """Remove the checks of the operators' conditions that do not matter, and describe all to compare."""

@@ -125,6 +125,9 @@ NARROW_TRACE = Rule(
     """,
     help="keep the engine's profile inside that range",
 )
+FROZEN_SIZE_HELP = (
+    "make that axis static, or write this step with tensor operations in place of a plain number"
+)
 LOST_BRANCH_HELP = (
     "leave those sizes out with --trt-min-shapes and --trt-max-shapes, or write forward without the test "
     "of a size: int(n * 0.7) makes a constant, math.floor(n * 0.7) does not"
