@@ -113,7 +113,7 @@ class TraceAssumptions:
 
     def _report_lost_axes(self, specs: Mapping[str, Any]) -> None:
         """The file is right, since its input then takes no other size, but it is not what was asked for."""
-        source = self._trace.frozen and self._trace.frozen.source
+        source = None if self._trace.frozen is None else self._trace.frozen.source
         for name, axis in dynamic_shapes.lost_axes(specs, self._ranges):
             size = self._trace.inputs[name].shape[axis]
             message = f"axis {axis} of input {name!r} is not dynamic: tracing fixed it at {size}"
