@@ -7,6 +7,7 @@ on which the exported file must equal eager PyTorch. `PAD_OUTPUTS = True` in it 
 import argparse
 import importlib
 import multiprocessing
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -58,8 +59,8 @@ def first_error(report: Report) -> str:
     return "; ".join(stage.reason for stage in report.stages if stage.required and stage.status != "passed")
 
 
-def travel(file: Path) -> tuple[str, str, str]:
-    """The outcome of `export`, the largest error of its file, and the outcome of `convert`."""
+def travel(file: Path) -> tuple[str, str, str, str]:
+    """The outcome of `export`, the largest error of its file, the outcome of `convert` and its build time."""
     sys.path.insert(0, str(file.parent))
     torch.manual_seed(0)
     source = importlib.import_module(file.stem)
@@ -70,13 +71,18 @@ def travel(file: Path) -> tuple[str, str, str]:
         try:
             compared = trtscatter.export(module, arguments, path, **options).stage("expected")
         except trtscatter.ExportError as error:
-            return first_error(error.report), "", ""
+            return first_error(error.report), "", "", ""
         distance = largest_error(source, module, path)
+        before = os.times()
         built = trtscatter.convert(path, Path(folder, "model.engine"), target="rtx")
+        after = os.times()
+    # The builder runs in a child process.
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return (
         "equal" if compared.status == "passed" else compared.reason,
         f"{distance:.0e}" + ("" if distance <= TOLERANCE else ", too large"),
         "built" if built.ok else first_error(built),
+        f"{seconds:.0f}",
     )
 
 
@@ -86,7 +92,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*")
     args = parser.parse_args()
     files = [args.folder / f"{name}.py" for name in args.names] or sorted(args.folder.glob("*.py"))
-    print_head("Model", "`export`", "Largest error", "`convert`")
+    print_head("Model", "`export`", "Largest error", "`convert`", "Build, CPU s")
     # A process for each, which gives its memory back.
     for file in files:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -96,10 +96,11 @@ def test_the_graph_is_dumped_after_each_pass_that_changes_it(tmp_path, monkeypat
     monkeypatch.setenv("TRTSCATTER_DUMP", str(tmp_path / "graphs"))
     trtscatter.fix(parse(GCN), target="rtx", verify=False)
     texts = {path.stem.partition("_")[2]: path.read_text() for path in sorted(tmp_path.glob("graphs/*"))}
-    assert list(texts) == ["check_indices", "lower", "lower_checks"]
+    assert list(texts) == ["check_indices", "lower", "lower_checks", "match_ranks"]
     assert [("::ScatterND" in text, "::Check" in text) for text in texts.values()] == [
         (True, True),
         (False, True),
+        (False, False),
         (False, False),
     ]
 

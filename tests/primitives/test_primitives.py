@@ -21,7 +21,7 @@ from trtscatter.primitives.compact import compact
 from trtscatter.primitives.reduce import reduce_in_blocks
 from trtscatter.primitives.scan import prefix_sum
 from trtscatter.primitives.search import search_sorted
-from trtscatter.primitives.segments import RowSource, Segments, reduce_segments
+from trtscatter.primitives.segments import RowSource, Segments, reduce_segments, segments_of_guarded_keys
 from trtscatter.primitives.sort import SortKey, stable_order
 from trtscatter.primitives.sort_keys import argsort
 from trtscatter.profiles.profile import Profile, ShapeRange
@@ -212,3 +212,46 @@ def test_reduce_segments(dtype, groups, reduction, target):
             for start, end in itertools.pairwise(edges)
         ]
         reduced.assert_gives([offsets, rows], np.array(expected, dtype).reshape(-1, 2))
+
+
+@pytest.mark.parametrize("most", [20_000, None])
+def test_one_long_row_is_scanned_and_sorted_in_strips(most):
+    def emit(b, values, shapes):
+        keys = [SortKey(values[0], 9999)]
+        return [prefix_sum(b, values[0], *shapes[0]), stable_order(b, keys, *shapes[0])]
+
+    both = Emitted({"x": (np.int32, [1, "N"])}, {"N": most} if most else {}, emit, parse_target("rtx"))
+    for length in (0, 1, 1025, 20_000):
+        x = np.random.default_rng(length).integers(10_000, size=(1, length), dtype=np.int32)
+        both.assert_gives([x], np.cumsum(x, 1, np.int32), np.argsort(x, stable=True).astype(np.int32))
+
+
+def test_a_search_counts_only_the_real_elements():
+    def emit(b, values, shapes):
+        return [search_sorted(b, values[0], *shapes[0], values[1], real=values[2])]
+
+    inputs = {"ascending": (np.int64, [1, "N"]), "wanted": (np.int64, [1, 9]), "real": (np.int32, [])}
+    search = Emitted(inputs, {}, emit, parse_target("rtx"))
+    row, wanted = np.array([[1, 3, 3, 6, 0, 9, -5]]), np.arange(9)[None]
+    for real in range(5):
+        found = np.searchsorted(row[0, :real], wanted).astype(np.int32)
+        search.assert_gives([row, wanted, np.array(real, np.int32)], found)
+
+
+@pytest.mark.parametrize("most", [70_000, None])
+def test_segments_of_guarded_keys(most):
+    def emit(b, values, shapes):
+        segments = segments_of_guarded_keys(b, values[0], *shapes[0], shapes[2][0])
+        rows = RowSource(lambda at: b.op("Gather", values[1], at), b.dtype(values[1]), (), ())
+        return [segments.sizes(b), reduce_segments(b, segments, rows, "add")]
+
+    inputs = {"keys": (np.int32, [1, "N"]), "rows": (np.float32, ["N"]), "bins": (np.float32, ["B"])}
+    reduced = Emitted(inputs, {"N": most, "B": 300} if most else {}, emit, parse_target("rtx"))
+    random = np.random.default_rng(7)
+    # The longest runs reach the last level with several rows.
+    for length, count in [(0, 3), (5, 0), (1, 1), (7, 200), (300, 40), (70_000, 1)]:
+        keys = np.sort(random.integers(0, count, length, np.int32, endpoint=True))
+        rows = random.integers(-9, 9, length).astype(np.float32)
+        sizes, sums = (np.bincount(keys, weights, count + 1)[:count] for weights in (None, rows))
+        arrays = [keys[None], rows, np.zeros(count, np.float32)]
+        reduced.assert_gives(arrays, sizes[None].astype(np.int32), sums.astype(np.float32))

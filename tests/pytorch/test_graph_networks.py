@@ -4,7 +4,15 @@ import pytest
 import torch
 
 import trtscatter
-from tests.pytorch.journey import assert_equals_eager, assert_translated, codes, is_flagged, module_of, travel
+from tests.pytorch.journey import (
+    assert_equals_eager,
+    assert_translated,
+    codes,
+    is_flagged,
+    module_of,
+    shape,
+    travel,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:Dynamo does not know")
 ROWS = torch.export.Dim("rows", max=40)
@@ -107,6 +115,17 @@ def test_two_sparse_matrices_multiply(tmp_path):
         return x.index_add(0, rows, x[columns] * values[:, None].tanh())
 
     assert_translated(module_of(forward), entries(0), [entries(1), entries(2)], tmp_path / "m.onnx")
+
+
+def test_the_inner_sizes_of_a_sparse_product_must_agree(tmp_path):
+    def forward(x, edges, weights):
+        return torch.sparse_coo_tensor(edges, weights, (4, 5)) @ x
+
+    module, path = module_of(forward), tmp_path / "m.onnx"
+    sizes = {"x": {0: torch.export.Dim("rows", max=9)}, "edges": None, "weights": None}
+    trtscatter.export(module, entries(0), path, target="rtx", dynamic_shapes=sizes, verify=False)
+    assert_equals_eager(path, module, entries(1))
+    assert shape(path) == [5, 2]
 
 
 def test_a_sparse_output_is_refused(tmp_path):

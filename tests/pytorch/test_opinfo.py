@@ -4,7 +4,9 @@ The usual run takes a seeded few. `TRTSCATTER_FULL_GRID=1 pytest tests/pytorch/t
 """
 
 import random
+from collections import defaultdict
 
+import onnx
 import pytest
 import torch
 
@@ -25,15 +27,34 @@ ENTRIES = """
     tril triu unfold unique unique_consecutive unravel_index where
 """.split()  # noqa: SIM905
 SAMPLES_IN_A_MODULE = by_grid(2, 16)
+# Their hundreds of samples differ only in values and flags, so each shape and axis takes one export.
+REPETITIVE = ("unique", "unique_consecutive")
+VARIED = [name for name in by_grid(random.Random(1).sample(ENTRIES, 3), ENTRIES) if name not in REPETITIVE]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", by_grid(random.Random(1).sample(ENTRIES, 3), ENTRIES))
+@pytest.mark.parametrize("name", VARIED)
 def test_the_samples_go_to_an_engine(name, path):
     dtype = torch.float32 if torch.float32 in opinfo.entries()[name].dtypes else torch.int64
     calls = opinfo.calls_of(name, dtype)
     for first in range(0, len(calls) if IS_FULL_GRID else 1, SAMPLES_IN_A_MODULE):
         opinfo.export_and_build(name, calls[first : first + SAMPLES_IN_A_MODULE], path)
+
+
+@pytest.mark.full_grid
+@pytest.mark.parametrize("name", REPETITIVE)
+def test_samples_of_one_shape_share_an_engine(name, path):
+    entry, alike = opinfo.entries()[name], defaultdict(list)
+    torch.manual_seed(0)
+    for sample in entry.sample_inputs("cpu", torch.float32):
+        alike[sample.input.shape, sample.kwargs["dim"]].append(sample)
+    for samples in alike.values():
+        flags = dict.fromkeys(tuple(sample.kwargs.items()) for sample in samples)
+        calls = [(lambda x, flags=flags: [entry(x, **dict(each)) for each in flags], [samples[0].input])]
+        opinfo.export_and_build(name, calls, path)
+        model = onnx.load(path)
+        for sample in samples[1:]:
+            opinfo.assert_equals_eager(model, opinfo.Calls(calls), [sample.input])
 
 
 @pytest.mark.full_grid

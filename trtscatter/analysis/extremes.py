@@ -5,6 +5,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -13,8 +14,9 @@ from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import MOST_ROWS
 from trtscatter.ir import dims
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
-from trtscatter.ir.nodes import operator
+from trtscatter.ir.nodes import operator, shape_operands
 from trtscatter.ir.operators import SELECTORS
 
 _MAX_CHOICES = 1 << 12
@@ -39,6 +41,20 @@ def is_selected_count(symbol: Symbol) -> bool:
     """Return whether the symbol is the number of rows that a selection, such as NonZero, gives."""
     kind, value, _ = symbol.recipe
     return kind == "dim" and operator(value.producer()) in SELECTORS
+
+
+def is_read_from_values(size: Dim, facts: Facts) -> bool:
+    """Return whether the values of a computed tensor decide the size, so that no profile bounds it."""
+
+    def sources(symbol: Symbol) -> Iterator[Symbol]:
+        kind, value, _ = symbol.recipe
+        if kind == "dim" and (node := value.producer()) is not None:
+            given = (facts[each].elements for each in shape_operands(node))
+            yield from im.roots(*(size for each in node.inputs for size in facts[each].shape or ()))
+            yield from im.roots(*(size for sizes in given if sizes is not None for size in sizes.flat))
+
+    symbols = reachable(im.roots(size), sources)
+    return any(each.recipe[0] == "element" and each.recipe[1].producer() is not None for each in symbols)
 
 
 def _values(size: Dim, facts: Facts, depth: int) -> list[int]:

@@ -86,6 +86,11 @@ class Facts:
     def __getitem__(self, value: ir.Value | None) -> Fact:
         return self._facts.get(value) or Fact()  # type: ignore[arg-type]
 
+    def add(self, nodes: Sequence[ir.Node]) -> None:
+        """Infer the facts of new nodes, in order. They must leave every known tensor as it is."""
+        for node in nodes:
+            self._visit(node)
+
     def _visit_graph(self, graph: ir.Graph) -> None:
         self._depth += 1
         for value in graph.initializers.values():

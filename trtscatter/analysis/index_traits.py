@@ -10,7 +10,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape
-from trtscatter.ir.nodes import behind, operand, operator
+from trtscatter.ir.nodes import behind, operand, operator, producer_of
 from trtscatter.ir.operators import RESHAPES
 
 
@@ -42,6 +42,14 @@ def index_identity(site: Site) -> Hashable:
     before = 1 if site.form == "nd" else dims.product(shape[: site.axis])
     sizes = tuple(coordinate.size for coordinate in site.coordinates)
     return site.facts[source].number, before, site.writes, sizes
+
+
+def index_source(site: Site) -> ir.Value:
+    """Return the tensor that the index only repeats, reshapes and widens."""
+    source, _ = _source(site)
+    while (node := producer_of(source, "Cast")) is not None and _only_repeats(site.facts, node):
+        source = behind(operand(node, 0), *RESHAPES)
+    return source
 
 
 def unrepeated(facts: Facts, index: ir.Value) -> tuple[ir.Value, Shape]:

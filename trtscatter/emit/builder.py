@@ -50,6 +50,8 @@ class Builder:
         self._names = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
         self._serial = itertools.count()
         self._ordinals: dict[Hashable, int] = {}
+        # For an original vector, the permutation (1, length) that sorts it stably, where a rewrite has it.
+        self.sorted_by: dict[ir.Value, ir.Value] = {}
 
     @property
     def settings(self) -> Settings:

@@ -36,6 +36,11 @@ def _from_torch(t: Exporter, ascending: Any, values: Any, *, right: bool = False
     return t.own(SEARCH, t.widened(ascending), t.widened(values), right=int(right))
 
 
+@FROM_TORCH.of("trtscatter.search_ascending.default")
+def _from_substitute(t: Exporter, ascending: Any, values: Any, right: bool) -> Any:
+    return t.own(SEARCH, ascending, values, right=int(right), sorted=1)
+
+
 @OUTLINES.of(SEARCH)
 def _outlines(node: ir.Node, inputs: Inputs) -> list[Outline]:
     return [(INT64, inputs[1].shape)]
@@ -77,17 +82,18 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     ascending, values, real = operand(node, 0), operand(node, 1), optional_operand(node, 2)
     shape = b.facts[ascending].sizes
     axis, length = len(shape) - 1, shape[-1]
-    if attribute(node, "sorted") and not axis and real is None:
+    real = None if real is None else b.cast(real, INT32)
+    if attribute(node, "sorted") and not axis:
         # Fewer operations a step, which differ from PyTorch's only on a row that is out of order.
         wanted = b.unsqueeze(b.flatten(b.cast(values, b.dtype(ascending))), 0)
         row = searchable(b, b.unsqueeze(ascending, 0), length)
-        found = search_sorted(b, row, 1, length, wanted, right=bool(attribute(node, "right")))
+        found = search_sorted(b, row, 1, length, wanted, right=bool(attribute(node, "right")), real=real)
         return _bounded(b, b.reshape(found, b.facts[node.outputs[0]].sizes), length, b.facts[values].rank)
     # A search that has ended may probe one place past the row.
     rows = lengthened(b, within_profile(b, ascending, shape, axis), shape, axis, length + 1, 0)
     rows = searchable(b, rows, length, axis)
     low = b.op("Expand", b.constant(0, INT32), b.op("Shape", values))
-    high = b.scalar(length, INT32) if real is None else b.cast(real, INT32)
+    high = b.scalar(length, INT32) if real is None else real
     for _ in range(dims.largest(length).bit_length()):
         middle = b.op("Add", low, b.op("Div", b.op("Sub", high, low), 2))
         probed = b.op("GatherElements" if axis else "Gather", rows, middle, axis=axis)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.extremes import is_selected_count, largest_attained
+from trtscatter.analysis.extremes import is_read_from_values, is_selected_count, largest_attained
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
@@ -175,9 +175,9 @@ def _sorting_last(s: Step, ranking: Ranking) -> float:
     For integers it is the nearest such value, since a long sort takes a pass for every few bits of its keys.
     """
     end = identity_of("max" if ranking.is_descending else "min", s.b.dtype(s.input(0).value))
-    if ranking.data.interval is None:
+    if (bounds := s.bounds(0)) is None:
         return end
-    low, high = im.static(ranking.data.interval)
+    low, high = bounds
     return max(low - 1, end) if ranking.is_descending else min(high + 1, end)
 
 
@@ -190,7 +190,7 @@ def _keys(s: Step, ranking: Ranking, source: Padded, axis: int) -> ir.Value | No
         return None
     if dtype.is_floating_point():
         return _descending_keys(s, source, axis)
-    if last not in im.static(im.of(ranking.data)):
+    if last not in (s.bounds(0) or im.static(im.of(ranking.data))):
         return None
     if dtype != work_type(dtype):
         beyond = last - 1 if ranking.is_descending else last + 1
@@ -255,6 +255,10 @@ def _excess(ranking: Ranking, facts: Facts, limit: int) -> str | None:
     """Say how far K can exceed `limit`, or return None if it is not known to. No K exceeds its axis."""
     most = largest_attained(ranking.k, facts)
     length = None if ranking.length is None else largest_attained(ranking.length, facts)
+    if most is None and ranking.k == ranking.length and is_read_from_values(ranking.k, facts):
+        return (
+            None if dims.at_most(ranking.k, limit) else "is a length that is read from values, with no bound"
+        )
     if most is None or (most := most if length is None else min(most, length)) <= limit:
         return None
     for corner, (count,) in dims.corners(ranking.k).items():
@@ -426,7 +430,8 @@ REFUSED = Rule(
     TensorRT limits the K of TopK. `torch.sort` and `torch.argsort` export as a TopK of the whole
     axis, so sorting a vocabulary, as top-p sampling does, exceeds it. It is an error if any shape of
     the profile, or any number of rows that a mask can select, makes K too large: the builder checks
-    only the opt shapes, and the engine then fails when it runs. Some releases also refuse integers, a
+    only the opt shapes, and the engine then fails when it runs. So is a sort whose length is read from
+    values and has no bound. Some releases also refuse integers, a
     computed K or an early axis. None promises an order of equal values, which `trtscatter export` keeps for a
     sort with `stable=True`. `trtscatter fix` sorts the whole axis with standard layers: equal
     values keep their order, and NaN counts as the largest, as in PyTorch.

@@ -105,12 +105,13 @@ def _padded(s: Step) -> list[Padded]:
             "make the other axes static, or combine each slice into one integer and deduplicate those",
         )
     # The sort relies on the bounds, which hold only for the real rows.
-    value = source.value if fact.interval is None else s.cleared(source, im.static(fact.interval)[0])
+    bounds = s.bounds(0)
+    value = source.value if bounds is None else s.cleared(source, bounds[0])
     length = s.counts.capacity(size)
     table = s.reshaped(_with_axis_last(s, s.widened(value), axis, source.rank), (width, length))
     options = {"sorted": s.attribute("sorted", 1), "width": width}
     if fact.is_integer:
-        options["bounds"] = im.static(im.of(fact))
+        options["bounds"] = bounds or im.static(im.of(fact))
     operands = [table, b.scalar(size)] if size != length else [table]
     items = DistinctItems(*b.node(DISTINCT, operands, options, [INT32] * 4))
     count = s.counts.new(items.count, length)
@@ -136,6 +137,8 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     items = distinct_items(b, table, attribute(node, "width"), length, real=real, interval=interval)
     if not attribute(node, "sorted"):
         items = in_order_of_appearance(b, items, length, real=real)
+    if items.order is not None:
+        b.sorted_by[node.outputs[1]] = items.order
     return [items.firsts, items.inverse, items.occurrences, items.count]
 
 

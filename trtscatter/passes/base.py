@@ -26,7 +26,7 @@ class Preserved(enum.Enum):
 
     # The pass changed no node.
     GRAPH = enum.auto()
-    # The pass only added nodes that no existing node reads, so the facts of all other tensors hold.
+    # The pass only added nodes and changed no tensor. A new node that an existing one reads has its facts.
     ANALYSIS = enum.auto()
     # Each tensor keeps its element type, and each new one declares it.
     TYPES = enum.auto()

@@ -3,6 +3,7 @@
 import enum
 
 from trtscatter.passes import (
+    broadcasts,
     declarations,
     early_returns,
     flat_choices,
@@ -87,6 +88,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         flat_choices.flatten_choices,
         restating.restate,
         Moment.LAST,
+        broadcasts.match_ranks,
         interface.import_plugin,
         interface.settle_defaults,
     ),

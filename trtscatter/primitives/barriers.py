@@ -20,8 +20,8 @@ _FUSED = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER) | {"Concat"}
 ALL_PAIRS = 2_000
 # The same for the pairs within blocks. It admits the keys of a float32, whose long sort builds in a second.
 IN_BLOCKS = 20_000_000
-# The same for the probes of a search. It admits the result of `search_sorted` in a million elements.
-BY_PROBES = 10**11
+# The same for the probes of a search. It admits the result of `search_sorted` in some 30,000 elements.
+BY_PROBES = 10**7
 
 
 def cheap_to_repeat(b: Builder, value: ir.Value, axis: int, largest_tree: int) -> ir.Value:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir.dims import Dim
 from trtscatter.primitives.reduce import reduce_in_blocks
-from trtscatter.primitives.scan import prefix_sum
+from trtscatter.primitives.scan import in_strips, prefix_sum, strips_for
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ def compact(b: Builder, mask: ir.Value, length: Dim, count: ir.Value | None = No
 
 
 def count_true(b: Builder, mask: ir.Value, length: Dim) -> ir.Value:
-    if b.target.has_integer_reduce:
+    if (strips := strips_for(1, length, b.target)) is not None:
+        rows, _ = in_strips(b, b.reshape(b.cast(mask, INT32), (1, length)), length, strips)
+        count = b.reduce("ReduceSum", b.reduce("ReduceSum", rows, 1), 0)
+    elif b.target.has_integer_reduce:
         count = reduce_in_blocks(b, b.cast(mask, INT32), (length,), 0, "add")
     else:
         totals = b.op("Concat", b.constant([0], INT32), _running_count(b, mask, length), axis=0)

@@ -17,18 +17,57 @@ from trtscatter.target import Target
 # The size of a block, and the longest row that is scanned whole.
 _WITH_CUMSUM, _WITHOUT_CUMSUM = (1024, 8192), (16, 16)
 _MASKED_BLOCK = 16
+# The most rows into which one long row is cut. So many thread blocks fill a GPU, however wide each row is.
+_MOST_STRIPS = 1024
 
 
 def prefix_sum(
-    b: Builder, values: ir.Value, groups: Dim, length: Dim, *, exclusive: bool = False
+    b: Builder,
+    values: ir.Value,
+    groups: Dim,
+    length: Dim,
+    *,
+    exclusive: bool = False,
+    strips: int | None = None,
 ) -> ir.Value:
     """Return the prefix sums of each row of int32 `values` (groups, length).
 
-    With `exclusive`, each sum leaves out its own element.
+    With `exclusive`, each sum leaves out its own element. `strips` takes the place of what `strips_for`
+    returns: a number that divides `length` saves the padding.
     """
+    if (usual := strips_for(groups, length, b.target)) is not None:
+        return _scanned_in_strips(b, values, length, strips or usual, exclusive)
     if not b.target.has_fast_integer_cumsum:
         values = within_profile(b, values, (groups, length), 1)
     return _scanned(b, values, groups, length, dims.largest(length), exclusive)
+
+
+def strips_for(groups: Dim, length: Dim, target: Target) -> int | None:
+    """Return into how many strips a single long row is cut for its scan; None for any other scan.
+
+    Their number is fixed and their width varies, so two levels serve any length, even an unbounded one.
+    """
+    (block, longest), most = _WITH_CUMSUM, dims.largest(length)
+    if groups != 1 or most <= longest or not target.has_fast_integer_cumsum:
+        return None
+    return min(-(-most // block), _MOST_STRIPS)
+
+
+def in_strips(b: Builder, row: ir.Value, length: Dim, strips: int) -> tuple[ir.Value, Dim]:
+    """Return `row` (1, length) as (strips, width), filled up with zeros, and that width."""
+    width = dims.quotient(length, strips)
+    if width is None or width * strips != length:
+        width = blocks_in(length, strips)
+    return b.reshape(lengthened(b, row, (1, length), 1, strips * width, 0), (strips, width)), width
+
+
+def _scanned_in_strips(b: Builder, row: ir.Value, length: Dim, strips: int, exclusive: bool) -> ir.Value:
+    rows, width = in_strips(b, row, length, strips)
+    totals = b.op("ReduceSum", rows, b.constant([1]))
+    before = b.op("CumSum", totals, b.constant(0, INT32), exclusive=1)
+    sums = b.op("Add", b.op("CumSum", rows, b.constant(1, INT32), exclusive=int(exclusive)), before)
+    sums = b.reshape(sums, (1, strips * width))
+    return sums if strips * width == length else b.slice(sums, 1, 0, length)
 
 
 def identity_of_scan(reduction: str, dtype: ir.DataType) -> Any:
@@ -102,6 +141,7 @@ def prefix_sum_cost(groups: Dim, length: Dim, target: Target) -> float:
     most, levels = dims.largest(length), 0
     while most > longest:
         most, levels = -(-most // block), levels + 1
+    levels = levels if strips_for(groups, length, target) is None else 1
     return (1 + 2 * levels) * KERNEL_LAUNCH + (4 if levels else 2) * typical(groups * length)
 
 

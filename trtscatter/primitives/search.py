@@ -10,6 +10,7 @@ from trtscatter.primitives.blocks import lengthened, stored, within_profile
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 
 _LONGEST_FUSED = 2**20
+_MOST_FUSED_STEPS = 22
 
 
 def searchable(b: Builder, ascending: ir.Value, length: Dim, axis: int = 1) -> ir.Value:
@@ -24,23 +25,48 @@ def searchable(b: Builder, ascending: ir.Value, length: Dim, axis: int = 1) -> i
 
 
 def search_sorted(
-    b: Builder, ascending: ir.Value, groups: Dim, length: Dim, wanted: ir.Value, *, right: bool = False
+    b: Builder,
+    ascending: ir.Value,
+    groups: Dim,
+    length: Dim,
+    wanted: ir.Value,
+    *,
+    right: bool = False,
+    real: ir.Value | None = None,
 ) -> ir.Value:
     """Count, as int32, the elements of `ascending` (groups, length) below each of `wanted` (groups, any).
 
     With `right`, equal values count too. Both have one type, and no NaN. If the values are out of
-    order, the result still lies in [0, length], and does not fall as `wanted` rises.
+    order, the result still lies in [0, length], and does not fall as `wanted` rises. `real` is an int32
+    scalar: only so many of the first elements count.
     """
     room = dims.maximum(length, 1)
     ascending = within_profile(b, ascending, (groups, length), 1)
     ascending = lengthened(b, ascending, (groups, length), 1, room, 0)
-    last_below = b.op("Expand", b.constant(-1, INT32), b.op("Shape", wanted))
-    for bit in reversed(range(min(dims.largest(room), dims.MAX_SIZE).bit_length())):
-        probe = b.op("Min", b.op("Add", last_below, 1 << bit), room - 1)
-        is_below = b.op("LessOrEqual" if right else "Less", taken(b, ascending, groups, room, probe), wanted)
-        last_below = b.op("Where", is_below, probe, last_below)
-    found = b.op("Add", last_below, 1)
-    return found if room == length else b.op("Min", found, length)
+    last = b.scalar(room - 1, INT32)
+    if real is not None:
+        last = b.op("Max", b.op("Min", b.op("Sub", real, 1), last), 0)
+    steps = min(dims.largest(room), dims.MAX_SIZE).bit_length()
+    # It searches a row of 2^steps - 1 elements, in which the last real one repeats.
+    middle = b.op("Expand", b.constant((1 << (steps - 1)) - 1, INT32), b.op("Shape", wanted))
+    for step in range(steps):
+        middle = stored(b, middle, 0) if _needs_barrier(step, steps) else middle
+        probed = taken(b, ascending, groups, room, b.op("Min", middle, last))
+        half = (1 << (steps - 1 - step)) // 2
+        up, down = b.constant(half or 1, INT32), b.constant(-half, INT32)
+        # TensorRT's parser makes three layers of a LessOrEqual.
+        test, moves = ("Greater", (down, up)) if right else ("Less", (up, down))
+        middle = b.op("Add", middle, b.op("Where", b.op(test, probed, wanted), *moves))
+    return b.op("Min", middle, length if real is None else real)
+
+
+def _needs_barrier(step: int, steps: int) -> bool:
+    """Return whether a search has to store its state before this step.
+
+    Each step reads the state twice, so the tree of a fused search doubles with each. In some graphs the
+    builder walks that tree, which for 31 steps takes many minutes.
+    """
+    return steps > _MOST_FUSED_STEPS and step == (steps + 1) // 2
 
 
 def search_cost(length: Dim, wanted: Dim) -> float:

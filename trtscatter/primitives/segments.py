@@ -28,12 +28,13 @@ from trtscatter.primitives.blocks import (
 )
 from trtscatter.primitives.cost import FUSED_STEP, KERNEL_LAUNCH, typical
 from trtscatter.primitives.reduce import REDUCERS, combine, has_exact_reducer, reduce_in_pairs
-from trtscatter.primitives.search import search_cost, search_sorted
+from trtscatter.primitives.scan import prefix_sum
+from trtscatter.primitives.search import search_cost, search_sorted, taken
 
-# The block size of each level; the last repeats. With these sizes, even one block for each row of a later
-# level is no more work than the first level.
+# The block size of each level. With these sizes, even one block for each row of a later level is no more work
+# than the first level. They leave so few rows that one more level takes whole segments, however long.
 _BLOCKS = (16, 16, 256)
-# Smaller blocks for `reduce_in_pairs`, each element of which TensorRT's builder unrolls.
+# Smaller blocks for `reduce_in_pairs`, each element of which TensorRT's builder unrolls. They repeat.
 _BLOCKS_IN_PAIRS = (8,)
 
 
@@ -51,6 +52,8 @@ class Segments:
     length: Dim
     # An upper bound on the rows of any one segment.
     longest: int
+    # (1, length) int32, if known: each row's segment, or `count` for a row in none. It saves a search.
+    keys: ir.Value | None = None
 
     def sizes(self, b: Builder) -> ir.Value:
         """Return the number of rows in each segment, as (groups, count) int32."""
@@ -79,6 +82,26 @@ def segments_of_keys(
     # If the keys were sorted here, that sort handles no more segments than the profile allows.
     offsets = within_profile(b, offsets, (groups, count + 1), 1)
     return Segments(offsets, groups, count, length, dims.largest(length))
+
+
+def segments_of_guarded_keys(b: Builder, keys: ir.Value, groups: Dim, length: Dim, count: Dim) -> Segments:
+    """`segments_of_keys` for int32 keys in [0, count], of which `count` marks a row in no segment."""
+    if groups != 1 or dims.largest(length) < dims.MAX_SIZE:
+        return segments_of_keys(b, keys, groups, length, count)
+    # With no bound, a search has 31 steps and builds slowly. So each run writes its start and end.
+    at, flat = b.arange(length), b.reshape(keys, (length,))
+    after, spare = b.op("Add", at, 1), b.op("Add", at, count + 1)
+    earlier = b.op("Gather", flat, b.op("Max", b.op("Sub", at, 1), 0))
+    later = b.op("Gather", flat, b.op("Min", after, length - 1))
+    goes_on = b.op("And", b.op("Equal", later, flat), b.op("Less", after, length))
+    zeros = b.full((count + 1 + length,), 0, INT32)
+    starts = b.op("ScatterElements", zeros, b.op("Where", b.op("Equal", earlier, flat), spare, flat), at)
+    ends = b.op("ScatterElements", zeros, b.op("Where", goes_on, spare, flat), after)
+    sizes = b.op("Gather", b.op("Sub", ends, starts), b.unsqueeze(b.arange(count + 1), 0))
+    offsets = prefix_sum(b, sizes, 1, count + 1, exclusive=True)
+    # The clamp changes no value, but lets the range analysis bound the sums.
+    offsets = within_profile(b, b.op("Min", b.op("Max", offsets, 0), length), (1, count + 1), 1)
+    return Segments(offsets, 1, count, length, dims.MAX_SIZE, keys)
 
 
 def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: str) -> ir.Value:
@@ -117,7 +140,8 @@ def segments_cost(count: Dim, length: Dim, width: Dim, longest: int, reduction: 
     total = KERNEL_LAUNCH + segments * wide + 2 * search_cost(count, blocks_in(length, _BLOCKS[0]))
     for block, is_last in _levels(segments, rows, longest, _BLOCKS):
         leads = 0 if is_last else -(-rows // block)
-        total += KERNEL_LAUNCH + (rows + (leads + min(segments, rows)) * (2 + block * FUSED_STEP)) * wide
+        steps = (block if block <= _BLOCKS[-1] else rows) * FUSED_STEP
+        total += KERNEL_LAUNCH + (rows + (leads + min(segments, rows)) * (2 + steps)) * wide
         rows = leads
     return total
 
@@ -142,8 +166,8 @@ def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> 
     """Yield each level's block size, and whether it is the last: one block then holds the longest segment."""
     # A head is as much work as a whole block, so short segments get short blocks first.
     first = min(blocks[0], max(4, power_of_two_from(rows // max(segments, 1) + 1)))
-    for block in itertools.chain((first, *blocks[1:]), itertools.repeat(blocks[-1])):
-        if longest <= block:
+    for depth, block in enumerate(itertools.chain((first, *blocks[1:]), itertools.repeat(blocks[-1]))):
+        if longest <= block or (blocks, depth) == (_BLOCKS, len(_BLOCKS)):
             yield power_of_two_from(longest), True
             return
         yield block, False
@@ -163,7 +187,8 @@ def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reductio
             lead_ends = level.ends_at(edges, leads)
             ends = b.op("Min", ends, b.op("Mul", block_of(b, starts, block), block))
             starts, ends = b.op("Concat", edges, starts, axis=0), b.op("Concat", lead_ends, ends, axis=0)
-        pieces = _windows(b, level, starts, ends, block, reduction)
+        window = block if block <= _BLOCKS[-1] else dims.maximum(level.length, 1)
+        pieces = _windows(b, level, starts, ends, window, reduction)
         head = b.op("Gather", pieces, b.op("Add", slots, leads), axis=len(rows.leading))
         head = _masked(b, head, b.op("Less", level.starts, level.ends), 1, rows, reduction)
         total = head if total is None else combine(b, reduction, total, head)
@@ -185,7 +210,7 @@ def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, i
     by_row = each_row, level.ends_at(each_row, heads), b.op("Min", level.starts, level.length - 1)
     if heads == level.length:
         return by_row
-    by_segment = _first(b, level.starts, heads), _first(b, level.ends, heads), b.arange(count)
+    by_segment = *(b.op("Gather", edge, each_row) for edge in (level.starts, level.ends)), b.arange(count)
     has_few_rows = b.op("Less", b.scalar(level.length, INT32), count)
     starts, ends, slots = (
         b.op("Where", has_few_rows, *pair) for pair in zip(by_row, by_segment, strict=True)
@@ -207,26 +232,31 @@ def _next_level(
 
 
 def _ends_at(b: Builder, offsets: ir.Value, segments: Segments, rows: ir.Value, count: Dim) -> ir.Value:
-    """Return the first offset past each row, or the last offset for a row that is past them all."""
+    """Return the end of the segment that each row is in. A row in none gets some offset."""
     size = segments.groups * (segments.count + 1)
-    found = search_sorted(b, b.reshape(offsets, (1, size)), 1, size, b.unsqueeze(rows, 0), right=True)
-    found = b.op("Min", b.reshape(found, (count,)), size - 1)
-    return stored(b, b.op("Gather", b.reshape(offsets, (size,)), found), 0)
+    if segments.keys is not None:
+        found = b.op("Add", taken(b, segments.keys, 1, segments.length, rows), 1)
+    else:
+        found = search_sorted(b, b.reshape(offsets, (1, size)), 1, size, b.unsqueeze(rows, 0), right=True)
+        found = b.reshape(found, (count,))
+    return stored(b, b.op("Gather", b.reshape(offsets, (size,)), b.op("Min", found, size - 1)), 0)
 
 
 def _windows(
-    b: Builder, level: _Level, starts: ir.Value, ends: ir.Value, block: int, reduction: str
+    b: Builder, level: _Level, starts: ir.Value, ends: ir.Value, block: Dim, reduction: str
 ) -> ir.Value:
     """Reduce the rows from each start to its end, but at most `block` of them."""
-    at = b.op("Add", b.unsqueeze(starts, 1), b.constant(np.arange(block), INT32))
-    is_inside = b.op("Less", at, b.unsqueeze(ends, 1))
+    starts, ends = b.unsqueeze(starts, 1), b.unsqueeze(ends, 1)
+    steps = b.constant(np.arange(block), INT32) if isinstance(block, int) else b.arange(block)
+    at = b.op("Add", starts, b.unsqueeze(steps, 0))
+    is_inside = b.op("Less", at, ends)
     # Past its end a window reads its last row again, which is in the cache.
     last = b.op("Max", b.op("Sub", ends, 1), 0)
-    values = level.rows.read(b.op("Min", at, b.unsqueeze(last, 1)))
+    values = level.rows.read(b.op("Min", at, last))
     values = _masked(b, values, is_inside, 2, level.rows, reduction)
     axis, dtype = len(level.rows.leading) + 1, level.rows.dtype
     if not has_exact_reducer(b, reduction, dtype):
-        return reduce_in_pairs(b, values, axis, block, reduction)
+        return reduce_in_pairs(b, values, axis, dims.largest(block), reduction)
     result = b.reduce(REDUCERS[reduction], values, axis)
     # ReduceMax and ReduceMin may drop a NaN.
     if reduction in ("max", "min") and dtype.is_floating_point():

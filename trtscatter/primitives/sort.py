@@ -23,6 +23,9 @@ from trtscatter.primitives.search import taken
 from trtscatter.target import Target
 
 LARGEST_KEY = 2**31 - 1
+_WIDEST_STRIP = 1024
+# The keys are padded to a block for each strip, so more would add work on a short input.
+_UNBOUNDED_STRIPS = 16
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,13 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
 
     The first key is the most significant, so a value too wide for one key can be split over several.
     """
-    block, keys = _block(b.target), _packed(b, keys)
+    keys = _packed(b, keys)
     if is_short(length, b.target):
         return order_by_comparison(b, [key.values for key in keys], groups, length)
-    blocks = blocks_in(length, block)
-    padded = blocks * block
+    ranges = [key.largest for key in keys]
+    block = min(_blocks(b.target), key=lambda size: _passes_cost(ranges, size, groups, length, b.target))
+    grid = _Grid.of(block, groups, length)
+    padded = grid.blocks * block
     order = positions = b.expand(b.arange(padded), (groups, padded))
     for key in reversed(keys):
         # The padding starts last and has the largest key, so it stays last.
@@ -54,23 +59,27 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
             digits = b.op("Div", digits, radix**step) if step else digits
             if step < passes - 1:
                 digits = b.remainder(digits, radix)
-            places = _places(b, b.reshape(digits, (groups, blocks, block)), groups, blocks, radix)
-            order = b.op("ScatterElements", order, places, order, axis=1)
+            order = _reordered(b, order, digits, radix, grid)
     return order if padded == length else b.slice(order, 1, 0, length)
 
 
 def is_short(length: Dim, target: Target) -> bool:
     """Return whether rows of this length are sorted in one step, by `order_by_comparison`."""
-    return dims.largest(length) <= _block(target)
+    return dims.largest(length) <= _blocks(target)[0]
 
 
 def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> float:
-    block, count = _block(target), typical(groups * length)
     if is_short(length, target):
-        return 3 * KERNEL_LAUNCH + count * (6 + dims.largest(length) * FUSED_STEP)
-    passes, radix = _passes(largest_key, block)
-    scan = prefix_sum_cost(groups, blocks_in(length, block) * radix, target)
-    return passes * (5 * KERNEL_LAUNCH + scan + count * (14 + (block + radix) * FUSED_STEP))
+        return 3 * KERNEL_LAUNCH + typical(groups * length) * (6 + dims.largest(length) * FUSED_STEP)
+    return min(_passes_cost([largest_key], block, groups, length, target) for block in _blocks(target))
+
+
+def _passes_cost(largest_keys: Sequence[int], block: int, groups: Dim, length: Dim, target: Target) -> float:
+    total, count = 0.0, typical(groups * length)
+    for passes, radix in (_passes(largest, block) for largest in largest_keys):
+        scan = prefix_sum_cost(groups, blocks_in(typical(length), block) * radix, target)
+        total += passes * (3 * KERNEL_LAUNCH + scan + count * (12 + (block + radix) * FUSED_STEP))
+    return total
 
 
 def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:
@@ -85,12 +94,12 @@ def _packed(b: Builder, keys: Sequence[SortKey]) -> list[SortKey]:
     return packed
 
 
-def _block(target: Target) -> int:
-    """Return the block size, which is also the largest radix.
+def _blocks(target: Target) -> tuple[int, ...]:
+    """Return the block sizes to choose from. Each is also the largest radix, so the larger may save a pass.
 
     An older TensorRT may store the comparisons instead of fusing them, so it gets smaller blocks.
     """
-    return 64 if target.has_fast_integer_cumsum else 16
+    return (64, 128) if target.has_fast_integer_cumsum else (16,)
 
 
 def _passes(largest: int, block: int) -> tuple[int, int]:
@@ -99,18 +108,43 @@ def _passes(largest: int, block: int) -> tuple[int, int]:
     return passes, next(radix for radix in range(1, block + 1) if radix**passes > largest)
 
 
-def _places(b: Builder, digits: ir.Value, groups: Dim, blocks: Dim, radix: int) -> ir.Value:
-    """Return the position in its group to which one pass moves each of `digits` (groups, blocks, block)."""
-    block = _block(b.target)
-    each_digit = b.constant(np.arange(radix).reshape(radix, 1, 1), INT32)
-    counts = _count(b, b.op("Equal", b.unsqueeze(digits, 1), each_digit), 3)
-    cells = radix * blocks
-    firsts = prefix_sum(b, b.reshape(counts, (groups, cells)), groups, cells, exclusive=True)
-    is_same = b.op("Equal", b.unsqueeze(digits, 3), b.unsqueeze(digits, 2))
-    ranks = _count(b, b.op("And", is_same, b.constant(np.tri(block, k=-1), BOOL)), 3)
-    cell = b.op("Add", b.op("Mul", digits, blocks), b.unsqueeze(b.arange(blocks), 1))
-    flat = (groups, blocks * block)
-    return b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), b.reshape(ranks, flat))
+@dataclass(frozen=True)
+class _Grid:
+    """Each group's keys in `blocks` of `block`."""
+
+    groups: Dim
+    blocks: Dim
+    block: int
+    # How many whole strips of the prefix sum each digit's counts are, so that no pass has to pad them.
+    strips: int | None = None
+
+    @staticmethod
+    def of(block: int, groups: Dim, length: Dim) -> "_Grid":
+        if dims.largest(length) < dims.MAX_SIZE or groups != 1:
+            blocks = blocks_in(length, block)
+            return _Grid(groups, blocks, block, 1 if dims.at_most(blocks, _WIDEST_STRIP) else None)
+        return _Grid(
+            1, blocks_in(length, block * _UNBOUNDED_STRIPS) * _UNBOUNDED_STRIPS, block, _UNBOUNDED_STRIPS
+        )
+
+
+def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: _Grid) -> ir.Value:
+    """Sort `order` stably by `digits`. Both are (groups, length), in whole blocks.
+
+    Reshapes take most of the builder's time, so the two comparisons share their layout of five axes.
+    """
+    groups, blocks, block = grid.groups, grid.blocks, grid.block
+    flat, cells = (groups, blocks * block), radix * blocks
+    own, others = (b.reshape(digits, (groups, 1, blocks, *pair)) for pair in ((block, 1), (1, block)))
+    each_digit = b.constant(np.arange(radix).reshape(1, radix, 1, 1, 1), INT32)
+    counts = b.reshape(_count(b, b.op("Equal", others, each_digit), 4), (groups, cells))
+    firsts = prefix_sum(b, counts, groups, cells, exclusive=True, strips=grid.strips and radix * grid.strips)
+    is_earlier = b.constant(np.tri(block, k=-1).reshape(1, 1, 1, block, block), BOOL)
+    ranks = b.reshape(_count(b, b.op("And", b.op("Equal", own, others), is_earlier), 4), flat)
+    cell = b.op("Add", b.op("Mul", own, blocks), b.unsqueeze(b.arange(blocks), 0, 1, 3, 4))
+    places = b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), ranks)
+    # Every element is overwritten. Nothing reads the ranks later, so TensorRT need not copy them first.
+    return b.op("ScatterElements", ranks, places, order, axis=1)
 
 
 def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, length: Dim) -> ir.Value:

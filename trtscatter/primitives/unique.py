@@ -33,6 +33,8 @@ class DistinctItems:
     occurrences: ir.Value
     # A scalar: the number of distinct items.
     count: ir.Value
+    # (1, length), if known: the permutation that sorts `inverse` stably.
+    order: ir.Value | None = None
 
 
 def distinct_items(
@@ -55,15 +57,16 @@ def distinct_items(
         keys = [SortKey(b.unsqueeze(b.cast(b.op("Not", is_real), INT32), 0), 1), *keys]
     order = stable_order(b, keys, 1, length)
     is_start = b.reshape(_starts_a_run(b, compared, order, 1, length), (length,))
-    runs, order = compact(b, b.op("And", is_start, is_real), length), b.reshape(order, (length,))
+    runs, flat = compact(b, b.op("And", is_start, is_real), length), b.reshape(order, (length,))
     following = b.op("Add", positions, 1)
     next_starts = b.op("Gather", runs.positions, b.op("Min", following, length - 1))
     ends = b.op("Where", b.op("Less", following, runs.count), next_starts, real)
     return DistinctItems(
-        firsts=b.op("Gather", order, runs.positions),
-        inverse=b.op("ScatterElements", positions, order, b.op("Max", runs.slots, 0), axis=0),
+        firsts=b.op("Gather", flat, runs.positions),
+        inverse=b.op("ScatterElements", positions, flat, b.op("Max", runs.slots, 0), axis=0),
         occurrences=b.op("Sub", ends, runs.positions),
         count=runs.count,
+        order=order,
     )
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 _LAYER = re.compile(r"^Name: (.*?), LayerType: (\w+),(.*)$", re.MULTILINE)
 _NOT_KERNELS = {"signal", "wait", "shape_call", "ShapeHostToDevice"}
+# What an engine has around each size that depends on the data.
+_NOT_KERNELS |= {"DeviceToShapeHost", "TrainStation", "allocate", "deallocate"}
 
 
 @dataclass(frozen=True)

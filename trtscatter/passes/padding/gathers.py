@@ -18,7 +18,8 @@ def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
     if not any(map(s.counts.varies, sizes)):
         return index.value
     ends = b.cast(b.sizes(sizes) if len(sizes) > 1 else b.scalar(sizes[0]), b.dtype(index.value))
-    places = b.from_end(index.value, ends)
+    is_unsigned = site is not None and site.is_sound and not site.may_be_negative
+    places = index.value if is_unsigned else b.from_end(index.value, ends)
     if site is not None and site.is_sound and site.is_in_range:
         return places
     is_valid = b.is_between(places, -1, ends)

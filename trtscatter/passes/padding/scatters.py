@@ -5,11 +5,13 @@ So it takes no part in an overwrite, a mean or `include_self=False`, whatever it
 
 import onnx_ir as ir
 
+from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit import element_types
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape, with_size
-from trtscatter.ir.nodes import attribute, operand
+from trtscatter.ir.nodes import attribute, behind, operand
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
 from trtscatter.passes.padding.padded import Padded, Selection
@@ -22,10 +24,13 @@ def _scatter_elements(s: Step) -> list[Padded]:
     data, index = s.input(0) if site is None else s.tensor(site.data), s.input(1)
     axis = s.axis(data.rank, 0)
     value, room = covering(s, data, index, axis)
-    targets = wrapped(s, Padded(index.core or index.value, index.shape), data.shape[axis : axis + 1])
-    if (real := s.is_real(index.shape)) is not None:
+    places = _as_vector(s, index, axis) or Padded(index.core or index.value, index.shape)
+    targets = wrapped(s, places, data.shape[axis : axis + 1])
+    if (real := s.is_real(places.shape)) is not None:
         targets = s.b.op("Where", real, _shifted(s, targets, room[axis : axis + 1]), 0)
         value = _with_spare_bin(s, value, room, axis)
+    if places.rank < index.rank:
+        targets = s.along(targets, axis, index.rank)
     targets = s.b.expand(targets, s.room(index.shape))
     if site is not None and site.fill is not None:
         neutral = s.filled(s.room(index.shape), identity_of(site.reduction, site.dtype), site.dtype)
@@ -37,6 +42,20 @@ def _scatter_elements(s: Step) -> list[Padded]:
     for other, wanted in enumerate(s.room(data.shape)):
         value = s.resized(value, room, other, wanted)
     return [Padded(value, data.shape)]
+
+
+def _as_vector(s: Step, index: Padded, axis: int) -> Padded | None:
+    """Return the padded vector that the index only reshapes and repeats, if it runs along `axis`.
+
+    Scatters of different row widths then get the same targets, and so share one sort.
+    """
+    if s.padded_axes(index) != [axis]:
+        return None
+    source, shape = unrepeated(s.facts, operand(s.node, 1))
+    vector = behind(source, *RESHAPES)
+    is_along = dims.product(with_size(shape, axis, 1)) == 1 and s.facts[vector].rank == 1
+    found = s.state.tensors.get(vector) if is_along else None
+    return found if found is not None and found.shape == (index.shape[axis],) else None
 
 
 def _scatter_nd(s: Step) -> list[Padded]:

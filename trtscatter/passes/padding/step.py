@@ -1,11 +1,14 @@
 """`Step`: one node of the original graph, with the helpers that its padding handler uses."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.fact import Interval
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
@@ -60,6 +63,20 @@ class Step(Padding):
         if elements is None:
             raise unknown_size()
         return [self.counts.resolve(element) for element in elements.flat]
+
+    def bounds(self, position: int) -> tuple[int, int] | None:
+        """Return the least and the greatest value of an integer operand's real rows, or None if unknown.
+
+        The analysis has no bound for a count, where the padding has its capacity.
+        """
+        if (interval := self.facts[self.node.inputs[position]].interval) is None:
+            return None
+        low, high = im.static(interval)
+        with suppress(Blocked):
+            ends = [self.counts.interval(self.counts.resolve(end)) for end in (interval.low, interval.high)]
+            least, most = im.static(Interval(ends[0].low, ends[1].high))
+            low, high = max(low, least), min(high, most)
+        return low, max(low, high)
 
     def ints(self, position: int) -> list[int]:
         found = self.sizes(position)

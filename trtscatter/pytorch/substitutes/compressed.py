@@ -5,18 +5,17 @@ from typing import Any
 import torch
 
 from trtscatter.pytorch.assertions import assume
-from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_passed, searchsorted
+from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_passed, search_ascending
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
 
 
 def to_offsets(input: Any, size: Any, *, out_int32: bool = False) -> Any:
     """Return where each of `size` rows starts in an ascending index, and then the index's length."""
     index = input.long().flatten()
-    before, after = torch.cat([index.new_zeros(1), index]), torch.cat([index, index.new_full([1], size)])
-    assume(
-        (before <= after).all() & (index < size).all(), "the index for CSR ascends and lies inside its size"
-    )
-    return searchsorted(index, torch.arange(size + 1, device=index.device), out_int32=out_int32)
+    before = torch.cat([index.new_zeros(1), index])[:-1]
+    assume((before <= index) & (index < size), "the index for CSR ascends and lies inside its size")
+    offsets = search_ascending(index, torch.arange(size + 1, device=index.device))
+    return offsets.int() if out_int32 else offsets
 
 
 def to_indices(

@@ -33,10 +33,25 @@ def searchsorted(
     return found if out is None else out.resize_(found.shape).copy_(found)
 
 
+@torch.library.custom_op("trtscatter::search_ascending", mutates_args=())
+def _search_ascending(ascending: torch.Tensor, values: torch.Tensor, right: bool) -> torch.Tensor:
+    return torch.searchsorted(ascending.contiguous(), values.contiguous(), right=right)
+
+
+@_search_ascending.register_fake
+def _positions(ascending: Any, values: Any, right: bool) -> Any:
+    return values.new_empty(values.shape, dtype=torch.int64)
+
+
+def search_ascending(ascending: Any, values: Any, *, right: bool = False) -> Any:
+    """`searchsorted` in half the layers, for int32 or int64 that are proved or checked to ascend."""
+    return torch.ops.trtscatter.search_ascending(ascending, values, right)
+
+
 def offsets_passed(offsets: Any, length: Any) -> Any:
     """For each of `length` positions, how many of the ascending `offsets` (..., any) are at or before it."""
     positions = torch.arange(length, dtype=offsets.dtype, device=offsets.device)
-    return searchsorted(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
+    return search_ascending(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
 
 
 def assume_valid_offsets(offsets: Any, length: Any) -> None:

@@ -87,7 +87,10 @@ def _from_csr(crow_indices: Any, col_indices: Any, values: Any, size: Any = None
         return NotImplemented
     size = (crow_indices.shape[0] - 1, bin_count(col_indices)) if size is None else size
     matrix = _from_coo(to_indices(crow_indices, col_indices), values, size, **options)
-    return replace(matrix, layout=torch.sparse_csr, is_coalesced=True)
+    torch._check(
+        crow_indices.shape[0] == size[0] + 1, lambda: "CSR has one offset for each row, and one more"
+    )
+    return replace(matrix, layout=torch.sparse_csr, is_coalesced=True, offsets=crow_indices.long())
 
 
 def _from_csc(ccol_indices: Any, row_indices: Any, values: Any, size: Any = None, **options: Any) -> Any:

@@ -9,8 +9,9 @@ from trtscatter.findings import Finding
 from trtscatter.ir.nodes import label, nodes_in, nodes_of, origin
 from trtscatter.rules.rule import Problem, Rule
 
-# TensorRT-RTX takes about 14 CPU seconds for a graph network with 160 such steps.
-_MANY_STEPS = 500
+# TensorRT-RTX takes about 25 CPU seconds for a graph network with 500 such steps, and its time grows faster
+# than their number.
+_MANY_STEPS = 600
 
 
 def findings(original: ir.Model, fixed: ir.Model) -> Iterator[Finding]:
