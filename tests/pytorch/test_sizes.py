@@ -141,7 +141,7 @@ def test_an_axis_that_was_asked_to_be_dynamic_is_never_static_in_silence(path):
 
 
 @pytest.mark.parametrize("kept", [0, -1], ids=["the padding", "one row more"])
-@pytest.mark.one_in(2)
+@pytest.mark.full_grid
 def test_padding_to_whole_chunks_is_cut_off_only_where_there_is_some(kept, path):
     def forward(x, y):
         missing = (4 - x.shape[0] % 4) % 4

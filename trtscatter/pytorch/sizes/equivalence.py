@@ -6,6 +6,7 @@ the sizes in question, as a pad by 0 or a `cumsum` of one element, gets the numb
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, compress
 from typing import Any
 
@@ -68,9 +69,10 @@ def _by_remainders(pinned: Mapping[Any, Any]) -> dict[Any, Any]:
         if len(exact.free_symbols) != 1 or period > _LONGEST_PERIOD or not _is_periodic(exact):
             continue
         (size,) = exact.free_symbols
-        results = [exact.xreplace({size: sympy.Integer(rest)}) for rest in range(period)]
-        if results.count(value) == 1:
-            found[size] = period * sympy.Dummy(integer=True, nonnegative=True) + results.index(value)
+        with suppress(ZeroDivisionError):  # The remainder may itself be a divisor.
+            results = [exact.xreplace({size: sympy.Integer(rest)}) for rest in range(period)]
+            if results.count(value) == 1:
+                found[size] = period * sympy.Dummy(integer=True, nonnegative=True) + results.index(value)
     return found
 
 
