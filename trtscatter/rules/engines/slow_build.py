@@ -9,7 +9,7 @@ from trtscatter.findings import Finding
 from trtscatter.ir.nodes import label, nodes_in, nodes_of, origin
 from trtscatter.rules.rule import Problem, Rule
 
-# TensorRT-RTX takes about 25 CPU seconds for a graph network with 500 such steps, and its time grows faster
+# TensorRT-RTX takes about 35 CPU seconds for a graph network with 500 such steps, and its time grows faster
 # than their number.
 _MANY_STEPS = 600
 
