@@ -1,4 +1,4 @@
-"""The warning that a fixed model is so large that its build takes minutes."""
+"""The warning that a fixed model is so large that its build takes half a minute or more."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from trtscatter.findings import Finding
 from trtscatter.ir.nodes import label, nodes_in, nodes_of, origin
 from trtscatter.rules.rule import Problem, Rule
 
-# TensorRT-RTX takes about 35 CPU seconds for a graph network with 500 such steps, and its time grows faster
+# TensorRT-RTX takes about 30 CPU seconds for a graph network with 500 such steps, and its time grows faster
 # than their number.
-_MANY_STEPS = 600
+_MANY_STEPS = 450
 
 
 def findings(original: ir.Model, fixed: ir.Model) -> Iterator[Finding]:
@@ -20,7 +20,7 @@ def findings(original: ir.Model, fixed: ir.Model) -> Iterator[Finding]:
     if steps.total() > _MANY_STEPS:
         nodes = {label(node): node for node in nodes_in(original.graph)}
         largest = next((nodes[name] for name, _ in steps.most_common() if name in nodes), None)
-        message = f"the rewrites take {steps.total():,} separate steps, so the build may take minutes"
+        message = f"the rewrites take {steps.total():,} separate steps, so the build may take over 30 s"
         yield RULE.finding(Problem("warning", message, node=largest))
 
 
