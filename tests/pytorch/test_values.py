@@ -166,9 +166,13 @@ def test_skipping_empty_work_assumes_nothing(path):
 
 
 def without_repeats(x):
-    """As PyTorch Geometric's `coalesce` drops repeated edges."""
+    """As PyTorch Geometric's `coalesce` merges repeated edges."""
     is_new = torch.cat([x.new_ones(1, dtype=torch.bool), x[1:, 0] != x[:-1, 0]])
-    return (x.t() if is_new.all() else x.t()[:, is_new]).sum(1)
+    if is_new.all():
+        return (x * x).sum(0)
+    bins = torch.arange(len(x)) - (~is_new).cumsum(0)
+    sums = x.new_zeros(len(x[is_new]), 4).scatter_add(0, bins[:, None].expand_as(x), x)
+    return (x[is_new] * sums).sum(0)
 
 
 def test_a_selection_that_is_skipped_where_it_keeps_everything_assumes_nothing(path):

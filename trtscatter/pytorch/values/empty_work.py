@@ -71,6 +71,8 @@ class _Known:
     histograms: dict[Hashable, Hashable] = field(default_factory=dict)
     bins: dict[Hashable, tuple[Hashable, int]] = field(default_factory=dict)
     absent: set[tuple[Hashable, Any]] = field(default_factory=set)
+    # The length of each `arange(n)`, also where it is repeated along later axes.
+    row_numbers: dict[Hashable, Any] = field(default_factory=dict)
     # Numbers that may hold a NaN only because of the emptiness, as the mean of no rows does.
     undefined: set[Hashable] = field(default_factory=set)
 
@@ -213,10 +215,34 @@ class _EmptyNumbering(Numbering):
         if self._unchanged_operand(node) is None:
             self._known.steps[flat] = name, [(self._key(x)[0], x.meta["val"].dtype) for x in tensors]
         self._note_counts(node, name, flat)
+        if self._numbers_rows(node, name):
+            self._known.row_numbers[flat] = self._shape(node)[0]
         is_by_zero = name in ("div", "reciprocal") and self._constant(node.args[name == "div"]) == 0
         if is_by_zero or any(self._is_empty(x) or self._is_undefined(x) for x in tensors):
             self._known.undefined.add(flat)
         return flat
+
+    def _numbers_rows(self, node: fx.Node, name: str) -> bool:
+        """Return whether each element is its own position on the first axis."""
+        if name == "arange":
+            return not node.meta["val"].is_floating_point() and node.args[:-1] in ((), (0,))
+        if name not in ("expand", "expand_as") or not self._shape(node):
+            return False
+        column, shape = _tensors_of(node)[0], self._shape(node)
+        is_column = self._shape(column) == (shape[0], *[1] * (len(shape) - 1))
+        return is_column and self._known.row_numbers.get(self._key(column)[0]) == shape[0]
+
+    def _adds_each_row_to_itself(self, node: fx.Node, name: str) -> bool:
+        """Return whether the node sums into zeros with one row to a bin, as `coalesce` may."""
+        if name not in ("scatter_add", "index_add") or len(node.args) != 4 or node.kwargs:
+            return False
+        args: Any = node.args
+        zeros, axis, index, rows = args
+        shape = self._shape(node)
+        # `arange(n).view(a, b)` has the same number, so the index must not be cut into other rows.
+        is_whole = self._shape(index) == (shape if name == "scatter_add" else shape[:1])
+        is_in_order = self._known.row_numbers.get(self._key(index)[0]) == shape[0]
+        return (axis, self._constant(zeros), self._shape(rows)) == (0, 0, shape) and is_whole and is_in_order
 
     def _note_counts(self, node: fx.Node, name: str, flat: Hashable) -> None:
         """Link `bincount(index)[i]` to `index == i`, which selects nothing where that count is 0."""
@@ -290,6 +316,9 @@ class _EmptyNumbering(Numbering):
         if self._selects_everything(node, name):
             whole: Hashable = self._key(first)[0]
             return whole
+        if self._adds_each_row_to_itself(node, name):
+            rows: Hashable = self._key(_tensors_of(node)[-1])[0]
+            return rows
         if name in _SCATTERS:
             return self._key(first)[0] if self._scatters_nothing(node, name) else None
         if (name in _SUMS and own == 0) or (name == "all" and own is not None):
