@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 import trtscatter
 from tests.support.graphs import count_nodes, parse
-from tests.support.judges import run_onnxruntime, run_strictly
+from tests.support.judges import rtx_refusal, run_onnxruntime, run_strictly
 from tests.support.workloads import rows_into_bins
 from trtscatter.analysis.facts import Facts
 from trtscatter.profiles.profile import Profile
@@ -29,6 +29,16 @@ def test_no_layer_of_a_sort_broadcasts_a_scalar():
     on_device = [node for node in steps if facts[node.outputs[0]].elements is None]
     assert len(on_device) > 50
     assert all(facts[value].rank for node in on_device for value in node.inputs)
+
+
+def test_lengths_that_float32_rounds_still_build():
+    model = fixed(
+        """g (float[100] data, int64[17000000] index, float[17000000] x, int32[17000001] row, int32[9] wanted)
+        => (float[100] out, int64[9] found) {
+        out = ScatterElements<reduction="add">(data, index, x)
+        found = trtscatter.Search<right=0>(row, wanted) }"""
+    )
+    assert rtx_refusal(model) is None
 
 
 def test_sums_of_different_widths_share_the_sort_of_a_selected_index():

@@ -130,7 +130,7 @@ def test_functions_hold_for_tiny_huge_and_zero_arguments(path):
 
     numbers = torch.tensor([0, 1e-9, 1e-4, 0.03, 0.04, 1, 30, 200, math.inf])
     x, y = torch.cartesian_prod(*[torch.cat([numbers, -numbers])] * 2).T
-    x, y = x.contiguous(), torch.where(x.isinf() & y.isinf(), 1, y)
+    x, y = x.contiguous(), y.contiguous()
     travel(module_of(forward), {"x": torch.randn(len(x)), "y": torch.randn(len(x))}, [], path)
     for found, wanted in zip(outputs_of(path, x=x, y=y), forward(x, y), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=2e-5, atol=1e-30)

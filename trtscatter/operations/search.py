@@ -92,11 +92,12 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     # A search that has ended may probe one place past the row.
     rows = lengthened(b, within_profile(b, ascending, shape, axis), shape, axis, length + 1, 0)
     rows = searchable(b, rows, length, axis)
-    low = b.op("Expand", b.constant(0, INT32), b.op("Shape", values))
-    high = b.scalar(length, INT32) if real is None else real
-    for _ in range(dims.largest(length).bit_length()):
+    # The first step is on scalars: TensorRT-RTX cannot fold a filled tensor with a length past 2^24.
+    low, high = b.constant(0, INT32), b.scalar(length, INT32) if real is None else real
+    for step in range(max(dims.largest(length).bit_length(), 1)):
         middle = b.op("Add", low, b.op("Div", b.op("Sub", high, low), 2))
-        probed = b.op("GatherElements" if axis else "Gather", rows, middle, axis=axis)
+        places = middle if step else b.op("Expand", middle, b.op("Shape", values))
+        probed = b.op("GatherElements" if axis else "Gather", rows, places, axis=axis)
         is_past = b.op("Greater" if attribute(node, "right") else "GreaterOrEqual", probed, values)
         after = b.op("Min", b.op("Add", middle, 1), high)
         low, high = b.op("Where", is_past, low, after), b.op("Where", is_past, middle, high)

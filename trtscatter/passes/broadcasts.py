@@ -7,6 +7,7 @@ builder as long as five elementwise layers. An unrolled search or a sort uses a 
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.fact import Fact
 from trtscatter.ir.editing import remove_unused
 from trtscatter.ir.nodes import constant_tensor, is_own, producer_of
 from trtscatter.ir.operators import Trait, having
@@ -26,6 +27,8 @@ def match_ranks(copy: WorkingCopy) -> PassResult:
         for position, value in enumerate(node.inputs):
             if value is None or facts[value].rank != 0 or (maker := value.producer()) is None:
                 continue
+            if _is_beyond_float32(facts[value]):
+                continue
             if (value, result.rank) not in raised:
                 assert maker.graph is not None
                 nodes = _with_rank(value, result.rank, f"{node.name}_operand{position}")
@@ -35,6 +38,15 @@ def match_ranks(copy: WorkingCopy) -> PassResult:
             node.replace_input_with(position, raised[value, result.rank])
     remove_unused(filter(None, (value.producer() for value, _ in raised)))
     return PassResult(preserved=Preserved.ANALYSIS if raised else Preserved.GRAPH)
+
+
+def _is_beyond_float32(scalar: Fact) -> bool:
+    """Return whether it is an integer constant that float32 rounds.
+
+    TensorRT-RTX's builder fails on one that meets a filled tensor of its own rank.
+    """
+    number = scalar.constant() if scalar.is_integer else None
+    return number is not None and int(number.astype(np.float32)) != int(number)
 
 
 def _with_rank(scalar: ir.Value, rank: int, name: str) -> list[ir.Node]:

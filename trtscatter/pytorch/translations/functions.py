@@ -49,8 +49,9 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
         """Only its reciprocal shows the sign of a zero."""
         return op.Or(op.Less(number, zero), op.Less(op.Div(one, number), zero))
 
-    is_origin = op.And(op.Equal(y, zero), op.Equal(x, zero))
-    angle = op.Atan(op.Where(is_origin, zero, op.Div(y, x)))
+    # Two zeros, or two infinities, have no quotient.
+    slope = op.Where(op.Equal(op.Abs(y), op.Abs(x)), op.Mul(op.Sign(y), op.Sign(x)), op.Div(y, x))
+    angle = op.Atan(slope)
     turn = op.Where(is_negative(y), t.scalar(-math.pi, y.dtype), t.scalar(math.pi, y.dtype))
     return op.Where(is_negative(x), op.Add(angle, turn), angle)
 
