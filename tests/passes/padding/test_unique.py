@@ -127,3 +127,17 @@ def test_slices_of_no_fixed_size_are_named():
     (finding,) = [finding for finding in report.findings if finding.code == "TS120"]
     assert (finding.severity, finding.repaired) == ("error", False)
     assert "static" in finding.help
+
+
+def test_a_count_that_only_a_check_of_selected_rows_reads():
+    model = parse(
+        """g (int64[9] x, bool[9] keep) => (int64 total) <int64 zero = {0}> {
+        rows = Compress(x, keep)  size = Shape(rows)  count = Squeeze(size)
+        capped = Min(rows, count)  keys = Max(capped, zero)
+        values, firsts, inverse = Unique(keys)  bins = Shape(values)  zeros = Expand(zero, bins)
+        sums = ScatterElements<reduction="add">(zeros, inverse, keys)
+        each = Gather(sums, inverse)  total = ReduceMax<keepdims=0>(each) }"""
+    )
+    fixed = trtscatter.fix(model, target="8.6", remove_nonzero=True, verify=False).fixed_model
+    x = np.array([3, 3, 9, 1, 3, 2, 0, 3, 1])
+    assert run_strictly(fixed, {"x": x, "keep": x > 0}) == [4 * 3]

@@ -166,8 +166,9 @@ def pad_selections(copy: WorkingCopy) -> PassResult:
         for output in outputs:
             declare(copy.model.graph, output)
         for old, new in (pair for region in plan.regions for pair in region.exits):
-            b.before(_producer(old))
-            b.replace(old, new)
+            if _producer(old).graph is not None:  # Else only a stale check read it.
+                b.before(_producer(old))
+                b.replace(old, new)
         b.finish()
         remove_unused(node for region in plan.regions for node in region.nodes)
         copies = _name_copies(plan.state.copies)
