@@ -87,7 +87,7 @@ def bad_index_in_first_bin(fixed):
 def _holds(value, number):
     return (
         tensor := ir.convenience.get_const_tensor(value)
-    ) is not None and tensor.numpy().tolist() == number
+    ) is not None and tensor.numpy().squeeze().tolist() == number
 
 
 def blind_order_check(fixed):
