@@ -74,6 +74,8 @@ class WorkingCopy:
     is_repaired: bool = False
     # The assumptions that the engine checks at run time, and whose failure raises its flag.
     assumptions: Sequence[Assumption] = ()
+    # The nodes that the copy had when it was forked, and that the reference model has too.
+    inherited: frozenset[ir.Node] = frozenset()
     _analysis: Analysis | None = None
     _is_stale: bool = True
     _operators: frozenset[str] | None = None
@@ -127,7 +129,12 @@ class WorkingCopy:
         """Return an independent working copy that reuses this one's analysis."""
         analysis = self.analysis.copy()
         return replace(
-            self, model=analysis.model, results=dict(self.results), _analysis=analysis, _matches={}
+            self,
+            model=analysis.model,
+            results=dict(self.results),
+            inherited=frozenset(analysis.nodes),
+            _analysis=analysis,
+            _matches={},
         )
 
 

@@ -20,6 +20,8 @@ def match_ranks(copy: WorkingCopy) -> PassResult:
         return PassResult()
     facts, raised = copy.analysis.facts, dict[tuple[ir.Value, int], ir.Value]()
     for node in filter(is_own, copy.analysis.nodes_of(*having(Trait.BROADCASTS))):
+        if node in copy.inherited:  # An edit would only make it one more part to compare.
+            continue
         result = facts[node.outputs[0]]
         # Sizes are computed on the host. The marks on the outputs are recognised by their scalars.
         if not result.rank or result.elements is not None or node.outputs[0].is_graph_output():
