@@ -32,6 +32,7 @@ def pyramid(count, largest=90.0):
     return maps | {"boxes": boxes}
 
 
+@pytest.mark.full_grid
 def test_a_module_pools_each_region_once(tmp_path):
     fresh, path = [pyramid(30, largest=size) for size in (120, 4)], tmp_path / "net.onnx"
     travel(Head(ratio=0).eval(), pyramid(30), fresh, path)

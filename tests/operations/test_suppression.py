@@ -52,6 +52,7 @@ def two_stages(tmp_path_factory):
 # `batched_nms` changes its method past 1,000 boxes.
 @pytest.mark.parametrize("make", [crowd, lambda count, _: chain(count)], ids=["crowd", "chain"])
 @pytest.mark.parametrize("count", [0, 1, 9, 256, 300, 1001])
+@pytest.mark.in_turn("make")
 def test_equals_torchvision(two_stages, make, count):
     module, path = two_stages
     boxes, scores = make(count, count)
@@ -64,6 +65,7 @@ def test_equals_torchvision(two_stages, make, count):
         np.testing.assert_array_equal(found, wanted.numpy())
 
 
+@pytest.mark.full_grid
 def test_several_suppressions_build(two_stages, tmp_path):
     assert trtscatter.convert(two_stages[1], tmp_path / "net.engine", target="rtx", verify=False).ok
 

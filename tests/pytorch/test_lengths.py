@@ -36,6 +36,7 @@ class Counted(torch.nn.Module):
         return F.pad(x, (0, n)) + torch.ones(n + 3)
 
 
+@pytest.mark.full_grid
 def test_the_default_capacity_grows_with_the_input(tmp_path):
     torch.manual_seed(0)
     module, path = Speech().eval(), tmp_path / "model.onnx"

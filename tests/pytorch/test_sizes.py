@@ -234,6 +234,7 @@ def test_a_branch_inside_the_branch_for_no_rows_is_followed(path):
         trtscatter.export(module_of(forward), pair(), path, **profile)
 
 
+@pytest.mark.full_grid
 def test_values_that_differ_by_themselves_are_not_blamed_on_the_size(path):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     inputs = {

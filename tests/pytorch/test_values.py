@@ -276,6 +276,7 @@ def test_a_convolution_in_three_dimensions_needs_no_bias(path):
     assert_equals_eager(path, module, {"input": x})
 
 
+@pytest.mark.full_grid
 def test_images_may_lie_anywhere_in_a_text_of_any_length(path):
     transformers = pytest.importorskip("transformers")
     tiny = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 0, "vocab_size": 8}

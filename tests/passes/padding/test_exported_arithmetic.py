@@ -22,6 +22,7 @@ def rounded_up(x, mask, index):
 
 
 @pytest.mark.parametrize(("exporter", "count"), [("torchscript", 3), ("dynamo", 2)])
+@pytest.mark.one_in(2)
 def test_a_quotient_is_rounded_up(exporter, count):
     report = fixed_rightly(export(rounded_up, exporter, True), rounded_up, SAMPLES)
     assert found(report) == [("error", True)] * count
