@@ -6,6 +6,7 @@ Elsewhere float32 only rounds more coarsely, or overflows to an infinity, which 
 import enum
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -13,8 +14,9 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.facts import Facts
 from trtscatter.ir.dataflow import reachable
-from trtscatter.ir.nodes import fed_inputs, is_own, is_read, is_used, operands, operator
+from trtscatter.ir.nodes import fed_inputs, is_own, is_read, is_used, operator
 from trtscatter.ir.operators import RANKINGS, Trait, having
 
 DOUBLE = ir.DataType.DOUBLE
@@ -48,9 +50,7 @@ class DoubleCasts:
 
 def find_double_casts(analysis: Analysis) -> DoubleCasts:
     facts, found = analysis.facts, DoubleCasts()
-
-    def doubles(node: ir.Node | None) -> list[ir.Value]:
-        return [v for v in (node.inputs if node else ()) if v is not None and facts[v].dtype == DOUBLE]
+    doubles = partial(_double_operands, facts)
 
     casts = [
         node
@@ -97,9 +97,7 @@ class DoubleDecision:
 def find_double_decisions(analysis: Analysis) -> list[DoubleDecision]:
     """Values that were float32 or integers before are left out: they round as in any other model."""
     facts, inputs = analysis.facts, set(fed_inputs(analysis.model).values())
-
-    def doubles(node: ir.Node | None) -> list[ir.Value]:
-        return [v for v in (node.inputs if node else ()) if v is not None and facts[v].dtype == DOUBLE]
+    doubles = partial(_double_operands, facts)
 
     def is_source(value: ir.Value) -> bool:
         fact = facts[value]
@@ -123,9 +121,7 @@ def find_double_decisions(analysis: Analysis) -> list[DoubleDecision]:
 def find_double_differences(analysis: Analysis) -> dict[ir.Node, list[str]]:
     """Map each float64 difference or remainder to the float64 inputs that reach it with no arithmetic."""
     facts, inputs = analysis.facts, set(fed_inputs(analysis.model).values())
-
-    def doubles(node: ir.Node) -> list[ir.Value]:
-        return [value for value in operands(node) if facts[value].dtype == DOUBLE]
+    doubles = partial(_double_operands, facts)
 
     def copied(value: ir.Value) -> list[ir.Value]:
         node = value.producer()
@@ -136,6 +132,10 @@ def find_double_differences(analysis: Analysis) -> dict[ir.Node, list[str]]:
         for node in analysis.nodes_of("Sub", "Mod")
         if doubles(node) and not is_own(node)
     }
+
+
+def _double_operands(facts: Facts, node: ir.Node | None) -> list[ir.Value]:
+    return [v for v in (node.inputs if node else ()) if v is not None and facts[v].dtype == DOUBLE]
 
 
 def _decides(node: ir.Node) -> bool:
