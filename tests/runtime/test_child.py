@@ -36,6 +36,6 @@ def test_our_errors_and_progress_arrive(caplog):
     assert caplog.messages == ["Building"]
 
 
-def test_the_builders_process_starts_without_onnx():
-    code = "import sys, trtscatter.runtime.build; print('onnx' in sys.modules)"
+def test_the_processes_that_build_and_run_an_engine_start_without_onnx():
+    code = "import sys; from trtscatter.runtime import build, engine_process; print('onnx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

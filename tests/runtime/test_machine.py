@@ -19,8 +19,8 @@ from trtscatter.runtime import machine as machines
 from trtscatter.runtime.build import BuildResult, Complaint
 from trtscatter.runtime.child import call_in_child
 from trtscatter.runtime.cuda_packages import cuda_runtimes, tensorrt_cuda_major
-from trtscatter.runtime.engine import _start_runtime, start_cuda
 from trtscatter.runtime.machine import Gpu, Machine, this_machine
+from trtscatter.runtime.session import start_cuda, start_runtime
 from trtscatter.target import RTX, parse_target
 
 pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
@@ -155,7 +155,7 @@ def test_a_runtime_that_does_not_start_is_no_fault_of_the_engine(monkeypatch):
 
     monkeypatch.setattr("tensorrt_rtx.Runtime", refuse)
     with pytest.raises(trtscatter.UnavailableError, match=r"runtime does not start here.*nvidia-smi"):
-        _start_runtime(RTX)
+        start_runtime(RTX)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trtscatter.errors import UnavailableError
 from trtscatter.runtime.child import start_child
-from trtscatter.runtime.engine import start_cuda
 from trtscatter.runtime.machine import this_machine
+from trtscatter.runtime.session import start_cuda
 from trtscatter.target import RTX
 
 

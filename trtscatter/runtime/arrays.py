@@ -7,14 +7,18 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 
 # A NumPy array or a torch tensor.
 Array: TypeAlias = Any
 # A torch device, or None for NumPy.
 Device: TypeAlias = Any
 
-_BFLOAT16 = ir.DataType.BFLOAT16.numpy()
+
+def named_type(name: str) -> np.dtype:
+    """Return the NumPy type of this name, such as "int32" or "bfloat16"."""
+    if name not in np.sctypeDict:
+        import onnx_ir  # noqa: F401  It adds the types that NumPy lacks, which takes seconds.
+    return np.dtype(name)
 
 
 def loaded_torch() -> Any:
@@ -37,8 +41,8 @@ def torch_dtype(dtype: np.dtype) -> Any:
 def to_numpy(array: Array) -> np.ndarray:
     if not is_tensor(array):
         return array
-    if dtype_name(array) == _BFLOAT16.name:
-        return array.detach().view(loaded_torch().int16).numpy(force=True).view(_BFLOAT16)
+    if dtype_name(array) == "bfloat16":
+        return array.detach().view(loaded_torch().int16).numpy(force=True).view(named_type("bfloat16"))
     return array.numpy(force=True)
 
 
@@ -48,7 +52,7 @@ def moved(array: Array, device: Device) -> Array:
         return to_numpy(array)
     if not is_tensor(array):
         torch, array = loaded_torch(), np.require(array, requirements=["C", "W"])
-        is_foreign = array.dtype == _BFLOAT16
+        is_foreign = array.dtype.name == "bfloat16"
         array = torch.from_numpy(array.view(np.int16) if is_foreign else array).view(torch_dtype(array.dtype))
     return array.detach().to(device)
 

@@ -1,7 +1,5 @@
 """Running an engine in a child process that holds it between runs, so that a crash becomes a finding."""
 
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,19 +8,17 @@ from typing import Any, TypeVar
 
 from trtscatter.errors import UnavailableError
 from trtscatter.profiles.profile import Profile
+from trtscatter.runtime import engine_process
 from trtscatter.runtime.child import Child, ChildCrash, start_child
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.runtime.engine_file import EngineError, EngineFile
-from trtscatter.runtime.machine import CHECK_CUDA, Machine, this_machine
-from trtscatter.runtime.session import EngineSession, numpy_type, start_cuda, start_runtime
+from trtscatter.runtime.machine import CHECK_CUDA, this_machine
+from trtscatter.runtime.session import numpy_type, start_cuda
 from trtscatter.target import Target
 
 __all__ = ["EngineRunner", "numpy_type", "open_engine", "start_cuda"]
 
 T = TypeVar("T")
-
-# (most runs, most seconds) of each timing phase. The warm-up compiles kernels and raises the clocks.
-_WARM_UP, _TIMED = (200, 0.5), (100, 2.0)
 
 
 @dataclass(frozen=True)
@@ -53,15 +49,15 @@ def open_engine(engine: EngineFile, target: Target, plugin_library: Path | None)
         # Start CUDA and TensorRT before loading, so that their failures are not blamed on the engine.
         try:
             child.call(start_cuda, target, machine)
-            child.call(_start_runtime, target)
+            child.call(engine_process.start, target)
         except ChildCrash as crash:
             raise UnavailableError(f"the process that started CUDA {crash}; {CHECK_CUDA}") from None
-        name, profile = _ask(child, _load, engine, machine, plugin_library)
+        name, profile = _ask(child, engine_process.load, engine, machine, plugin_library)
         yield EngineRunner(
             name,
             profile,
-            lambda inputs: _ask(child, _infer, dict(inputs)),
-            lambda inputs: _ask(child, _median_seconds, dict(inputs)),
+            lambda inputs: _ask(child, engine_process.infer, dict(inputs)),
+            lambda inputs: _ask(child, engine_process.median_seconds, dict(inputs)),
         )
 
 
@@ -70,36 +66,3 @@ def _ask(child: Child, function: Callable[..., T], *arguments: Any) -> T:
         return child.call(function, *arguments)
     except ChildCrash as crash:
         raise EngineError(f"TensorRT {crash}") from None
-
-
-# The rest runs in the child, which keeps here the runtime and the session.
-_held: dict[str, Any] = {}
-
-
-def _start_runtime(target: Target) -> None:
-    _held["runtime"] = start_runtime(target)
-
-
-def _load(file: EngineFile, machine: Machine, plugin_library: Path | None) -> tuple[str, Profile]:
-    _held["session"] = session = EngineSession(_held["runtime"], file, machine, plugin_library)
-    return session.title, session.profile
-
-
-def _infer(inputs: Arrays) -> Arrays:
-    return _held["session"].run(inputs)
-
-
-def _median_seconds(inputs: Arrays) -> float:
-    """Time the engine without copies: a first run leaves the inputs on the device and every buffer bound."""
-    _infer(inputs)
-    _times(_held["session"].repeat, *_WARM_UP)
-    return statistics.median(_times(_held["session"].repeat, *_TIMED))
-
-
-def _times(run: Callable[[], None], most_runs: int, most_seconds: float) -> list[float]:
-    times: list[float] = []
-    while len(times) < most_runs and sum(times) < most_seconds:
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
-    return times

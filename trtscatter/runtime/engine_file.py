@@ -7,7 +7,6 @@ from pathlib import Path
 
 from trtscatter.errors import TrtscatterError, UnavailableError, UsageError
 from trtscatter.files import first_bytes, reading
-from trtscatter.ir.plugin import SCATTER
 from trtscatter.runtime.machine import CHECK_CUDA, Machine
 from trtscatter.target import Target
 
@@ -53,6 +52,8 @@ def is_engine_file(path: Path) -> bool:
 
 
 def read_engine_file(path: Path) -> EngineFile:
+    from trtscatter.ir.plugin import SCATTER  # The engine's process imports this module, and no ONNX.
+
     head = first_bytes(path)
     if not is_engine_file(path) or len(head) < 64:
         raise UsageError(f"{path} is not a TensorRT engine" + ("" if head else ": it is empty"))

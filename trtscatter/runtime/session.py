@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from trtscatter.errors import UnavailableError, UsageError
 from trtscatter.files import reading
 from trtscatter.profiles.profile import Profile, ShapeRange
-from trtscatter.runtime.arrays import Array, Device, converted, loaded_torch, to_numpy
+from trtscatter.runtime.arrays import Array, Device, converted, loaded_torch, named_type, to_numpy
 from trtscatter.runtime.build import recording_logger
 from trtscatter.runtime.cuda_packages import RUNTIME_PACKAGES
 from trtscatter.runtime.device_memory import DeviceMemory, StagingMemory, TorchMemory
@@ -31,6 +30,7 @@ from trtscatter.target import Target
 
 # TensorRT keeps a pointer to the first logger of a process, so that one must never be freed.
 _shared_logger = cache(recording_logger)
+_TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 
 
 def start_cuda(target: Target, machine: Machine) -> None:
@@ -278,4 +278,4 @@ def _current_device() -> int:
 
 def numpy_type(name: str) -> np.dtype:
     """Return the NumPy type for the name of a TensorRT type."""
-    return ir.DataType[{"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}.get(name, name)].numpy()
+    return named_type(_TYPE_NAMES.get(name, name.lower()))
