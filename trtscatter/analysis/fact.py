@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,6 +67,9 @@ class Along:
         return Along(self.everywhere and keeps_all, frozenset(to[a] for a in self.axes if a in to), parts)
 
 
+_NOWHERE = Along()
+
+
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != 1]
 
@@ -86,8 +89,8 @@ class Fact:
     float_interval: FloatInterval | None = None
     # Some values that the tensor certainly holds, unless it is empty.
     attained: tuple[Dim, ...] = ()
-    distinct: Along = field(default_factory=Along)
-    order: Along = field(default_factory=Along)
+    distinct: Along = _NOWHERE
+    order: Along = _NOWHERE
     # The value number: tensors with the same number are equal.
     number: Hashable = None
 

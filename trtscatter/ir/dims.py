@@ -112,6 +112,13 @@ class Expr:
         return low, high
 
     @cached_property
+    def _is_simple(self) -> bool:
+        return len(self.terms) <= 16 and all(
+            sum(power for _, power in monomial) <= 8 and all(symbol.depth <= 6 for symbol, _ in monomial)
+            for monomial in self.terms
+        )
+
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset(symbol for monomial in self.terms for symbol, _ in monomial)
 
@@ -142,12 +149,7 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 def is_simple(dim: Dim) -> bool:
     """Return whether the expression is small enough to keep. Without a limit, a deep graph blows it up."""
-    if isinstance(dim, int):
-        return True
-    return len(dim.terms) <= 16 and all(
-        sum(power for _, power in monomial) <= 8 and all(symbol.depth <= 6 for symbol, _ in monomial)
-        for monomial in dim.terms
-    )
+    return isinstance(dim, int) or dim._is_simple
 
 
 def bounds(dim: Dim) -> tuple[int, int]:
@@ -166,6 +168,9 @@ def at_most(a: Dim, b: Dim) -> bool:
         return a <= b
     if a is b or bounds(a)[1] <= bounds(b)[0]:
         return True
+    # Against a number, the bounds have said all that plain symbols tell.
+    if (isinstance(a, int) and _is_plain(b)) or (isinstance(b, int) and _is_plain(a)):
+        return False
     gap = b - a
     if bounds(gap)[0] >= 0:
         return True
@@ -182,6 +187,10 @@ def at_most(a: Dim, b: Dim) -> bool:
         if any(bounds(gap + (operand - symbol.dim) * factor)[0] >= 0 for operand in operands):
             return True
     return False
+
+
+def _is_plain(dim: Dim) -> bool:
+    return isinstance(dim, Expr) and not any(symbol.recipe[0] in DERIVED for symbol in dim.symbols)
 
 
 def corners(*dims: Dim) -> dict[str, tuple[int, ...]]:

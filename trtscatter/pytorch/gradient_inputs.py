@@ -27,6 +27,7 @@ def inputs_behind(tensors: Sequence[Any], inputs: Sequence[Any], is_recording: b
 
     A computed tensor may come from any float. It tells nothing unless autograd `is_recording`.
     """
+    if not (lacking := {id(each) for each in tensors if not each.requires_grad}):
+        return set()
     floats = {id(x): at for at, x in enumerate(inputs) if torch.is_tensor(x) and x.is_floating_point()}
-    lacking = {id(each) for each in tensors if not each.requires_grad}
     return {at for key, at in floats.items() if key in lacking or (is_recording and lacking - floats.keys())}

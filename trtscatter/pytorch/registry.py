@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,9 @@ def reusing_registry() -> Iterator[None]:
     with (
         mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(_fresh_copy)),
         mock.patch.object(export_utils, "_materialize_cpp_cia_ops", list_once),
+        # Each trace registers thousands of kernels, and each registration evaluates a `Callable[...]` of an
+        # annotation. Only typing's `Callable` caches that.
+        mock.patch.object(torch._ops, "Callable", typing.Callable),
     ):
         yield
 

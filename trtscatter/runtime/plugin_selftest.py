@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -46,6 +45,13 @@ _LAYERS = {
 _MESSAGE_LAYERS = {
     f"messages_{reduction}_include_self_{include_self:d}": (reduction, include_self)
     for reduction, include_self in itertools.product(("add", "mean", "max", "min"), (True, False))
+}
+_COMBINING: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mean": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
 }
 
 
@@ -170,22 +176,22 @@ def compare(model: ir.Model, dtype: ir.DataType, run: Callable[[Arrays], Arrays]
 def _scatter(
     data: np.ndarray, indices: np.ndarray, updates: np.ndarray, reduction: str, include_self: bool
 ) -> np.ndarray:
-    cells: dict[tuple[int, int], list[Any]] = {}
-    for (row, column), index in np.ndenumerate(np.broadcast_to(indices, updates.shape)):
-        if -len(data) <= index < len(data):
-            cell = (int(index) % len(data), column)
-            cells.setdefault(cell, [data[cell]] if include_self else []).append(updates[row, column])
-    reducers: dict[str, Callable[[list[Any]], Any]] = {
-        "none": lambda values: values[-1],
-        "add": sum,
-        "mul": np.prod,
-        "max": max,
-        "min": min,
-        "mean": lambda values: sum(values) // len(values) if data.dtype.kind == "i" else np.mean(values),
-    }
+    indices = np.broadcast_to(indices, updates.shape)
+    is_kept = (indices >= -len(data)) & (indices < len(data))
+    cells = indices[is_kept] % len(data) * data.shape[1] + np.nonzero(is_kept)[1]
+    values = updates[is_kept]
+    if include_self:
+        cells, values = np.concatenate([np.arange(data.size), cells]), np.concatenate([data.ravel(), values])
+    order = np.argsort(cells, kind="stable")
+    written, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    if reduction == "none":
+        reduced = values[order][starts + counts - 1]
+    else:
+        reduced = _COMBINING[reduction].reduceat(values[order], starts)
+    if reduction == "mean":
+        reduced = reduced // counts if data.dtype.kind == "i" else reduced / counts
     result = data.copy()
-    for cell, values in cells.items():
-        result[cell] = reducers[reduction](values)
+    result.flat[written] = reduced
     return result
 
 
