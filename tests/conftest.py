@@ -9,13 +9,13 @@ import pytest
 
 from tests.support.grid import IS_FULL_GRID, one_in_turn
 
-pytest_plugins = ["tests.support.installed"]
+pytest_plugins = ["tests.support.builds", "tests.support.installed"]
 
 # Each worker has a core of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TRTSCATTER_CHECK_PASSES", "1")
-# With PyTorch loaded, each full collection walks millions of objects.
-gc.set_threshold(100_000, 20, 20)
+# With PyTorch loaded, a full collection walks millions of objects. See `pytest_runtest_logfinish`.
+gc.set_threshold(0)
 
 _FOLDERS_THAT_COMPILE = ("tests/kernels/", "tests/plugin/")
 
@@ -36,6 +36,11 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_call():
     """Take pytest's handlers off PyTorch's trace log: with any, each export prints all its graphs."""
     logging.getLogger("torch.__trace").handlers.clear()
+
+
+def pytest_runtest_logfinish():
+    """Collect only what this test made, so that no object is walked twice."""
+    gc.collect(0)
 
 
 def _out_of_turn(items):

@@ -80,5 +80,6 @@ def test_a_weight_that_is_cut_short_is_refused(length):
 
 
 @pytest.mark.slow
-def test_fix_stays_below_three_times_the_weights():
+def test_fix_stays_below_three_times_the_weights(monkeypatch):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)  # With those of scripts/test, freed memory is kept.
     assert peak_megabytes("old-opset", 64) - peak_megabytes("old-opset", 0) < LIMIT * 64

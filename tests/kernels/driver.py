@@ -1,4 +1,4 @@
-"""Builds the drivers of plugins/tests/kernels and talks to them."""
+"""Talks to the drivers of plugins/tests/kernels."""
 
 import ctypes
 import io
@@ -11,7 +11,6 @@ import torch
 
 from plugins.bench.binding import make_message_problem
 
-SOURCE = Path(__file__).parents[2] / "plugins/tests/kernels"
 ANSWER = struct.Struct("128s16sQQii")
 
 
@@ -47,12 +46,9 @@ def read_like(stream, tensor, dtype=None):
     return output
 
 
+@dataclass
 class Driver:
-    def __init__(self, folder, sanitizers, optimisation):
-        flags = f"{optimisation} -g1 -Werror -fsanitize={sanitizers} -fno-sanitize-recover=all"
-        for arguments in (["-S", SOURCE, "-B", folder, f"-DCMAKE_CXX_FLAGS={flags}"], ["--build", folder]):
-            subprocess.run(["cmake", *arguments], check=True)
-        self.folder = folder
+    folder: Path
 
     def ask(self, requests, program="driver"):
         # GCC's sanitizers cannot start under the widest address randomisation of recent Linux kernels.

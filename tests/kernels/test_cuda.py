@@ -14,7 +14,7 @@ from tests.plugin.tools import NVCC_FLAGS
 
 @pytest.mark.slow
 @pytest.mark.full_grid
-def test_nvcc_compiles_without_warnings(toolchain, tmp_path):
+def test_nvcc_compiles_without_warnings(builds, tmp_path):
     # The oldest and the newest; between them lies only the vector atomic, which 120 has too.
     architectures = re.findall(r"\d+", os.environ.get("CUDAARCHS", "75;120"))
     library = build_for_gpu(tmp_path, architectures, *NVCC_FLAGS.split())

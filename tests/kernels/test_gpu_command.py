@@ -28,14 +28,14 @@ def stages(path):
     return {stage["name"]: stage for stage in json.loads(path.read_text())["stages"]}
 
 
-def test_it_does_not_pass_without_a_gpu(toolchain, tmp_path):
+def test_it_does_not_pass_without_a_gpu(builds, tmp_path):
     result = run_command(tmp_path / "kernels.json", CUDA_VISIBLE_DEVICES="")
     assert (result.returncode, result.stderr) == (3, "error: PyTorch sees no GPU\n")
     assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture(scope="module")
-def host_library(toolchain, tmp_path_factory):
+def host_library(builds, tmp_path_factory):
     return command.build_for_host(tmp_path_factory.mktemp("probe"))
 
 
@@ -96,7 +96,7 @@ def test_a_part_that_fails_or_runs_out_of_time_costs_no_other(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU and a CUDA build of PyTorch")
-def test_on_the_gpu(toolchain, tmp_path):
+def test_on_the_gpu(builds, tmp_path):
     result = run_command(tmp_path / "kernels.json", "--no-benchmark")
     assert result.returncode == 0, result.stdout + result.stderr
     assert stages(tmp_path / "kernels.json")["small_cases"]["status"] == "passed"

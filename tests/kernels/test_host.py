@@ -11,6 +11,7 @@ import torch
 from plugins.bench.cases import GEOMETRIES, KERNELS, Case, Geometry, listed_cases, random_cases
 from plugins.bench.reference import expected_scatter
 from tests.kernels.driver import raw, read_answer, read_like, request
+from tests.support.grid import by_grid
 
 UFUNCS = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -58,8 +59,17 @@ def kernels_that_match_numpy(driver, cases):
     return {answer.kernel for answer in answers}
 
 
+def with_types_in_turn(cases):
+    """Every geometry with every reduction, and one of the five types."""
+    return [case for i, case in enumerate(cases) if i % 5 == i // 5 % 5]
+
+
 def test_every_reduction_and_type_under_asan(asan):
-    assert kernels_that_match_numpy(asan, list(listed_cases())) == KERNELS
+    cases = list(listed_cases())
+    # Its barriers take host threads longer than all the other geometries do.
+    slow = [case for case in cases if case.name == "few bins, chunks"]
+    cases = [case for case in cases if case not in slow] + by_grid(with_types_in_turn(slow), slow)
+    assert kernels_that_match_numpy(asan, cases) == KERNELS
 
 
 def test_random_shapes_under_asan(asan):
@@ -67,9 +77,7 @@ def test_random_shapes_under_asan(asan):
 
 
 def test_no_races_under_tsan(tsan):
-    # Every geometry with every reduction, and the types in turn.
-    cases = [case for i, case in enumerate(listed_cases()) if i % 5 == i // 5 % 5]
-    assert kernels_that_match_numpy(tsan, cases) == KERNELS
+    assert kernels_that_match_numpy(tsan, with_types_in_turn(listed_cases())) == KERNELS
 
 
 def test_numpy_agrees_with_pytorch():

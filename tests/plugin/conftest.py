@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -9,16 +8,6 @@ from tests.plugin import tools
 from tests.plugin.driver import Driver
 from trtscatter.runtime.machine import this_machine
 from trtscatter.runtime.plugin_build import build_plugin
-
-
-@pytest.fixture(scope="session")
-def builds(tmp_path_factory):
-    """A folder of this test run that all of xdist's processes share."""
-    for program in ("cmake", "nvcc"):
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not on PATH")
-    folder = tmp_path_factory.getbasetemp()
-    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 
 
 @pytest.fixture(scope="session")
@@ -40,8 +29,10 @@ def plugin_folder(builds, headers):
 
 @pytest.fixture(scope="session")
 def host_driver(builds, headers):
+    kernels = tools.host_kernels(builds, "address,undefined") / "libtrtscatter_kernels_host.a"
+    definition = f"-DTRTSCATTER_KERNELS={kernels}"
     folder = tools.once(
-        builds / "host driver", lambda folder: tools.build_driver(folder, headers, on_host=True)
+        builds / "host driver", lambda folder: tools.build_driver(folder, headers, definition)
     )
     return Driver(folder / "life_cycle", folder / "lib" / "libtrtscatter.so")
 
@@ -50,9 +41,7 @@ def host_driver(builds, headers):
 def gpu_driver(request, builds, headers):
     if reason := this_machine().missing_gpu:
         pytest.skip(reason)
-    folder = tools.once(
-        builds / "gpu driver", lambda folder: tools.build_driver(folder, headers, on_host=False)
-    )
+    folder = tools.once(builds / "gpu driver", lambda folder: tools.build_driver(folder, headers))
     return Driver(folder / "life_cycle", request.getfixturevalue("plugin_folder") / "libtrtscatter.so")
 
 

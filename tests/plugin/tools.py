@@ -93,9 +93,19 @@ def fetch_lean_runtime(version):
     return once(CACHE / f"lean-{version}-{sys.implementation.cache_tag}", unpack)
 
 
-def build_driver(folder, headers, *, on_host):
-    source = ROOT / "plugins" / "tests" / "tensorrt"
-    succeed(
-        "cmake", "-S", source, "-B", folder, f"-DTENSORRT_ROOT={headers}", f"-DTRTSCATTER_ON_HOST={on_host}"
-    )
+def build_project(name, folder, *definitions):
+    """Build a folder of plugins/tests."""
+    succeed("cmake", "-S", ROOT / "plugins" / "tests" / name, "-B", folder, *definitions)
     succeed("cmake", "--build", folder, "--parallel", os.cpu_count())
+
+
+def host_kernels(builds, sanitizers):
+    """Return the folder with the kernels for host threads, and their drivers."""
+    level = "-O1" if sanitizers == "thread" else "-O0"  # Under ASan, optimising takes longer than it saves.
+    flags = f"-DCMAKE_CXX_FLAGS={level} -g1 -Werror -fsanitize={sanitizers} -fno-sanitize-recover=all"
+    folder = builds / f"kernels under {sanitizers.replace(',', ' and ')}"
+    return once(folder, lambda folder: build_project("kernels", folder, flags))
+
+
+def build_driver(folder, headers, *definitions):
+    build_project("tensorrt", folder, f"-DTENSORRT_ROOT={headers}", *definitions)

@@ -1,20 +1,17 @@
 # The life-cycle driver. tests/plugin builds and runs it.
-#   -DTRTSCATTER_ON_HOST=ON   also builds the plugin over the kernels compiled for the host, all under ASan and UBSan
-#   -DTRTSCATTER_ON_HOST=OFF  the driver keeps its tensors on the GPU, for the library that users build
+# With -DTRTSCATTER_KERNELS=FILE, the library of ../kernels built under ASan and UBSan, it also builds the plugin over that.
+# Without, the driver keeps its tensors on the GPU, for the library that users build.
 cmake_minimum_required(VERSION 3.24)
 project(trtscatter_life_cycle LANGUAGES CXX)
-option(TRTSCATTER_ON_HOST "Run the kernels on the host" ON)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(CUDAToolkit REQUIRED)
 include(../../tensorrt/headers.cmake)
 
-if(TRTSCATTER_ON_HOST)
+if(TRTSCATTER_KERNELS)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
-  set(TRTSCATTER_KERNELS trtscatter_kernels_host)
-  add_subdirectory(../kernels kernels EXCLUDE_FROM_ALL)
+  add_link_options(-fsanitize=address,undefined -pthread)
   add_subdirectory(../../tensorrt tensorrt)
   add_executable(life_cycle life_cycle.cpp script.cpp device_host.cpp)
 else()
