@@ -1,6 +1,6 @@
 """The float64 values that become integers or decide something, where TensorRT's float32 can change that.
 
-Elsewhere float32 only rounds more coarsely, or overflows to an infinity, which no one takes for a result.
+What its coarser rounding does elsewhere depends on the inputs: `verify/narrowing.py` tries the given ones.
 """
 
 import enum
@@ -46,6 +46,17 @@ class DoubleCasts:
     rounded: list[ir.Node] = field(default_factory=list)
     # The nodes whose whole numbers reach such a cast, and are not proved to stay below `WHOLE_BELOW`.
     unbounded: list[ir.Node] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DoubleLoss:
+    """What float32 in place of float64 was seen to do to the results."""
+
+    # The name of the set of inputs.
+    sample: str
+    effect: str
+    # The last node of the float64 computation that changed.
+    node: ir.Node | None
 
 
 def find_double_casts(analysis: Analysis) -> DoubleCasts:

@@ -16,7 +16,15 @@ from trtscatter.analysis.fact import Along, Fact, Interval
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape
-from trtscatter.ir.nodes import attribute, label, operand, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import (
+    attribute,
+    follows_pytorch,
+    label,
+    operand,
+    operator,
+    optional_operand,
+    producer_of,
+)
 from trtscatter.ir.operators import SCATTERS, Trait, having
 
 Form: TypeAlias = Literal["elements", "nd", "cache", "slices"]
@@ -52,6 +60,10 @@ class Coordinate:
     @property
     def may_be_negative(self) -> bool:
         return self.interval is None or not dims.at_most(0, self.interval.low)
+
+    @property
+    def may_wrap(self) -> bool:
+        return self.wraps and self.may_be_negative
 
     @property
     def is_in_range(self) -> bool:
@@ -171,8 +183,9 @@ class Site:
         index = self.facts[self.index]
         if self.form == "cache":
             return (self._cache_coordinate(index),)
+        wraps = not follows_pytorch(self.node)
         return tuple(
-            Coordinate(axis, self.data_shape[axis], column.interval, attained_values.of(column))
+            Coordinate(axis, self.data_shape[axis], column.interval, attained_values.of(column), wraps)
             for axis, column in enumerate(self._columns if self.form == "nd" else [index], self.axis)
         )
 

@@ -32,7 +32,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.verify.example_capacity import with_default_capacity
 from trtscatter.verify.inputs.data_files import read_sets
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
-from trtscatter.verify.inputs.variations import variations
+from trtscatter.verify.inputs.variations import WITH_FAR_FLOATS, variations
 from trtscatter.verify.request import Request
 from trtscatter.verify.stages.eager import Eager, check_against_eager
 from trtscatter.verify.stages.verifier import Verifier
@@ -74,6 +74,7 @@ def require_torch() -> None:
 def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
     progress.step("Loading PyTorch")
     from trtscatter.pytorch.failures import ExportStopped
+    from trtscatter.pytorch.marking import unmark_nodes
 
     given = {name: options.pop(name, None) for name in ExporterOptions.__annotations__}
     exporter = {name: value for name, value in given.items() if value is not None}
@@ -110,6 +111,7 @@ def _export(module: Any, args: Any, path: Path, **options: Any) -> Report:
         report.findings += [NARROW_TRACE.finding(_checked(each)) for each in checked]
     report.findings += exported.other_sides()
     if is_cleared(report):
+        unmark_nodes(fixed)
         write_model(fixed, path, report, is_external=is_external)
         add_trtexec_command(request, fixed, path, report)
     return report
@@ -136,7 +138,8 @@ class _Exported:
     # PyTorch's outputs.
     request: Callable[[Collection[str]], Request]
     eager: Eager
-    # Tries generated inputs at the tests of values. Returns those that do work which the example skips.
+    # Tries generated inputs at the tests of values. Returns those that do work which the example skips, and
+    # those on which code that runs only in an export changes the result.
     probe: Callable[[Verifier], list[Sample]]
     # Returns the findings on the inputs that have left the traced path so far.
     other_sides: Callable[[], list[Finding]]
@@ -148,6 +151,7 @@ def _translate(
     from trtscatter.pytorch import example as examples
     from trtscatter.pytorch import minlength
     from trtscatter.pytorch.eager import run_eagerly
+    from trtscatter.pytorch.export_sides import ExportSides
     from trtscatter.pytorch.exporting import to_onnx
     from trtscatter.pytorch.failures import ExportStopped
     from trtscatter.pytorch.state.stateful import pure_call, record_state
@@ -161,7 +165,8 @@ def _translate(
         message = "the module is in training mode; it is exported as in eval mode"
         report.findings.append(TRAINING_MODE.finding(Problem("note", message)))
     progress.step("Running the module")
-    call = pure_call(module, example, exporter.get("output_names", ()), report.findings)
+    with (sides := ExportSides()).answering(False):
+        call = pure_call(module, example, exporter.get("output_names", ()), report.findings)
     report.stages.append(Stage(name="eager", status="passed"))
 
     progress.step("Exporting")
@@ -226,6 +231,12 @@ def _translate(
                     skipped = departures.skipped(call.example.with_arrays(sample.arrays))
                     further += [ran] * bool(untested - skipped)
                     untested &= skipped
+        if sides.asker and settings.verify:
+            progress.step("Trying other inputs where forward asks whether it is exported")
+            name = f"generated inputs, on which {sides.asker} does something else for an export"
+            for sample in variations(verifier.reference.analysis, verifier.request, WITH_FAR_FLOATS):
+                if sides.differ(call.module, call.example.with_arrays(sample.arrays)):
+                    further += filter(None, [attempt(replace(sample, name=name))])
         return further
 
     def other_sides() -> list[Finding]:

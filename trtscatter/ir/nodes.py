@@ -13,6 +13,9 @@ OWN_MARK = "/trtscatter/"
 FX_CALL = "pkg.torch.onnx.fx_node"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
+# In the metadata of a node while `export` repairs it: it refuses a negative index, or treats a NaN, as the
+# PyTorch operator that it was made for.
+FOLLOWS_PYTORCH = "trtscatter.follows_pytorch"
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
@@ -31,6 +34,11 @@ def operator(node: ir.Node | None) -> str:
 
 def is_from_dynamo(node: ir.Node) -> bool:
     return FX_CALL in node.metadata_props
+
+
+def follows_pytorch(node: ir.Node) -> bool:
+    """Return whether `export` has marked the node. The last node of a rewrite only inherits the mark."""
+    return FOLLOWS_PYTORCH in node.metadata_props and not is_own(node)
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:

@@ -58,6 +58,8 @@ class Replacement:
     widens: bool = False
     # Whether to run only if a rule asked for a node's replacement: else a new analysis is seldom worth it.
     waits_for_rules: bool = False
+    # Whether the report names each node. One that only completes the translation of `export` does not.
+    is_listed: bool = True
 
     def __hash__(self) -> int:
         return id(self)
@@ -77,7 +79,7 @@ class Replacement:
         result = rewritten(nodes, self.name, self.summary, {n: why for n, why in matches.items() if why})
         # A node that an earlier pass emitted is part of that rewrite.
         earlier = {done.node for done in copy.rewrites}
-        pairs = zip(nodes, result.rewrites, strict=True)
+        pairs = zip(nodes, result.rewrites, strict=True) if self.is_listed else ()
         return replace(result, rewrites=[done for node, done in pairs if origin(node) not in earlier])
 
 

@@ -137,7 +137,7 @@ def _rewrites(done: Sequence[tuple[ir.Node, Restatement]], copy: WorkingCopy) ->
     """List one rewrite for each of the user's nodes. A node that a rewrite made is part of that rewrite."""
     listed, rewrites = {each.node for each in copy.rewrites}, []
     for node, found in done:
-        if origin(node) not in listed and label(node) not in listed:
-            listed.add(label(node))
-            rewrites.append(Rewrite(node=label(node), lowering="restated", summary=found.summary))
+        if (name := origin(node) or label(node)) not in listed and label(node) not in listed:
+            listed.add(name)
+            rewrites.append(Rewrite(node=name, lowering="restated", summary=found.summary))
     return rewrites

@@ -22,6 +22,7 @@ from trtscatter.profiles.profile import ShapeRange
 from trtscatter.profiles.signature import require_known
 from trtscatter.pytorch import dynamic_shapes, minlength
 from trtscatter.pytorch.example import Example
+from trtscatter.pytorch.marking import mark_nodes
 from trtscatter.pytorch.sizes.assumptions import TraceAssumptions
 from trtscatter.pytorch.state.snapshot import borrowed
 from trtscatter.pytorch.state.stateful import StatefulModule
@@ -64,6 +65,7 @@ def to_onnx(
         _rename(model.graph.inputs, inputs, example.names)
         _rename(model.graph.outputs, outputs, output_names)
         NameFixPass()(model)
+        mark_nodes(model)
         return model, assumptions.settle(model), assumptions.path
 
 

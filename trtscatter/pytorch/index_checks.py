@@ -21,6 +21,7 @@ _FLAT = {"take", "put"}
 _SLICE_WRITERS = {"index_copy", "index_add", "index_reduce"}
 _ONLY_INT64 = {"index_copy", "index_fill", *_FLAT}
 _TAKE_NEGATIVES = {"index_fill", *_SUBSCRIPTS, *_FLAT}
+REFUSE_NEGATIVES = {*_ALONG_AXIS, *_TABLES} - _TAKE_NEGATIVES
 CHECKED = {*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, "bincount", "masked_scatter", "segment_reduce"}
 
 _ANY_SIZE = torch.iinfo(torch.int64).max

@@ -237,6 +237,7 @@ class _CallTracer(TorchFunctionMode):
             )
             self._prepare(trace)
             remove_assertions(program.graph_module)
+            _return_in_own_types(program)
             with with_rolled_loops(program):
                 result = translate(program, **options)
             name_checks(result.model)
@@ -295,6 +296,18 @@ class _CallTracer(TorchFunctionMode):
         self._undo.enter_context(mock.patch("torch.export._trace.make_fx", trace))
         self._undo.enter_context(torch.autograd.set_multithreading_enabled(False))
         raise Retrace
+
+
+def _return_in_own_types(program: Any) -> None:
+    """Have the signature name each output's last cast.
+
+    The exporter computes `amax` and its like of 16-bit floats in float32, and would return that.
+    """
+    for spec, node in zip(
+        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
+    ):
+        if getattr(node, "target", None) is torch.ops.prims.convert_element_type.default:
+            spec.arg.name = node.name
 
 
 def _gives_symbol(function: Any, args: Any) -> bool:

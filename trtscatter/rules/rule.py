@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.doubles import DoubleLoss
 from trtscatter.analysis.observation import Observation, RunFailure
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Severity
@@ -41,6 +42,7 @@ class Context:
     failures: Sequence[RunFailure] = ()
     # The arrays of each set of --load-inputs, by the name of the set.
     inputs: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    double_loss: DoubleLoss | None = None
 
     @property
     def analysis(self) -> Analysis:

@@ -1,19 +1,24 @@
 """What every command starts from: the model, the settings and the user's inputs."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.doubles import DoubleLoss
 from trtscatter.findings import Report
 from trtscatter.ir.loading import Source
 from trtscatter.options import Settings
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.pipeline import REINTERPRETING, Phase, run_phase
 from trtscatter.profiles.profile import Profile
+from trtscatter.verify.compare.comparison import Tolerance
 from trtscatter.verify.inputs.samples import Sample, data_files
+from trtscatter.verify.judge import Judge
+from trtscatter.verify.narrowing import double_loss
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Request:
     def files(self) -> list[Path]:
         """The files that the command reads, and so must not overwrite."""
         return [*self.source.files, *data_files([*self.settings.inputs, *self.settings.outputs])]
+
+    @cached_property
+    def double_loss(self) -> DoubleLoss | None:
+        """What computing the model's float64 in float32 changes on the samples, if anything."""
+        judge = Judge(lambda: self.analyse(self.source.model), False)
+        return double_loss(judge, self.samples, Tolerance(self.settings.rtol, self.settings.atol))
 
     def normalised(self, model: ir.Model, *, as_written: bool = False) -> WorkingCopy:
         """Return the working copy of `model` after the Normalise phase.

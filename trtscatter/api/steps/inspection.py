@@ -46,7 +46,8 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
         watched = watch(analysis.copy(), request.samples)
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
-    context = Context(copy, observations, watched.failures, {s.name: s.arrays for s in request.samples})
+    inputs = {sample.name: sample.arrays for sample in request.samples}
+    context = Context(copy, observations, watched.failures, inputs, request.double_loss)
     problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
     judged = list(violations.foreseen(copy, problems))
     return Inspection(analysis, problems, judged, _indices_stage(request, context, watched))

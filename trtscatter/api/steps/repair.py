@@ -13,6 +13,7 @@ from trtscatter.findings import Finding, Report
 from trtscatter.ir.checks import check_nodes
 from trtscatter.ir.fingerprint import record_fingerprint
 from trtscatter.operations import casts
+from trtscatter.operations.extremes import EXTREMES
 from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.checks.adding import has_unchecked_statements, is_being_repaired
 from trtscatter.passes.checks.indices import is_counting
@@ -56,7 +57,8 @@ def repair(request: Request, report: Report) -> ir.Model:
     record_rules(report, with_last_verdict(findings, foreseen, copy), request.settings)
     report.stages.append(first.indices)
     report.rewrites += copy.rewrites
-    fixed = copy.model if copy.rewrites or check_nodes(copy.original) else copy.original
+    is_changed = copy.rewrites or copy.result(EXTREMES).changed or check_nodes(copy.original)
+    fixed = copy.model if is_changed else copy.original
     record_limits(fixed, request.profile)
     if fixed is not copy.original:
         record_fingerprint(fixed, copy.original)
@@ -87,7 +89,8 @@ def _relies_on_statements(request: Request, copy: WorkingCopy, inspection: Inspe
         {(found.code, found.node) for found in each.findings() if found.severity == "error"}
         for each in (inspection, _inspect(bare, unstated))
     )
-    return is_being_repaired(unstated) or not without <= with_them
+    rules_out_nans = len(copy.matched(EXTREMES.match)) < len(unstated.matched(EXTREMES.match))
+    return is_being_repaired(unstated) or rules_out_nans or not without <= with_them
 
 
 def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:

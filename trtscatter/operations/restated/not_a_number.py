@@ -20,8 +20,13 @@ def least_for_nan(b: Builder, use: Use) -> list[ir.Value]:
 
 @restates("dropped NaN", summary="the same, with each NaN put back", needs_facts=False)
 def keep_nan(b: Builder, use: Use) -> list[ir.Value]:
-    (result,) = copied(b, use.node, use.node.inputs)
-    for value in use.node.inputs:
+    return [with_nans_put_back(b, use.node)]
+
+
+def with_nans_put_back(b: Builder, node: ir.Node) -> ir.Value:
+    """Emit a Clip, Max or Min again, with NaN wherever an operand has it."""
+    (result,) = copied(b, node, node.inputs)
+    for value in node.inputs:
         if value is not None and float_bounds.of(b.facts[value]).may_be_nan:
             result = b.op("Where", b.op("IsNaN", value), value, result)
-    return [result]
+    return result

@@ -18,7 +18,7 @@ def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
     if not any(map(s.counts.varies, sizes)):
         return index.value
     ends = b.cast(b.sizes(sizes) if len(sizes) > 1 else b.scalar(sizes[0]), b.dtype(index.value))
-    is_unsigned = site is not None and site.is_sound and not site.may_be_negative
+    is_unsigned = site is not None and site.is_sound and not any(c.may_wrap for c in site.coordinates)
     places = index.value if is_unsigned else b.from_end(index.value, ends)
     if site is not None and site.is_sound and site.is_in_range:
         return places

@@ -13,8 +13,8 @@ def checked(b: Builder, index: ir.Value, coordinate: Coordinate) -> tuple[ir.Val
     if not coordinate.is_in_range:
         valid = b.op("Less", index, size)
         if coordinate.may_be_negative:
-            valid = b.op("And", valid, b.op("Greater", index, -size - 1))
-    if coordinate.may_be_negative:
+            valid = b.op("And", valid, b.op("Greater", index, coordinate.lowest - 1))
+    if coordinate.may_wrap:
         index = b.from_end(index, size)
     return index, valid
 
@@ -23,6 +23,17 @@ def keys(b: Builder, index: ir.Value, coordinate: Coordinate) -> ir.Value:
     """Return the index as int32 in [0, size], with `size` for a bad one. It is checked before narrowing."""
     index, valid = checked(b, index, coordinate)
     return b.cast(index if valid is None else b.op("Where", valid, index, coordinate.size), INT32)
+
+
+def for_plugin(b: Builder, index: ir.Value, coordinate: Coordinate) -> ir.Value:
+    """Move the negative values of an index that does not wrap to where the plugin drops them, in order.
+
+    By default there is no need: such a value marks the outputs.
+    """
+    is_dropped = b.settings.unchecked or b.settings.report_bad_indices
+    if not is_dropped or coordinate.wraps or not coordinate.may_be_negative:
+        return index
+    return b.op("Where", b.op("Less", index, 0), -coordinate.size - 1, index)
 
 
 def checked_columns(b: Builder, index: ir.Value, site: Site) -> tuple[list[ir.Value], ir.Value | None]:

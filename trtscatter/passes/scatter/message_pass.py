@@ -10,6 +10,7 @@ from trtscatter.analysis.producers import Factor, Producer, RowBroadcast, RowInd
 from trtscatter.emit.builder import INT32, Builder
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dims import Dim, Shape
+from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.constant import known_index
 from trtscatter.passes.scatter.lowering import Job, Lowering
 from trtscatter.passes.scatter.plugin import NEEDS_LIBRARY, PLUGIN, fits_plugin, plugin_node
@@ -84,7 +85,7 @@ def _order(job: Job) -> list[ir.Value]:
         narrow = known[0].astype(np.int64).clip(-dims.MAX_SIZE - 1, dims.MAX_SIZE)
         return [b.constant(np.sort(narrow), INT32), b.constant(np.argsort(narrow, kind="stable"), INT32)]
     writes = scatter.layout.writes
-    index = b.reshape(index_of(b, scatter), (writes,))
+    index = guard.for_plugin(b, b.reshape(index_of(b, scatter), (writes,)), scatter.coordinate)
     if is_sorted(scatter.site):
         return [index, b.arange(writes)]
     return list(plugin_node(b, plugin.ORDER, [b.full((scatter.bins,), 0, INT32), index], 2))
@@ -108,7 +109,7 @@ def _row_numbers(b: Builder, factor: Factor) -> ir.Value:
             numbers = b.reshape(b.arange(factor.rows) if numbers is None else numbers, step.source)
             numbers = b.reshape(b.expand(numbers, step.target), (dims.product(step.target),))
         elif numbers is None and len(step.site.coordinates) == 1:
-            numbers = b.flatten(step.index)
+            numbers = guard.for_plugin(b, b.flatten(step.index), step.site.coordinates[0])
         elif numbers is None:
             numbers, _ = row_keys(b, step)
         else:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import plugin
+from trtscatter.passes.scatter import guard
 from trtscatter.passes.scatter.lowering import Job, Lowering
 
 NEEDS_LIBRARY = "which needs the library of `trtscatter plugin build`"
@@ -29,7 +30,7 @@ def _emit(job: Job) -> ir.Value:
     return plugin_node(
         job.builder,
         plugin.SCATTER,
-        [scatter.data, scatter.index, scatter.updates],
+        [scatter.data, guard.for_plugin(job.builder, scatter.index, scatter.coordinate), scatter.updates],
         axis=scatter.axis,
         reduction=scatter.reduction,
         include_self=scatter.include_self,

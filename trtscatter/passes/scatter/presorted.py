@@ -12,13 +12,13 @@ def _cost(job: Job) -> tuple[float, int] | None:
     if not is_sorted(job.scatter.site) or not has_room_for_bins(job):
         return None
     layout = job.scatter.layout
-    return ascending_cost(layout, job.scatter.coordinate.may_be_negative), dims.largest(layout.writes)
+    return ascending_cost(layout, job.scatter.coordinate.may_wrap), dims.largest(layout.writes)
 
 
 def _runs(job: Job, rows: Rows) -> Runs:
     b, scatter = job.builder, job.scatter
     index = searchable(b, index_of(b, scatter), rows.layout.writes)
-    return runs_of_ascending(b, index, rows.layout, scatter.coordinate.may_be_negative)
+    return runs_of_ascending(b, index, rows.layout, scatter.coordinate.may_wrap)
 
 
 PRESORTED = by_runs("presorted", "reduce each bin of an index that is already sorted", _cost, _runs)

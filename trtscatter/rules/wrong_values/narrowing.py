@@ -32,12 +32,27 @@ _COMPARING = (
     "subtract a common offset before the model, or pass the values as integers. If float32 is good enough, "
     "pass float32 or give --ignore TS306"
 )
+_CANCELLING = (
+    "write this step so that float32 is enough, as by subtracting a mean or an offset first, or do it "
+    "outside the model. If these results are good enough, give --ignore TS306"
+)
 _CHECKED = "`trtscatter fix` has the engine check it; --val-range may prove that it fits"
 
 
 def _check(context: Context) -> Iterator[Problem]:
-    for part in (_indexing, _integers, _doubles, _decisions, _differences, _interface):
-        yield from part(context)
+    parts = (_indexing, _integers, _doubles, _decisions, _differences, _interface)
+    problems = [problem for part in parts for problem in part(context)]
+    # An error that the graph proves says more about the cause than a run does.
+    if all(problem.severity != "error" for problem in problems):
+        yield from _observed(context)
+    yield from problems
+
+
+def _observed(context: Context) -> Iterator[Problem]:
+    if (loss := context.double_loss) is not None:
+        message = f"{context.target.title} computes float64 in float32, which changes the results"
+        detail = f"with {loss.sample}, in float32 on the CPU, {loss.effect}"
+        yield Problem("error", message, (detail,), help=_CANCELLING, node=loss.node)
 
 
 @each_sound_site
@@ -92,7 +107,7 @@ def _doubles(context: Context) -> Iterator[Problem]:
                 f"{start}, which holds the integers of {label(node)} only up to 2^24", node, context
             )
     for node in analysis.imported_nodes:
-        if node.inputs and operator(node) not in _NO_ARITHMETIC:
+        if node.inputs and operator(node) not in _NO_ARITHMETIC and not is_own(node):
             constants = (
                 analysis.facts[v].constant() for v in node.inputs if analysis.facts[v].dtype == DOUBLE
             )
@@ -198,7 +213,8 @@ RULE = Rule(
     narrow a scatter's or gather's index, and every TensorRT computes float64 as float32. It is an error
     where an axis, a constant, a result, a stated range or a given input is known not to fit, where
     rounded float64 values become integers, and where float64 data is compared or ranked after arithmetic, or
-    has values that float32 cannot tell apart. So is a difference or a remainder of an input beyond 2^24.
+    has values that float32 cannot tell apart. So is a difference or a remainder of an input beyond 2^24,
+    and float64 in whose place float32 changes the outputs on the given inputs or the example of `export`.
     Where an integer may not fit, `trtscatter fix` has the engine check it. The other warnings only tell which
     types the engine has.
     """,

@@ -134,7 +134,7 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
         else:
             for position, coordinate in enumerate(site.coordinates):
                 column = (-1, position) if len(site.coordinates) > 1 else None
-                yield site.index, below(point.size(coordinate.size), column)
+                yield site.index, below(point.size(coordinate.size), column, coordinate.wraps)
     for node in plugin.plugin_nodes(analysis.model):
         for index, target, axis in plugin.index_uses(node):
             if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):

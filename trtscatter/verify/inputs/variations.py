@@ -1,23 +1,29 @@
 """Make sets of inputs in the shapes of a given set, with values of every usual kind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.verify.inputs.generation import Generator
-from trtscatter.verify.inputs.patterns import PATTERNS
+from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
 from trtscatter.verify.inputs.resizing import Resizer
 from trtscatter.verify.inputs.samples import Sample
 from trtscatter.verify.request import Request
 
+_USUAL = tuple(each for each in PATTERNS if each.twist is None)
+# Also floats past the usual limits of a clamp, and near an epsilon.
+WITH_FAR_FLOATS = (*_USUAL, *(Pattern("far", floats=(-end, end), twist="far") for end in (30, 0.01)))
 
-def variations(analysis: Analysis, request: Request) -> Iterator[Sample]:
+
+def variations(
+    analysis: Analysis, request: Request, patterns: Sequence[Pattern] = _USUAL
+) -> Iterator[Sample]:
     """Yield generated sets, each also with the example's integers: a model refuses those more often."""
     resizer = Resizer(Generator(analysis, request.profile, request.settings.seed), request.samples[0])
     if not resizer.can_make({}):
         return
     own = resizer.example.arrays
     integers = {name: array for name, array in own.items() if array.dtype.kind in "iu"}
-    for sample in resizer.generated({}, [each for each in PATTERNS if each.twist is None]):
+    for sample in resizer.generated({}, patterns):
         yield Sample("generated inputs", sample.arrays)
         if integers and len(integers) < len(own):
             yield Sample("generated inputs", {**sample.arrays, **integers})

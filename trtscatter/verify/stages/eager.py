@@ -43,7 +43,7 @@ class Eager:
     run: Callable[[Sample], Sample | None]
     # The conditions on sizes that the trace assumed, and that the model under comparison does not check.
     conditions: Sequence[SizeCondition]
-    # Generated samples, with the module's outputs, that reach code which the user's samples skip.
+    # Generated samples, with the module's outputs, that show code which the user's samples do not.
     further: Sequence[Sample] = ()
 
 
