@@ -38,6 +38,11 @@ def pytest_runtest_call():
     logging.getLogger("torch.__trace").handlers.clear()
 
 
+def pytest_collection_finish():
+    """Put what the imports made out of the collector's reach."""
+    gc.freeze()
+
+
 def pytest_runtest_logfinish():
     """Collect only what this test made, so that no object is walked twice."""
     gc.collect(0)
