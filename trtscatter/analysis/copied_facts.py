@@ -9,8 +9,7 @@ import onnx_ir as ir
 from trtscatter.analysis.domains.elements import as_objects
 from trtscatter.analysis.fact import Fact, Interval
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim, Expr, Symbol
+from trtscatter.ir.dims import Expr, Symbol
 
 
 class CopiedFacts(Facts):
@@ -21,7 +20,8 @@ class CopiedFacts(Facts):
         self._source, self._copies = source, copies
         self._originals = {copy: value for value, copy in copies.items()}
         self._facts = {}
-        self._sizes: dict[int, Dim | None] = {}
+        self._sizes: dict[int, Expr] = {}
+        self._symbols: dict[int, Symbol] = {}
         # By the id of a source's fact, which tensors may share: its copy, and itself to keep the id valid.
         self._shared: dict[int, tuple[Fact, Fact]] = {}
 
@@ -53,9 +53,18 @@ class CopiedFacts(Facts):
             return self._copies[part] if isinstance(part, ir.Value) else part
         # Cache by identity, since equal sizes may differ in their bounds. `_source` keeps the ids valid.
         if id(part) not in self._sizes:
-            self._sizes[id(part)] = dims.substituted(part, self._symbol)
+            self._sizes[id(part)] = Expr(
+                {
+                    frozenset((self._symbol(symbol), power) for symbol, power in monomial): factor
+                    for monomial, factor in part.terms.items()
+                }
+            )
         return self._sizes[id(part)]
 
-    def _symbol(self, symbol: Symbol) -> Expr:
-        kind, first, second = symbol.recipe
-        return replace(symbol, recipe=(kind, self._moved(first), self._moved(second))).dim
+    def _symbol(self, symbol: Symbol) -> Symbol:
+        if id(symbol) not in self._symbols:
+            kind, first, second = symbol.recipe
+            self._symbols[id(symbol)] = replace(
+                symbol, recipe=(kind, self._moved(first), self._moved(second))
+            )
+        return self._symbols[id(symbol)]
