@@ -110,6 +110,7 @@ def test_a_proved_site_has_no_count():
 
 
 @pytest.mark.parametrize(("target", "strategy"), STRATEGIES)
+@pytest.mark.one_in(2)
 def test_fixing_twice_equals_fixing_once(target, strategy):
     once = counting(NESTED, target, strategy=strategy, verify=False)
     assert counting(once, target, strategy=strategy, verify=False) == once

@@ -26,7 +26,7 @@ def assert_builds_and_equals_pytorch(case, **options):
 
 
 @pytest.mark.parametrize("case", cases("repairable", "duplicates", "builds", share=2))
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(7)
 def test_builds_and_equals_pytorch_after_fix(case):
     assert_builds_and_equals_pytorch(case, **case.shape_options)
 

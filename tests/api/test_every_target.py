@@ -90,7 +90,7 @@ def small_models():
 
 # TensorRT 8 cannot cast int8, which tests/operations/test_casts.py covers.
 @pytest.mark.parametrize(("name", "target"), [p for p in small_models() if p != ("int8", "8.5")])
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 def test_small_models(name, target):
     # A bound on the sizes keeps the sort short.
     shapes = {"data": [8, 3], "index": [8, 3], "updates": [8, 3]} if name == "dynamic" else None
@@ -123,7 +123,7 @@ def test_a_sort_without_integer_reductions_is_right_and_builds():
 @pytest.mark.parametrize("target", ["8.6", "10.7", "11.1"])
 @pytest.mark.parametrize("case", cases("repairable", "builds", share=0))
 @pytest.mark.in_turn("target")
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(7)
 def test_corpus(case, target):
     # The corpus has opset 20, in which TensorRT 8 misreads the axes of the model's own reductions.
     report = fixed_for(case.model, target, verify=False, ignore="TS307", **case.shape_options)

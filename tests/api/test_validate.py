@@ -257,7 +257,7 @@ def test_duplicates_are_reported(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "repairable", share=1))
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(7)
 def test_a_right_model_raises_no_alarm(case):
     fixed = trtscatter.fix(case.model, target="rtx", verify=False, **case.shape_options).fixed_model
     report = validated(case, fixed=fixed)

@@ -30,6 +30,7 @@ def deform_conv(arrays, **attributes):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.one_in(2)
 def test_it_equals_torchvision(seed):
     random, (groups, offset_groups) = np.random.default_rng(seed), [(1, 1), (2, 3), (6, 2), (3, 6)][seed // 2]
     kernel, strides, dilations, pads = random.integers([[1], [1], [1], [0]], [[4], [3], [3], [3]], (4, 2))

@@ -60,7 +60,7 @@ def models():
 
 
 @pytest.mark.parametrize(("model", "options", "target"), list(models()))
-@pytest.mark.one_in(11)
+@pytest.mark.one_in(13)
 def test_only_what_the_target_has_is_emitted(model, options, target):
     if isinstance(model, Case):
         model, options = model.model, options | model.shape_options

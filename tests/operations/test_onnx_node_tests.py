@@ -64,7 +64,7 @@ def test_all_are_found():
 
 
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_builds_and_keeps_its_values(case):
     """The usual run holds all to their values, and verifies and builds every fourth."""
     model, arrays = with_constants(case)

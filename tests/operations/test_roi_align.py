@@ -63,6 +63,7 @@ def test_the_average_equals_torchvision(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.one_in(2)
 def test_the_maximum_equals_onnxs_reference(seed):
     random, coordinates = np.random.default_rng(seed), ["half_pixel", "output_half_pixel"][seed // 2]
     attributes = {"mode": "max", "output_height": 3, "output_width": 2, "sampling_ratio": 2 * (seed % 2)}

@@ -59,6 +59,7 @@ def attributes_of(node):
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
 @pytest.mark.parametrize(("kind", "value_type"), [("float16", np.float16), ("int64", np.int64)])
+@pytest.mark.one_in(2)
 def test_one_node_takes_the_index_before_its_expand(host_driver, reduction, kind, value_type):
     model = fixed(rows(reduction, kind), unchecked=True)
     [node] = model.graph.node
@@ -201,7 +202,7 @@ def test_a_build_asks_for_the_library_only_where_it_is_used(tmp_path, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases("builds", "duplicates", "repairable", share=3))
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(8)
 def test_the_exported_cases_equal_pytorch(case):
     model = fixed(case.model, inputs=case.input_files)
     assert fixed(model, inputs=case.input_files) == model

@@ -13,7 +13,7 @@ from torch.export import Dim
 from torch.nn.functional import embedding_bag
 
 from tests.pytorch.journey import module_of, travel
-from tests.support.grid import IS_FULL_GRID
+from tests.support.grid import IS_FULL_GRID, by_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|reduce argument)")
 
@@ -204,13 +204,14 @@ def bincount(d):
 def bags(d):
     def forward(table, words, offsets, ends, weights, square):
         results = [embedding_bag(words, table, offsets, mode="sum", per_sample_weights=weights)]
-        for mode in ("sum", "mean", "max"):
-            results += [
+        for turn, mode in enumerate(("sum", "mean", "max")):
+            forms = [
                 embedding_bag(words.int(), table, offsets.int(), mode=mode),
                 embedding_bag(words, table, ends, mode=mode, include_last_offset=True, padding_idx=1),
                 embedding_bag(square, table, mode=mode),
                 embedding_bag(square, table, mode=mode, padding_idx=-11),
             ]
+            results += by_grid(forms[turn % 2 :: 2], forms)
         return results
 
     # Some bags are empty.

@@ -34,6 +34,7 @@ VARIED = [name for name in by_grid(random.Random(1).sample(ENTRIES, 3), ENTRIES)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VARIED)
+@pytest.mark.one_in(2)
 def test_the_samples_go_to_an_engine(name, path):
     dtype = torch.float32 if torch.float32 in opinfo.entries()[name].dtypes else torch.int64
     calls = opinfo.calls_of(name, dtype)

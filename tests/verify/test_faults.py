@@ -13,7 +13,7 @@ def test_a_planted_fault_is_caught_with_default_settings(name):
 
 
 @pytest.mark.parametrize("fault", {(f.signature, f.right_body): f for f in FAULTS.values()}.values())
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_the_real_fix_raises_no_alarm(fault):
     fixed = trtscatter.fix(fault.right, target="rtx", verify=False, **fault.options).fixed_model
     report = trtscatter.validate(fault.right, fixed=fixed, target="rtx", build=False, **fault.options)

@@ -73,6 +73,7 @@ def test_a_changed_weight_behind_the_site_is_a_fault():
 
 
 @pytest.mark.parametrize("noise", ["RandomNormalLike", "RandomUniformLike"])
+@pytest.mark.one_in(2)
 def test_both_sides_draw_the_same_noise(noise):
     def noisy(reduction):
         body = f"before = {noise}(updates) moved = Add(updates, before)"

@@ -88,6 +88,7 @@ def test_a_result_past_int32_marks_the_outputs(body, constants, expected, fittin
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.one_in(2)
 def test_a_sum_is_checked_for_each_element(seed):
     model = parse("""g (int64[50] data, int64[200] index, int64[200] new) => (int64[50] out) {
         out = ScatterElements<reduction="add">(data, index, new) }""")

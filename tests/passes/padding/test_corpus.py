@@ -24,7 +24,7 @@ def lookup(table, case):
 
 
 @pytest.mark.parametrize("case", cases("nonzero", "miscompiled", "unrunnable", share=1))
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(7)
 def test_builds_and_equals_pytorch_or_names_what_stops_it(case):
     if reason := lookup(LOST, case):
         pytest.skip(reason)

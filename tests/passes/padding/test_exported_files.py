@@ -79,6 +79,7 @@ def cleared_as_in_pytorch_geometric(x, index, reduce):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("reduce", ["sum", "prod", "amax", "amin"])
 @pytest.mark.in_turn("dynamic")
+@pytest.mark.one_in(2)
 def test_if_wrappers(reduce, dynamic):
     def function(x, mask, index):
         return reduced(x, 4 - index, reduce, data=reduced(x, index, "sum"))
@@ -90,6 +91,7 @@ def test_if_wrappers(reduce, dynamic):
 
 @pytest.mark.parametrize("is_masked", [False, True])
 @pytest.mark.parametrize("reduce", ["amax", "amin"])
+@pytest.mark.in_turn("is_masked")
 def test_pytorch_geometrics_extreme_is_not_clamped_at_zero(reduce, is_masked):
     def on_rows(scatter):
         return lambda x, mask, index: scatter(x[mask], index[mask]) if is_masked else scatter(x, index)

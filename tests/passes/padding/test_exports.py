@@ -191,7 +191,7 @@ def exports():
 
 @pytest.mark.parametrize(("name", "exporter", "dynamic"), list(exports()))
 @pytest.mark.in_turn("exporter", "dynamic")
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(9)
 def test_builds_and_equals_pytorch(name, exporter, dynamic):
     function = FUNCTIONS[name]
     model = export(function, exporter, dynamic)

@@ -99,6 +99,7 @@ def test_the_flags(tmp_path):
 @pytest.mark.parametrize(
     ("axis", "mask"), [(0, MASK), (0, MASK[:3]), (-1, MASK[:2]), (None, MASK), (0, MASK & False)]
 )
+@pytest.mark.in_turn("target")
 def test_compress(axis, mask, target):
     spelled = "" if axis is None else f"<axis={axis}>"
     model = parse(f"""g (float[6,2] x, bool[{len(mask)}] mask) => (float out) {{

@@ -47,7 +47,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(60))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(5)
 def test_a_chain_equals_numpy(seed):
     rng = np.random.default_rng(seed)
     steps = [STEPS[choice] for choice in rng.integers(len(STEPS), size=rng.integers(1, 5))]

@@ -59,7 +59,7 @@ def assert_padded(fixed, inputs, expected, axis, run):
 
 
 @pytest.mark.parametrize("seed", range(20))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(5)
 def test_every_output_equals_pytorch(seed):
     rng = np.random.default_rng(seed)
     dtype = ("int64", "float32", "int32", "uint8", "float16", "bool", "int8", "float64")[seed % 8]

@@ -7,6 +7,7 @@ import pytest
 
 import trtscatter
 from tests.support.graphs import count_nodes, histogram
+from tests.support.grid import by_grid
 from tests.support.plan_cost import PlanCost, plan_cost
 from tests.support.workloads import LARGE, graph_layers
 from trtscatter.analysis.facts import Facts
@@ -17,7 +18,7 @@ LIMITS = [(48, 600, 64), (50, 7500, 700), (50, 2400, 250), (50, 3500, 700), (80,
 
 
 @pytest.mark.parametrize(("title", "limits"), [*zip(LARGE, LIMITS, strict=True)], ids=list(LARGE))
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_a_large_scatter_stays_within_its_counts(title, limits):
     counted = plan_cost(LARGE[title].fixed(), LARGE[title].largest)
     allowed = PlanCost(*limits, longest_scan=16_384)
@@ -44,9 +45,9 @@ def test_a_sorted_index_needs_no_scan_and_few_kernels():
 
 
 def test_layers_share_one_sort_and_one_search():
-    one, sixteen = (graph_layers(layers, 1_000_000, 64, 100_000).fixed() for layers in (1, 16))
+    one, many = (graph_layers(layers, 1_000_000, 64, 100_000).fixed() for layers in (1, by_grid(4, 16)))
     for op_type in ("CumSum", "ScatterElements", "Less"):
-        assert count_nodes(sixteen, op_type) == count_nodes(one, op_type) > 0
+        assert count_nodes(many, op_type) == count_nodes(one, op_type) > 0
 
 
 def test_compare_leaves_no_long_reduction():

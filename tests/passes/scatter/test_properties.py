@@ -147,7 +147,7 @@ def lowered(problem, lowering, target="rtx", bounded=False):
 
 @pytest.mark.parametrize("seed", range(by_grid(48, 120)))
 @pytest.mark.parametrize("lowering", [DIRECT, CONSTANT, PRESORTED, COMPARE, SORT], ids=lambda each: each.name)
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(6)
 def test_equals_numpy(lowering, seed):
     problem = random_problem(seed, lowering)
     model = lowered(problem, lowering, bounded=lowering is COMPARE or seed % 5 > 0)
