@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -19,7 +21,8 @@ from trtscatter.pytorch.origins import origin, package
 _QUESTIONS = (torch.onnx.is_in_onnx_export, torch.compiler.is_compiling, torch.compiler.is_exporting)
 # These libraries ask in every model, and the tests hold their sides for an export against eager PyTorch.
 _TESTED_LIBRARIES = ("torch_geometric", "torchvision", "transformers")
-_ROUNDING = 1e-5
+# Two formulas for one result may differ by this share of an element, and of the median element.
+_ROUNDING = 1e-4
 
 
 @dataclass
@@ -34,19 +37,20 @@ class ExportSides:
         The functions' code is swapped, which also reaches a name that was imported with `from`.
         """
 
-        def reply() -> bool:
+        def reply(truth: Callable[[], bool]) -> bool:
             frame: Any = sys._getframe(2)
             # Skip wrappers, such as `torch._dynamo.is_compiling` and a library's own `is_exporting`.
             while frame.f_code.co_name.lstrip("_").startswith("is_"):
                 frame = frame.f_back
             if origin(frame.f_globals) == "runtime" or package(frame.f_globals) in _TESTED_LIBRARIES:
-                return False
+                return truth()
             self.asker = self.asker or f"{relative_name(frame.f_code.co_filename)}:{frame.f_lineno}"
-            return answer
+            return answer or truth()
 
         with ExitStack() as undo:
             for question in _QUESTIONS:
-                for name, value in (("__code__", _ask.__code__), ("__defaults__", (reply,))):
+                own = partial(reply, FunctionType(question.__code__, question.__globals__))
+                for name, value in (("__code__", _ask.__code__), ("__defaults__", (own,))):
                     undo.callback(setattr, question, name, getattr(question, name))
                     setattr(question, name, value)
             yield
@@ -73,6 +77,9 @@ def _ask(reply: Callable[[], bool]) -> bool:
 def _is_close(first: Any, second: Any) -> bool:
     if not (torch.is_tensor(first) and torch.is_tensor(second)):
         return first is second or (type(first) is type(second) and first == second)
-    is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
-    rtol = _ROUNDING * first.is_floating_point()
-    return is_alike and torch.allclose(first, second, rtol=rtol, atol=0, equal_nan=True)
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    if not first.is_floating_point() or not first.numel():
+        return torch.equal(first, second)
+    usual = float(first.abs().nan_to_num(0, 0).unique().median())
+    return torch.allclose(first, second, rtol=_ROUNDING, atol=_ROUNDING * usual, equal_nan=True)
