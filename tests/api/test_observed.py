@@ -146,7 +146,7 @@ def test_a_model_without_sites_that_does_not_run():
     inputs = {"x": np.zeros(2, "f"), "y": np.zeros(3, "f")}
     assert found(check(model, inputs), "TS207")["node_out"].severity == "error"
     report = trtscatter.fix(model, target="rtx", inputs=inputs)
-    assert (found(report, "TS207")["node_out"].severity, report.exit_code) == ("warning", 0)
+    assert (found(report, "TS207")["node_out"].severity, report.exit_code) == ("error", 1)
 
 
 def test_sites_before_a_custom_operator_are_watched():

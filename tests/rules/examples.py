@@ -131,6 +131,22 @@ def halved_size(offset):
     return model
 
 
+def mean_of_positives(*x):
+    model = parse("""g (float[5] x) => (float out) <float zero = {0}, float three = {3}> {
+        mask = Greater(x, zero)  found = NonZero(mask)  at = Transpose(found)  rows = GatherND(x, at)
+        total = ReduceSum<keepdims=0>(rows)  out = Div(total, three) }""")
+    model.producer_name = "pytorch"
+    return checked(model, "10.7", inputs={"x": np.float32(x)})
+
+
+def optimised_sum_into(data):
+    model = unary("out = Identity(x)")
+    call = f"[target=torch.ops.aten.index_put.default](args = (%{data}, [%arange], %x, True), kwargs = {{}})"
+    for key, value in (("pkg.torch.onnx.fx_node", call), ("pkg.onnxscript.rewriter.rule_name", "Scatter")):
+        model.graph.node[0].metadata_props.add(key=key, value=value)
+    return checked(model)
+
+
 def fixed_wrongly():
     """With a planted fault: the rewrite leaves the data as it was."""
     with mock.patch("trtscatter.passes.scatter.rows.finished", lambda b, scatter, data, *_: data):
@@ -274,6 +290,8 @@ EXAMPLES = {
     "TS315": Example(checked(with_offsets(0)), checked(with_offsets(2))),
     "TS316": Example(checked(shifted_bytes("LEFT")), checked(shifted_bytes("RIGHT"))),
     "TS317": Example(checked(halved_size(-9), max_shapes={"x": [4]}), checked(halved_size(-1))),
+    "TS318": Example(mean_of_positives(1, 2, 3, 0, 0), mean_of_positives(1, 2, 3, 4, 0)),
+    "TS319": Example(optimised_sum_into("bias"), optimised_sum_into("zeros")),
     "TS320": Example(checked(ROW_COUNT, "8.6"), checked(ROW_COUNT, "10.0")),
     "TS321": Example(checked(RUNNING_SUM, "10.7"), checked(RUNNING_SUM, "10.8")),
     "TS401": Example(

@@ -19,6 +19,8 @@ from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import operator, shape_operands
 from trtscatter.ir.operators import SELECTORS
 
+# What stands for a long axis, where no profile says how long it gets.
+LARGE_SIZE = 1 << 16
 _MAX_CHOICES = 1 << 12
 _MAX_DEPTH = 16
 

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.extremes import LARGE_SIZE
 from trtscatter.analysis.fact import Interval
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
@@ -15,7 +16,6 @@ from trtscatter.ir.operators import Trait, having
 
 # A bound below this comes from the index's type, and says nothing about its values.
 _LEAST_TELLING = -(dims.MAX_SIZE // 2)
-_LARGE_SIZE = 1 << 16
 _READS_ALL = having(Trait.ELEMENTWISE) | {"Concat"}
 
 
@@ -62,5 +62,5 @@ def _counts_down(index: ir.Value, facts: Facts) -> bool:
 
 def _with_one_large(bound: dims.Dim, large: dims.Symbol | None) -> int | None:
     return dims.evaluated(
-        bound, lambda size: min(size.high, _LARGE_SIZE) if size == large else max(size.low, 1)
+        bound, lambda size: min(size.high, LARGE_SIZE) if size == large else max(size.low, 1)
     )

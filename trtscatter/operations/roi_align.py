@@ -11,12 +11,15 @@ from dataclasses import dataclass, fields
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.axis_indices import INDEX_OPERANDS, AxisIndex
 from trtscatter.analysis.fact import Inputs
 from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.sites import Coordinate
 from trtscatter.analysis.transfer import OUTLINES, Outline
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.element_types import type_obstacle
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
+from trtscatter.ir.checks import Assumption
 from trtscatter.ir.nodes import attribute, label, operand, operator, optional_operand
 from trtscatter.ir.operators import Trait, declare, declare_own
 from trtscatter.legality.use import Use
@@ -72,6 +75,16 @@ class RegionPooling:
 
 def images_exist(node: ir.Node) -> str:
     return f"the batch indices of {label(node)} are in range"
+
+
+@INDEX_OPERANDS.of(ROI_ALIGN)
+def _batch_indices(node: ir.Node, analysis: Analysis) -> AxisIndex | None:
+    features, images = (analysis.facts[optional_operand(node, at)] for at in (0, 2))
+    if not features.shape or not images.is_integer:
+        return None
+    coordinate = Coordinate(0, features.shape[0], images.interval, wraps=False)
+    assumption = Assumption.about(node, images_exist(node))
+    return AxisIndex(node, operand(node, 2), coordinate, assumption, unsafe_operand=2)
 
 
 @OUTLINES.of(POOL_REGIONS)

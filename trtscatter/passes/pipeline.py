@@ -23,6 +23,7 @@ from trtscatter.passes.exporter import (
     flat_indices,
     floor_division,
     mask_indices,
+    mean_names,
     row_masks,
     wrappers,
 )
@@ -47,6 +48,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
     Phase.NORMALISE: (
         functions.inline_indexing,
         exported.split_checks,
+        mean_names.recall_means,
         wrappers.unwrap,
         wrappers.correct_declared_ranks,
         floor_division.restore_floors,
@@ -70,10 +72,12 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         Moment.FIRST,
         # Before the other rewrites, whose own nodes may overflow harmlessly.
         adding.check_narrowing,
+        flat_indices.confine_flat_indices,
         early_returns.open_early_returns,
         Moment.BEFORE_PADDING,
         removal.pad_selections,
         Moment.AFTER_PADDING,
+        adding.check_index_operands,
         proofs.drop_proved,
         declarations.forget_stale,
     ),

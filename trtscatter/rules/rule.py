@@ -1,9 +1,9 @@
 """The types that rules are made of, and helpers to write their checks. A rule never edits the model."""
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.doubles import DoubleLoss
 from trtscatter.analysis.observation import Observation, RunFailure
 from trtscatter.analysis.sites import Site
+from trtscatter.emit.builder import Emitter
 from trtscatter.findings import Finding, Severity
 from trtscatter.ir.nodes import label
 from trtscatter.ir.source_lines import recorded_source_line, scope
@@ -35,6 +36,26 @@ class Repair(enum.Enum):
     NODE = enum.auto()
 
 
+class Experiments(Protocol):
+    """Runs of the model on the CPU, as evidence for a rule. A set of inputs goes by its name."""
+
+    # The sets of --load-inputs, and those among them for which the user has saved outputs.
+    given: Sequence[str]
+    with_outputs: Collection[str]
+
+    @property
+    def generated(self) -> Sequence[str]:
+        """A few small sets within the profile and --val-range."""
+
+    def tensors(
+        self, wanted: Iterable[ir.Value], sets: Sequence[str]
+    ) -> dict[str, Mapping[ir.Value, np.ndarray]]:
+        """Compute these tensors, for each set on which the model gets that far. A subgraph's are left out."""
+
+    def changed_by(self, node: ir.Node, emit: Emitter, sets: Sequence[str]) -> list[str]:
+        """Return the sets on which replacing the node by what `emit` builds changes an output."""
+
+
 @dataclass(frozen=True)
 class Context:
     copy: WorkingCopy
@@ -43,6 +64,8 @@ class Context:
     # The arrays of each set of --load-inputs, by the name of the set.
     inputs: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
     double_loss: DoubleLoss | None = None
+    # None once the graph is no longer the author's: padding would show values that the model never has.
+    experiments: Experiments | None = None
 
     @property
     def analysis(self) -> Analysis:

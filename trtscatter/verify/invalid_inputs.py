@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.axis_indices import unproved_indices
 from trtscatter.analysis.doubles import find_double_casts
 from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
 from trtscatter.analysis.lengths import Lengths
@@ -19,6 +20,7 @@ from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_of, operand, o
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.operations.repeats import repeats_in, require_counts, total_of
 from trtscatter.passes.checks import narrowing
+from trtscatter.passes.checks.indices import check_axis_index
 from trtscatter.passes.padding.lengths import check_capacity, is_checked
 
 _Requirement = Callable[[Builder, ir.Node], None]
@@ -26,11 +28,17 @@ _Requirement = Callable[[Builder, ir.Node], None]
 
 def takes_invalid_inputs(analysis: Analysis) -> bool:
     """Return whether `refuse_invalid_inputs` has any check to add."""
-    return flag_of(analysis.model) is not None or bool(_forgiving_nodes(analysis))
+    return flag_of(analysis.model) is not None or bool(
+        _forgiving_nodes(analysis) or unproved_indices(analysis)
+    )
 
 
 def refuse_invalid_inputs(analysis: Analysis) -> None:
     """Add checks to `analysis.model` that raise on invalid inputs. No existing node is changed."""
+    b = Builder(analysis.model, analysis.facts)
+    for each in unproved_indices(analysis):
+        b.before(each.node)
+        check_axis_index(b, each)
     b = Builder(analysis.model, analysis.facts)
     for node, require in _forgiving_nodes(analysis).items():
         b.before(node)

@@ -9,11 +9,13 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import HALVES
+from trtscatter.analysis.flat_gathers import FlatAxis, flat_gathers
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.sites import Site
 from trtscatter.emit.builder import FLOAT, INT32, Builder
 from trtscatter.ir.nodes import nodes_of, operand
 from trtscatter.operations.multinomial import MULTINOMIAL, spelled_out
+from trtscatter.passes.exporter.flat_indices import wrap
 from trtscatter.verify.invalid_inputs import refuse_invalid_inputs, takes_invalid_inputs
 
 
@@ -23,7 +25,9 @@ def make_reference(analysis: Analysis, *, as_written: bool) -> ir.Model:
     With `as_written`, only work around what onnxruntime lacks or gets wrong.
     """
     if not as_written:
+        unwrapped = _unwrapped_axes(analysis)
         refuse_invalid_inputs(analysis)
+        wrap(Builder(analysis.model, analysis.facts), unwrapped)
     b = Builder(analysis.model, analysis.facts)
     for site in analysis.sites:
         if not as_written:
@@ -45,7 +49,14 @@ def differs_from_reference(analysis: Analysis, *, as_written: bool) -> bool:
     """Return whether `make_reference` may have anything to change."""
     if any(needs_repair(site) for site in analysis.sites if site.is_sound):
         return True
-    return not as_written and (takes_invalid_inputs(analysis) or bool(_draws(analysis)))
+    return not as_written and (
+        takes_invalid_inputs(analysis) or bool(_draws(analysis) or _unwrapped_axes(analysis))
+    )
+
+
+def _unwrapped_axes(analysis: Analysis) -> list[FlatAxis]:
+    """Return the axes of TorchScript's `x[i, j]` on which a negative index would read another row."""
+    return [axis for axes in flat_gathers(analysis).values() for axis in axes if axis.lacks_wrapping]
 
 
 def _draws(analysis: Analysis) -> list[ir.Node]:

@@ -58,6 +58,60 @@ def test_a_negative_quotient_that_may_mean_either_is_refused(function, is_refuse
     assert (found(report), report.rewrites) == ([("error", False)] * is_refused, [])
 
 
+def test_a_quotient_is_rounded_down_where_the_profile_allows_no_rows():
+    def function(x, mask, index):
+        return x.new_ones((x.shape[0] - 1) // 4 + 1).sum() + x.sum()
+
+    model, largest = export(function, "dynamo", True), {"x": [20, 4]}
+    assert not trtscatter.fix(model, max_shapes=largest).rewrites
+    fixed = trtscatter.fix(model, min_shapes={"x": [0, 4]}, max_shapes=largest).fixed_model
+    assert run_onnxruntime(fixed, feeds(fixed, sample(0)))[0] == function(*sample(0))
+
+
+def cells(cell_of):
+    return lambda x, mask, index: torch.zeros(40).scatter_add(0, cell_of(x[:, 0], index) + 20, x[:, 1])
+
+
+# Each function, and whether its file differs from it on negative data.
+DIVISIONS = {
+    "floats": (cells(lambda p, i: (p // 0.5).long()), True),
+    "shifted floats": (cells(lambda p, i: (p // 0.5 + 2).clamp(max=9).long()), True),
+    "integers": (cells(lambda p, i: i // 2), True),
+    "cast": (cells(lambda p, i: (p / 0.5).long()), False),
+    "fraction": (lambda x, mask, index: x / 0.5 - (x / 0.5).long(), False),
+    "from the least": (cells(lambda p, i: ((p - p.min()) // 0.5).long()), False),
+    "masked": (cells(lambda p, i: torch.where(i >= 0, i // 2, 0)), False),
+    "exact": (cells(lambda p, i: i * 2 // 2), False),
+}
+
+
+@pytest.mark.parametrize("name", DIVISIONS)
+def test_a_division_of_data_is_refused_only_where_its_rounding_shows(name):
+    (function, is_wrong), (x, mask, index) = DIVISIONS[name], sample()
+    model, inputs = export(function, "torchscript", False), (x, mask, index - 3)
+    arrays = feeds(model, inputs)
+    assert np.allclose(run_onnxruntime(model, arrays)[0], function(*inputs), atol=1e-5) != is_wrong
+
+    def verdict(**options):
+        return found(trtscatter.check(model, build=False, **options))
+
+    assert verdict(inputs=arrays) == verdict(val_range={"": [-4, 4]}) == [("error", False)] * is_wrong
+    assert (
+        not verdict() + verdict(val_range={"": [0, 4]}) + verdict(inputs=feeds(model, (x.abs(), mask, index)))
+    )
+
+
+def test_saved_outputs_tell_a_truncation_from_a_floor():
+    floor, trunc = DIVISIONS["floats"][0], cells(lambda p, i: torch.div(p, 0.5, rounding_mode="trunc").long())
+    model = export(trunc, "torchscript", False)
+    for meant in (trunc, floor):
+        outputs = {model.graph.output[0].name: meant(*sample())}
+        report = trtscatter.fix(
+            model, inputs=feeds(model, sample()), outputs=outputs, val_range={"x": [-5, 5]}
+        )
+        assert report.ok == (meant is trunc)
+
+
 def test_only_a_size_that_float32_changes_is_refused():
     def function(x, mask, index):
         rows = x.shape[0]

@@ -307,6 +307,40 @@ def test_a_mask_is_moved_only_on_evidence(shapes, axes, largest, expected):
     assert [finding.repaired for finding in report.findings if finding.code == "TS312"] == expected
 
 
+def test_a_mask_that_the_profile_fits_at_both_ends_is_refused():
+    inputs, file = (torch.ones(3, 3), torch.ones(3) > 0, torch.zeros(1)), io.BytesIO()
+    axes = {"x": {0: "a", 1: "b"}, "mask": {0: "c"}}
+    plain_export(Function(filled_rows), inputs, file, dynamo=False, input_names=[*axes], dynamic_axes=axes)
+    for columns, mask, expected in ((9, 9, [False]), (12, 9, [True]), (12, 12, [])):
+        largest = {"x": [9, columns], "mask": [mask]}
+        report = trtscatter.fix(onnx.load_from_string(file.getvalue()), verify=False, max_shapes=largest)
+        assert [finding.repaired for finding in report.findings if finding.code == "TS312"] == expected
+
+
+def test_a_mean_of_selected_rows_is_known_by_the_name_of_its_result():
+    def function(x, mask, index):
+        return reduced(x, index, "mean", True, reduced(x[mask], index[mask], "mean", False, x[:5])) * 2
+
+    model = export(function, "dynamo", False)
+    for node in model.graph.node:
+        node.name = ""
+        del node.metadata_props[:]
+    assert codes(fixed_rightly(model, function, samples(False))).count("TS303") == 2
+
+
+def test_a_sum_that_the_optimizer_dropped_is_refused():
+    def function(x, mask, index):
+        return (x * 2).index_put((torch.arange(ROWS),), x, accumulate=True)
+
+    def kept(x, mask, index):
+        return x.index_put((torch.arange(ROWS).flip(0),), x, accumulate=True)
+
+    model = export(function, "dynamo", False)
+    assert not np.allclose(run_strictly(model, feeds(model, sample()))[0], function(*sample()))
+    assert codes(report := trtscatter.fix(model)) == ["TS319"] and report.exit_code == 1
+    fixed_rightly(export(kept, "dynamo", False), kept, samples(False))
+
+
 def test_a_mean_is_known_by_its_name_once_its_metadata_is_gone():
     model = export(function := MEANS["chained_on_one_index"], "dynamo", False)
     for node in model.graph.node:

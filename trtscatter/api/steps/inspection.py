@@ -9,10 +9,14 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.observation import Observation, observe_constant
 from trtscatter.analysis.sites import Site
 from trtscatter.findings import Finding, Stage
+from trtscatter.ir.nodes import is_own, nodes_in
 from trtscatter.passes.base import WorkingCopy
+from trtscatter.passes.padding.removal import pad_selections
 from trtscatter.rules import violations
 from trtscatter.rules.catalogue import all_rules
+from trtscatter.rules.indices.out_of_range import is_seen_outside_sites
 from trtscatter.rules.rule import Context, Problem, Rule
+from trtscatter.verify.experiments import CpuExperiments
 from trtscatter.verify.observing import Watched, watch
 from trtscatter.verify.request import Request
 
@@ -46,17 +50,22 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
         watched = watch(analysis.copy(), request.samples)
     for position, found in watched.observations.items():
         observations.setdefault(analysis.sites[position], []).extend(found)
+    may_be_padded = pad_selections in copy.results or any(map(is_own, nodes_in(copy.original.graph)))
+    experiments = None if may_be_padded else CpuExperiments(request, analysis)
     inputs = {sample.name: sample.arrays for sample in request.samples}
-    context = Context(copy, observations, watched.failures, inputs, request.double_loss)
+    context = Context(copy, observations, watched.failures, inputs, request.double_loss, experiments)
     problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
     judged = list(violations.foreseen(copy, problems))
-    return Inspection(analysis, problems, judged, _indices_stage(request, context, watched))
+    return Inspection(analysis, problems, judged, _indices_stage(request, context, watched, problems))
 
 
-def _indices_stage(request: Request, context: Context, watched: Watched) -> Stage:
+def _indices_stage(
+    request: Request, context: Context, watched: Watched, problems: list[tuple[Rule, Problem]]
+) -> Stage:
     if not request.samples:
         return Stage(name="indices", status="skipped", reason="no inputs were given (--load-inputs)")
-    if any(seen.bad for found in context.observations.values() for seen in found):
+    is_bad = any(seen.bad for found in context.observations.values() for seen in found)
+    if is_bad or any(is_seen_outside_sites(problem) for _, problem in problems):
         return Stage(name="indices", status="failed", reason="an index is out of range")
     reasons = [f"the model does not run on {failure.sample}" for failure in watched.failures[:1]]
     if missed := [context.analysis.sites[position].label for position in sorted(watched.missed)]:

@@ -27,7 +27,9 @@ from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run
 from trtscatter.rules.refusals import selected_rows
 from trtscatter.rules.rule import Repair
 from trtscatter.rules.wrong_values import nvidia_plugin_use
+from trtscatter.runtime.cpu import RunError
 from trtscatter.target import Target
+from trtscatter.verify.judge import Judge
 from trtscatter.verify.request import Request
 
 
@@ -54,16 +56,32 @@ def repair(request: Request, report: Report) -> ir.Model:
     findings = [f for f in findings if not (nvidia_plugin_use.is_note(f) and f.node in notes)]
     findings += [notes[done.node] for done in copy.rewrites if done.lowering == BUILTIN.name]
 
-    record_rules(report, with_last_verdict(findings, foreseen, copy), request.settings)
-    report.stages.append(first.indices)
-    report.rewrites += copy.rewrites
+    findings = with_last_verdict(findings, foreseen, copy)
     is_changed = copy.rewrites or copy.result(EXTREMES).changed or check_nodes(copy.original)
     fixed = copy.model if is_changed else copy.original
     record_limits(fixed, request.profile)
     if fixed is not copy.original:
         record_fingerprint(fixed, copy.original)
         request.remember(copy.analysis)
+        findings = [replace(f, severity="warning") if _is_cured(f, fixed, request) else f for f in findings]
+    record_rules(report, findings, request.settings)
+    report.stages.append(first.indices)
+    report.rewrites += copy.rewrites
     return fixed
+
+
+def _is_cured(finding: Finding, fixed: ir.Model, request: Request) -> bool:
+    """Return whether the finding says that the original stops on the given inputs, and `fixed` takes them."""
+    if finding.code != failed_run.RULE.code or finding.severity != "error":
+        return False
+    # The reference of a fixed model also raises where one of its checks fails.
+    judge = Judge(lambda: request.analyse(fixed, as_written=True), as_written=False)
+    try:
+        for sample in request.samples:
+            judge.outputs(sample.arrays)
+    except RunError as error:
+        return error.is_unsupported
+    return True
 
 
 def _inspect(request: Request, copy: WorkingCopy, earlier: Inspection | None = None) -> Inspection:
@@ -96,10 +114,7 @@ def _relies_on_statements(request: Request, copy: WorkingCopy, inspection: Inspe
 def _findings(inspection: Inspection, target: Target) -> Iterator[Finding]:
     for rule, problem in inspection.problems:
         finding, is_site = rule.finding(problem), problem.repair in (Repair.SITE, Repair.DUPLICATES)
-        # A failed run skips the comparison, which `require_verify` already makes a failure.
-        if rule is failed_run.RULE:
-            yield replace(finding, severity="warning")
-        elif is_site and (reason := obstacle(inspection.analysis.site_at[problem.node], target)):
+        if is_site and (reason := obstacle(inspection.analysis.site_at[problem.node], target)):
             yield replace(finding, help=f"it cannot be rewritten: {reason}")
         else:
             yield replace(finding, repaired=problem.repair is not None)
@@ -116,9 +131,9 @@ def _merged(before: Sequence[Finding], after: Sequence[Finding], resolved: froze
     kept = [f for f in before if f.severity != "note" or f.repaired or (f.code, f.node) in new]
     failed = {(f.code, f.node): f for f in after if f.code == selected_rows.RULE.code and not f.repaired}
     kept = [failed.get((f.code, f.node), f) if f.repaired else f for f in kept]
-    return kept + [
-        f for f in after if f.severity == "error" and not f.repaired and (f.code, f.node) not in old
-    ]
+    # Whether the fixed model runs is seen only once it is complete.
+    added = [f for f in after if f.severity == "error" and not f.repaired and f.code != failed_run.RULE.code]
+    return kept + [f for f in added if (f.code, f.node) not in old]
 
 
 def _late_findings(copy: WorkingCopy) -> Iterator[Finding]:

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+from trtscatter.analysis.axis_indices import unproved_operands
 from trtscatter.emit.builder import Builder
 from trtscatter.emit.own_operations import own_nodes
 from trtscatter.ir.checks import Assumption, check_nodes
 from trtscatter.ir.editing import placeholder
+from trtscatter.ir.hoisting import enclosing, owners
+from trtscatter.ir.nodes import operator
+from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.checks import indices, inputs, narrowing, records
 from trtscatter.passes.scatter.rewrite import sites_to_lower
@@ -37,6 +41,23 @@ def check_narrowing(copy: WorkingCopy) -> PassResult:
     b = Builder(copy.model, copy.analysis.facts, copy.settings)
     is_added = narrowing.add_checks(b, copy.analysis, found, whole, lambda a: not a.message.endswith(done))
     return PassResult(preserved=Preserved.TYPES if is_added else Preserved.GRAPH)
+
+
+def check_index_operands(copy: WorkingCopy) -> PassResult:
+    """Add a range check for each index that a node other than a site takes, such as a OneHot."""
+    is_new = _newness(copy)
+    found = [each for each in unproved_operands(copy.analysis) if is_new(each.assumption)]
+    if not found or not is_being_repaired(copy):
+        return PassResult()
+    b, held_by = Builder(copy.model, copy.analysis.facts, copy.settings), owners(copy.model)
+    for each in found:
+        if all(operator(outer) in having(Trait.CONTROL_FLOW) for outer, _ in enclosing(each.node, held_by)):
+            b.before(each.node)
+            is_valid = indices.check_axis_index(b, each)
+            if each.unsafe_operand is not None:
+                each.node.replace_input_with(each.unsafe_operand, b.op("Where", is_valid, each.index, 0))
+    b.finish()
+    return PassResult(preserved=Preserved.TYPES)
 
 
 def check_indices(copy: WorkingCopy) -> PassResult:

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from trtscatter import bad_indices
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.axis_indices import AxisIndex, is_in_range
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.analysis.sites import Site
@@ -77,7 +78,14 @@ def is_of_unknown_rank(site: Site) -> bool:
 
 
 def assumption_of(site: Site) -> Assumption:
-    return Assumption.about(site.node, f"the index of {site.label} is in range", "index")
+    return is_in_range(site.node)
+
+
+def check_axis_index(b: Builder, each: AxisIndex) -> ir.Value:
+    """Emit the range check of an index that is no site's, and return its condition."""
+    is_valid = b.is_between(b.cast(each.index, INT64), each.coordinate.lowest - 1, each.coordinate.size)
+    b.check(is_valid, each.assumption)
+    return is_valid
 
 
 def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:

@@ -1,78 +1,68 @@
-"""`x[i, j]` as TorchScript's exporter writes it: a Gather at `j + i * width` from the flattened tensor.
+"""Giving each axis of TorchScript's flattened `x[i, j]` the wrapping and the range of any other index."""
 
-A negative `j` then counts back into the row before, not from the end of its own.
-"""
+from collections.abc import Iterable
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import onnx_ir as ir
-
-from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.flat_gathers import FlatAxis, flat_gathers
 from trtscatter.analysis.negatives import is_stated_negative, reaches_below_zero
 from trtscatter.emit.builder import Builder
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import attribute, is_from_dynamo, is_own, operand, producer_of
+from trtscatter.ir.nodes import operand
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
-
-
-class _Term(NamedTuple):
-    # The Add or Mul whose first operand is the index of one axis, and the size of that axis.
-    reader: ir.Node
-    size: Dim
+from trtscatter.passes.checks.adding import is_being_repaired
 
 
 def wrap_flat_indices(copy: WorkingCopy) -> PassResult:
     """Wrap each such index where there is a sign that it can be negative, as for any other gather."""
-    if copy.model.producer_name != "pytorch" or not copy.holds_any({"Flatten"}):
+    if not copy.holds_any({"Flatten"}):
         return PassResult()
-    analysis, found = copy.analysis, dict[ir.Node, list[_Term]]()
-    for gather in analysis.nodes_of("Gather"):
-        terms = _inner_terms(gather, analysis.facts)
-        if wanted := [term for term in terms if _needs_wrapping(term, analysis, copy.settings.harden)]:
-            found[gather] = wanted
+    analysis = copy.analysis
+
+    def is_wanted(axis: FlatAxis) -> bool:
+        is_asked = copy.settings.harden or is_stated_negative(axis.index, analysis)
+        return is_asked or reaches_below_zero(axis.index, analysis.facts[axis.index].interval, analysis.facts)
+
+    found = {
+        gather: wanted
+        for gather, axes in flat_gathers(analysis).items()
+        if (wanted := [axis for axis in axes if axis.lacks_wrapping and is_wanted(axis)])
+    }
     if found:
         b = Builder(copy.model, analysis.facts, copy.settings)
-        for reader, size in dict.fromkeys(term for terms in found.values() for term in terms):
-            b.before(reader)
-            index = operand(reader, 0)
-            reader.replace_input_with(0, b.from_end(index, b.scalar(size, b.dtype(index))))
+        wrap(b, (axis for axes in found.values() for axis in axes))
         b.finish()
     return rewritten(found, "wrap", "the negative indices of each axis wrapped")
 
 
-def _inner_terms(gather: ir.Node, facts: Facts) -> list[_Term]:
-    """Return the terms of all axes but the first, which the Gather itself wraps; none for any other node."""
-    if len(gather.inputs) != 2 or None in gather.inputs or is_from_dynamo(gather) or is_own(gather):
-        return []
-    flatten = producer_of(operand(gather, 0), "Flatten")
-    if flatten is None or attribute(gather, "axis", 0) or (shape := facts[flatten.inputs[0]].shape) is None:
-        return []
-    sizes = shape[: attribute(flatten, "axis", 1)]
-    readers = list(_readers(operand(gather, 1), sizes, facts))
-    return list(map(_Term, readers, sizes))[1:] if len(readers) == len(sizes) > 1 else []
+def confine_flat_indices(copy: WorkingCopy) -> PassResult:
+    """In a model that is repaired anyway, wrap every axis's index and hold it to its range.
+
+    Where one is out of range the flat index is too. So it is checked, counted or dropped with the Gather's.
+    """
+    if not copy.holds_any({"Flatten"}) or not is_being_repaired(copy):
+        return PassResult()
+    found = {
+        gather: axes
+        for gather, axes in flat_gathers(copy.analysis).items()
+        if any(axis.lacks_wrapping or not axis.coordinate.is_in_range_unless_empty for axis in axes)
+    }
+    if found:
+        b = Builder(copy.model, copy.analysis.facts, copy.settings)
+        for gather, axes in found.items():
+            wrap(b, axes)
+            b.before(gather)
+            if unproved := [axis for axis in axes if not axis.coordinate.is_in_range_unless_empty]:
+                valid = (b.is_between(operand(a.reader, 0), -1, a.coordinate.size) for a in unproved)
+                gather.replace_input_with(
+                    1, b.op("Where", b.chain("And", valid), operand(gather, 1), dims.MAX_SIZE)
+                )
+        b.finish()
+    return rewritten(found, "wrap", "the index of each axis kept to that axis")
 
 
-def _readers(index: ir.Value, sizes: dims.Shape, facts: Facts) -> Iterator[ir.Node]:
-    """Yield the node that reads each axis's index, outermost first, as far as the exporter's form holds."""
-    for axis in range(1, len(sizes)):
-        if (add := producer_of(index, "Add")) is None or (mul := producer_of(operand(add, 1), "Mul")) is None:
-            return
-        # The exporter's stride is a vector. One that the model's author took from `shape` is a scalar.
-        stride = facts[mul.inputs[1]]
-        if stride.shape != (1,) or im.only_value(stride) != dims.product(sizes[axis:]):
-            return
-        yield from (mul, add) if axis == len(sizes) - 1 else (mul,)
-        index = operand(add, 0)
-
-
-def _needs_wrapping(term: _Term, analysis: Analysis, is_hardened: bool) -> bool:
-    index, facts = operand(term.reader, 0), analysis.facts
-    is_wrapped = (maker := producer_of(index, "Where")) is not None and is_own(maker)
-    if is_wrapped or not facts[index].is_integer or dims.at_most(0, im.of(facts[index]).low):
-        return False
-    is_asked = is_hardened or is_stated_negative(index, analysis)
-    return is_asked or reaches_below_zero(index, facts[index].interval, facts)
+def wrap(b: Builder, axes: Iterable[FlatAxis]) -> None:
+    """Make the negative indices of these axes count from the end of their own axis."""
+    for axis in axes:
+        if axis.lacks_wrapping:
+            b.before(axis.reader)
+            size = b.scalar(axis.coordinate.size, b.dtype(axis.index))
+            axis.reader.replace_input_with(0, b.from_end(axis.index, size))

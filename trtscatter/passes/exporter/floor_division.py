@@ -11,20 +11,23 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
-from trtscatter.analysis.domains import attained_values
+from trtscatter.analysis.domains import attained_values, float_bounds
 from trtscatter.analysis.domains import interval_math as im
+from trtscatter.analysis.extremes import LARGE_SIZE
 from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Dataflow
+from trtscatter.ir.dataflow import Dataflow, reachable
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import FX_CALL, attribute, is_from_dynamo, is_own, operand, operator, producer_of
+from trtscatter.ir.operators import Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
 _FLOOR_NAME = re.compile(r"node_floordiv(_\d+)?")
-_LARGE_SIZE = 1 << 16
+# The steps between a quotient and its cast to an index, such as a shift and a clamp.
+_KEEPS_WHOLE = having(Trait.MOVES | Trait.GATHER) | {"Add", "Clip", "Concat", "Max", "Min", "Sub"}
 # A repaired quotient may be negative where the truncated one was not, and be divided again.
 _MOST_ROUNDS = 16
 # The `meta` key that marks a repaired node whose quotient is known to be negative for some shapes.
@@ -37,13 +40,19 @@ class Truncations:
     floors: list[ir.Node] = field(default_factory=list)
     # Those whose quotient is negative for some shapes, and that may stand for either rounding.
     ambiguous: list[ir.Node] = field(default_factory=list)
+    # Those that may stand for either, and whose quotient only the values of the inputs can make negative.
+    of_data: list[ir.Node] = field(default_factory=list)
 
 
 def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
     facts, found = analysis.facts, Truncations()
     for node in analysis.nodes_of("Div"):
         operands = [facts[value] for value in node.inputs]
-        if is_own(node) or len(operands) != 2 or any(fact.dtype not in INDEX_TYPES for fact in operands):
+        if is_own(node) or len(operands) != 2:
+            continue
+        if any(fact.dtype not in INDEX_TYPES for fact in operands):
+            if _may_floor_floats(node, analysis):
+                found.of_data.append(node)
             continue
         if all(_is_never_negative(im.of(fact).low) for fact in operands):
             continue
@@ -54,6 +63,8 @@ def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
                 found.floors.append(node)
             elif _goes_below_zero(node, facts):
                 found.ambiguous.append(node)
+            elif analysis.value_origins[node.outputs[0]]:
+                found.of_data.append(node)
     return found
 
 
@@ -68,7 +79,7 @@ def restore_floors(copy: WorkingCopy) -> PassResult:
     flow, quotients = Dataflow(copy.model, through_shapes=True), {node.outputs[0] for node in nodes}
     followers = {node for node in nodes if not quotients.isdisjoint(flow.upstream(node.inputs))}
     Builder(copy.model, facts, copy.settings).rewrite(
-        nodes, lambda b, node: [(_any_floor if node in followers else _bounded_floor)(b, node)]
+        nodes, lambda b, node: [(any_floor if node in followers else _bounded_floor)(b, node)]
     )
     return replace(rewritten(nodes, "floor", "the quotient rounded down"), most_rounds=_MOST_ROUNDS)
 
@@ -77,16 +88,19 @@ def _bounded_floor(b: Builder, node: ir.Node) -> ir.Value:
     """Divide sizes that are not negative where the bounds allow it, since padding can follow those."""
     dividend, divisor = operand(node, 0), operand(node, 1)
     (least, most), (step, longest) = (im.static(im.of(b.facts[value])) for value in (dividend, divisor))
-    if 0 < step == longest and -_LARGE_SIZE < least < 0 < most <= dims.MAX_SIZE:
+    if 0 < step == longest and -LARGE_SIZE < least < 0 < most <= dims.MAX_SIZE:
         borrowed = -(least // step)
         return b.op("Sub", b.op("Div", b.op("Add", dividend, borrowed * step), divisor), borrowed)
     if step > 0 and -dims.MAX_SIZE <= least <= most <= 0:
         return b.op("Sub", 0, b.op("Div", b.op("Sub", b.op("Sub", divisor, 1), dividend), divisor))
-    return _any_floor(b, node)
+    return any_floor(b, node)
 
 
-def _any_floor(b: Builder, node: ir.Node) -> ir.Value:
+def any_floor(b: Builder, node: ir.Node) -> ir.Value:
+    """Emit the Div's quotient rounded down, whatever the operands' signs and type."""
     dividend, divisor = operand(node, 0), operand(node, 1)
+    if b.dtype(dividend).is_floating_point():
+        return b.op("Floor", b.op("Div", dividend, divisor))
     quotient, rest = b.op("Div", dividend, divisor), b.remainder(dividend, divisor)
     rest = b.op("Where", b.op("Less", divisor, 0), b.op("Sub", 0, rest), rest)
     return b.op("Where", b.op("Less", rest, 0), b.op("Sub", quotient, 1), quotient)
@@ -108,6 +122,30 @@ def _traced_result(node: ir.Node) -> ir.Node | None:
     return _only_cast_after(first)
 
 
+def _may_floor_floats(node: ir.Node, analysis: Analysis) -> bool:
+    """Return whether this may be `(a // b).long()` of floats, of which one may be negative.
+
+    `(a / b).long()` gets the same two casts when it meets a float, but nobody then casts it back once more.
+    """
+    facts, result = analysis.facts, _traced_result(node)
+    if analysis.model.producer_name != "pytorch" or result is None or facts[result.outputs[0]].is_integer:
+        return False
+    if all(float_bounds.of(facts[value]).low >= 0 for value in node.inputs):
+        return False
+
+    def is_whole(value: ir.Value | None) -> bool:
+        constant = facts[value].constant()
+        return constant is not None and bool((constant % 1 == 0).all())
+
+    def following(step: ir.Node) -> Iterator[ir.Node]:
+        is_scaling = operator(step) == "Mul" and any(map(is_whole, step.inputs))
+        if step is result or is_scaling or operator(step) in _KEEPS_WHOLE:
+            yield from step.successors()
+
+    steps = reachable([result], following)
+    return any(operator(step) == "Cast" and facts[step.outputs[0]].is_integer for step in steps)
+
+
 def _only_cast_after(node: ir.Node) -> ir.Node | None:
     users = node.successors()
     return users[0] if [operator(user) for user in users] == ["Cast"] else None
@@ -121,7 +159,10 @@ def _rounds_up(node: ir.Node, result: ir.Node, facts: Facts) -> bool:
 
 
 def _is_never_negative(low: Dim) -> bool:
-    """Return whether a lower bound is at least 0. Empty inputs are left out, for the usual `(n - 1) // 2`."""
+    """Return whether a lower bound is at least 0.
+
+    For the usual `(n - 1) // 2`, an input counts as not empty unless the profile or a given set makes it so.
+    """
     if dims.at_most(0, low):
         return True
     filled = dims.substituted(low, _at_least_one)
@@ -130,7 +171,8 @@ def _is_never_negative(low: Dim) -> bool:
 
 def _at_least_one(symbol: dims.Symbol) -> Dim:
     is_input_size = symbol.recipe[0] == "dim" and im.is_made_of_input_sizes(symbol.dim)
-    return symbol.dim + 1 if is_input_size and symbol.low == 0 else symbol.dim
+    is_open = symbol.low == 0 and 0 not in symbol.corners.values()
+    return symbol.dim + 1 if is_input_size and is_open else symbol.dim
 
 
 def _goes_below_zero(node: ir.Node, facts: Facts) -> bool:
@@ -150,4 +192,4 @@ def _usual_values(a: Dim, b: Dim) -> Iterator[tuple[int, ...]]:
 
 
 def _large(symbol: dims.Symbol) -> int | None:
-    return min(symbol.high, _LARGE_SIZE) if symbol.recipe[0] == "dim" else None
+    return min(symbol.high, LARGE_SIZE) if symbol.recipe[0] == "dim" else None

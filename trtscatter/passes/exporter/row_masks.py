@@ -82,8 +82,11 @@ def _is_for_first_axes(mask: Shape, data: Shape) -> bool | None:
         return False
     fits_first = all(a == b for pair in zip(mask, first, strict=True) for a, b in _seen(pair))
     fits_last = all(a in (1, b) or b == 1 for pair in zip(mask, last, strict=True) for a, b in _seen(pair))
-    if fits_first != fits_last and dims.corners(*mask, *data):
+    corners = dims.corners(*mask, *data)
+    if fits_first != fits_last and corners:
         return fits_first
+    if fits_first and any(max(sizes[: len(mask)]) > 1 for sizes in corners.values()):
+        return None
     return None if pins_last else False
 
 

@@ -3,6 +3,7 @@
 TorchScript's exporter writes `index_add` and `index_put(accumulate=True)` as
 `Add(data, Scatter(zeros, ...))`, and tf2onnx writes `scatter_nd` as `ScatterND(zeros, ...)`. An author who
 builds a mask gets the same nodes. The nodes around them differ, unless a tool has simplified the graph.
+A simplifier also drops the Add where `data` is zeros, and then only the exporter's names are left to go by.
 """
 
 import re
@@ -12,15 +13,19 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.fact import Fact
+from trtscatter.analysis.site_search import uniform_value
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, is_from_dynamo, is_own, operator, optional_operand, producer_of
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.operators import RESHAPES, Trait, having
 
 # tf2onnx keeps the name of TensorFlow's node, whose default is its operation, and numbers its own nodes.
 _TENSORFLOW_SUM = re.compile(r"(^|/)ScatterNd(_\d+)?$")
 _TENSORFLOW_OVERWRITE = re.compile(r"(^|/)(TensorScatterUpdate|SparseToDense|ScatterND__\d+)(_\d+)?$")
 _TF2ONNX_ZEROS = re.compile(r"ConstantOfShape__\d+$")
+# TorchScript's name for a node's result: its module, its operator, and its number among those of both.
+_TRACED_NAME = re.compile(r"(?P<scope>.*/)(?P<op_type>[A-Za-z]+)(_(?P<number>\d+))?_output_0")
+_ONNXSIM_CONSTANT = re.compile(r"_v_\d+")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class LostSum:
     is_proved: bool
     # Whether the exporter also gave the index and the updates shapes that do not match.
     is_misshapen: bool = False
+    # Whether so many overwrites look the same that it takes a repeated index to suspect this one.
+    needs_repeats: bool = False
 
 
 def lost_sums(analysis: Analysis) -> list[LostSum]:
@@ -44,7 +51,7 @@ def lost_sums(analysis: Analysis) -> list[LostSum]:
         is_tensorflow = (
             analysis.model.producer_name == "tf2onnx" or site.node.outputs[0].name == f"{site.node.name}:0"
         )
-        lost = _from_tensorflow(site) if is_tensorflow else _from_torchscript(site)
+        lost = _from_tensorflow(site) if is_tensorflow else _from_torchscript(site, analysis)
         if lost and (lost.is_misshapen if site.defect else not (site.is_sound and site.is_distinct)):
             found.append(lost)
     return found
@@ -74,12 +81,64 @@ def _from_tensorflow(site: Site) -> LostSum | None:
     return LostSum(site, "tf.scatter_nd", is_proved)
 
 
-def _from_torchscript(site: Site) -> LostSum | None:
+def _from_torchscript(site: Site, analysis: Analysis) -> LostSum | None:
     if (added_to := _added_to(site)) is None:
-        return None
+        return _without_its_add(site, analysis)
     if site.form == "nd":
         return LostSum(site, "index_put(accumulate=True)", _is_accumulating_put(site, added_to))
     return _index_add(site) or LostSum(site, "index_add or scatter_add", is_proved=False)
+
+
+def _without_its_add(site: Site, analysis: Analysis) -> LostSum | None:
+    """Recognise a sum into zeros after a simplifier has removed the Add."""
+    call = "index_put(accumulate=True)" if site.form == "nd" else "index_add"
+    # onnxslim gives the name of a node that it removes to the tensor before it.
+    if (result := _traced_name(site.node.outputs[0])) and result["op_type"] == "Add":
+        return LostSum(site, call, is_proved=False)
+    # The exporter makes its zeros in the scatter's module, and those of `index_put` from a shape.
+    zeros, makers = _traced_name(site.data), ["ConstantOfShape", *["Constant"] * (site.form != "nd")]
+    if not zeros or zeros["op_type"] not in makers or not (site.node.name or "").startswith(zeros["scope"]):
+        return None
+    # Only the Add of a constant is removed. Equal updates are a mask more often than a count.
+    if site.facts[site.data].tensor is None or uniform_value(site.facts[site.updates]) is not None:
+        return None
+    if site.form != "nd" and not _is_vector(site):
+        return None
+    if site.form != "nd" and _lacks_expand_of_updates(site, analysis):
+        return LostSum(site, call, is_proved=False)
+    return (
+        LostSum(site, call, is_proved=False, needs_repeats=True) if _is_simplified(analysis.model) else None
+    )
+
+
+def _traced_name(value: ir.Value | None) -> re.Match[str] | None:
+    return _TRACED_NAME.fullmatch(value.name or "") if value is not None else None
+
+
+def _is_simplified(model: ir.Model) -> bool:
+    """Return whether a tool has made weights of the results of nodes, as folding constants does."""
+    return any(
+        _TRACED_NAME.fullmatch(name) or _ONNXSIM_CONSTANT.fullmatch(name) for name in model.graph.initializers
+    )
+
+
+def _is_vector(site: Site) -> bool:
+    """Return whether the index only repeats a vector, as that of an `index_add` does."""
+    return site.index is not None and site.facts[behind(site.index, "Expand", *RESHAPES)].rank == 1
+
+
+def _lacks_expand_of_updates(site: Site, analysis: Analysis) -> bool:
+    """Return whether the names skip the needless Expand that `index_add` has before its index's."""
+    name, spread = _traced_name(site.index), _made_by(site.index, "Expand")
+    if not name or not spread or not name["number"] or name["op_type"] != "Expand":
+        return False
+    # The exporter expands to a Shape, and an author's `expand` to a Where, if a tool has left that name.
+    if (shape := _traced_name(optional_operand(spread, 1))) and shape["op_type"] != "Shape":
+        return False
+    number = int(name["number"]) - 1
+    before = f"{name['scope']}Expand_{number}" if number else f"{name['scope']}Expand"
+    is_folded = spread.graph is not None and f"{before}_output_0" in spread.graph.initializers
+    return not is_folded and all(node.name != before for node in analysis.nodes_of("Expand"))
 
 
 def _added_to(site: Site) -> ir.Value | None:

@@ -21,6 +21,7 @@ from trtscatter.passes.padding.counts import Blocked, Counts, unknown_size
 from trtscatter.passes.padding.padded import Padded, Padding
 
 _SIZED_BY_NUMBERS = having(Trait.EXPANDS) | RANKINGS | {"Constant", "Slice"}
+TRACED_COUNT = "needs one fixed count of them, most likely the one that was seen in tracing"
 
 
 @dataclass
@@ -117,7 +118,7 @@ class Step(Padding):
         """
         if not is_from_dynamo(self.node):
             raise Blocked(
-                "needs one fixed count of them, most likely the one that was seen in tracing",
+                TRACED_COUNT,
                 "avoid len(), int() and Python loops on a selection: tracing makes constants of them",
             )
 

@@ -34,7 +34,7 @@ RULE = Rule(
     The model stopped on the CPU with inputs from --load-inputs. Either they do not fit each other, or
     tracing froze a size that depends on values. It is a warning where onnxruntime cannot load the
     model, as with a custom operator, where a bad index or an invalid node may be the cause, and in
-    `fix` and `convert`, whose comparison is then skipped.
+    `fix` and `convert` if the fixed model does run on them.
     """,
     help="check that the inputs fit each other; if PyTorch takes them, tracing froze a size at this node",
     check=_check,

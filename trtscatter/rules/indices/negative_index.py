@@ -1,16 +1,19 @@
 from collections.abc import Iterator
 
+from trtscatter.analysis.flat_gathers import flat_gathers
 from trtscatter.analysis.negatives import is_stated_negative, reaches_below_zero
 from trtscatter.ir.nodes import is_own, label
 from trtscatter.passes.exporter.flat_indices import wrap_flat_indices
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
+_ANOTHER_ROW = "TorchScript exports `x[i, j]` so that a negative `j` reads another row, in every runtime."
+
 
 def _check(context: Context) -> Iterator[Problem]:
     for node in context.copy.result(wrap_flat_indices).changed:
         message = f"an index of {label(node)} may have negative values"
-        detail = "TorchScript exports `x[i, j]` so that a negative `j` reads another row, in every runtime."
-        yield Problem("warning", message, (detail,), Repair.DONE, node=node)
+        yield Problem("warning", message, (_ANOTHER_ROW,), Repair.DONE, node=node)
+    yield from _seen_in_flat_gathers(context)
     for site in context.analysis.sites:
         if not site.is_sound or is_own(site.node) or site.form == "cache" or not site.may_be_negative:
             continue
@@ -29,6 +32,18 @@ def _check(context: Context) -> Iterator[Problem]:
             yield Problem("warning", f"{message} on a dynamic axis", (detail,), Repair.SITE, node=site.node)
 
 
+def _seen_in_flat_gathers(context: Context) -> Iterator[Problem]:
+    if (experiments := context.experiments) is None or not experiments.given:
+        return
+    gathers = flat_gathers(context.analysis)
+    unwrapped = {node: [axis.index for axis in axes if axis.lacks_wrapping] for node, axes in gathers.items()}
+    seen = experiments.tensors((index for each in unwrapped.values() for index in each), experiments.given)
+    for node, indices in unwrapped.items():
+        if sets := [name for name, x in seen.items() if any((x[i] < 0).any() for i in indices if i in x)]:
+            message = f"an index of {label(node)} has negative values with {sets[0]}"
+            yield Problem("error", message, (_ANOTHER_ROW,), Repair.NODE, node=node)
+
+
 RULE = Rule(
     code="TS203",
     title="negative index",
@@ -36,8 +51,8 @@ RULE = Rule(
     In ONNX a negative index counts from the end. TensorRT leaves it undefined in a scatter, and in
     a gather along a dynamic axis. A scatter's index is wrapped unless it is proved not to be negative.
     A gather's is wrapped where --val-range, the model's own arithmetic or --load-inputs shows that it
-    can be negative, and with --harden always. TorchScript's `x[i, j]` needs it on every axis, and there
-    --load-inputs does not count.
+    can be negative, and always with --harden or in a model that is repaired anyway. TorchScript's
+    `x[i, j]` needs it on every axis, and is wrong in every runtime without it.
     """,
     help="`trtscatter fix` wraps them; --val-range tells that an input is never negative",
     check=_check,

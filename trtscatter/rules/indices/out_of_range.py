@@ -1,15 +1,22 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+import onnx_ir as ir
+
+from trtscatter.analysis.axis_indices import unproved_indices
+from trtscatter.analysis.domains.interval_math import roots
 from trtscatter.analysis.observation import BadIndex, Observation
 from trtscatter.analysis.sites import Site
 from trtscatter.analysis.violations import IndexViolation, violation
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Origins
+from trtscatter.ir.nodes import label
 from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _MAX_NAMED = 3
+_GOES_ON = "TensorRT goes on here without an error. PyTorch raises."
 
 
 def named_inputs(names: Sequence[str] | frozenset[str]) -> str:
@@ -24,6 +31,49 @@ def _check(context: Context) -> Iterator[Problem]:
             yield replace(_observed(site, seen, context.analysis.value_origins), node=site.node)
         elif site.is_sound and (found := violation(site)) is not None:
             yield replace(_proved(site, found), node=site.node)
+    yield from _seen_outside_sites(context)
+
+
+def _seen_outside_sites(context: Context) -> Iterator[Problem]:
+    """Report the given sets' bad values of an index that no site's range covers, such as a OneHot's."""
+    if (experiments := context.experiments) is None or not experiments.given:
+        return
+    told = {site.node for site in context.analysis.sites if any(seen.bad for seen in context.seen(site))}
+    indices = [each for each in unproved_indices(context.analysis) if each.node not in told]
+    sources = {symbol.recipe[1] for each in indices for symbol in roots(each.coordinate.size)}
+    for name, arrays in experiments.tensors(
+        [*(each.index for each in indices), *sources], experiments.given
+    ).items():
+        for each in indices:
+            size = _size_in(arrays, each.coordinate.size)
+            if each.node in told or each.index not in arrays or size is None:
+                continue
+            values, lowest = arrays[each.index], -size if each.coordinate.wraps else 0
+            if (bad := values[(values < lowest) | (values >= size)]).size:
+                told.add(each.node)
+                message = f"index {bad[0]} is outside [{lowest}, {size}) on an axis of {label(each.node)}"
+                details = (
+                    f"{bad.size} of {values.size} indices are out of range with {name}",
+                    _GOES_ON,
+                )
+                yield Problem("error", message, details, node=each.node)
+
+
+def is_seen_outside_sites(problem: Problem) -> bool:
+    """Return whether the problem is a bad index in a given set that no site's observations show."""
+    return _GOES_ON in problem.details
+
+
+def _size_in(arrays: Mapping[ir.Value, np.ndarray], size: dims.Dim) -> int | None:
+    """Evaluate a symbolic size on the tensors of one run."""
+
+    def value_of(symbol: dims.Symbol) -> int | None:
+        kind, source, at = symbol.recipe
+        if kind in dims.DERIVED or source not in arrays:
+            return None
+        return int(arrays[source].shape[at] if kind == "dim" else arrays[source].flat[at])
+
+    return dims.evaluated(size, value_of)
 
 
 def _effect(site: Site) -> str:

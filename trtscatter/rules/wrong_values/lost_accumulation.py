@@ -20,17 +20,15 @@ def _check(context: Context) -> Iterator[Problem]:
             message = f"{label(node)} overwrites zeros, and is taken to be a sum"
             yield Problem("warning", message, (_LOSS,), Repair.DONE, "--unsafe-fixes makes it a sum", node)
     for lost in lost_sums(context.analysis):
-        node = lost.site.node
+        node, repeats = lost.site.node, _repeats(lost.site, context)
+        if lost.needs_repeats and not repeats:
+            continue
         if (reason := result.refused.get(node)) is not None:
             yield Problem(
                 "error", _message(lost), (_LOSS,), help=f"it cannot be rewritten: {reason}", node=node
             )
         else:
-            details = (
-                f"A sum by {lost.call} is exported as the same nodes.",
-                _LOSS,
-                *_repeats(lost.site, context),
-            )
+            details = (f"A sum by {lost.call} is exported as the same nodes.", _LOSS, *repeats)
             yield Problem("error", _message(lost), details, node=node)
 
 

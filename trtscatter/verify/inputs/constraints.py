@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.axis_indices import unproved_indices
 from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims, plugin
 from trtscatter.ir.dataflow import reachable
@@ -135,6 +136,9 @@ def _roots(analysis: Analysis, point: Point) -> _Steps:
             for position, coordinate in enumerate(site.coordinates):
                 column = (-1, position) if len(site.coordinates) > 1 else None
                 yield site.index, below(point.size(coordinate.size), column, coordinate.wraps)
+    for each in unproved_indices(analysis):
+        if _is_users(each.index):
+            yield each.index, below(point.size(each.coordinate.size), wraps=False)
     for node in plugin.plugin_nodes(analysis.model):
         for index, target, axis in plugin.index_uses(node):
             if (shape := analysis.facts[target].shape) and -len(shape) <= axis < len(shape):
