@@ -22,21 +22,14 @@ _MOST_STRIPS = 1024
 
 
 def prefix_sum(
-    b: Builder,
-    values: ir.Value,
-    groups: Dim,
-    length: Dim,
-    *,
-    exclusive: bool = False,
-    strips: int | None = None,
+    b: Builder, values: ir.Value, groups: Dim, length: Dim, *, exclusive: bool = False
 ) -> ir.Value:
     """Return the prefix sums of each row of int32 `values` (groups, length).
 
-    With `exclusive`, each sum leaves out its own element. `strips` takes the place of what `strips_for`
-    returns: a number that divides `length` saves the padding.
+    With `exclusive`, each sum leaves out its own element.
     """
-    if (usual := strips_for(groups, length, b.target)) is not None:
-        return _scanned_in_strips(b, values, length, strips or usual, exclusive)
+    if (strips := strips_for(groups, length, b.target)) is not None:
+        return _scanned_in_strips(b, values, length, strips, exclusive)
     if not b.target.has_fast_integer_cumsum:
         values = within_profile(b, values, (groups, length), 1)
     return _scanned(b, values, groups, length, dims.largest(length), exclusive)

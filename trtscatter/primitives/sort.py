@@ -1,8 +1,8 @@
 """A stable counting sort, several bits a pass.
 
-A pass cuts the keys into blocks. It counts each digit in each block and ranks each key among the
-equal digits of its block, both by comparisons that TensorRT fuses. A prefix sum of the counts then
-gives every key a place of its own.
+A pass cuts the keys into blocks, counts in each block the digits below each value, and sums those counts
+along the blocks. The sums tell where the keys of one digit and one block end once sorted. A key's place is
+that end, less the equal digits from itself to the end of its block. TensorRT fuses both comparisons.
 """
 
 import math
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.extremes import is_read_from_values
 from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
@@ -25,7 +26,7 @@ from trtscatter.target import Target
 LARGEST_KEY = 2**31 - 1
 _WIDEST_STRIP = 1024
 # The keys are padded to a block for each strip, so more would add work on a short input.
-_UNBOUNDED_STRIPS = 16
+_MOST_STRIPS, _UNBOUNDED_STRIPS = 32, 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def stable_order(b: Builder, keys: Sequence[SortKey], groups: Dim, length: Dim) 
         return order_by_comparison(b, [key.values for key in keys], groups, length)
     ranges = [key.largest for key in keys]
     block = min(_blocks(b.target), key=lambda size: _passes_cost(ranges, size, groups, length, b.target))
-    grid = _Grid.of(block, groups, length)
+    grid = _Grid.of(b, block, groups, length)
     padded = grid.blocks * block
     order = positions = b.expand(b.arange(padded), (groups, padded))
     for key in reversed(keys):
@@ -77,7 +78,9 @@ def sort_cost(largest_key: int, groups: Dim, length: Dim, target: Target) -> flo
 def _passes_cost(largest_keys: Sequence[int], block: int, groups: Dim, length: Dim, target: Target) -> float:
     total, count = 0.0, typical(groups * length)
     for passes, radix in (_passes(largest, block) for largest in largest_keys):
-        scan = prefix_sum_cost(groups, blocks_in(typical(length), block) * radix, target)
+        lines, blocks = groups * (radix + 1), blocks_in(typical(length), block)
+        scan = KERNEL_LAUNCH + 2.0 * typical(lines * blocks)
+        scan = scan if target.has_fast_integer_cumsum else prefix_sum_cost(lines, blocks, target)
         total += passes * (3 * KERNEL_LAUNCH + scan + count * (12 + (block + radix) * FUSED_STEP))
     return total
 
@@ -110,22 +113,33 @@ def _passes(largest: int, block: int) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Grid:
-    """Each group's keys in `blocks` of `block`."""
+    """Each group's keys in `blocks` of `block`. The blocks are scanned in `strips` of equal width."""
 
     groups: Dim
-    blocks: Dim
     block: int
-    # How many whole strips of the prefix sum each digit's counts are, so that no pass has to pad them.
-    strips: int | None = None
+    strips: int
+    width: Dim
 
     @staticmethod
-    def of(block: int, groups: Dim, length: Dim) -> "_Grid":
-        if dims.largest(length) < dims.MAX_SIZE or groups != 1:
-            blocks = blocks_in(length, block)
-            return _Grid(groups, blocks, block, 1 if dims.at_most(blocks, _WIDEST_STRIP) else None)
-        return _Grid(
-            1, blocks_in(length, block * _UNBOUNDED_STRIPS) * _UNBOUNDED_STRIPS, block, _UNBOUNDED_STRIPS
-        )
+    def of(b: Builder, block: int, groups: Dim, length: Dim) -> "_Grid":
+        strips = _strips(block, length, b.target)
+        # TensorRT allocates each tensor of such a length while it runs, so every kernel counts twice.
+        if strips == 1 or (dims.largest(length) >= dims.MAX_SIZE and is_read_from_values(length, b.facts)):
+            return _Grid(groups, block, 1, blocks_in(length, block))
+        return _Grid(groups, block, strips, blocks_in(dims.maximum(length, 1), block * strips))
+
+    @property
+    def blocks(self) -> Dim:
+        return self.strips * self.width
+
+
+def _strips(block: int, length: Dim, target: Target) -> int:
+    """Return into how many strips the blocks are cut, since one thread block scans each."""
+    if not target.has_fast_integer_cumsum:
+        return 1
+    if (most := dims.largest(length)) >= dims.MAX_SIZE:
+        return _UNBOUNDED_STRIPS
+    return min(max(math.ceil(most / (block * _WIDEST_STRIP)), 1), _MOST_STRIPS)
 
 
 def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: _Grid) -> ir.Value:
@@ -134,17 +148,40 @@ def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: 
     Reshapes take most of the builder's time, so the two comparisons share their layout of five axes.
     """
     groups, blocks, block = grid.groups, grid.blocks, grid.block
-    flat, cells = (groups, blocks * block), radix * blocks
+    flat = groups, blocks * block
     own, others = (b.reshape(digits, (groups, 1, blocks, *pair)) for pair in ((block, 1), (1, block)))
-    each_digit = b.constant(np.arange(radix).reshape(1, radix, 1, 1, 1), INT32)
-    counts = b.reshape(_count(b, b.op("Equal", others, each_digit), 4), (groups, cells))
-    firsts = prefix_sum(b, counts, groups, cells, exclusive=True, strips=grid.strips and radix * grid.strips)
-    is_earlier = b.constant(np.tri(block, k=-1).reshape(1, 1, 1, block, block), BOOL)
-    ranks = b.reshape(_count(b, b.op("And", b.op("Equal", own, others), is_earlier), 4), flat)
-    cell = b.op("Add", b.op("Mul", own, blocks), b.unsqueeze(b.arange(blocks), 0, 1, 3, 4))
-    places = b.op("Add", taken(b, firsts, groups, cells, b.reshape(cell, flat)), ranks)
-    # Every element is overwritten. Nothing reads the ranks later, so TensorRT need not copy them first.
-    return b.op("ScatterElements", ranks, places, order, axis=1)
+    limits = b.constant(np.arange(radix + 1).reshape(1, radix + 1, 1, 1, 1), INT32)
+    # Row d counts the digits below d, up to the end of each block.
+    table = _running_counts(b, _count(b, b.op("Less", others, limits), 4), radix + 1, grid)
+    is_later = b.constant(np.tri(block).T.reshape(1, 1, 1, block, block), BOOL)
+    left = _count(b, b.op("And", b.op("Equal", own, others), is_later), 4, keeps_axis=True)
+    row = b.op("Mul", own, blocks)
+    cell = b.op("Add", row, b.unsqueeze(b.arange(blocks), 0, 1, 3, 4))
+    if groups != 1:  # GatherElements takes only an index of the table's rank.
+        row, cell, left = (b.reshape(each, flat) for each in (row, cell, left))
+    all_below, below, up_to = (
+        taken(b, table, groups, (radix + 1) * blocks, at)
+        for at in (b.op("Add", row, blocks - 1), cell, b.op("Add", cell, blocks))
+    )
+    places = b.op("Sub", b.op("Add", all_below, b.op("Sub", up_to, below)), left)
+    places = b.reshape(places, flat) if groups == 1 else places
+    # Every element is overwritten, so any tensor of this shape serves as the data.
+    return b.op("ScatterElements", places, places, order, axis=1)
+
+
+def _running_counts(b: Builder, counts: ir.Value, rows: int, grid: _Grid) -> ir.Value:
+    """Sum `counts` (groups, rows, blocks, 1) along the blocks, giving (groups, rows * blocks)."""
+    lines = grid.groups * rows
+    if not b.target.has_fast_integer_cumsum:
+        sums = prefix_sum(b, b.reshape(counts, (lines, grid.blocks)), lines, grid.blocks)
+    elif grid.strips == 1:
+        sums = b.op("CumSum", b.reshape(counts, (lines, grid.blocks)), b.constant(1, INT32))
+    else:
+        sums = b.op("CumSum", b.reshape(counts, (lines, grid.strips, grid.width)), b.constant(2, INT32))
+        totals = b.reshape(b.slice(sums, 2, -1), (lines, 1, grid.strips))
+        is_earlier = b.constant(np.tri(grid.strips, k=-1)[None], BOOL)
+        sums = b.op("Add", sums, b.op("ReduceSum", b.op("Where", is_earlier, totals, 0), b.constant([2])))
+    return b.reshape(sums, (grid.groups, rows * grid.blocks))
 
 
 def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, length: Dim) -> ir.Value:
@@ -162,7 +199,7 @@ def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, lengt
     return b.op("ScatterElements", order, _count(b, is_before, 2), order, axis=1)
 
 
-def _count(b: Builder, flags: ir.Value, axis: int) -> ir.Value:
+def _count(b: Builder, flags: ir.Value, axis: int, *, keeps_axis: bool = False) -> ir.Value:
     """Count the true flags along an axis of at most one block, which even a float16 sum does exactly."""
     dtype = INT32 if b.target.has_integer_reduce else FLOAT
-    return b.cast(b.reduce("ReduceSum", b.cast(flags, dtype), axis), INT32)
+    return b.cast(b.op("ReduceSum", b.cast(flags, dtype), b.constant([axis]), keepdims=int(keeps_axis)), INT32)

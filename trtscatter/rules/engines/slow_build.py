@@ -9,9 +9,8 @@ from trtscatter.findings import Finding
 from trtscatter.ir.nodes import label, nodes_in, nodes_of, origin
 from trtscatter.rules.rule import Problem, Rule
 
-# TensorRT-RTX takes about 30 CPU seconds for a graph network with 500 such steps, and its time grows faster
-# than their number.
-_MANY_STEPS = 450
+# TensorRT-RTX takes about 30 CPU seconds for a graph network with 570 such steps.
+_MANY_STEPS = 520
 
 
 def findings(original: ir.Model, fixed: ir.Model) -> Iterator[Finding]:
