@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_ir as ir
+import pytest
 
 import trtscatter
 from tests.support.graphs import count_nodes, parse
@@ -18,7 +19,7 @@ def fixed(text, **options):
 def sort_passes(model):
     """Each pass compares the keys with a column of all digits, which is the only such constant."""
     graph = ir.from_proto(model).graph
-    compared = (ir.convenience.get_const_tensor(node.inputs[1]) for node in graph if node.op_type == "Equal")
+    compared = (ir.convenience.get_const_tensor(node.inputs[1]) for node in graph if node.op_type == "Less")
     return sum(tensor is not None and len(tensor.shape) == 5 for tensor in compared)
 
 
@@ -94,3 +95,19 @@ def test_a_sort_of_a_length_that_is_read_from_values_is_no_top_k():
     assert count_nodes(model, "TopK") == 0
     (out,) = run_onnxruntime(model, {"counts": np.array([3000, 2000])})
     np.testing.assert_array_equal(out, np.arange(5000)[::-1])
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_an_unbounded_row_is_searched_for_each_whole_number_without_probes(side):
+    model = fixed(
+        f"""g (int64[N] row, float[M] like, int64 real) => (int64[M] found)
+        <int64 zero = {{0}}, int64 one = {{1}}> {{
+        shape = Shape(like)  count = Squeeze(shape)  wanted = Range(zero, count, one)
+        found = trtscatter.Search<right={int(side == "right")}, sorted=1>(row, wanted, real) }}"""
+    )
+    assert count_nodes(model, "Gather") < 10
+    row = np.array([-(2**40), -1, 0, 0, 2, 2, 2, 5, 6, 2**40, 1])
+    for length, real, count in [(11, 10, 7), (11, 5, 9), (10, 10, 3), (11, 0, 2), (0, 0, 2), (4, 4, 0)]:
+        inputs = {"row": row[:length], "like": np.zeros(count, np.float32), "real": np.array(real)}
+        expected = np.searchsorted(row[:real], np.arange(count), side)
+        np.testing.assert_array_equal(run_strictly(model, inputs)[0], expected)

@@ -226,6 +226,33 @@ def test_one_long_row_is_scanned_and_sorted_in_strips(most):
         both.assert_gives([x], np.cumsum(x, 1, np.int32), np.argsort(x, stable=True).astype(np.int32))
 
 
+def test_several_long_rows_are_sorted_in_strips():
+    def emit(b, values, shapes):
+        return [stable_order(b, [SortKey(values[0], 999)], *shapes[0])]
+
+    sort = Emitted({"x": (np.int32, ["G", "N"])}, {"G": 3, "N": 400_000}, emit, parse_target("rtx"))
+    for shape in [(2, 0), (3, 1), (2, 3000)]:
+        x = np.random.default_rng(0).integers(1000, size=shape, dtype=np.int32)
+        sort.assert_gives([x], np.argsort(x, stable=True).astype(np.int32))
+
+
+@pytest.mark.parametrize(("most_rows", "most_bins"), [(5000, 5000), (5000, 3), (40, 5000)])
+def test_segments_reduce_at_sizes_far_from_the_largest(most_rows, most_bins):
+    def emit(b, values, shapes):
+        (_, length), (count,) = shapes[0], shapes[2]
+        rows = RowSource(lambda at: b.op("Gather", values[1], at), ir.DataType.FLOAT, (), ())
+        return [reduce_segments(b, segments_of_guarded_keys(b, values[0], 1, length, count), rows, "add")]
+
+    inputs = {"keys": (np.int32, [1, "N"]), "x": (np.float32, ["N"]), "bins": (np.float32, ["M"])}
+    sums = Emitted(inputs, {"N": most_rows, "M": most_bins}, emit, parse_target("rtx"))
+    random = np.random.default_rng(0)
+    for length, count in itertools.product((0, 2, most_rows), (1, most_bins)):
+        keys = np.sort(random.integers(count + 1, size=length, dtype=np.int32))
+        x = random.integers(9, size=length).astype(np.float32)
+        expected = np.bincount(keys, x, count + 1)[:count].astype(np.float32)
+        sums.assert_gives([keys[None], x, expected], expected)
+
+
 def test_a_search_counts_only_the_real_elements():
     def emit(b, values, shapes):
         return [search_sorted(b, values[0], *shapes[0], values[1], real=values[2])]

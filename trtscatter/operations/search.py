@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval
 from trtscatter.analysis.transfer import FOLDS, OUTLINES, PROPERTIES, Outline, Properties
 from trtscatter.emit.builder import INT32, INT64, Builder
@@ -26,6 +27,7 @@ from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.primitives.barriers import BY_PROBES, cheap_to_repeat
 from trtscatter.primitives.blocks import lengthened, within_profile
 from trtscatter.primitives.search import search_sorted, searchable
+from trtscatter.primitives.segments import segments_of_guarded_keys
 
 SEARCH = declare_own("Search", Trait.DISCONTINUOUS)
 
@@ -84,6 +86,8 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     axis, length = len(shape) - 1, shape[-1]
     real = None if real is None else b.cast(real, INT32)
     if attribute(node, "sorted") and not axis:
+        if dims.largest(length) >= dims.MAX_SIZE and _counts_from_zero(b.facts[values]):
+            return _bounded(b, _passed(b, node, length, real), length, 1)
         # Fewer operations a step, which differ from PyTorch's only on a row that is out of order.
         wanted = b.unsqueeze(b.flatten(b.cast(values, b.dtype(ascending))), 0)
         row = searchable(b, b.unsqueeze(ascending, 0), length)
@@ -102,6 +106,35 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
         after = b.op("Min", b.op("Add", middle, 1), high)
         low, high = b.op("Where", is_past, low, after), b.op("Where", is_past, middle, high)
     return _bounded(b, low, length, b.facts[values].rank)
+
+
+def _counts_from_zero(values: Fact) -> bool:
+    """Return whether the values are proved to be `arange(n)`."""
+    if (
+        values.rank != 1
+        or values.interval is None
+        or not (values.order.everywhere and values.distinct.everywhere)
+    ):
+        return False
+    return im.within(values.interval, Interval(0, values.sizes[0] - 1))
+
+
+def _passed(b: Builder, node: ir.Node, length: Dim, real: ir.Value | None) -> ir.Value:
+    """Search for 0, 1, 2 and so on by counting each key's run. With no bound a search would take 31 steps."""
+    (count,), keys = b.facts[node.inputs[1]].sizes, operand(node, 0)
+    # Each key becomes the first value that lies past it, or `count` if none does.
+    keys = (
+        keys
+        if attribute(node, "right")
+        else b.op("Add", b.op("Where", b.op("Less", keys, count), keys, count), 1)
+    )
+    keys = b.cast(
+        b.op("Where", b.op("Less", keys, count), b.op("Where", b.op("Less", keys, 0), 0, keys), count), INT32
+    )
+    if real is not None:
+        keys = b.op("Where", b.op("Less", b.arange(length), real), keys, count)
+    offsets = segments_of_guarded_keys(b, b.unsqueeze(keys, 0), 1, length, count).offsets
+    return b.reshape(b.slice(offsets, 1, 1), (count,))
 
 
 def _bounded(b: Builder, positions: ir.Value, length: Dim, rank: int | None) -> list[ir.Value]:

@@ -86,8 +86,10 @@ def segments_of_keys(
 
 def segments_of_guarded_keys(b: Builder, keys: ir.Value, groups: Dim, length: Dim, count: Dim) -> Segments:
     """`segments_of_keys` for int32 keys in [0, count], of which `count` marks a row in no segment."""
-    if groups != 1 or dims.largest(length) < dims.MAX_SIZE:
+    if groups != 1:
         return segments_of_keys(b, keys, groups, length, count)
+    if dims.largest(length) < dims.MAX_SIZE:
+        return replace(segments_of_keys(b, keys, 1, length, count), keys=keys)
     # With no bound, a search has 31 steps and builds slowly. So each run writes its start and end.
     at, flat = b.arange(length), b.reshape(keys, (length,))
     after, spare = b.op("Add", at, 1), b.op("Add", at, count + 1)
@@ -120,7 +122,8 @@ def reduce_segments(b: Builder, segments: Segments, rows: RowSource, reduction: 
     starts = b.reshape(b.slice(offsets, 1, 0, segments.count), (count,))
     ends = b.reshape(b.slice(offsets, 1, 1), (count,))
     # With no rows, nothing may be read. A spare row would make TensorRT copy all the others.
-    asked = count if dims.at_most(1, length) else count * dims.minimum(dims.maximum(length, 0), 1)
+    is_safe = dims.at_most(1, length) or dims.at_most(count, length)
+    asked = count if is_safe else count * dims.minimum(dims.maximum(length, 0), 1)
     if asked != count:
         starts, ends = _first(b, starts, asked), _first(b, ends, asked)
     if reduction == "none":
@@ -177,9 +180,17 @@ def _levels(segments: int, rows: int, longest: int, blocks: tuple[int, ...]) -> 
 def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reduction: str) -> ir.Value:
     rows, total = level.rows, None
     blocks = _BLOCKS if has_exact_reducer(b, reduction, rows.dtype) else _BLOCKS_IN_PAIRS
-    most = typical(segments.count), typical(segments.length)
-    for block, is_last in _levels(*most, segments.longest, blocks):
-        starts, ends, slots = _heads(b, level, count)
+    usual_count, usual_rows = typical(segments.count), typical(segments.length)
+    for block, is_last in _levels(usual_count, usual_rows, segments.longest, blocks):
+        # A choice at run time takes ten layers a level. So a level keeps to the form that is cheaper at the
+        # usual sizes, where that form's work is in proportion to the output or the input at any size.
+        heads = dims.minimum(count, level.length)
+        if total is None:
+            heads = count if usual_count <= usual_rows else heads
+        elif usual_rows <= usual_count:
+            heads = level.length
+        starts, ends, slots = _heads(b, level, count, heads)
+        usual_rows = -(-usual_rows // block)
         leads: Dim = 0
         if not is_last:
             leads = blocks_in(level.length, block)
@@ -198,12 +209,12 @@ def _reduced(b: Builder, level: _Level, count: Dim, segments: Segments, reductio
     return total
 
 
-def _heads(b: Builder, level: _Level, count: Dim) -> tuple[ir.Value, ir.Value, ir.Value]:
+def _heads(b: Builder, level: _Level, count: Dim, heads: Dim) -> tuple[ir.Value, ir.Value, ir.Value]:
     """Return where each head's segment starts and ends, and which head each of the `count` segments has.
 
-    Where rows are fewer than segments, each row gets the head of a segment that would start there.
+    There are `heads`: one for each segment, one for each row, or the fewer of the two. A row has the head of
+    a segment that would start there.
     """
-    heads = dims.minimum(count, level.length)
     if heads == count:
         return level.starts, level.ends, b.arange(count)
     each_row = b.arange(heads)
