@@ -16,7 +16,7 @@ EDGES = (2**31 - 1, -(2**31), 2**31, 2**62, 2**63 - 1, -(2**63) + 1, 127, 255)
 # onnxruntime 1.32 gives Min(2**31, 5) = 2**31 for int64 vectors.
 _COMPARING = {
     "Min": np.minimum,
-    "Max": np.maximum,
+    "Max": lambda *operands: functools.reduce(np.maximum, operands),
     "Relu": lambda x: np.maximum(x, 0),
     "Clip": lambda x, low, high: np.clip(x, -(2**63) if low is None else low, high),
 }
@@ -174,7 +174,9 @@ def _binary(m):
 
 def _unary(m):
     if m.random.random() < 0.5:
-        return m.op(m.one_of(["Neg", "Abs", "Sign", "Relu", "Identity", "Transpose", "NonZero"]), m.pick())
+        return m.op(
+            m.one_of(["Neg", "Abs", "Sign", "Relu", "Max", "Identity", "Transpose", "NonZero"]), m.pick()
+        )
     x = m.pick("f")
     if m.random.random() < 0.3:
         return m.op("Where", m.op("IsNaN", x), m.number(x), x)
@@ -219,7 +221,7 @@ def _along_axis(m):
     return m.one_of(
         [
             lambda: m.op(m.one_of(["ArgMax", "ArgMin"]), x, axis=axis, keepdims=m.one_of([0, 1])),
-            lambda: m.op("TopK", x, m.constant([m.one_of([1, 2])]), axis=axis, outputs=2),
+            lambda: m.op("TopK", x, m.one_of([m.constant([1]), m.constant([2]), end]), axis=axis, outputs=2),
             lambda: m.op("CumSum", x, m.constant(axis), **flags),
             lambda: m.op(reduction, x, m.one_of(["", m.constant([axis])]), keepdims=m.one_of([0, 1])),
             lambda: m.op("Concat", x, m.pick("iuf", x, [m.values[x].ndim]), axis=axis),
@@ -252,9 +254,12 @@ def _move(m):
 
 def _index(m):
     data = m.pick()
-    axis, op_type = m.axis(data), m.one_of(["Gather", "GatherElements", "ScatterElements"])
-    index = m.pick("i", rank=None if op_type == "Gather" else [m.values[data].ndim])
+    axis, op_type = m.axis(data), m.one_of(["Gather", "GatherND", "GatherElements", "ScatterElements"])
+    axis = 0 if op_type == "GatherND" else axis
+    index = m.pick("i", rank=[m.values[data].ndim] if op_type.endswith("Elements") else None)
     index = m.op("Mod", index, m.size(data, axis)) if m.random.random() < 0.5 else index
+    if op_type == "GatherND":
+        return m.op(op_type, data, m.op("Unsqueeze", index, m.constant([-1])))
     if op_type != "ScatterElements":
         return m.op(op_type, data, index, axis=axis)
     updates = m.op("Expand", m.partner(data), m.op("Shape", index))

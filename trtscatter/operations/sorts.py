@@ -115,12 +115,13 @@ def _from_torch(
 # Analysis.
 
 
-@OUTLINES.of(SORT)
+@OUTLINES.of(TOP_K, SORT)
 def _outlines(node: ir.Node, inputs: Inputs) -> list[Outline]:
-    ranking, shape = Ranking(node, *inputs), None
+    ranking, shape = Ranking(node, inputs[0], inputs[1] if inputs[1:] else None), None
     if ranking.data.shape is not None:
         shape = list[Dim | None](ranking.data.shape)
-        is_known = inputs[1].elements is not None and dims.at_most(0, ranking.k)
+        is_given = ranking.given_k is None or ranking.given_k.elements is not None
+        is_known = is_given and dims.at_most(0, ranking.k)
         shape[ranking.axis] = ranking.k if is_known else None
     return [(ranking.data.dtype, shape), (INT64, shape)]
 

@@ -6,6 +6,7 @@ import pytest
 
 import trtscatter
 from tests.passes.padding.exporting import (
+    MOST_ROWS,
     ROWS,
     Function,
     export,
@@ -301,3 +302,18 @@ def test_a_file_that_fails_at_other_counts_is_not_made_silently_wrong(function, 
     report = trtscatter.fix(rename(export(function, "torchscript", True)), target="rtx", verify=False)
     assert any(f.code == "TS120" and not f.repaired for f in report.findings)
     assert count_nodes(report.fixed_model, "NonZero")
+
+
+def pool_and_unpool(x, mask, index):
+    """As PyTorch Geometric's top-k pooling keeps nodes, numbers them again, and puts them back."""
+    kept = x[:, 0].argsort(descending=True)[mask]
+    clusters = torch.arange(kept.shape[0])
+    numbers = put(torch.full_like(index, -1), kept, clusters)
+    graphs = clusters.scatter(0, clusters, index[kept])
+    return put(torch.zeros_like(x), kept, x[kept].sin() + graphs[:, None]) + numbers[:, None]
+
+
+def test_selected_rows_of_a_permutation_are_written_without_a_sort():
+    samples = [sample(), sample(5, density=0), sample(7, density=1), sample(MOST_ROWS, seed=1)]
+    report = fixed_rightly(export(pool_and_unpool, "dynamo", dynamic=True), pool_and_unpool, samples, True)
+    assert {rewrite.lowering for rewrite in report.rewrites} <= {"mask", "gather"}

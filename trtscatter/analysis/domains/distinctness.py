@@ -78,6 +78,9 @@ def _gather(node: ir.Node, inputs: Inputs, output: Fact) -> Along:
     # -1 and size - 1 differ, yet read one element.
     if not integer_bounds.reads_in_range(node, inputs) or not dims.at_most(0, im.of(index).low):
         return Along()
+    if node.op_type == "GatherND":
+        is_of_rows = index.sizes[-1] == 1 and not attribute(node, "batch_dims", 0)
+        return Along(is_of_rows and data.distinct.everywhere and index.distinct.everywhere)
     axis = attribute(node, "axis", 0) % len(data.sizes)
     if axis not in data.distinct.axes:
         return Along()
@@ -117,7 +120,9 @@ _RULES = ByOperator[Callable[[ir.Node, Inputs, Fact], Along]](
         having(Trait.CAST): _cast,
         **dict.fromkeys(("Add", "Sub", "Mul"), _one_to_one),
         **dict.fromkeys(("Expand", "Tile"), lambda _, inputs, output: _stretched(inputs[0], output.sizes)),
-        **dict.fromkeys(("Gather", "GatherElements"), _gather),
+        **dict.fromkeys(("Gather", "GatherElements", "GatherND"), _gather),
+        # The dynamo exporter takes the maximum of an operator's indices, even of one, for their joint shape.
+        "Max": lambda _, inputs, __: inputs[0].distinct if len(inputs) == 1 else Along(),
         "Concat": _concat,
         "CumSum": _cumulative,
         "Transpose": _transpose,

@@ -1,31 +1,65 @@
 """Gathers on padded tensors. The padding of an index reads element 0."""
 
+from typing import NamedTuple
+
 import onnx_ir as ir
 
+from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape, with_size
+from trtscatter.ir.nodes import behind, operand, operator
+from trtscatter.ir.operators import RESHAPES, SCATTERS
 from trtscatter.passes.padding.counts import Blocked
 from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 
 
-def wrapped(s: Step, index: Padded, sizes: Shape) -> ir.Value:
+class Places(NamedTuple):
+    """An index, ready for data with padding."""
+
+    value: ir.Value
+    # False where the index is padding or has failed its check. None if it is neither anywhere.
+    is_used: ir.Value | None
+    # Whether each value that is used is known not to be negative.
+    is_unsigned: bool
+
+
+def wrapped(s: Step, index: Padded, sizes: Shape) -> Places:
     """Wrap negative indices by the real sizes, not the capacities. `sizes` has one for each coordinate.
 
     An index past the real rows would name the padding, where no guard stops it, so it is checked here.
     """
-    b, site = s.b, s.state.sites.get(s.node)
+    b, site, real = s.b, s.state.sites.get(s.node), s.is_real(index.shape)
+    is_unsigned = site is not None and site.is_sound and not site.may_be_negative
     if not any(map(s.counts.varies, sizes)):
-        return index.value
+        return Places(index.value, real, is_unsigned)
     ends = b.cast(b.sizes(sizes) if len(sizes) > 1 else b.scalar(sizes[0]), b.dtype(index.value))
-    is_unsigned = site is not None and site.is_sound and not any(c.may_wrap for c in site.coordinates)
-    places = index.value if is_unsigned else b.from_end(index.value, ends)
+    may_wrap = site is None or not site.is_sound or any(c.may_wrap for c in site.coordinates)
+    places = b.from_end(index.value, ends) if may_wrap else index.value
     if site is not None and site.is_sound and site.is_in_range:
-        return places
+        return Places(places, real, True)
     is_valid = b.is_between(places, -1, ends)
-    real = s.is_real(index.shape)
     s.check(is_valid if real is None else b.op("Or", is_valid, b.op("Not", real)), "names only selected rows")
-    return places
+    # A whole index of a scatter stays as it is, since what made it may know its order.
+    is_kept = real is None and operator(s.node) in SCATTERS
+    if is_kept or b.settings.unchecked or b.settings.report_bad_indices or len(sizes) > 1:
+        return Places(places, real, is_unsigned)
+    # Leaving out what failed proves the index in range, which spares it a second check and a guard.
+    return Places(places, is_valid if real is None else b.op("And", is_valid, real), True)
+
+
+def as_vector(s: Step, index: Padded, axis: int) -> Padded | None:
+    """Return the padded vector that the index only reshapes and repeats, if it runs along `axis`.
+
+    Nodes that take it in different shapes then share its check, and scatters its sort.
+    """
+    if s.padded_axes(index) != [axis]:
+        return None
+    source, shape = unrepeated(s.facts, operand(s.node, 1))
+    vector = behind(source, *RESHAPES)
+    is_along = dims.product(with_size(shape, axis, 1)) == 1 and s.facts[vector].rank == 1
+    found = s.state.tensors.get(vector) if is_along else None
+    return found if found is not None and found.shape == (index.shape[axis],) else None
 
 
 def covering(s: Step, data: Padded, index: Padded, axis: int) -> tuple[ir.Value, Shape]:
@@ -45,8 +79,12 @@ def coordinate_count(index: Padded) -> int:
 
 
 def _safe_index(s: Step, index: Padded, sizes: Shape) -> ir.Value:
-    value = wrapped(s, index, sizes)
-    return value if index.selection is not None else s.cleared(Padded(value, index.shape), 0)
+    is_column = index.shape[1:] in ((), (1,)) and index.selection is None
+    source = (as_vector(s, index, 0) if is_column else None) or index
+    value, is_used, _ = wrapped(s, source, sizes)
+    if is_used is not None and index.selection is None:
+        value = s.choose(is_used, value, 0)
+    return s.b.unsqueeze(value, *range(source.rank, index.rank))
 
 
 def _gather(s: Step) -> list[Padded]:

@@ -5,15 +5,13 @@ So it takes no part in an overwrite, a mean or `include_self=False`, whatever it
 
 import onnx_ir as ir
 
-from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.emit import element_types
 from trtscatter.ir import dims
-from trtscatter.ir.dims import Shape, with_size
-from trtscatter.ir.nodes import attribute, behind, operand
-from trtscatter.ir.operators import RESHAPES
+from trtscatter.ir.dims import Dim, Shape, with_size
+from trtscatter.ir.nodes import attribute, operand
 from trtscatter.passes.padding.counts import Blocked
-from trtscatter.passes.padding.gathers import coordinate_count, covering, wrapped
+from trtscatter.passes.padding.gathers import Places, as_vector, coordinate_count, covering, wrapped
 from trtscatter.passes.padding.padded import Padded, Selection
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.primitives.reduce import combine
@@ -23,13 +21,16 @@ def _scatter_elements(s: Step) -> list[Padded]:
     site = s.state.sites.get(s.node)
     data, index = s.input(0) if site is None else s.tensor(site.data), s.input(1)
     axis = s.axis(data.rank, 0)
+    is_whole = index.progression == (0, 1) and data.rank == 1 and index.shape == data.shape
+    if is_whole and site is not None and site.node is s.node and site.reduction == "none":
+        return [Padded(_updates(s, operand(s.node, 2), index.shape), data.shape)]
     value, room = covering(s, data, index, axis)
-    places = _as_vector(s, index, axis) or Padded(index.core or index.value, index.shape)
-    targets = wrapped(s, places, data.shape[axis : axis + 1])
-    if (real := s.is_real(places.shape)) is not None:
-        targets = s.b.op("Where", real, _shifted(s, targets, room[axis : axis + 1]), 0)
-        value = _with_spare_bin(s, value, room, axis)
-    if places.rank < index.rank:
+    source = as_vector(s, index, axis) or Padded(index.core or index.value, index.shape)
+    places = wrapped(s, source, data.shape[axis : axis + 1])
+    targets, spare = places.value, None
+    if places.is_used is not None:
+        value, targets, spare = _with_spare_bins(s, value, room, axis, source, places)
+    if source.rank < index.rank:
         targets = s.along(targets, axis, index.rank)
     targets = s.b.expand(targets, s.room(index.shape))
     if site is not None and site.fill is not None:
@@ -37,25 +38,11 @@ def _scatter_elements(s: Step) -> list[Padded]:
         (value,) = s.b.node("ScatterElements", [value, targets, neutral], {"axis": axis}, [site.dtype])
         s.stand_for(site.fill, value)
     value = s.copy([value, targets, _updates(s, operand(s.node, 2), index.shape)])[0]
-    if real is not None:
-        value = _without_spare_bin(s, value, axis)
+    if spare is not None:
+        value = _without_spare_bins(s, value, axis, spare)
     for other, wanted in enumerate(s.room(data.shape)):
         value = s.resized(value, room, other, wanted)
     return [Padded(value, data.shape)]
-
-
-def _as_vector(s: Step, index: Padded, axis: int) -> Padded | None:
-    """Return the padded vector that the index only reshapes and repeats, if it runs along `axis`.
-
-    Scatters of different row widths then get the same targets, and so share one sort.
-    """
-    if s.padded_axes(index) != [axis]:
-        return None
-    source, shape = unrepeated(s.facts, operand(s.node, 1))
-    vector = behind(source, *RESHAPES)
-    is_along = dims.product(with_size(shape, axis, 1)) == 1 and s.facts[vector].rank == 1
-    found = s.state.tensors.get(vector) if is_along else None
-    return found if found is not None and found.shape == (index.shape[axis],) else None
 
 
 def _scatter_nd(s: Step) -> list[Padded]:
@@ -70,12 +57,11 @@ def _scatter_nd(s: Step) -> list[Padded]:
         first, step = index.progression
         if count == 1 and step > 0 and dims.at_most(0, first):
             return [Padded(_assigned_to_slice(s, data, index, updates), data.shape)]
-    targets = wrapped(s, index, data.shape[:count])
-    if (real := s.is_real(index.shape)) is None:
-        return [Padded(s.copy([data.value, targets, updates])[0], data.shape)]
-    targets = s.b.op("Where", real, _shifted(s, targets, room[:count]), 0)
-    value = s.copy([_with_spare_bin(s, data.value, room, 0), targets, updates])[0]
-    return [Padded(_without_spare_bin(s, value, 0), data.shape)]
+    places = wrapped(s, index, data.shape[:count])
+    if places.is_used is None:
+        return [Padded(s.copy([data.value, places.value, updates])[0], data.shape)]
+    value, targets, spare = _with_spare_bins(s, data.value, room, 0, index, places, count)
+    return [Padded(_without_spare_bins(s, s.copy([value, targets, updates])[0], 0, spare), data.shape)]
 
 
 def selection_of(scatter: ir.Node, index: Padded) -> Selection | None:
@@ -110,25 +96,48 @@ def _updates(s: Step, value: ir.Value, shape: Shape) -> ir.Value:
     return updates.value
 
 
-def _with_spare_bin(s: Step, data: ir.Value, room: Shape, axis: int) -> ir.Value:
-    return s.joined(s.filled(with_size(room, axis, 1), 0, s.b.dtype(data)), data, axis)
+def _has_own_spare_bins(s: Step, index: Padded, bins: Dim) -> bool:
+    """Return whether each row of the padding gets a spare bin of its own, so that distinct writes stay so."""
+    site = s.state.sites.get(s.node)
+    if site is None or not site.is_sound or not _writes_differ(s) or s.padded_axes(index) != [0]:
+        return False
+    is_column = index.shape[1:] in ((), (1,)) and site.axis == 0
+    return is_column and bool(site.is_distinct) and dims.at_most(s.room(index.shape)[0], bins)
 
 
-def _without_spare_bin(s: Step, scattered: ir.Value, axis: int) -> ir.Value:
-    if s.attribute("reduction", "none") == "none" and s.facts[s.node.inputs[2]].uniform is None:
+def _writes_differ(s: Step) -> bool:
+    return s.attribute("reduction", "none") == "none" and s.facts[s.node.inputs[2]].uniform is None
+
+
+def _with_spare_bins(
+    s: Step, data: ir.Value, room: Shape, axis: int, index: Padded, places: Places, coordinates: int = 1
+) -> tuple[ir.Value, ir.Value, Dim]:
+    """Return the data behind its spare bins, the index that sends the padding to those, and their number."""
+    b, sizes = s.b, room[axis : axis + coordinates]
+    assert places.is_used is not None
+    spare: Dim = 1
+    unused = b.constant(0, b.dtype(places.value))
+    if _has_own_spare_bins(s, index, sizes[0]):
+        spare = s.room(index.shape)[0]
+        unused = b.cast(s.along(s.positions(index.shape[0]), 0, index.rank), b.dtype(places.value))
+    step = b.cast(
+        b.sizes([spare] + [0] * (coordinates - 1)) if coordinates > 1 else b.scalar(spare), b.dtype(unused)
+    )
+    shifted = b.op("Add", places.value, step)
+    # An index that was out of range must stay out of range.
+    if not places.is_unsigned:
+        negative = b.op(
+            "Where", b.op("Less", places.value, -sizes[0]), b.op("Sub", places.value, step), places.value
+        )
+        shifted = b.op("Where", b.op("Less", places.value, 0), negative, shifted)
+    data = s.joined(s.filled(with_size(room, axis, spare), 0, b.dtype(data)), data, axis)
+    return data, b.op("Where", places.is_used, shifted, unused), spare
+
+
+def _without_spare_bins(s: Step, scattered: ir.Value, axis: int, spare: Dim) -> ir.Value:
+    if spare == 1 and _writes_differ(s):
         s.state.overwrites.add(scattered.producer())
-    return s.b.slice(scattered, axis, 1)
-
-
-def _shifted(s: Step, index: ir.Value, sizes: Shape) -> ir.Value:
-    """Shift the first coordinate past the spare bin. An index that was out of range stays out of range."""
-    b, site = s.b, s.state.sites.get(s.node)
-    step = b.constant([1] + [0] * (len(sizes) - 1) if len(sizes) > 1 else 1, b.dtype(index))
-    shifted = b.op("Add", index, step)
-    if site is not None and site.is_sound and not site.may_be_negative:
-        return shifted
-    negative = b.op("Where", b.op("Less", index, -sizes[0]), b.op("Sub", index, step), index)
-    return b.op("Where", b.op("Less", index, 0), negative, shifted)
+    return s.b.slice(scattered, axis, spare)
 
 
 def _assigned_to_slice(s: Step, data: Padded, index: Padded, updates: ir.Value) -> ir.Value:
