@@ -180,6 +180,19 @@ def test_a_selection_that_is_skipped_where_it_keeps_everything_assumes_nothing(p
     assert not checked_lines(path)
 
 
+def counting_after_a_test_on_one_side(x):
+    chosen = x[x[:, 0] > 1]
+    if (x[:, 0] > 1.2).any() and len(chosen):
+        x = x + x[x[:, 0] > 1.2].sum(0) * chosen.sum(0)
+    return x + torch.cat([chosen, x.new_zeros(1, 4)]).amax(0)
+
+
+def test_a_maximum_that_always_has_a_row_is_the_same_on_both_sides_of_a_test(path):
+    fresh = [rows(*each) for each in EVERY_EMPTINESS]
+    travel(module_of(counting_after_a_test_on_one_side), rows(0, 1.5, 0), fresh, path)
+    assert not checked_lines(path)
+
+
 @pytest.mark.full_grid
 def test_a_count_of_zero_is_an_empty_selection(path):
     travel(module_of(counted), rows(0, 1.5, 0), [rows(*each) for each in EVERY_EMPTINESS], path)

@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -185,7 +185,7 @@ class Reads(TorchFunctionMode):
         tensor, given = args[0], args[1] if args[1:] else kwargs.get("dim", kwargs.get("axis"))
         for axis in [given] if isinstance(given, int) else given or range(tensor.dim()):
             size = tensor.shape[axis] if tensor.dim() else 1
-            if isinstance(size, torch.SymInt) and free_unbacked_symbols(size) & self._follower.emptied:
+            if not statically_known_true(size > 0) and free_unbacked_symbols(size) & self._follower.emptied:
                 shape = list(tensor.shape)
                 shape[axis] = 1
                 tensor = torch.cat(
