@@ -22,7 +22,9 @@ def test_an_index_and_its_offsets_convert_both_ways(tmp_path):
     def forward(x, index):
         offsets = torch._convert_indices_from_coo_to_csr(index, 5, out_int32=True)
         pairs = torch._convert_indices_from_csr_to_coo(offsets, index.int() * 2, transpose=True)
-        return offsets * x, pairs * x
+        edited = torch._convert_indices_from_coo_to_csr(index, 5)
+        edited[1:3] = 0
+        return offsets * x, pairs * x, torch._convert_indices_from_csr_to_coo(edited, index) * x
 
     def inputs(*index):
         return {"x": torch.ones(1), "index": torch.tensor(index)}

@@ -51,7 +51,9 @@ def search_ascending(ascending: Any, values: Any, *, right: bool = False) -> Any
 def offsets_passed(offsets: Any, length: Any) -> Any:
     """For each of `length` positions, how many of the ascending `offsets` (..., any) are at or before it."""
     positions = torch.arange(length, dtype=offsets.dtype, device=offsets.device)
-    return search_ascending(offsets, positions.expand(*offsets.shape[:-1], length), right=True)
+    # TensorRT does not see through an Expand that changes nothing, and every later size would carry it.
+    positions = positions.expand(*offsets.shape[:-1], length) if offsets.dim() > 1 else positions
+    return search_ascending(offsets, positions, right=True)
 
 
 def assume_valid_offsets(offsets: Any, length: Any) -> None:

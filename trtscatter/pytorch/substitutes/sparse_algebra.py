@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from trtscatter.ir.dims import MAX_SIZE
 from trtscatter.pytorch.substitutes.compressed import to_offsets
 from trtscatter.pytorch.substitutes.search import offsets_passed
 
@@ -63,7 +64,8 @@ class SparseMatrix:
         offsets = whole.row_offsets()
         stops = offsets.index_select(0, index + 1)
         counts = stops - offsets.index_select(0, index)
-        ends, total = counts.cumsum(0), counts.sum().item()
+        # The clamp changes no length that fits in memory. It lets the analysis add this size to others.
+        ends, total = counts.cumsum(0), counts.sum().clamp(0, MAX_SIZE).item()
         rows = offsets_passed(ends, total).clamp(max=index.shape[0] - 1)
         places = torch.arange(total, device=index.device) + (stops - ends).index_select(0, rows)
         columns, values = (each.index_select(0, places) for each in (whole.columns, whole.values))
