@@ -304,7 +304,7 @@ EXAMPLES = {
     "TS405": Example(
         built(PRODUCT + "out = Cast<to=7>(y)", "int64"), built(PRODUCT + "out = Floor(y)", "float")
     ),
-    "TS406": Example(sorted_in_turn(11), sorted_in_turn(1)),
+    "TS406": Example(sorted_in_turn(13), sorted_in_turn(1)),
     "TS501": Example(fixed_wrongly, lambda: trtscatter.fix(ADD, target="rtx", inputs=feed(0, 1, 1))),
     **comparison_examples.EXAMPLES,
     **export_examples.EXAMPLES,

@@ -202,4 +202,6 @@ def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, lengt
 def _count(b: Builder, flags: ir.Value, axis: int, *, keeps_axis: bool = False) -> ir.Value:
     """Count the true flags along an axis of at most one block, which even a float16 sum does exactly."""
     dtype = INT32 if b.target.has_integer_reduce else FLOAT
-    return b.cast(b.op("ReduceSum", b.cast(flags, dtype), b.constant([axis]), keepdims=int(keeps_axis)), INT32)
+    return b.cast(
+        b.op("ReduceSum", b.cast(flags, dtype), b.constant([axis]), keepdims=int(keeps_axis)), INT32
+    )
