@@ -91,6 +91,14 @@ def test_a_negative_column_in_the_given_inputs_is_a_repair_of_its_own():
     assert trtscatter.validate(model, fixed=report.fixed_model, target="10.7").ok
 
 
+def test_generated_inputs_keep_to_each_axis():
+    def function(x, mask, index):
+        return x.reshape(-1, 2, 2)[torch.arange(x.shape[0]), index, index // 2]
+
+    report = trtscatter.validate(export(function, "torchscript", True, with_first(0)), target="10.7")
+    assert report.ok and "TS503" not in [finding.code for finding in report.findings]
+
+
 def test_another_frameworks_one_hot_keeps_its_row_of_zeros():
     model = export(FUNCTIONS["one hot"][0], "torchscript", False, with_first(0))
     model.producer_name, arrays = "tf2onnx", feeds(model, with_first(4))

@@ -317,7 +317,8 @@ class _Propagator:
         if fact.interval is None or value is None or self._comes_from_input(value):
             return None
         low, high = self.point.size(fact.interval.low), self.point.size(fact.interval.high)
-        return None if low is None or high is None else (low, high)
+        # Bounds this wide come from a type, as those of `index // 2` do, and tell nothing.
+        return None if low is None or high is None or high - low > dims.MAX_SIZE else (low, high)
 
     def _comes_from_input(self, value: ir.Value | None) -> bool:
         """Return whether the tensor is an input, moved or scaled.
