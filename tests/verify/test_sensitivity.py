@@ -64,6 +64,14 @@ def test_a_long_bfloat16_sum_has_a_cap(factor, status):
     assert ("cannot judge" in stage.reason) == (status == "skipped")
 
 
+def test_the_tails_of_a_saturated_sigmoid_are_judged():
+    proto = parse("g (float[9] x) => (float[9] y) { y = Sigmoid(x) }")
+    x = np.array([-40, -17.5, -17, -16.6, -16, -15.7, -15, -14.5, 40], np.float32)
+    scores = (1 / (1 + np.exp(-x.astype(float)))).astype("f")
+    assert expected_stage(proto, {"x": x}, scores).status == "passed"
+    assert expected_stage(proto, {"x": x}, scores + np.float32(1e-5)).status == "failed"
+
+
 def test_rounding_that_a_head_magnifies_is_allowed():
     inputs = drawn(count=40000, low=0)
     sums = sums_of(inputs)

@@ -16,6 +16,8 @@ _SMALLEST = {"float64": 1e-300, "float32": 2.0**-126, "float16": 2.0**-23, "bflo
 _MARGIN = 2
 # No difference above this share of an element's size is ever called equal.
 CAP = 0.1
+# Four units in the last place of a float32 1.
+_ERROR_OF_ONE = 2.0**-21
 # After a few runs, no further one explains a difference that is this many times too large.
 _FEW_RUNS, _HOPELESS = 4, 100
 
@@ -239,7 +241,9 @@ class _ElementGap(_Gap):
         if not self._is_float:
             return np.ones(self.places.size, bool)
         sizes = np.maximum(_sizes(self._expected.ravel()[self.places]), _usual_size(self._expected))
-        return self._distances > self._allowed + CAP * sizes
+        # A saturated sigmoid has little but ones, zeros and tails, each with the absolute error of a one.
+        of_one = _ERROR_OF_ONE * min(_sizes(self._expected).max(initial=0), 1)
+        return self._distances > self._allowed + np.maximum(CAP * sizes, of_one)
 
     def is_hopeless(self) -> bool:
         return not self.is_decided and bool(
