@@ -51,6 +51,9 @@ FORMS = {
                  "int64[2] p={2,1}, int64[1] a={0}", 19),
     "computed pads": Form(MATRIX, 's = Shape(x)  y = Pad(x, s, "", a)', "9.3", "10.0", "int64[1] a={-1}", 18),
     "slice": Form(MATRIX, "y = Slice(x, s, e)", "rtx", constants="int64[1] s={1}, int64[1] e={3}"),
+    "flip": Form(MATRIX, "r = Slice(x, s, e, a)  f = Slice(r, m, l, a, m)  y = Add(r, f)", "rtx",
+                 constants="int64[1] s={2}, int64[1] e={99}, int64[1] a={0}, int64[1] m={-1}, "
+                 "int64[1] l={-9223372036854775807}"),
     "computed axes": Form(MATRIX, "b = Neg(a)  y = ReduceSum(x, b)", "rtx", constants="int64[1] a={1}"),
     "copied axis": Form(MATRIX, "b = Identity(a)  y = CumSum(x, b)", "10.7", "10.8", "int64 a={1}"),
     "upper": Form(MATRIX, "y = Trilu(x)", "rtx"),

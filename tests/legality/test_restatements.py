@@ -146,3 +146,9 @@ def test_a_check_inside_a_branch_needs_no_second_output_in_tensorrt_8():
 
 def test_each_restatement_names_limits_of_the_table():
     assert {name for each in restatements() for name in each.limits} <= {limit.name for limit in LIMITS}
+
+
+def test_the_flip_of_a_shortened_axis_keeps_its_length_in_the_builder():
+    model, profile = FORMS["flip"].model, {"x": [(4, 4), (5, 4), (9, 4)]}
+    assert "dimensions" in rtx_refusal(model, profile)
+    assert rtx_refusal(trtscatter.fix(model, target="rtx").fixed_model, profile) is None

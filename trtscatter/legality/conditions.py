@@ -17,6 +17,8 @@ from trtscatter.legality.use import Use, is_stored
 from trtscatter.target_table import MAX_RANK
 
 FLOAT32_INTEGERS = Interval(-(1 << 24), 1 << 24)
+# Before the start of any axis, and far enough from the least int64 that a size can be added to it.
+FAR_END = -(1 << 62)
 
 # The highest opset that a standard release is known to take.
 LAST_READ_OPSET = 24
@@ -30,6 +32,25 @@ def _entering(use: Use) -> list[ir.Value]:
     """Return the tensors that enter the engine at this node: its results, and operands that no node makes."""
     given = [value for value in use.node.inputs if value is not None and value.producer() is None]
     return [*given, *use.node.outputs]
+
+
+def far_ends(use: Use) -> list[int]:
+    """Return the operands of a Slice that count back by nearly 2^63 from a size that may be like n - 1."""
+    found = []
+    for position in (1, 2):
+        ends = [] if (known := use.fact(position).elements) is None else list(known.flat)
+        for axis, end in zip(use.fact(3).ints() or range(len(ends)), ends, strict=False):
+            if dims.at_most(end, FAR_END - 1) and not _only_adds(use.shape[axis]):
+                found.append(position)
+    return found
+
+
+def _only_adds(size: dims.Dim) -> bool:
+    """Return whether the size is made of constants and input sizes by addition and multiplication alone."""
+    if isinstance(size, int):
+        return True
+    is_plain = all(symbol.recipe[0] == "dim" for symbol in size.symbols) and im.is_made_of_input_sizes(size)
+    return is_plain and min(size.terms.values()) > 0
 
 
 def high_rank(use: Use) -> str | None:

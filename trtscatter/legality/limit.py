@@ -9,6 +9,8 @@ from trtscatter.target import Target, parse_target
 from trtscatter.target_table import NEWEST, PARSER_READ_TO, RELEASES
 
 Version = tuple[int, int]
+# The source of a limit that was seen in the builder of TensorRT-RTX, and is assumed of the others.
+FROM_RTX = "inferred from TensorRT-RTX"
 
 
 class Effect(enum.Enum):
@@ -89,6 +91,8 @@ class Limit:
     def evidence(self, target: Target) -> str:
         if target.version is None:
             return "seen in TensorRT-RTX 1.7.1"
+        if self.source == FROM_RTX:
+            return FROM_RTX
         inferred = f"; inferred for {target.name} from {version_name(self.read_to)}"
         return f"read in {self.source}" + inferred * (target.version > self.read_to)
 

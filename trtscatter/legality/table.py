@@ -16,8 +16,9 @@ from trtscatter.ir import dims
 from trtscatter.ir.nodes import behind, operand
 from trtscatter.legality import conditions as c
 from trtscatter.legality import geometry, value_faults
-from trtscatter.legality.limit import Effect, Limit, Releases
+from trtscatter.legality.limit import FROM_RTX, Effect, Limit, Releases
 from trtscatter.legality.use import Use, is_stored
+from trtscatter.target_table import NEWEST
 
 BEHAVIOURS = ""
 _PARSER, _HEADER, _LIST = "onnx-tensorrt's parser", "NvInfer.h", "NVIDIA's operator list"
@@ -217,6 +218,9 @@ LIMITS = (
             and dims.is_static(u.fact(1).sizes)),
     refuses("slice axes", "Slice", "8.5-10.8", "with an empty name for `axes`",
             lambda u: len(u.node.inputs) > 3 and not u.has(3)),
+    doubtful("far end", "Slice", "10.0- rtx",
+             "with an end of -2^63, as `flip` has, on a size like n - 1: their sum overflows",
+             c.far_ends, source=FROM_RTX, read_to=NEWEST),
     misreads("uneven split", "Split", "8.5-9.3", "into parts that may be unequal: it drops the remainder",
              c.uneven_split),
     refuses("pad", "Pad", "8.5-10.3", "with negative constant pads", c.negative_pads),

@@ -7,6 +7,7 @@ from trtscatter.emit.builder import BOOL, INT32, INT64, Builder
 from trtscatter.emit.respelling import set_attributes, set_operand
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operand
+from trtscatter.legality.conditions import FAR_END, far_ends
 from trtscatter.legality.judge import Violation
 from trtscatter.legality.use import Use
 from trtscatter.passes.restating import restates
@@ -19,6 +20,12 @@ _LAST_AXIS = 1 << 30
 def slice_of_shape(b: Builder, use: Use) -> list[ir.Value]:
     whole = b.op("Shape", operand(use.node, 0))
     return [b.slice(whole, 0, use.get("start", 0), use.get("end", _LAST_AXIS))]
+
+
+@restates("far end", summary="an end that does not overflow")
+def nearer_end(b: Builder, use: Use) -> None:
+    for position in far_ends(use):
+        set_operand(use.node, position, b.op("Max", operand(use.node, position), FAR_END))
 
 
 @restates("uneven split", summary="the sizes of its parts spelled out", needs_facts=False)
