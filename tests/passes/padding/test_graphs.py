@@ -187,3 +187,12 @@ def test_a_division_by_a_count_that_is_always_zero_gets_no_answer():
         head = Slice(rows, zero, end)  out = ReduceSum<keepdims = 0>(head) }""")
     report = trtscatter.fix(model, target="rtx", max_shapes={"x": [9]})
     assert {finding.repaired for finding in mask_findings(report)} == {False}
+
+
+def test_a_selected_int32_index_stays_cast_for_gather_nd():
+    model = parse("""g (float[6,2] x, int32[6] index, bool[6] mask) => (float out) <int64[1] one = {1}> {
+        at = NonZero(mask)  points = Transpose(at)  kept = GatherND(index, points)
+        column = Unsqueeze(kept, one)  wide = Cast<to=7>(column)  rows = GatherND(x, wide)
+        out = ReduceSum<keepdims=0>(rows) }""")
+    index = np.int32([9, 0, -1, 9, 9, 2])
+    assert_fixed(model, X[index[MASK]].sum(), {**INPUTS, "index": index})

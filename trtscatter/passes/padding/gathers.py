@@ -84,7 +84,8 @@ def _safe_index(s: Step, index: Padded, sizes: Shape) -> ir.Value:
     value, is_used, _ = wrapped(s, source, sizes)
     if is_used is not None and index.selection is None:
         value = s.choose(is_used, value, 0)
-    return s.b.unsqueeze(value, *range(source.rank, index.rank))
+    # The vector may be int32, which GatherND does not take.
+    return s.b.unsqueeze(s.b.cast(value, s.b.dtype(index.value)), *range(source.rank, index.rank))
 
 
 def _gather(s: Step) -> list[Padded]:
