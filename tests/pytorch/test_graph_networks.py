@@ -34,6 +34,34 @@ def test_an_index_and_its_offsets_convert_both_ways(tmp_path):
     assert all(is_flagged(path, **inputs(*index)) for index in [(2, 1), (-1, 0), (0, 5)])
 
 
+def test_offsets_of_unbounded_sizes_are_made_in_inference_mode(tmp_path):
+    def forward(x, index):
+        with torch.inference_mode():
+            return torch._convert_indices_from_coo_to_csr(index, x.shape[0]) + 0
+
+    def inputs(rows, *index):
+        return {"x": torch.ones(rows), "index": torch.tensor(index)}
+
+    shapes = {name: {0: torch.export.Dim(f"{name}_rows")} for name in ("x", "index")}
+    fresh = [inputs(2, 1, 1), inputs(9, 0, 3, 3, 3, 7)]
+    assert_translated(module_of(forward), inputs(5, 0, 2, 4), fresh, tmp_path / "m.onnx", shapes)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda at: torch._convert_indices_from_coo_to_csr(at, 3),
+        lambda at: torch._convert_indices_from_csr_to_coo(at, at),
+        lambda at: torch.sparse_coo_tensor(at.expand(2, 3), at, (3, 3)).to_sparse_csr().values(),
+        lambda at: torch.sparse_csr_tensor(torch.arange(4), at, at, (3, 3)).to_dense(),
+        lambda at: torch.sparse_csc_tensor(torch.arange(4), at, at, (3, 99)).to_dense(),
+    ],
+)
+def test_a_bad_index_of_a_sparse_matrix_never_reaches_pytorchs_kernels(tmp_path, forward):
+    with pytest.raises(trtscatter.ExportError, match=r"TS601.*index 50 is outside"):
+        trtscatter.export(module_of(forward), torch.tensor([0, 1, 50]), tmp_path / "m.onnx")
+
+
 class Recurrent(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -22,7 +22,14 @@ _SLICE_WRITERS = {"index_copy", "index_add", "index_reduce"}
 _ONLY_INT64 = {"index_copy", "index_fill", *_FLAT}
 _TAKE_NEGATIVES = {"index_fill", *_SUBSCRIPTS, *_FLAT}
 REFUSE_NEGATIVES = {*_ALONG_AXIS, *_TABLES} - _TAKE_NEGATIVES
-CHECKED = {*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, "bincount", "masked_scatter", "segment_reduce"}
+_SPARSE = {
+    *("convert_indices_from_coo_to_csr", "convert_indices_from_csr_to_coo"),
+    *("sparse_coo_tensor_with_dims_and_tensors", "sparse_compressed_tensor"),
+}
+CHECKED = {
+    *(*_ALONG_AXIS, *_SUBSCRIPTS, *_TABLES, *_FLAT, *_SPARSE),
+    *("bincount", "masked_scatter", "segment_reduce"),
+}
 
 _ANY_SIZE = torch.iinfo(torch.int64).max
 _MASK_TYPES = (torch.bool, torch.uint8)
@@ -46,6 +53,8 @@ def first_finding(name: str, operands: Mapping[str, Any]) -> Finding | None:
         return _devices(name, operands["self"], operands) or _bincount(operands)
     if name == "segment_reduce":
         return _segments(name, operands)
+    if name in _SPARSE:
+        return next(filter(None, _sparse(name, operands)), None)
     data = operands["weight" if name in _TABLES and "weight" in operands else "self"]
     uses = list(_uses(name, data, operands))
     return (
@@ -170,6 +179,34 @@ def _segments(name: str, operands: Mapping[str, Any]) -> Finding | None:
         return None
     use = _IndexUse(offsets, data.shape[offsets.dim() - 1] + 1, "the offsets")
     return _devices(name, data, operands) or _range(name, data, use) or _order(name, offsets)
+
+
+def _sparse(name: str, operands: Mapping[str, Any]) -> Iterator[Finding | None]:
+    """Check the indices of a sparse matrix. PyTorch trusts them, and writes outside its buffers."""
+    size = operands.get("size")
+    if name == "convert_indices_from_coo_to_csr":
+        index = operands["self"]
+        yield _range(name, index, _IndexUse(index, operands["size"], "the rows"))
+        yield _order(name, index.flatten(), are_offsets=False)
+    elif name == "convert_indices_from_csr_to_coo":
+        yield from _compressed(name, operands["crow_indices"], operands["col_indices"])
+    elif name == "sparse_compressed_tensor":
+        name, offsets, index = "a sparse matrix", operands["compressed_indices"], operands["plain_indices"]
+        yield from _compressed(name, offsets, index)
+        if size is not None and len(size) == 2 and operands["values"].dim() == 1:
+            axis = int(operands.get("layout") == torch.sparse_csr)
+            yield _range(name, operands["values"], _IndexUse(index, size[axis], f"axis {axis}"))
+            if offsets.numel() != (wanted := size[1 - axis] + 1):
+                yield finding_here(BAD_INDEX, "error", f"{name} has {offsets.numel()} offsets, not {wanted}")
+    else:
+        for axis, (index, length) in enumerate(zip(operands["indices"], operands["size"], strict=False)):
+            yield _range("a sparse matrix", operands["values"], _IndexUse(index, length, f"axis {axis}"))
+
+
+def _compressed(name: str, offsets: Any, index: Any) -> Iterator[Finding | None]:
+    if offsets.dim() and index.dim():
+        yield _range(name, index, _IndexUse(offsets, index.shape[-1] + 1, "the offsets"))
+        yield _order(name, offsets)
 
 
 def _order(name: str, values: Any, are_offsets: bool = True) -> Finding | None:

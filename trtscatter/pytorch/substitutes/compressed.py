@@ -28,7 +28,8 @@ def to_offsets(input: Any, size: Any, *, out_int32: bool = False) -> Any:
     assume((before <= index) & (index < size), "the index for CSR ascends and lies inside its size")
     offsets = search_ascending(index, torch.arange(size + 1, device=index.device))
     offsets = offsets.int() if out_int32 else offsets
-    _SOURCES[offsets] = _Source(index.clone(), offsets._version)
+    if not offsets.is_inference():  # In inference mode nothing counts the writes.
+        _SOURCES[offsets] = _Source(index.clone(), offsets._version)
     return offsets
 
 
