@@ -15,7 +15,16 @@ from tests.support.plan_cost import plan_cost
 
 def _extremes(x):
     return [
-        *(x.max(), x.min(), x.argmax(), x.argmin(), x.amax(1), x.amin(0, keepdim=True)),
+        *(
+            x.max(),
+            x.min(),
+            x.argmax(),
+            x.argmin(),
+            x.amax(),
+            x.amin(keepdim=True),
+            x.amax(1),
+            x.amin(0, keepdim=True),
+        ),
         *(*x.max(1), *x.min(1, keepdim=True), *x.aminmax(dim=1), x.argmax(1), x.argmin(1)),
         *(x.sign(), x.clamp(-1, 1), x.clamp(min=0), torch.max(x[:, 0], x[:, 1]), x[:, :1].minimum(x)),
     ]

@@ -28,6 +28,13 @@ def _arg_extreme(input: Any, *_: Any, **__: Any) -> Any:
     return NotImplemented if input.dim() else input.new_zeros([], dtype=torch.int64)
 
 
+def _extreme(input: Any, dim: Any = (), keepdim: bool = False, *, by: Any) -> Any:
+    """Name every axis where the call names none, which the exporter cannot translate."""
+    if dim not in (None, (), []):
+        return NotImplemented
+    return by(input, list(range(input.dim())), keepdim) if input.dim() else input.clone()
+
+
 def _topk(input: Any, *_: Any, **__: Any) -> Any:
     return NotImplemented if input.dim() else torch.return_types.topk((input.clone(), _arg_extreme(input)))
 
@@ -100,6 +107,8 @@ def _fill_diagonal(input: Any, fill_value: Any, wrap: bool = False) -> Any:
 
 TABLE = in_every_spelling(
     {
+        "amax": partial(_extreme, by=torch.amax),
+        "amin": partial(_extreme, by=torch.amin),
         "argmax": _arg_extreme,
         "argmin": _arg_extreme,
         "argwhere": _nonzero,
