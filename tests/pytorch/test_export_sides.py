@@ -39,3 +39,19 @@ def test_two_ways_to_one_result_pass_also_where_generated_values_tie(tmp_path):
     module, path = module_of(forward), tmp_path / "model.onnx"
     trtscatter.export(module, (POSITIVE, torch.arange(8)), path)
     assert_equals_eager(path, module, {"x": -POSITIVE, "keys": torch.arange(8).flip(0)})
+
+
+def test_two_ways_to_attend_pass_unless_one_forgets_the_mask(tmp_path):
+    def attention(hidden):
+        def forward(x, mask):
+            if is_in_onnx_export():
+                return (x @ x.mT / 2).masked_fill(~mask, hidden).softmax(-1) @ x
+            return torch.nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+        return module_of(forward)
+
+    x, everything = POSITIVE.repeat(2).view(1, 4, 4), torch.ones(1, 4, 4, dtype=torch.bool)
+    trtscatter.export(module := attention(-torch.inf), (x, everything), path := tmp_path / "model.onnx")
+    assert_equals_eager(path, module, {"x": -x, "mask": everything.tril()})
+    with pytest.raises(trtscatter.ExportError, match="TS607"):
+        trtscatter.export(attention(0), (x, everything), path)

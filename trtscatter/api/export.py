@@ -32,7 +32,7 @@ from trtscatter.rules.rule import Problem
 from trtscatter.verify.example_capacity import with_default_capacity
 from trtscatter.verify.inputs.data_files import read_sets
 from trtscatter.verify.inputs.samples import Sample, data_files, load_samples
-from trtscatter.verify.inputs.variations import WITH_FAR_FLOATS, variations
+from trtscatter.verify.inputs.variations import WITH_FAR_FLOATS, variations, without_empty_rows
 from trtscatter.verify.request import Request
 from trtscatter.verify.stages.eager import Eager, check_against_eager
 from trtscatter.verify.stages.verifier import Verifier
@@ -234,7 +234,8 @@ def _translate(
         if sides.asker and settings.verify:
             progress.step("Trying other inputs where forward asks whether it is exported")
             name = f"generated inputs, on which {sides.asker} does something else for an export"
-            for sample in variations(verifier.reference.analysis, verifier.request, WITH_FAR_FLOATS):
+            for drawn in variations(verifier.reference.analysis, verifier.request, WITH_FAR_FLOATS):
+                sample = without_empty_rows(drawn, samples[0])
                 if sides.differ(call.module, call.example.with_arrays(sample.arrays)):
                     further += filter(None, [attempt(replace(sample, name=name))])
         return further

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.verify.inputs.generation import Generator
 from trtscatter.verify.inputs.patterns import PATTERNS, Pattern
@@ -27,3 +29,17 @@ def variations(
         yield Sample("generated inputs", sample.arrays)
         if integers and len(integers) < len(own):
             yield Sample("generated inputs", {**sample.arrays, **integers})
+
+
+def without_empty_rows(sample: Sample, example: Sample) -> Sample:
+    """Keep in each row of a generated mask one true and one false of the example's, if it has them.
+
+    Every way to write attention has its own answer for a query whose keys are all masked.
+    """
+    arrays = dict(sample.arrays)
+    for name, own in example.arrays.items():
+        if own.dtype.kind in "biu" and own.ndim > 1 and own.shape[-1] > 2 and np.isin(own, (0, 1)).all():
+            arrays[name] = mask = arrays[name].copy()
+            for at in (own.argmax(-1, keepdims=True), own.argmin(-1, keepdims=True)):
+                np.put_along_axis(mask, at, np.take_along_axis(own, at, -1), -1)
+    return Sample(sample.name, arrays)
