@@ -136,6 +136,15 @@ def test_functions_hold_for_tiny_huge_and_zero_arguments(path):
         np.testing.assert_allclose(found, wanted, rtol=2e-5, atol=1e-30)
 
 
+def test_a_plain_number_may_come_before_an_integer_tensor_or_a_size(path):
+    def forward(x):
+        rows = x.shape[0]
+        return 1.0 - x, rows / 2 - x, 7.5 // x, torch.true_divide(2.5, x), x * (6 & rows), x + (1 | rows)
+
+    example, fresh = ({"x": torch.arange(1, count)} for count in (4, 7))
+    travel(module_of(forward), example, [fresh], path, dynamic_shapes=[{0: torch.export.Dim("n", max=9)}])
+
+
 def test_masks_can_be_added(path):
     module = module_of(lambda x: ((x > 1) + (x < 0) + (x > 0.5), torch.add(x, 1, alpha=2)))
     travel(module, {"x": torch.randn(9)}, [{"x": torch.randn(9)}], path)

@@ -78,6 +78,8 @@ TABLE = {
     **recurrence.TRANSLATIONS,
     checks.check: checks.translate_check,
     operator.le: integers.at_most,
+    operator.and_: integers.both,
+    operator.or_: integers.either,
     torch._sym_sqrt: integers.square_root,
     integers.truncated_quotient: integers.translate_truncated_quotient,
     integers.step_function: integers.translate_step_function,

@@ -49,6 +49,21 @@ def at_most(x: Any, other: Any) -> Tensor:
     return op.LessOrEqual(*(min(n, INT64.max) if isinstance(n, int) else n for n in (x, other)))
 
 
+def both(x: Any, other: Any) -> Tensor:
+    return _bitwise("And", x, other)
+
+
+def either(x: Any, other: Any) -> Tensor:
+    return _bitwise("Or", x, other)
+
+
+def _bitwise(op_type: str, x: Any, other: Any) -> Tensor:
+    """Translate `&` or `|` of sizes or their tests. The exporter's fails if the first is a plain number."""
+    dtype = next((n.dtype for n in (x, other) if isinstance(n, ir.Value)), None) or t.BOOL
+    operands = [n if isinstance(n, ir.Value) else t.scalar(n, dtype) for n in (x, other)]
+    return getattr(op, op_type if dtype == t.BOOL else f"Bitwise{op_type}")(*operands)
+
+
 def square_root(x: Tensor) -> Tensor:
     """`math.sqrt` of a size, where it scales a tensor."""
     return op.Sqrt(op.Cast(x, to=ir.DataType.FLOAT))
