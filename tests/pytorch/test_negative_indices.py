@@ -34,6 +34,7 @@ REFUSING = {
 }
 WRAPPING = {
     "subscript": lambda x, i: x[i],
+    "subscripts of both types": lambda x, i: x[i.int()] + x[i, i.int()],
     "index_put": lambda x, i: x.index_put((i,), x[:3], accumulate=True),
     "index_fill": lambda x, i: x.index_fill(0, i, 7.0),
     "take": lambda x, i: x.take(i),

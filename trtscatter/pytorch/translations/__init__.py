@@ -23,6 +23,7 @@ from trtscatter.pytorch.translations import (
     masked,
     runs,
     scatters,
+    subscripts,
     tensors,
 )
 
@@ -41,6 +42,7 @@ TABLE = {
     aten.index_fill.int_Tensor: scatters.index_fill,
     aten.index_reduce.default: scatters.index_reduce,
     aten.put.default: scatters.put,
+    aten.index.Tensor: subscripts.index,
     aten.index_put.default: index_put.index_put,
     aten._unsafe_index_put.default: index_put.index_put,
     aten.masked_scatter.default: masked.masked_scatter,

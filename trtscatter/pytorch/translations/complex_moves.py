@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
+from trtscatter.pytorch.translations import subscripts
 from trtscatter.pytorch.translations.tensors import Size, Tensor
 
 aten = torch.ops.aten
@@ -29,15 +30,11 @@ def _to_a_shape(real: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return translation
 
 
-def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return core.aten_index(x, indices)
-
-
 COMPLEX_TABLE = {
     aten.unsqueeze.default: _along_an_axis(core.aten_unsqueeze),
     aten.select.int: _along_an_axis(core.aten_select),
     aten.index_select.default: _along_an_axis(core.aten_index_select),
     aten.expand.default: _to_a_shape(core.aten_expand),
     aten.reshape.default: _to_a_shape(core.aten_reshape),
-    aten.index.Tensor: _index,
+    aten.index.Tensor: subscripts.index,
 }
