@@ -11,9 +11,10 @@ from tests.support.judges import run_onnxruntime
 from trtscatter.emit.builder import rewritten_copy
 from trtscatter.passes.half_precision import half_matrix_product
 from trtscatter.profiles.profile import Profile, ShapeRange
-from trtscatter.runtime.engine import EngineRunner, numpy_type
+from trtscatter.runtime.engine import EngineRunner
 from trtscatter.runtime.engine_file import EngineError, load_failure, read_engine_file, run_failure
 from trtscatter.runtime.machine import Gpu, Machine, this_machine
+from trtscatter.runtime.session import numpy_type
 from trtscatter.target import parse_target
 
 trt = pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")

@@ -13,10 +13,8 @@ from trtscatter.runtime.child import Child, ChildCrash, start_child
 from trtscatter.runtime.cpu import Arrays, RunError
 from trtscatter.runtime.engine_file import EngineError, EngineFile
 from trtscatter.runtime.machine import CHECK_CUDA, this_machine
-from trtscatter.runtime.session import numpy_type, start_cuda
+from trtscatter.runtime.session import start_cuda
 from trtscatter.target import Target
-
-__all__ = ["EngineRunner", "numpy_type", "open_engine", "start_cuda"]
 
 T = TypeVar("T")
 
