@@ -66,7 +66,8 @@ def _failing_nodes(context: Context) -> Iterator[Problem]:
         if failed := [name for name in reached if name not in passed]:
             message = f"{label(node)} takes only the number of selected rows that tracing saw"
             detail = f"The selection depends on the data, and with {failed[0]} the file stops here."
-            yield Problem("error", message, (detail,), node=node)
+            remedy = f"{RULE.help}; if your inputs always select that many, use --ignore {RULE.code}"
+            yield Problem("error", message, (detail,), help=remedy, node=node)
 
 
 def _is_models_choice(selector: ir.Node, analysis: Analysis) -> bool:
