@@ -140,6 +140,17 @@ def inner_uint8(use: Use) -> bool:
     return _is_uint8_tensor(result, use) and not result.is_graph_output()
 
 
+def stored_int8(use: Use) -> bool:
+    """Return whether the node reads an int8 constant. The builder takes that for a quantised weight."""
+    operands = use.node.inputs[:1] if use.op in ("CastLike", "Clip") else use.node.inputs
+    if not any(is_stored(value) and use.type_of(value) == "int8" for value in operands):
+        return False
+    # The parser copies a zero point, also through an Identity.
+    uses = use.node.outputs[0].uses() if use.op == "Identity" else ()
+    is_zero_point = uses and all(operator(user) in _QUANTISERS and at == 2 for user, at in uses)
+    return use.op not in (*_QUANTISERS, "Shape", "Size") and not is_zero_point
+
+
 def refused_cast(use: Use) -> str | None:
     pair, target = {use.type, use.result_type}, use.target
     if "" in pair or pair & target.refused_io_types or use.fact(0).tensor is not None:

@@ -15,7 +15,7 @@ from trtscatter.emit.respelling import copied
 from trtscatter.ir.nodes import is_own, operand
 from trtscatter.ir.operators import Trait, having
 from trtscatter.legality.judge import Violation
-from trtscatter.legality.use import Use
+from trtscatter.legality.use import Use, is_stored
 from trtscatter.passes.restating import restates
 
 _IN_INT32 = having(Trait.ELEMENTWISE | Trait.VIEW) - having(Trait.BITWISE) | {
@@ -68,6 +68,15 @@ def in_int32(b: Builder, use: Use) -> list[ir.Value]:
     results = copied(b, node, operands, [INT32] * len(node.outputs))
     may_overflow = use.op in having(Trait.OVERFLOWS) or use.op == "Div"
     return [b.cast(wrapped(b, result, dtype) if may_overflow else result, dtype) for result in results]
+
+
+@restates("int8 constant", summary="its int8 constant stored as int32", needs_facts=False)
+def cast_from_int32(b: Builder, use: Use) -> None:
+    for position, value in enumerate(use.node.inputs):
+        if value is not None and is_stored(value) and use.type_of(value) == "int8":
+            stored = ir.convenience.get_const_tensor(value)
+            assert stored is not None
+            use.node.replace_input_with(position, b.cast(b.constant(stored.numpy(), INT32), ir.DataType.INT8))
 
 
 @restates("half", summary="computed in float32")
