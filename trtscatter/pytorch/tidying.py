@@ -9,6 +9,7 @@ from onnx_ir.passes import common as passes
 from onnxscript.optimizer import fold_constants
 
 from trtscatter.analysis.sites import FORMS
+from trtscatter.ir.nodes import nodes_of
 from trtscatter.pytorch.failures import ExportStopped
 from trtscatter.pytorch.own_constants import fold_own_operations
 from trtscatter.pytorch.translations.checks import release_checks
@@ -26,6 +27,7 @@ def tidy(model: ir.Model, fold: bool) -> None:
             break
         passes.RemoveUnusedNodesPass()(model)
     release_checks(model)
+    _choose_booleans_by_logic(model)
     ir.passes.Sequential(
         passes.RemoveUnusedFunctionsPass(),
         passes.RemoveUnusedOpsetsPass(),
@@ -46,6 +48,20 @@ def _fold(model: ir.Model) -> bool:
         remedy = "take slices in place of `chunk` or `split`" if "SplitToSequence" in str(error) else ""
         problem = Problem("error", f"PyTorch cannot export it: {error}", help=remedy)
         raise ExportStopped(EXPORT_REFUSED.finding(problem)) from error
+
+
+def _choose_booleans_by_logic(model: ir.Model) -> None:
+    """Replace each Where of booleans, as `mask.masked_fill` gives, since onnxruntime would not load it."""
+    for node in nodes_of(model, "Where"):
+        if node.outputs[0].dtype == ir.DataType.BOOL and node.graph is not None:
+            condition, chosen, other = node.inputs
+            negated = ir.node("Not", [condition])
+            sides = [ir.node("And", [condition, chosen]), ir.node("And", [*negated.outputs, other])]
+            node.graph.insert_before(node, [negated, *sides])
+            node.op_type = "Or"
+            node.resize_inputs(2)
+            for position, side in enumerate(sides):
+                node.replace_input_with(position, side.outputs[0])
 
 
 def _may_fold(node: ir.Node) -> bool | None:
