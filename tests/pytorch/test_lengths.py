@@ -76,6 +76,20 @@ def single_rows(rows):
     return torch.where(rows[-1:] > 0, rows[1:2].sum(0), rows[:1].expand(rows.shape[0], -1) + rows)
 
 
+def assigned_rows(rows):
+    whole, tail, copied = rows.clone(), rows.clone(), rows.clone()
+    whole[:] = rows[:1]
+    tail[1:, :2] = rows[-1:, 2:]
+    return whole + 2 * tail + copied.copy_(rows[-1:]) * F.cosine_similarity(rows, rows[:1])[:, None]
+
+
+def one_row_needed(rows):
+    table = torch.zeros(5, 4)
+    table[0] = rows[:1]
+    table[2:] = rows[-1:]
+    return table + (rows.view(-1, 2, 2) @ rows[:1].view(-1, 2, 2)).sum()
+
+
 def parts(rows):
     first, second = rows.chunk(2)
     return torch.stack([first.sum(0), second.sum(0), *(part.sum(0) for part in rows.split(4))])
@@ -95,6 +109,8 @@ def attention(rows):
     ("work", "right", "marked"),
     [
         (single_rows, (0, 1, 6), ()),
+        (assigned_rows, (0, 1, 6), ()),
+        pytest.param(one_row_needed, (1, 6), (0,), marks=pytest.mark.full_grid),
         pytest.param(parts, (0, 2, 4), (1, 5), marks=pytest.mark.full_grid),
         pytest.param(rolled, (0, 1, 6), (), marks=pytest.mark.full_grid),
         pytest.param(attention, (0, 1, 6), (), marks=pytest.mark.full_grid),

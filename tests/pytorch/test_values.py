@@ -338,3 +338,18 @@ def from_the_best(x):
 def test_a_selection_of_one_row_broadcasts(path):
     travel(module_of(from_the_best), rows(0, 1, 2), [rows(3, 2, 1), rows(1, 1, 1)], path)
     assert is_flagged(path, **rows(2, 2, 1))
+
+
+def stopping_early(x):
+    done, found = x[:, 0] > 1, []
+    if done.any():  # early
+        found += list(x[done.repeat_interleave(2)[::2]])
+    last = x[torch.tensor([True, False, True])]
+    is_kept = (last > 0.2).masked_fill(last > 0.7, False)
+    return torch.stack([*found, *(last * is_kept)])
+
+
+def test_a_loop_over_rows_that_the_example_lacks_assumes_only_the_test(path):
+    travel(module_of(stopping_early), rows(0, 0, 0), [rows(0.5, -1, 0.9)], path)
+    assert checked_lines(path) == {line_of("early")}
+    assert is_flagged(path, **rows(0, 2, 0))

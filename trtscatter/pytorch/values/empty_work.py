@@ -105,9 +105,9 @@ def agreement(working: TracedPath, skipping: TracedPath, empty: Sequence[Decisio
     return _untraced(compared)
 
 
-def emptied_lengths(path: TracedPath) -> set[Any]:
-    """Return the symbols that are 0 where the path's tests for an empty selection find nothing."""
-    return set(_untraced(lambda: _settled(path, path.skips, _Known()).zeros())) if path.skips else set()
+def emptied_lengths(path: TracedPath, empty: Sequence[Decision]) -> set[Any]:
+    """Return the symbols that are 0 where these tests for an empty selection find nothing."""
+    return set(_untraced(lambda: _settled(path, empty, _Known()).zeros())) if empty else set()
 
 
 def _untraced(function: Any) -> Any:
@@ -325,7 +325,8 @@ class _EmptyNumbering(Numbering):
             return _Uniform(name == "all" and (bool(own) or self._is_empty(first)), dtype)
         if name in _PRODUCTS and self._is_empty(first):
             return _Uniform(0, dtype)
-        if name in _MOVES and own is not None and not self._is_empty(first):
+        is_move = name in _MOVES or node.target is torch.ops.aten.repeat_interleave.self_int
+        if is_move and own is not None and not self._is_empty(first):
             return _uniform(own, dtype)
         if name in _ELEMENTWISE or torch.Tag.pointwise in getattr(node.target, "tags", ()):
             return self._evaluated(node) or self._absorbed(node, name)

@@ -235,7 +235,7 @@ class Follower:
         """The lengths that are 0 in a run where the traced code would have been skipped."""
         assert self.path is not None
         if self._emptied[0] != (count := len(self.path.graph.nodes)):
-            self._emptied = count, emptied_lengths(self.path)
+            self._emptied = count, emptied_lengths(self.path, self.path.skips)
         return self._emptied[1]
 
     def _before_forward(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
@@ -316,6 +316,8 @@ class Follower:
             raise UnknownValueError(f"{asked} cannot be checked")
         if node.pytype is not bool:
             number = self._number(asked, callers, "frozen")
+            if number == 0 and self._script is None:
+                self._follow_example_if_emptied(asked)
             self._recorder.assume(sympy.Eq(asked, number), "frozen", callers, number)
             if self._script is None:
                 self._elements.add_symbols(asked.free_symbols, self._decisions[-1])
@@ -329,6 +331,18 @@ class Follower:
         outcome = bool(self._number(asked, callers, kind))
         self._recorder.assume(asked if outcome else ~asked, kind, callers, outcome, node)
         return sympy.sympify(outcome)
+
+    def _follow_example_if_emptied(self, length: Any) -> None:
+        """Retrace on the example's side of a test, if the work that it skips needs this length as a number.
+
+        Fixed to the example's 0, that work could serve no other input, and proving it takes several traces.
+        """
+        assert self.path is not None
+        for skip in reversed(self.path.skips if length.free_symbols <= self.emptied else ()):
+            if not self.is_examples(skip) and length.free_symbols <= emptied_lengths(self.path, [skip]):
+                self.plan.assumed.add(skip.site)
+                self.plan.is_settled = False
+                raise Retrace
 
     def _for_long_lengths(self, asked: Any) -> bool | None:
         """Answer a test inside one of PyTorch's operators as for lengths above 1, with no assumption.

@@ -23,7 +23,7 @@ from trtscatter.pytorch.identity_tests import IdentityTests
 from trtscatter.pytorch.size_texts import SizeUse
 from trtscatter.pytorch.values.following import Follower
 from trtscatter.pytorch.values.seeded import SeededDraws
-from trtscatter.pytorch.values.single_rows import with_repeated_rows
+from trtscatter.pytorch.values.single_rows import as_assigned, with_repeated_rows
 from trtscatter.pytorch.values.splits import Splits
 from trtscatter.pytorch.values.views import Views, gathered_views
 from trtscatter.rules.export.modules import EXPORT_REFUSED
@@ -31,6 +31,8 @@ from trtscatter.rules.rule import Problem
 
 # More floats than this are taken for activations, which no other input would repeat.
 _MOST_FROZEN_FLOATS = 8
+# The positions of a longer constant mask are left to the graph, since they take eight times its memory.
+_LONGEST_LISTED_MASK = 4096
 _NUMBERS: dict[Any, Any] = {
     torch.Tensor.__int__: int,
     torch.Tensor.__index__: int,
@@ -66,6 +68,7 @@ class Reads(TorchFunctionMode):
             torch.Tensor.__array__: lambda tensor, dtype=None: np.asarray(self._array(tensor), dtype),
             torch.Tensor.__contains__: lambda tensor, element: self._truth((tensor == element).any()),
             torch.Tensor.__format__: self._text,
+            torch.Tensor.__getitem__: self._index,
             torch.Tensor.__setitem__: self._assign,
         }
 
@@ -167,6 +170,15 @@ class Reads(TorchFunctionMode):
             return "?"
         return format(self._follower.frozen(tensor, torch.Tensor.item), spec)
 
+    def _index(self, tensor: Any, index: Any) -> Any:
+        """Select by a constant mask's positions. The length is then a plain number, and traces far faster."""
+        if torch.is_tensor(index) and index.dtype == torch.bool and index.dim() == 1 and tensor.dim():
+            sizes = tensor.shape[0], index.shape[0]
+            if all(type(size) is int for size in sizes) and sizes[0] == sizes[1] <= _LONGEST_LISTED_MASK:
+                places = self._follower.constant(index, lambda mask: mask.nonzero()[:, 0].clone())
+                index = index if places is None else torch.ops.aten.lift_fresh_copy(places)
+        return tensor[index]
+
     def _assign(self, tensor: Any, index: Any, value: Any) -> None:
         """Keep the ends of `x[start:end] = value` symbolic. PyTorch does so only for reading."""
 
@@ -176,7 +188,8 @@ class Reads(TorchFunctionMode):
         def symbolic(part: Any) -> Any:
             return slice(read(part.start), read(part.stop), part.step) if isinstance(part, slice) else part
 
-        tensor[tuple(map(symbolic, index)) if type(index) is tuple else symbolic(index)] = value
+        index = tuple(map(symbolic, index)) if type(index) is tuple else symbolic(index)
+        tensor[index] = as_assigned(self._follower, tensor, index, value)
 
     def _extreme(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Give a maximum or minimum a neutral row, where `forward` would skip it for want of rows."""

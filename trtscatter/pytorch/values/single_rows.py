@@ -14,6 +14,11 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from trtscatter.pytorch.values.following import Follower
 
 _LONG = 1 << 20
+# Functions that broadcast all their operands, though PyTorch does not tag them as pointwise.
+_BROADCASTING = {
+    *("expand_as", "broadcast_tensors", "copy_", "isclose", "dist", "cross", "linalg_cross", "linalg_vecdot"),
+    *("cosine_similarity", "pairwise_distance", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
+}
 
 
 def with_repeated_rows(follower: Follower, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -28,7 +33,9 @@ def with_repeated_rows(follower: Follower, function: Any, args: Any, kwargs: Any
     elif name in ("expand", "broadcast_to"):
         sizes = args[1:] or [kwargs["size"]]
         shapes, kept = [sizes[0] if isinstance(sizes[0], Sequence) else sizes], ()
-    elif name in ("expand_as", "broadcast_tensors") or _is_pointwise(name.strip("_")):
+    elif name.strip("_") in ("matmul", "rmatmul", "cdist"):
+        shapes, kept = [(*x.shape[:-2], 1, 1) for x in tensors], [kwargs.get("out")]
+    elif name in _BROADCASTING or _is_pointwise(name.strip("_")):
         is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         shapes, kept = [x.shape for x in tensors], [kwargs.get("out"), *args[: int(is_in_place)]]
     else:
@@ -39,6 +46,25 @@ def with_repeated_rows(follower: Follower, function: Any, args: Any, kwargs: Any
         return _repeated(follower, x, shapes) if is_operand else x
 
     return tuple(map(repeated, args)), {key: repeated(x) for key, x in kwargs.items()}
+
+
+def as_assigned(follower: Follower, tensor: Any, index: Any, value: Any) -> Any:
+    """Return the value of `tensor[index] = value`, with each such row repeated to fill the slice.
+
+    An index with tensors needs none of this: its scatter broadcasts at run time.
+    """
+    parts = index if type(index) is tuple else (index,)
+    is_slice = all(
+        part is None or part is ... or isinstance(part, slice | int | torch.SymInt) for part in parts
+    )
+    sizes = filter(_depends_on_values, value.shape if is_slice and torch.is_tensor(value) else ())
+    if not any(_is_single(size) or follower.holds_for_example(size == 1) for size in sizes):
+        return value
+    shape = tensor[index].shape
+    while value.dim() > len(shape):  # PyTorch drops leading axes of 1.
+        torch._check(value.shape[0] == 1)
+        value = value.index_select(0, torch.zeros(1, dtype=torch.int64, device=value.device))[0]
+    return _repeated(follower, value, [shape])
 
 
 def _repeated(follower: Follower, tensor: Any, shapes: Sequence[Sequence[Any]]) -> Any:
