@@ -97,6 +97,11 @@ class SizeSpace:
             return not symbols and bool(condition)
         known = {**self.read, **self.ends}
         boxes = [{symbol: known.get(symbol, (-_HUGE, _HUGE)) for symbol in symbols}]
+        # Most conditions that do not hold break at an end, which saves bisecting all the way to it.
+        ends = ({symbol: sympy.Integer(pair[at]) for symbol, pair in boxes[0].items()} for at in (0, 1))
+        is_polynomial = condition.is_Relational and all(side.is_polynomial() for side in condition.args)
+        if is_polynomial and any(is_broken(condition, each) for each in ends):
+            return False
         for _ in range(_MOST_BOUNDED):
             box = boxes.pop()
             if (truth := interval_of(condition, box)) is None or truth.lower != sympy.true:
