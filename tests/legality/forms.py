@@ -54,6 +54,11 @@ FORMS = {
     "flip": Form(MATRIX, "r = Slice(x, s, e, a)  f = Slice(r, m, l, a, m)  y = Add(r, f)", "rtx",
                  constants="int64[1] s={2}, int64[1] e={99}, int64[1] a={0}, int64[1] m={-1}, "
                  "int64[1] l={-9223372036854775807}"),
+    "elu": Form("(float[3,1,4] x, float[1,4,4] w) => (float[3,1,1,4] y)",
+                "a = RNN<hidden_size=4>(x, w, w)  b = Squeeze(a, s)  c = Elu<alpha=0.7>(b)  "
+                "y = RNN<hidden_size=4>(c, w, w)", "rtx", constants="int64[1] s={1}"),
+    "two elus": Form("(float[3,1,4] x, float[1,4,4] w) => (float[3,1,1,4] y)",
+                     "a = RNN<hidden_size=4>(x, w, w)  b = Elu(a)  c = Sin(b)  y = Elu(c)", "rtx"),
     "computed axes": Form(MATRIX, "b = Neg(a)  y = ReduceSum(x, b)", "rtx", constants="int64[1] a={1}"),
     "copied axis": Form(MATRIX, "b = Identity(a)  y = CumSum(x, b)", "10.7", "10.8", "int64 a={1}"),
     "upper": Form(MATRIX, "y = Trilu(x)", "rtx"),

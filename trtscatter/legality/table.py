@@ -456,6 +456,8 @@ LIMITS = (
             lambda u: "Affine" in u.get("activations", ()), remedy="write the cell as a loop of plain steps"),
     refuses("coupled gates", "LSTM", "all", "with `input_forget`", lambda u: u.get("input_forget"),
             read_to=(11, 1)),
+    refuses("elu", "Elu", "rtx", "after a loop or a recurrent layer, with another such Elu or a later loop",
+            c.elu_after_loop, is_of_builder=True),
     refuses("attention", "Attention", "10.14- rtx", "with a cache, `softcap`, further outputs or two masks",
             c.unsupported_attention, **_FROM_LIST),
     refuses("attention", "Attention", "rtx", "in float32 or with heads narrower than 16: it has no kernel",

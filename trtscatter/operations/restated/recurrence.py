@@ -29,6 +29,11 @@ def sequence_first(b: Builder, use: Use) -> list[ir.Value]:
     ]
 
 
+@restates("elu", summary="a Selu of scale 1", needs_facts=False)
+def elu_as_selu(b: Builder, use: Use) -> list[ir.Value]:
+    return [b.op("Selu", operand(use.node, 0), alpha=use.get("alpha", 1.0), gamma=1.0)]
+
+
 def _stacks_results(violation: Violation) -> str | None:
     return "it also stacks results" if conditions.has_scan_outputs(violation.use) else None
 
