@@ -14,7 +14,7 @@ from trtscatter.passes.padding.padded import Padded
 from trtscatter.passes.padding.step import PADDING, Step
 
 
-class Places(NamedTuple):
+class WrappedIndex(NamedTuple):
     """An index, ready for data with padding."""
 
     value: ir.Value
@@ -24,7 +24,7 @@ class Places(NamedTuple):
     is_unsigned: bool
 
 
-def wrapped(s: Step, index: Padded, sizes: Shape) -> Places:
+def wrapped(s: Step, index: Padded, sizes: Shape) -> WrappedIndex:
     """Wrap negative indices by the real sizes, not the capacities. `sizes` has one for each coordinate.
 
     An index past the real rows would name the padding, where no guard stops it, so it is checked here.
@@ -32,20 +32,20 @@ def wrapped(s: Step, index: Padded, sizes: Shape) -> Places:
     b, site, real = s.b, s.state.sites.get(s.node), s.is_real(index.shape)
     is_unsigned = site is not None and site.is_sound and not site.may_be_negative
     if not any(map(s.counts.varies, sizes)):
-        return Places(index.value, real, is_unsigned)
+        return WrappedIndex(index.value, real, is_unsigned)
     ends = b.cast(b.sizes(sizes) if len(sizes) > 1 else b.scalar(sizes[0]), b.dtype(index.value))
     may_wrap = site is None or not site.is_sound or any(c.may_wrap for c in site.coordinates)
     places = b.from_end(index.value, ends) if may_wrap else index.value
     if site is not None and site.is_sound and site.is_in_range:
-        return Places(places, real, True)
+        return WrappedIndex(places, real, True)
     is_valid = b.is_between(places, -1, ends)
     s.check(is_valid if real is None else b.op("Or", is_valid, b.op("Not", real)), "names only selected rows")
     # A whole index of a scatter stays as it is, since what made it may know its order.
     is_kept = real is None and operator(s.node) in SCATTERS
     if is_kept or b.settings.unchecked or b.settings.report_bad_indices or len(sizes) > 1:
-        return Places(places, real, is_unsigned)
+        return WrappedIndex(places, real, is_unsigned)
     # Leaving out what failed proves the index in range, which spares it a second check and a guard.
-    return Places(places, is_valid if real is None else b.op("And", is_valid, real), True)
+    return WrappedIndex(places, is_valid if real is None else b.op("And", is_valid, real), True)
 
 
 def as_vector(s: Step, index: Padded, axis: int) -> Padded | None:

@@ -11,7 +11,7 @@ from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim, Shape, with_size
 from trtscatter.ir.nodes import attribute, operand
 from trtscatter.passes.padding.counts import Blocked
-from trtscatter.passes.padding.gathers import Places, as_vector, coordinate_count, covering, wrapped
+from trtscatter.passes.padding.gathers import WrappedIndex, as_vector, coordinate_count, covering, wrapped
 from trtscatter.passes.padding.padded import Padded, Selection
 from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.primitives.reduce import combine
@@ -110,7 +110,7 @@ def _writes_differ(s: Step) -> bool:
 
 
 def _with_spare_bins(
-    s: Step, data: ir.Value, room: Shape, axis: int, index: Padded, places: Places, coordinates: int = 1
+    s: Step, data: ir.Value, room: Shape, axis: int, index: Padded, places: WrappedIndex, coordinates: int = 1
 ) -> tuple[ir.Value, ir.Value, Dim]:
     """Return the data behind its spare bins, the index that sends the padding to those, and their number."""
     b, sizes = s.b, room[axis : axis + coordinates]
