@@ -25,6 +25,11 @@ def _rotated(x):
     return x * angles.cos().float() + x.flip(1) * angles.sin().float()
 
 
+def _time_steps(x):
+    angles = x.double()[:, None] * (-9.21 * torch.arange(128, dtype=torch.float64) / 128).exp()
+    return angles.cos().float()
+
+
 def _normalised(x):
     wide = x.double()
     return (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()).float()
@@ -47,6 +52,7 @@ HARMED = {
 }
 HARMLESS = {
     "rotary table": (_rotated, NOISE),
+    "time steps": (_time_steps, torch.arange(0.0, 1000, 37)),
     "norm": (_normalised, 100 * NOISE),
     "centred variance": (_variance, NOISE),
     "ties": (_ranked, NOISE),

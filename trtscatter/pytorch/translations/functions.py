@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
 from torch.onnx._internal.exporter._torchlib.ops import core
 
 from trtscatter.pytorch.translations import tensors as t
@@ -21,6 +23,18 @@ def add(x: Any, other: Any, alpha: Any = 1) -> Tensor:
     if getattr(x, "dtype", None) != t.BOOL:
         return core.aten_add(x, other, alpha=alpha)
     return op.Or(x, other) if alpha else op.Identity(x)
+
+
+def scalar_tensor(
+    s: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False
+) -> Tensor:
+    """The exporter rounds each number to float32, also one that meets a float64.
+
+    One past float32's range is left to become infinite, as it does in the engine.
+    """
+    if dtype == ir.DataType.DOUBLE and isinstance(s, float) and abs(s) <= float(np.finfo(np.float32).max):
+        return t.scalar(s, ir.DataType.DOUBLE)
+    return aten_scalar_tensor(s, dtype)
 
 
 def log1p(x: Tensor) -> Tensor:
