@@ -91,6 +91,10 @@ FORMS = {
                        constants="int8[2] c={-128,7}", inputs={"i": np.array([1, 0, 1])}),
     "int8 fill": Form("(int8[4] x) => (int8[4] y)", "c = ConstantOfShape<value=int8[1]{3}>(s)  y = Add(x, c)",
                       "rtx", constants="int64[1] s={4}"),
+    "read back": Form("(int64[120] x, int64[n] i) => (int64[k] y)", """w = CumSum(x, z)  s = Slice(w, a, b)
+        g = Gather(s, i)  t = ReduceSum<keepdims=0>(g)  y = Range(z, t, one)""", "rtx",
+        constants="int64[1] a={60}, int64[1] b={120}, int64 z={0}, int64 one={1}",
+        inputs={"x": np.arange(120) % 2, "i": np.array([0, 7, 59, 3, 3])}),
     "relu": Form("(int32[n,4] x) => (int32[n,4] y)", "y = Relu(x)", "rtx"),
     "sign": Form("(int64[n,4] x) => (int64[n,4] y)", "y = Sign(x)", "8.6", "9.0"),
     "integer product": Form("(int32[n,2,4] x, int32[4,3] w) => (int32[n,2,3] y)", "y = MatMul(x, w)", "rtx"),

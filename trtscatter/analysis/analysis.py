@@ -7,6 +7,7 @@ from functools import cached_property
 
 import onnx_ir as ir
 
+from trtscatter.analysis import host_steps
 from trtscatter.analysis.copied_facts import CopiedFacts
 from trtscatter.analysis.facts import Facts, taken_branch
 from trtscatter.analysis.precision import Precision
@@ -15,7 +16,7 @@ from trtscatter.analysis.sites import Site
 from trtscatter.ir import plugin
 from trtscatter.ir.dataflow import Origins, origins, shape_tensors
 from trtscatter.ir.nodes import all_values, nodes_in, operator, subgraphs
-from trtscatter.ir.operators import traits_of
+from trtscatter.ir.operators import GATHERS, traits_of
 from trtscatter.profiles.profile import Profile, Shapes
 
 
@@ -73,6 +74,10 @@ class Analysis:
     @cached_property
     def shape_tensors(self) -> dict[ir.Value, ir.Node]:
         return shape_tensors(self.model)
+
+    @cached_property
+    def after_short_parts(self) -> set[ir.Value]:
+        return host_steps.after_short_parts(self.nodes_of(*GATHERS, "Slice", "Split"), self.facts)
 
     @cached_property
     def imported_nodes(self) -> list[ir.Node]:

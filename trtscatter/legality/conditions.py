@@ -9,6 +9,7 @@ from trtscatter.analysis.domains.onnx_inference import is_default, schema_of
 from trtscatter.analysis.einsum import subscripts
 from trtscatter.analysis.extremes import excessive_volume, is_selected_count
 from trtscatter.analysis.fact import Interval
+from trtscatter.analysis.host_steps import gives_a_size, static_volume
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow, reachable
 from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
@@ -149,6 +150,15 @@ def stored_int8(use: Use) -> bool:
     uses = use.node.outputs[0].uses() if use.op == "Identity" else ()
     is_zero_point = uses and all(operator(user) in _QUANTISERS and at == 2 for user, at in uses)
     return use.op not in (*_QUANTISERS, "Shape", "Size") and not is_zero_point
+
+
+def reads_back_too_much(use: Use) -> bool:
+    """Return whether the node reduces a dynamic tensor to a size that the builder cannot compute."""
+    result, facts = use.node.outputs[0], use.analysis.facts
+    if result not in use.analysis.after_short_parts or static_volume(result, facts) != 1:
+        return False
+    is_reduced = any(value and not dims.is_static(facts[value].sizes) for value in use.node.inputs)
+    return is_reduced and gives_a_size(result)
 
 
 def refused_cast(use: Use) -> str | None:

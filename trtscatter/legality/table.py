@@ -215,6 +215,8 @@ LIMITS = (
             remedy="name the axis, as in `x.squeeze(1)`, and export again; or keep each dynamic size above 1 "
             "with --trt-min-shapes"),
     refuses("dynamic eye", "EyeLike", "all", "of a dynamic shape", lambda u: not dims.is_static(u.shape)),
+    refuses("read back", ANY, "rtx", "that gives a size from a short part of a long integer tensor",
+            c.reads_back_too_much),
 
     # Moving elements.
     refuses("slice axes", "Slice", "all", "of only the first axes, without `axes`",

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.emit.builder import BOOL, INT32, INT64, Builder
-from trtscatter.emit.respelling import set_attributes, set_operand
+from trtscatter.emit.respelling import copied, set_attributes, set_operand
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operand
 from trtscatter.legality.conditions import FAR_END, far_ends
@@ -20,6 +20,14 @@ _LAST_AXIS = 1 << 30
 def slice_of_shape(b: Builder, use: Use) -> list[ir.Value]:
     whole = b.op("Shape", operand(use.node, 0))
     return [b.slice(whole, 0, use.get("start", 0), use.get("end", _LAST_AXIS))]
+
+
+@restates("read back", summary="its result alone read back from the GPU")
+def computed_on_device(b: Builder, use: Use) -> list[ir.Value]:
+    """The host has no CumSum, so one over a single element keeps all the steps before it on the GPU."""
+    (result,) = copied(b, use.node, use.node.inputs)
+    summed = b.op("CumSum", b.flatten(result), b.constant(0))
+    return [b.op("Reshape", summed, b.sizes(use.result.sizes))]
 
 
 @restates("far end", summary="an end that does not overflow")

@@ -6,22 +6,14 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes, roots
 from trtscatter.analysis.extremes import is_selected_count
 from trtscatter.analysis.fact import INDEX_TYPES, Fact, type_name
-from trtscatter.analysis.facts import Facts
+from trtscatter.analysis.host_steps import ON_DEVICE, ON_HOST, static_volume
 from trtscatter.analysis.lengths import Length, Lengths
-from trtscatter.ir import dims
 from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.nodes import fed_inputs, label, operator, shape_operands
-from trtscatter.ir.operators import RANKINGS, SELECTORS, Trait, having
+from trtscatter.ir.operators import SELECTORS
 from trtscatter.options import Settings
 from trtscatter.passes.scatter import shape_arithmetic
 from trtscatter.target import Target
-
-# Where the builder was seen to compute each operator that feeds a size. Nothing is claimed of the others.
-_ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) - {"PRelu"} | {
-    "Concat",
-    "MatMul",
-}
-_ON_DEVICE = RANKINGS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements"}
 
 
 def refused_selectors(analysis: Analysis, target: Target) -> dict[ir.Node, str]:
@@ -105,7 +97,7 @@ def _refused_source(operands: list[ir.Value], analysis: Analysis, target: Target
     """
     facts, pending, seen = analysis.facts, list(operands), set()
     while pending and (limit := target.largest_size_source) is not None:
-        if (value := pending.pop()) in seen or (volume := _static_volume(value, facts)) is None:
+        if (value := pending.pop()) in seen or (volume := static_volume(value, facts)) is None:
             continue
         seen.add(value)
         dtype, node = facts[value].dtype, value.producer()
@@ -113,15 +105,8 @@ def _refused_source(operands: list[ir.Value], analysis: Analysis, target: Target
         if node is None:
             if dtype and not is_size and fed_inputs(analysis.model).get(value.name or "") is value:
                 return f"the values of the {type_name(dtype)} input {value.name!r}"
-        elif operator(node) in _ON_HOST:
+        elif operator(node) in ON_HOST:
             pending += filter(None, node.inputs)
-        elif is_size and operator(node) in _ON_DEVICE and volume > limit:
+        elif is_size and operator(node) in ON_DEVICE and volume > limit:
             return f"the {volume} integers of {node.op_type} {label(node)}; it reads back at most {limit}"
     return None
-
-
-def _static_volume(value: ir.Value, facts: Facts) -> int | None:
-    """Return the number of elements of a tensor, or None if it is constant or its shape is not static."""
-    shape = facts[value].shape
-    is_computed = facts[value].tensor is None and shape is not None and dims.is_static(shape)
-    return dims.largest(dims.product(shape or ())) if is_computed else None

@@ -1,0 +1,59 @@
+"""The steps before a size, which TensorRT-RTX moves to the host as far back as the host can compute them."""
+
+import onnx_ir as ir
+
+from trtscatter.analysis.fact import INDEX_TYPES
+from trtscatter.analysis.facts import Facts
+from trtscatter.ir import dims
+from trtscatter.ir.dataflow import reachable
+from trtscatter.ir.nodes import operand, operator, producer_of, shape_operands
+from trtscatter.ir.operators import GATHERS, RANKINGS, Trait, having
+
+# Where the builder was seen to compute each operator that feeds a size. Nothing is claimed of the others.
+ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) - {"PRelu"} | {
+    "Concat",
+    "MatMul",
+}
+ON_DEVICE = RANKINGS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements", "ScatterND"}
+# The most elements of a tensor that the parser follows one by one.
+_MOST_FOLLOWED = 64
+
+
+def static_volume(value: ir.Value, facts: Facts) -> int | None:
+    """Return the number of elements of a tensor, or None if it is constant or its shape is not static."""
+    shape = facts[value].shape
+    is_computed = facts[value].tensor is None and shape is not None and dims.is_static(shape)
+    return dims.largest(dims.product(shape or ())) if is_computed else None
+
+
+def after_short_parts(nodes: list[ir.Node], facts: Facts) -> set[ir.Value]:
+    """Return the tensors that follow, through a dynamic one, from a short part of a long result on the GPU.
+
+    `nodes` are the candidates for taking that part. Where such a tensor gives a size, the builder takes the
+    part on the host, and cannot read back the whole.
+    """
+    parts = [value for node in nodes for value in node.outputs if _is_short_part(node, value, facts)]
+    following = reachable(parts, _next_steps)
+    return set(reachable([each for each in following if static_volume(each, facts) is None], _next_steps))
+
+
+def gives_a_size(value: ir.Value) -> bool:
+    """Return whether a shape is computed from the tensor by steps that the host can take."""
+    following = reachable([value], _next_steps)
+    return any(each in shape_operands(user) for each in following for user in each.consumers())
+
+
+def _next_steps(value: ir.Value) -> list[ir.Value]:
+    """Return the results of the host's steps that read the tensor as data."""
+    users = (each for each in value.consumers() if operator(each) in ON_HOST)
+    return [result for user in users if value not in shape_operands(user) for result in user.outputs]
+
+
+def _is_short_part(node: ir.Node, part: ir.Value, facts: Facts) -> bool:
+    if operator(node) not in (*GATHERS, "Slice", "Split") or facts[part].dtype not in INDEX_TYPES:
+        return False
+    whole = operand(node, 0)
+    is_long = (
+        producer_of(whole, *ON_DEVICE) is not None and (static_volume(whole, facts) or 0) > _MOST_FOLLOWED
+    )
+    return is_long and 0 < (static_volume(part, facts) or 0) <= _MOST_FOLLOWED
