@@ -132,3 +132,23 @@ def test_work_along_a_selection(tmp_path, work, right, marked):
         with pytest.raises(trtscatter.CheckError):
             model(x)
     assert rtx_refusal(onnx.load(path)) is None
+
+
+class SumOfOwnGroup(torch.nn.Module):
+    """Sizes its groups as PyTorch Geometric's `softmax` does, so it has none if nothing is selected."""
+
+    def forward(self, x, groups):
+        rows, index = x[x > 0], groups[x > 0]
+        count = int(index.max()) + 1 if index.numel() > 0 else 0
+        return x.index_put([x > 0], rows.new_zeros(count).index_add(0, index, rows).index_select(0, index))
+
+
+def test_an_empty_selection_reads_from_no_groups(tmp_path):
+    module, path = SumOfOwnGroup().eval(), tmp_path / "model.onnx"
+    x, groups = torch.tensor([1.0, -1, 2, 4]), torch.tensor([2, 0, 2, 1])
+    shapes = [{0: torch.export.Dim("n", max=99)}] * 2
+    trtscatter.export(module, (x, groups), path, target="rtx", dynamic_shapes=shapes)
+    model = trtscatter.load(path)
+    for given in (x, -x, -x.abs()):
+        (actual,) = model(given, groups).values()
+        torch.testing.assert_close(actual, module(given, groups))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.analysis.index_traits import unrepeated
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Shape, with_size
@@ -88,17 +89,32 @@ def _safe_index(s: Step, index: Padded, sizes: Shape) -> ir.Value:
     return s.b.unsqueeze(s.b.cast(value, s.b.dtype(index.value)), *range(source.rank, index.rank))
 
 
+def _with_first_element(s: Step, data: ir.Value, room: Shape, index: Padded, axes: range) -> ir.Value:
+    """Give the padding of the index an element to read, where the data's length is read from values.
+
+    `x.new_zeros(index.max() + 1)` has no rows if nothing is selected, though the padded index has some.
+    """
+    for axis in axes if s.padded_axes(index) else ():
+        size = room[axis]
+        if not is_made_of_input_sizes(size) and not dims.at_most(1, size):
+            s.require_at_most(dims.minimum(dims.product(index.shape), 1), size, "has a row for its index")
+            data = s.resized(data, room, axis, dims.maximum(size, 1))
+            room = with_size(room, axis, dims.maximum(size, 1))
+    return data
+
+
 def _gather(s: Step) -> list[Padded]:
     data, index = s.input(0), s.input(1)
     axis = s.axis(data.rank, 0)
     shape = (*data.shape[:axis], *index.shape, *data.shape[axis + 1 :])
-    return [Padded(s.copy([data.value, _safe_index(s, index, data.shape[axis : axis + 1])])[0], shape)]
+    value = _with_first_element(s, data.value, s.room(data.shape), index, range(axis, axis + 1))
+    return [Padded(s.copy([value, _safe_index(s, index, data.shape[axis : axis + 1])])[0], shape)]
 
 
 def _gather_elements(s: Step) -> list[Padded]:
     data, index = s.input(0), s.input(1)
     axis = s.axis(data.rank, 0)
-    value, _ = covering(s, data, index, axis)
+    value = _with_first_element(s, *covering(s, data, index, axis), index, range(axis, axis + 1))
     return [Padded(s.copy([value, _safe_index(s, index, data.shape[axis : axis + 1])])[0], index.shape)]
 
 
@@ -109,7 +125,8 @@ def _gather_nd(s: Step) -> list[Padded]:
         if s.counts.varies(data.shape[axis]) or s.counts.varies(index.shape[axis]):
             s.require_equal(data.shape[axis], index.shape[axis])
             data = s.fitted(data, axis, index.shape[axis])
-    value = s.copy([data.value, _safe_index(s, index, data.shape[batch:end])])[0]
+    value = _with_first_element(s, data.value, s.room(data.shape), index, range(batch, end))
+    value = s.copy([value, _safe_index(s, index, data.shape[batch:end])])[0]
     return [Padded(value, (*index.shape[:-1], *data.shape[end:]))]
 
 
