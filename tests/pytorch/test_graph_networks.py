@@ -147,6 +147,19 @@ def test_two_sparse_matrices_multiply(tmp_path):
     assert_translated(module_of(forward), entries(0), [entries(1), entries(2)], tmp_path / "m.onnx")
 
 
+def test_a_number_of_entries_that_is_read_from_values_reserves_no_memory(tmp_path):
+    def forward(x, edges, weights):
+        matrix = torch.sparse_coo_tensor(edges, weights, (5, 5))
+        return matrix.index_select(0, edges[0]).t() @ weights
+
+    path, edges = tmp_path / "m.onnx", torch.export.Dim("edges", max=100_000)
+    sizes = {"x": None, "edges": {1: edges}, "weights": {0: edges}}
+    trtscatter.export(module_of(forward), entries(0), path, target="rtx", dynamic_shapes=sizes, verify=False)
+    assert_equals_eager(path, module_of(forward), entries(1))
+    report = trtscatter.convert(path, tmp_path / "m.engine", target="rtx", verify=False)
+    assert report.engine.scratch_bytes < 100e6
+
+
 def test_the_inner_sizes_of_a_sparse_product_must_agree(tmp_path):
     def forward(x, edges, weights):
         return torch.sparse_coo_tensor(edges, weights, (4, 5)) @ x

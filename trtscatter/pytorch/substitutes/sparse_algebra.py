@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from trtscatter.ir.dims import MAX_SIZE
+from trtscatter.pytorch.assertions import assume
 from trtscatter.pytorch.substitutes.compressed import to_offsets
 from trtscatter.pytorch.substitutes.search import offsets_passed
 
@@ -64,8 +65,10 @@ class SparseMatrix:
         offsets = whole.row_offsets()
         stops = offsets.index_select(0, index + 1)
         counts = stops - offsets.index_select(0, index)
-        # The clamp changes no length that fits in memory. It lets the analysis add this size to others.
-        ends, total = counts.cumsum(0), counts.sum().clamp(0, MAX_SIZE).item()
+        ends, total = counts.cumsum(0), counts.sum()
+        assume(total <= MAX_SIZE, "a sparse result has fewer than 2^31 entries")
+        # An int32 cannot overflow in a sum of sizes. With a clamp, TensorRT would reserve its whole bound.
+        total = total.int().item()
         rows = offsets_passed(ends, total).clamp(max=index.shape[0] - 1)
         places = torch.arange(total, device=index.device) + (stops - ends).index_select(0, rows)
         columns, values = (each.index_select(0, places) for each in (whole.columns, whole.values))
