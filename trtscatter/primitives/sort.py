@@ -152,9 +152,9 @@ def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: 
     own, others = (b.reshape(digits, (groups, 1, blocks, *pair)) for pair in ((block, 1), (1, block)))
     limits = b.constant(np.arange(radix + 1).reshape(1, radix + 1, 1, 1, 1), INT32)
     # Row d counts the digits below d, up to the end of each block.
-    table = _running_counts(b, _count(b, b.op("Less", others, limits), 4), radix + 1, grid)
-    is_later = b.constant(np.tri(block).T.reshape(1, 1, 1, block, block), BOOL)
-    left = _count(b, b.op("And", b.op("Equal", own, others), is_later), 4, keeps_axis=True)
+    table = _running_counts(b, _count(b, b.op("Less", others, limits), 3, 4), radix + 1, grid)
+    is_later = b.constant(np.tri(block).T.reshape(1, 1, 1, block, block), _count_type(b))
+    left = _count(b, b.op("Where", b.op("Equal", own, others), is_later, 0), 4, keeps_axes=True)
     row = b.op("Mul", own, blocks)
     cell = b.op("Add", row, b.unsqueeze(b.arange(blocks), 0, 1, 3, 4))
     if groups != 1:  # GatherElements takes only an index of the table's rank.
@@ -170,12 +170,12 @@ def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: 
 
 
 def _running_counts(b: Builder, counts: ir.Value, rows: int, grid: _Grid) -> ir.Value:
-    """Sum `counts` (groups, rows, blocks, 1) along the blocks, giving (groups, rows * blocks)."""
+    """Sum `counts` (groups, rows, blocks) along the blocks, giving (groups, rows * blocks)."""
     lines = grid.groups * rows
     if not b.target.has_fast_integer_cumsum:
         sums = prefix_sum(b, b.reshape(counts, (lines, grid.blocks)), lines, grid.blocks)
     elif grid.strips == 1:
-        sums = b.op("CumSum", b.reshape(counts, (lines, grid.blocks)), b.constant(1, INT32))
+        sums = b.op("CumSum", counts, b.constant(2, INT32))
     else:
         sums = b.op("CumSum", b.reshape(counts, (lines, grid.strips, grid.width)), b.constant(2, INT32))
         totals = b.reshape(b.slice(sums, 2, -1), (lines, 1, grid.strips))
@@ -199,9 +199,11 @@ def order_by_comparison(b: Builder, keys: Sequence[ir.Value], groups: Dim, lengt
     return b.op("ScatterElements", order, _count(b, is_before, 2), order, axis=1)
 
 
-def _count(b: Builder, flags: ir.Value, axis: int, *, keeps_axis: bool = False) -> ir.Value:
-    """Count the true flags along an axis of at most one block, which even a float16 sum does exactly."""
-    dtype = INT32 if b.target.has_integer_reduce else FLOAT
-    return b.cast(
-        b.op("ReduceSum", b.cast(flags, dtype), b.constant([axis]), keepdims=int(keeps_axis)), INT32
-    )
+def _count(b: Builder, flags: ir.Value, *axes: int, keeps_axes: bool = False) -> ir.Value:
+    """Count the true flags among at most one block, which even a float16 sum does exactly."""
+    total = b.op("ReduceSum", b.cast(flags, _count_type(b)), b.constant(axes), keepdims=int(keeps_axes))
+    return b.cast(total, INT32)
+
+
+def _count_type(b: Builder) -> ir.DataType:
+    return INT32 if b.target.has_integer_reduce else FLOAT

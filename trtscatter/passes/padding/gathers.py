@@ -96,7 +96,8 @@ def _with_first_element(s: Step, data: ir.Value, room: Shape, index: Padded, axe
     """
     for axis in axes if s.padded_axes(index) else ():
         size = room[axis]
-        if not is_made_of_input_sizes(size) and not dims.at_most(1, size):
+        has_row = dims.at_most(1, size) or dims.at_most(dims.product(s.room(index.shape)), size)
+        if not is_made_of_input_sizes(size) and not has_row:
             s.require_at_most(dims.minimum(dims.product(index.shape), 1), size, "has a row for its index")
             data = s.resized(data, room, axis, dims.maximum(size, 1))
             room = with_size(room, axis, dims.maximum(size, 1))
