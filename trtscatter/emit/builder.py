@@ -251,7 +251,7 @@ class Builder:
     def check(self, condition: ir.Value, assumption: Assumption | str, elements: Dim | None = None) -> None:
         """Emit a check that fails if any element of `condition` is false. A string says what must hold.
 
-        Pass the condition's size as `elements` if the analysis will not see it, to save steps of its
+        Pass the condition's exact size as `elements` if the analysis will not see it, to save steps of its
         reduction.
         """
         assert self._anchor is not None
@@ -262,7 +262,7 @@ class Builder:
         (result,) = self.node(checks.OP_TYPE, [condition], vars(assumption), [BOOL], domain=checks.DOMAIN)
         result.shape = ir.Shape([])
         if elements is not None and (node := result.producer()) is not None:
-            node.meta[checks.MOST_ELEMENTS] = dims.largest(elements)
+            node.meta[checks.ELEMENTS] = elements
 
     def unsqueeze(self, value: ir.Value, *axes: int) -> ir.Value:
         return self.op("Unsqueeze", value, self.constant(axes)) if axes else value

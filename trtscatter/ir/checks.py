@@ -21,8 +21,8 @@ from trtscatter.ir.operators import OWN_DOMAIN
 from trtscatter.ir.source_lines import source_line
 
 DOMAIN, OP_TYPE = OWN_DOMAIN, "Check"
-# Key in a check's `meta`: an upper bound on the size of a condition that the analysis will not see.
-MOST_ELEMENTS = "most_elements"
+# Key in a check's `meta`: the symbolic size of a condition that the analysis will not see.
+ELEMENTS = "elements"
 
 # "index": an index is in range, and a guard can drop one that is not. "order": an input is sorted.
 # --report-bad-indices counts those two. "value" is every other assumption.

@@ -15,7 +15,8 @@ from trtscatter.emit.index_bounds import is_within_shape
 from trtscatter.errors import UsageError
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import all_values, attribute, is_own
+from trtscatter.ir.nodes import all_values, attribute, behind, is_own
+from trtscatter.ir.operators import RESHAPES
 from trtscatter.options import Settings
 from trtscatter.passes.scatter.lowering import obstacle
 
@@ -99,9 +100,12 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
     index, shape = site.index or b.constant([0]), site.index_shape
     if site.index is not None and site.form != "cache" and not counts_repeats:
         index, shape = unrepeated(b.facts, index)
+        # Sites that take one vector in different shapes then share its condition.
+        index = behind(index, *RESHAPES) if len(site.coordinates) == 1 else index
     index = b.cast(index, INT64)
     if site.form == "cache":
-        index, shape = b.op("Add", b.unsqueeze(index, 1), b.arange(site.writes, INT64)), site.updates_shape
+        index = b.op("Add", b.unsqueeze(index, 1), b.arange(site.writes, INT64))
+        shape = (*shape, site.writes)
 
     ends = [[c.lowest - 1 for c in site.coordinates], [c.size for c in site.coordinates]]
     below, above = (b.sizes(each) if len(each) > 1 else b.scalar(each[0]) for each in ends)
@@ -111,4 +115,5 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
         # An index that is expanded to zero elements addresses nothing, and so is valid.
         if not dims.at_most(1, repeats):
             is_valid = b.op("Or", is_valid, b.op("Equal", b.scalar(repeats), 0))
-    b.check(is_valid, assumption_of(site), dims.product(shape) * len(site.coordinates))
+    shape = (*shape[:-1], len(site.coordinates)) if site.form == "nd" else shape
+    b.check(is_valid, assumption_of(site), dims.product(shape))

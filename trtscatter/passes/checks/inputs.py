@@ -36,7 +36,9 @@ def check_order(b: Builder, statement: SortedInput) -> None:
         axis, at = statement.part
         values = b.slice(values, axis, at, at + 1)
     falls = b.op("Less", b.slice(values, statement.axis, 1), b.slice(values, statement.axis, 0, -1))
-    b.check(b.op("Not", falls), order_assumption(statement), _volume(b, given))
+    rises, volume = b.flatten(b.op("Not", falls)), _volume(b, given)
+    pairs = None if volume is None else dims.Symbol(("dim", rises, 0), "", 0, dims.largest(volume)).dim
+    b.check(rises, order_assumption(statement), pairs)
 
 
 def check_ranges(b: Builder, ranges: Mapping[str, _Ends]) -> None:
@@ -90,9 +92,9 @@ def _widened(b: Builder, value: ir.Value) -> ir.Value:
     return b.cast(value, work_type(b.dtype(value)))
 
 
-def _volume(b: Builder, given: ir.Value) -> dims.Dim:
+def _volume(b: Builder, given: ir.Value) -> dims.Dim | None:
     shape = b.facts[given].shape
-    return dims.MAX_SIZE if shape is None else dims.product(shape)
+    return None if shape is None else dims.product(shape)
 
 
 def _addressing_tensors(model: ir.Model) -> set[ir.Value]:

@@ -10,7 +10,7 @@ from trtscatter.emit.builder import BOOL, FLOAT, INT32, Builder
 from trtscatter.findings import Rewrite
 from trtscatter.ir import checks, dims, hoisting, marks
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.dims import Symbol
+from trtscatter.ir.dims import Dim, Symbol
 from trtscatter.ir.editing import placeholder, remove_unused
 from trtscatter.ir.nodes import operand
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
@@ -60,9 +60,9 @@ def lower_checks(copy: WorkingCopy) -> PassResult:
 
 def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.Value:
     """Emit a boolean scalar that is true if any check fails. The checks of one graph share one reduction."""
-    by_graph = defaultdict[ir.Graph | None, dict[ir.Value, int]](dict)
+    by_graph = defaultdict[ir.Graph | None, dict[ir.Value, Dim | None]](dict)
     for node in nodes:
-        by_graph[node.graph][operand(node, 0)] = _most_elements(b, node)
+        by_graph[node.graph][operand(node, 0)] = _elements(b, node)
     totals = []
     for graph, conditions in by_graph.items():
         assert graph is not None
@@ -72,8 +72,14 @@ def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.
             for node in nodes:
                 if node.graph is graph:
                     failures.tag(parts[operand(node, 0)], Assumption.of(node))
-            joined = b.op("Concat", *parts.values(), axis=0) if len(parts) > 1 else next(iter(parts.values()))
-            most = min(sum(conditions.values()), dims.MAX_SIZE)
+            # Equally long parts are added up, so that fewer are stored and joined.
+            by_length = defaultdict[Dim | ir.Value, list[ir.Value]](list)
+            for each, size in conditions.items():
+                by_length[each if size is None else size].append(parts[each])
+            sums = [b.chain("Add", alike) for alike in by_length.values()]
+            joined = b.op("Concat", *sums, axis=0) if len(sums) > 1 else sums[0]
+            bounds = (dims.MAX_SIZE if isinstance(n, ir.Value) else dims.largest(n) for n in by_length)
+            most = min(sum(bounds), dims.MAX_SIZE)
             length = Symbol(("dim", joined, 0), "", 0, most).dim
             totals.append(b.unsqueeze(reduce_in_blocks(b, joined, (length,), 0, "add"), 0))
     if any(total.graph is not b.model.graph for total in totals):
@@ -87,10 +93,10 @@ def _flag(b: Builder, nodes: Sequence[ir.Node], earlier: ir.Value | None) -> ir.
         return earlier or raised[0]
 
 
-def _most_elements(b: Builder, check: ir.Node) -> int:
+def _elements(b: Builder, check: ir.Node) -> Dim | None:
     shape = b.facts[check.inputs[0]].shape
-    inferred = dims.MAX_SIZE if shape is None else dims.largest(dims.product(shape))
-    return min(inferred, check.meta.get(checks.MOST_ELEMENTS, inferred))
+    known: Dim | None = check.meta.get(checks.ELEMENTS) if shape is None else dims.product(shape)
+    return known
 
 
 def _output_counts(b: Builder, nodes: Sequence[ir.Node], *, has_spare_count: bool) -> None:
