@@ -11,7 +11,7 @@ from trtscatter.pytorch.substitutes.search import assume_valid_offsets, offsets_
 from trtscatter.pytorch.substitutes.spellings import in_every_spelling
 
 
-class _Source(NamedTuple):
+class _IndexBehind(NamedTuple):
     index: Any
     # The offsets' count of in-place writes when they were made.
     version: int
@@ -29,7 +29,7 @@ def to_offsets(input: Any, size: Any, *, out_int32: bool = False) -> Any:
     offsets = search_ascending(index, torch.arange(size + 1, device=index.device))
     offsets = offsets.int() if out_int32 else offsets
     if not offsets.is_inference():  # In inference mode nothing counts the writes.
-        _SOURCES[offsets] = _Source(index.clone(), offsets._version)
+        _SOURCES[offsets] = _IndexBehind(index.clone(), offsets._version)
     return offsets
 
 
