@@ -165,8 +165,9 @@ def _reordered(b: Builder, order: ir.Value, digits: ir.Value, radix: int, grid: 
     )
     places = b.op("Sub", b.op("Add", all_below, b.op("Sub", up_to, below)), left)
     places = b.reshape(places, flat) if groups == 1 else places
-    # Every element is overwritten, so any tensor of this shape serves as the data.
-    return b.op("ScatterElements", places, places, order, axis=1)
+    # Every element is overwritten, so any tensor serves as the data. The Max changes no value, but tells
+    # the analysis of the fixed file that the result is not negative.
+    return b.op("ScatterElements", b.op("Max", places, 0), places, order, axis=1)
 
 
 def _running_counts(b: Builder, counts: ir.Value, rows: int, grid: _Grid) -> ir.Value:
