@@ -110,11 +110,8 @@ def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 def _counts_from_zero(values: Fact) -> bool:
     """Return whether the values are proved to be `arange(n)`."""
-    if (
-        values.rank != 1
-        or values.interval is None
-        or not (values.order.everywhere and values.distinct.everywhere)
-    ):
+    rises = values.order.everywhere and values.distinct.everywhere
+    if values.rank != 1 or values.interval is None or not rises:
         return False
     return im.within(values.interval, Interval(0, values.sizes[0] - 1))
 
@@ -122,15 +119,10 @@ def _counts_from_zero(values: Fact) -> bool:
 def _passed(b: Builder, node: ir.Node, length: Dim, real: ir.Value | None) -> ir.Value:
     """Search for 0, 1, 2 and so on by counting each key's run. With no bound a search would take 31 steps."""
     (count,), keys = b.facts[node.inputs[1]].sizes, operand(node, 0)
-    # Each key becomes the first value that lies past it, or `count` if none does.
-    keys = (
-        keys
-        if attribute(node, "right")
-        else b.op("Add", b.op("Where", b.op("Less", keys, count), keys, count), 1)
-    )
-    keys = b.cast(
-        b.op("Where", b.op("Less", keys, count), b.op("Where", b.op("Less", keys, 0), 0, keys), count), INT32
-    )
+    # Each key becomes the first value that counts it, or `count` if none does.
+    step = 0 if attribute(node, "right") else 1
+    first = b.op("Where", b.op("Less", keys, 0), 0, b.op("Add", keys, step) if step else keys)
+    keys = b.cast(b.op("Where", b.op("Less", keys, count), first, count), INT32)
     if real is not None:
         keys = b.op("Where", b.op("Less", b.arange(length), real), keys, count)
     offsets = segments_of_guarded_keys(b, b.unsqueeze(keys, 0), 1, length, count).offsets

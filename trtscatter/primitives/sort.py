@@ -123,7 +123,7 @@ class _Grid:
     @staticmethod
     def of(b: Builder, block: int, groups: Dim, length: Dim) -> "_Grid":
         strips = _strips(block, length, b.target)
-        # TensorRT allocates each tensor of such a length while it runs, so every kernel counts twice.
+        # TensorRT allocates each tensor of such a length while it runs, which makes extra ones dear.
         if strips == 1 or (dims.largest(length) >= dims.MAX_SIZE and is_read_from_values(length, b.facts)):
             return _Grid(groups, block, 1, blocks_in(length, block))
         return _Grid(groups, block, strips, blocks_in(dims.maximum(length, 1), block * strips))
