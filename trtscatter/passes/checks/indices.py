@@ -15,8 +15,7 @@ from trtscatter.emit.index_bounds import is_within_shape
 from trtscatter.errors import UsageError
 from trtscatter.ir import dims
 from trtscatter.ir.checks import Assumption
-from trtscatter.ir.nodes import all_values, attribute, behind, is_own
-from trtscatter.ir.operators import RESHAPES
+from trtscatter.ir.nodes import all_values, attribute, is_own
 from trtscatter.options import Settings
 from trtscatter.passes.scatter.lowering import obstacle
 
@@ -100,8 +99,6 @@ def check_index(b: Builder, site: Site, *, counts_repeats: bool) -> None:
     index, shape = site.index or b.constant([0]), site.index_shape
     if site.index is not None and site.form != "cache" and not counts_repeats:
         index, shape = unrepeated(b.facts, index)
-        # Sites that take one vector in different shapes then share its condition.
-        index = behind(index, *RESHAPES) if len(site.coordinates) == 1 else index
     index = b.cast(index, INT64)
     if site.form == "cache":
         index = b.op("Add", b.unsqueeze(index, 1), b.arange(site.writes, INT64))
