@@ -40,6 +40,7 @@ from trtscatter.pytorch.values.following import Follower, PathEnded
 from trtscatter.pytorch.values.multimodal_positions import place_images_by_tensors
 from trtscatter.pytorch.values.paths import Plan, Retrace, TracedPath
 from trtscatter.pytorch.values.reads import Reads
+from trtscatter.pytorch.wide_numbers import numbers_with_all_digits
 from trtscatter.rules.export.modules import EXPORT_REFUSED
 
 # Operators to decompose: the exporter has no ONNX for the backward ones, and TensorRT does not give the
@@ -238,7 +239,7 @@ class _CallTracer(TorchFunctionMode):
             self._prepare(trace)
             remove_assertions(program.graph_module)
             _return_in_own_types(program)
-            with with_rolled_loops(program):
+            with with_rolled_loops(program), numbers_with_all_digits():
                 result = translate(program, **options)
             name_checks(result.model)
             return result

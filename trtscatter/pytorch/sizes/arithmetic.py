@@ -252,13 +252,15 @@ def _count_in_integers(node: fx.Node) -> None:
     span = end if start == 0 else call_before(node, operator.sub, end, start, like=0.0)
     count = call_before(node, operator.truediv, span, step, like=0.0)
     length = call_before(node, math.ceil, count, like=result.shape[0])
+    # A float that is computed from sizes is a float32.
+    is_double = result.dtype == torch.float64 and not any(isinstance(n, fx.Node) for n in (start, step))
     with result.fake_mode:
-        whole, floats = result.long(), result.float()
+        whole, floats = result.long(), result if is_double else result.float()
     values = call_before(node, aten.arange.default, length, like=whole)
     values = call_before(node, aten._to_copy.default, values, like=floats)
-    values.kwargs = {"dtype": torch.float32}
+    values.kwargs = {"dtype": floats.dtype}
     for target, operand in ((aten.mul.Tensor, step), (aten.add.Tensor, start)):
-        as_float = call_before(node, torch.sym_float, operand, like=0.0)
+        as_float = float(operand) if is_double else call_before(node, torch.sym_float, operand, like=0.0)
         values = call_before(node, target, values, as_float, like=floats)
     node.target, node.args, node.kwargs = aten._to_copy.default, (values,), {"dtype": result.dtype}
 

@@ -69,7 +69,7 @@ TABLE = {
     aten.bitwise_right_shift.Tensor_Scalar: integers.shift_right,
     aten.bitwise_right_shift.Scalar_Tensor: integers.shift_right,
     aten.add.Tensor: functions.add,
-    aten.scalar_tensor.default: functions.scalar_tensor,
+    aten.arange.start_step: functions.arange,
     aten.atan2.default: functions.atan2,
     aten.expm1.default: functions.expm1,
     aten.log1p.default: functions.log1p,

@@ -1,13 +1,12 @@
-"""Elementwise functions whose usual ONNX is invalid, or wrong for tiny, huge or zero arguments."""
+"""Elementwise functions and `arange`, where the usual ONNX is invalid or wrong for some arguments."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnxscript import opset18 as op
-from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
+from onnxscript.function_libs.torch_lib.ops.core import aten_arange_start_step
 from torch.onnx._internal.exporter._torchlib.ops import core
 
 from trtscatter.pytorch.translations import tensors as t
@@ -25,16 +24,18 @@ def add(x: Any, other: Any, alpha: Any = 1) -> Tensor:
     return op.Or(x, other) if alpha else op.Identity(x)
 
 
-def scalar_tensor(
-    s: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False
-) -> Tensor:
-    """The exporter rounds each number to float32, also one that meets a float64.
-
-    One past float32's range is left to become infinite, as it does in the engine.
-    """
-    if dtype == ir.DataType.DOUBLE and isinstance(s, float) and abs(s) <= float(np.finfo(np.float32).max):
-        return t.scalar(s, ir.DataType.DOUBLE)
-    return aten_scalar_tensor(s, dtype)
+def arange(start: Any, end: Any, step: Any = 1, dtype: int = -1, **_: Any) -> Tensor:
+    """The exporter counts in float32, which rounds the values of wider types and can change the length."""
+    ends, is_double = (start, end, step), dtype == ir.DataType.DOUBLE
+    if all(isinstance(n, int) or getattr(n, "dtype", None) == t.INT64 for n in ends):
+        if is_double or dtype == t.INT32:
+            return op.Cast(aten_arange_start_step(*ends, t.INT64), to=dtype)
+    elif all(isinstance(n, int | float) for n in ends) and (is_double or dtype in (-1, ir.DataType.FLOAT)):
+        # Half a step short of the first value that is left out, no rounding changes the length.
+        end = start + (math.ceil((end - start) / step) - 0.5) * step
+        if is_double:
+            return op.Range(*(t.scalar(n, ir.DataType.DOUBLE) for n in (start, end, step)))
+    return aten_arange_start_step(start, end, step, dtype)
 
 
 def log1p(x: Tensor) -> Tensor:

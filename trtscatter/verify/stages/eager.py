@@ -215,8 +215,9 @@ class _OtherSizes:
         An output that cancels to zero at another size, as a norm of one value does, has no scale of its own.
         """
         assert self._example.expected is not None
-        usual = {
-            name: np.median(np.abs(output.astype(np.float64))) if output.size else 0
-            for name, output in self._example.expected.items()
-        }
+        with np.errstate(over="ignore"):  # The median of an even count adds two values.
+            usual = {
+                name: np.median(np.abs(output.astype(np.float64))) if output.size else 0
+                for name, output in self._example.expected.items()
+            }
         return Tolerance({"": 0}, {n: _NOISE * float(np.nan_to_num(x, posinf=0)) for n, x in usual.items()})
