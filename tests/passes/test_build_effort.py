@@ -113,11 +113,12 @@ def test_an_unbounded_row_is_searched_for_each_whole_number_without_probes(side)
         np.testing.assert_array_equal(run_strictly(model, inputs)[0], expected)
 
 
-def test_the_positions_of_a_long_sort_need_no_second_repair():
+@pytest.mark.parametrize("shortest", [0, 2])
+def test_the_positions_of_a_long_sort_need_no_second_repair(shortest):
     model = fixed(
         """g (float[N] x) => (float[N] back) { k = Shape(x)  sorted, order = TopK(x, k)
         again = Gather(x, order)  back = ScatterElements(again, order, sorted) }""",
-        min_shapes={"x": (2,)},
+        min_shapes={"x": (shortest,)},
         max_shapes={"x": (20_000,)},
     )
     assert sort_passes(model) > 1

@@ -31,6 +31,8 @@ def infer(node: ir.Node, known: Lookup, position: int, output: Fact) -> Interval
         found: Interval | None = Interval(int(output.uniform), int(output.uniform))
     elif op_type == "Where":
         found = hull(_chosen(node, known, branch) for branch in (1, 2))
+    elif op_type == "Min":
+        found = functools.reduce(im.minimum, (_unless_empty(of(fact), output) for fact in inputs))
     elif (pair := remainder_operands(node, known)) is not None:
         found = im.remainder(*map(of, pair), sign_of_dividend=True)
     elif op_type in ("If", "Loop"):
@@ -68,6 +70,14 @@ def reads_in_range(node: ir.Node, inputs: Inputs) -> bool:
     else:
         sizes = (data[attribute(node, "axis", 0)],)
     return all(im.within(index.interval, Interval(-size, size - 1)) for size in sizes)
+
+
+def _unless_empty(bounds: Interval, output: Fact) -> Interval:
+    """Bound an operand where the result has elements: in `min(i, n - 1)` of `n` values, `n` is not 0."""
+    if isinstance(bounds.low, int) or dims.at_most(0, bounds.low):
+        return bounds
+    is_last = any(dims.at_most(size - 1, bounds.low) for size in output.shape or ())
+    return Interval(0, bounds.high) if is_last else bounds
 
 
 def _gathered(node: ir.Node, inputs: Inputs) -> Interval:
@@ -259,7 +269,6 @@ _RULES = ByOperator[_Transfer](
         "CumSum": _cumulative,
         "Div": _on_values(im.divide),
         "Max": _folding(im.maximum),
-        "Min": _folding(im.minimum),
         "Mod": lambda node, inputs: im.remainder(
             *map(of, inputs), sign_of_dividend=attribute(node, "fmod", 0)
         ),
