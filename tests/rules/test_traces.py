@@ -1,12 +1,17 @@
 """What tracing froze and simplifiers erased, where only names and runs tell it from what an author meant."""
 
+import functools
+
 import pytest
 from onnx import numpy_helper
 
 import trtscatter
 from tests.passes.padding.exporting import ROWS, export, feeds, sample, torch
+from tests.pytorch.journey import module_of
+from tests.support.graphs import count_nodes
 from tests.support.judges import run_onnxruntime, run_strictly
 from tests.support.oracle import assert_close
+from tests.support.plain_export import plain_export
 
 
 def errors(model, target="10.7", **options):
@@ -93,6 +98,53 @@ def best_three(x, mask, index):
 )
 def test_a_frozen_count_is_an_error_also_where_nonzero_stays(function, is_frozen):
     assert errors(export(function, "torchscript", False)) == ["TS318"] * is_frozen
+
+
+HEAD = torch.linspace(-1, 1, 24).reshape(8, 3)
+
+
+@pytest.mark.parametrize(
+    ("use", "may_be_loop"),
+    [
+        (lambda a, b: a - b, False),
+        (lambda a, b: a.tanh() * b, False),
+        (lambda a, b: torch.cat([a, b, a * b]), False),
+        (lambda a, b: torch.cat([a, b]) @ HEAD, False),
+        (lambda *rows: sum(rows), True),
+        (lambda *rows: functools.reduce(torch.maximum, rows), True),
+        (lambda *rows: torch.cat(rows), True),
+        (lambda *rows: torch.stack([row.tanh() for row in rows]), True),
+        (lambda *rows: rows[-1], True),
+    ],
+)
+def test_rows_that_are_unpacked_at_markers_are_no_frozen_loop(use, may_be_loop):
+    x, mask, _ = sample()
+    inputs = x, mask, torch.arange(ROWS) % (ROWS // 2)
+    model = export(lambda x, mask, index: use(*x[index == 1]), "torchscript", False, inputs)
+    assert errors(model) == ["TS318"] * may_be_loop
+
+
+def into_viewed_zeros(x, mask, index):
+    return torch.zeros(4 * ROWS).view(-1, 4).index_add(0, torch.arange(ROWS), x)
+
+
+def into_viewed_ones(x, mask, index):
+    return torch.ones(4 * ROWS).view(-1, 4).index_add(0, torch.arange(ROWS), x)
+
+
+def into_shared_zeros(x, mask, index):
+    zeros = torch.zeros(4 * ROWS).view(-1, 4)
+    return zeros.index_add(0, torch.arange(ROWS), x), torch.cat([zeros, x])
+
+
+@pytest.mark.parametrize(
+    ("function", "is_lost"),
+    [(into_viewed_zeros, False), (into_shared_zeros, False), (into_viewed_ones, True)],
+)
+def test_a_dropped_sum_into_zeros_is_no_error(function, is_lost):
+    model = plain_export(module_of(function), sample()).model_proto
+    assert count_nodes(model, "ScatterND") == 0
+    assert errors(model) == ["TS319"] * is_lost
 
 
 def with_rows(count):

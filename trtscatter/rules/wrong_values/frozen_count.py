@@ -12,7 +12,16 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains.interval_math import is_made_of_input_sizes
 from trtscatter.ir.dataflow import Dataflow
-from trtscatter.ir.nodes import behind, is_from_dynamo, label, operand, operands, operator, producer_of
+from trtscatter.ir.nodes import (
+    behind,
+    is_from_dynamo,
+    is_used,
+    label,
+    operand,
+    operands,
+    operator,
+    producer_of,
+)
 from trtscatter.ir.operators import RESHAPES, SELECTORS, Trait, having
 from trtscatter.options import Settings
 from trtscatter.passes.padding import removal
@@ -27,6 +36,7 @@ _LEAST_TELLING = 3
 # As much as is added to a count against a division by zero.
 _EPSILON = 1e-3
 _ROUTING = having(Trait.SORTS) | {"ArgMax", "ArgMin"}
+_FOLDING = {"Add", "And", "Concat", "Max", "Min", "Mul", "Or"}
 
 
 def _check(context: Context) -> Iterator[Problem]:
@@ -57,8 +67,7 @@ def _failing_nodes(context: Context) -> Iterator[Problem]:
         obstacle.node
         for selector, obstacle in plan.selectors.items()
         if obstacle is not None and obstacle.reason == TRACED_COUNT and selector not in refused
-        # A Python loop over the rows is a Split.
-        if operator(obstacle.node) == "Split" or _is_models_choice(selector, plan.analysis)
+        if _is_models_choice(selector, plan.analysis) or _may_be_loop(obstacle.node, selector, plan.analysis)
     )
     for node in itertools.islice(suspects, _MOST_TRIED):
         reached = list(experiments.tensors(operands(node), experiments.generated))
@@ -93,6 +102,56 @@ def _is_models_choice(selector: ir.Node, analysis: Analysis) -> bool:
         return False
     sources = flow.upstream([*selector.inputs])
     return any(operator(v.producer()) in _ROUTING | having(Trait.MATRIX_PRODUCT) for v in sources)
+
+
+def _may_be_loop(node: ir.Node, selector: ir.Node, analysis: Analysis) -> bool:
+    """Tell a Python loop over the rows from `a, b = h[ids == marker]`. Both are exported as a Split.
+
+    A loop treats its last two rows alike, or folds one into the other. Where unpacking does too, only a layer
+    that takes all the rows side by side shows that their number is fixed.
+    """
+    if operator(node) != "Split":
+        return False
+    if len(node.outputs) < 2 or not _finds_marker(selector, analysis):
+        return True
+    rows = [_squeezed(piece) for piece in node.outputs[-2:]]
+    if not all(map(is_used, rows)):
+        return True
+    if len(readers := {reader for row in rows for reader in row.consumers()}) == 1:
+        (reader,) = readers
+        if operator(reader) in _FOLDING:
+            return not _joins_for_layer(reader, analysis)
+    first, second = (
+        sorted((operator(user), 0 if operator(user) == "Concat" else at) for user, at in row.uses())
+        for row in rows
+    )
+    return first == second and bool(first)
+
+
+def _finds_marker(selector: ir.Node, analysis: Analysis) -> bool:
+    """Return whether the mask tests an integer input against one number."""
+    test = producer_of(behind(operand(selector, 0), "Cast", *RESHAPES), "Equal")
+    return test is not None and any(
+        behind(ids, "Cast", "Gather", *RESHAPES).is_graph_input()
+        and analysis.facts[ids].is_integer
+        and analysis.facts[marker].uniform is not None
+        for ids, marker in itertools.permutations(operands(test), 2)
+    )
+
+
+def _squeezed(piece: ir.Value) -> ir.Value:
+    readers = piece.consumers()
+    return readers[0].outputs[0] if [operator(reader) for reader in readers] == ["Squeeze"] else piece
+
+
+def _joins_for_layer(node: ir.Node, analysis: Analysis) -> bool:
+    """Return whether the node concatenates vectors for a product with weights, which take only one length."""
+    if operator(node) != "Concat" or analysis.facts[node.outputs[0]].rank != 1:
+        return False
+    return any(
+        operator(user) == "MatMul" and analysis.facts[user.inputs[1 - at]].tensor is not None
+        for user, at in node.outputs[0].uses()
+    )
 
 
 def _frozen_divisors(context: Context) -> Iterator[Problem]:
