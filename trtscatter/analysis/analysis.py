@@ -14,7 +14,7 @@ from trtscatter.analysis.precision import Precision
 from trtscatter.analysis.site_search import find_sites
 from trtscatter.analysis.sites import Site
 from trtscatter.ir import plugin
-from trtscatter.ir.dataflow import Origins, origins, shape_tensors
+from trtscatter.ir.dataflow import Dataflow, Origins, origins, shape_tensors
 from trtscatter.ir.nodes import all_values, nodes_in, operator, subgraphs
 from trtscatter.ir.operators import GATHERS, traits_of
 from trtscatter.profiles.profile import Profile, Shapes
@@ -78,6 +78,19 @@ class Analysis:
     @cached_property
     def after_short_parts(self) -> set[ir.Value]:
         return host_steps.after_short_parts(self.nodes_of(*GATHERS, "Slice", "Split"), self.facts)
+
+    @cached_property
+    def elus_after_loops(self) -> dict[ir.Node, bool]:
+        """Map each Elu that follows a loop or a recurrent layer to whether it also feeds one."""
+        if not (loops := self.nodes_of("GRU", "LSTM", "Loop", "RNN")):
+            return {}
+        flow, looped = Dataflow(self.model), {value for loop in loops for value in loop.outputs}
+        fed = flow.upstream(value for loop in loops for value in loop.inputs)
+        return {
+            node: not fed.isdisjoint(node.outputs)
+            for node in self.nodes_of("Elu")
+            if not looped.isdisjoint(flow.upstream(node.inputs))
+        }
 
     @cached_property
     def imported_nodes(self) -> list[ir.Node]:

@@ -12,7 +12,16 @@ from trtscatter.analysis.site_defects import find_defect
 from trtscatter.analysis.sites import FORMS, Site
 from trtscatter.ir import dims
 from trtscatter.ir.hoisting import enclosing, owners
-from trtscatter.ir.nodes import FX_CALL, attribute, is_own, nodes_of, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import (
+    FX_CALL,
+    MEAN_INCLUDES_SELF,
+    attribute,
+    is_own,
+    nodes_of,
+    operator,
+    optional_operand,
+    producer_of,
+)
 from trtscatter.ir.operators import RESHAPES
 
 _MEAN_CALL = re.compile(
@@ -62,6 +71,8 @@ def is_exported_mean(node: ir.Node) -> bool:
     Its metadata records the call. Where a tool has stripped that, its name tells: every other
     `scatter_reduce` has a reduction.
     """
+    if MEAN_INCLUDES_SELF in node.metadata_props:
+        return True
     if FX_CALL in node.metadata_props:
         return _MEAN_CALL.search(node.metadata_props[FX_CALL]) is not None
     is_overwrite = attribute(node, "reduction", "none") == "none"
@@ -71,15 +82,20 @@ def is_exported_mean(node: ir.Node) -> bool:
 def _restore_mean(site: Site) -> None:
     if site.reduction != "none" or not is_exported_mean(site.node):
         return
-    call = _MEAN_CALL.search(site.node.metadata_props.get(FX_CALL, ""))
-    include_self = (
-        not _follows_a_fill(site) if call is None else "include_self: False" not in call["keywords"]
-    )
+    include_self = _includes_self(site)
     is_the_fill = (
         not include_self and uniform_value(site.facts[site.updates]) == 0 and _feeds_its_twin(site.node)
     )
     if not is_the_fill:
         site.reduction, site.include_self = "mean", include_self
+
+
+def _includes_self(mean: Site) -> bool:
+    recorded = mean.node.metadata_props
+    if MEAN_INCLUDES_SELF in recorded:
+        return recorded[MEAN_INCLUDES_SELF] == str(True)
+    call = _MEAN_CALL.search(recorded.get(FX_CALL, ""))
+    return not _follows_a_fill(mean) if call is None else "include_self: False" not in call["keywords"]
 
 
 def _follows_a_fill(site: Site) -> bool:

@@ -11,6 +11,8 @@ from trtscatter.ir.operators import OWN_DOMAIN, Trait, having, is_declared, trai
 OWN_MARK = "/trtscatter/"
 # In a node's metadata: the PyTorch call that the dynamo exporter made it from.
 FX_CALL = "pkg.torch.onnx.fx_node"
+# In the metadata of an overwrite that is an exported mean and has no `FX_CALL`: its `include_self`, as text.
+MEAN_INCLUDES_SELF = "trtscatter.mean_includes_self"
 # In the metadata of a scatter that a rewrite made: it is right only while no index repeats.
 ASSUMES_DISTINCT = "trtscatter.assumes_distinct"
 # In the metadata of a node while `export` repairs it: it refuses a negative index, or treats a NaN, as the
@@ -33,7 +35,7 @@ def operator(node: ir.Node | None) -> str:
 
 
 def is_from_dynamo(node: ir.Node) -> bool:
-    return FX_CALL in node.metadata_props
+    return FX_CALL in node.metadata_props or MEAN_INCLUDES_SELF in node.metadata_props
 
 
 def follows_pytorch(node: ir.Node) -> bool:

@@ -11,7 +11,7 @@ from trtscatter.analysis.extremes import excessive_volume, is_selected_count
 from trtscatter.analysis.fact import Interval
 from trtscatter.analysis.host_steps import gives_a_size, static_volume
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Dataflow, reachable
+from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import behind, fed_inputs, is_own, is_used, operand, operator, producer_of
 from trtscatter.ir.operators import RANKINGS, Trait, having
 from trtscatter.legality.use import Use, is_stored
@@ -299,16 +299,8 @@ def einsum_broadcast(use: Use) -> bool:
 
 def elu_after_loop(use: Use) -> bool:
     """Return whether this Elu follows a loop, and either feeds a loop or is not the only such Elu."""
-    if not (loops := use.analysis.nodes_of("GRU", "LSTM", "Loop", "RNN")):
-        return False
-    flow, looped = Dataflow(use.analysis.model), {value for loop in loops for value in loop.outputs}
-
-    def follows_loop(node: ir.Node) -> bool:
-        return not looped.isdisjoint(flow.upstream(node.inputs))
-
-    others = (node for node in use.analysis.nodes_of("Elu") if node is not use.node)
-    fed = flow.upstream(value for loop in loops for value in loop.inputs)
-    return follows_loop(use.node) and (use.node.outputs[0] in fed or any(map(follows_loop, others)))
+    found = use.analysis.elus_after_loops
+    return use.node in found and (found[use.node] or len(found) > 1)
 
 
 def differing_directions(use: Use) -> bool:

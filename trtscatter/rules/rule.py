@@ -93,6 +93,8 @@ class Problem:
     # If set, this replaces the rule's own help.
     help: str = ""
     node: ir.Node | None = None
+    # A given set of inputs has a bad index here, which fails the `indices` stage though no site observed it.
+    is_bad_input: bool = False
 
 
 RuleCheck: TypeAlias = Callable[[Context], Iterable[Problem]]

@@ -12,7 +12,7 @@ from trtscatter.analysis.domains.interval_math import is_made_of_sizes
 from trtscatter.analysis.fact import Fact, Inputs, type_limits
 from trtscatter.ir import dims
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import FX_CALL, attribute, operator
+from trtscatter.ir.nodes import FX_CALL, MEAN_INCLUDES_SELF, attribute, operator
 from trtscatter.ir.operators import SCATTERS, Trait, having
 
 
@@ -90,7 +90,8 @@ def _overwritten(node: ir.Node, inputs: Inputs) -> np.ndarray | None:
     is_plain = attribute(node, "reduction", "none") == "none"
     if data is None or index is None or updates is None or not is_plain:
         return None
-    if "mean" in node.metadata_props.get(FX_CALL, "").partition("(args")[2]:
+    recorded = node.metadata_props
+    if MEAN_INCLUDES_SELF in recorded or "mean" in recorded.get(FX_CALL, "").partition("(args")[2]:
         return None
     if node.op_type == "ScatterND":
         points = list(np.moveaxis(index, -1, 0))

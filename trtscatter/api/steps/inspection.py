@@ -14,7 +14,6 @@ from trtscatter.passes.base import WorkingCopy
 from trtscatter.passes.padding.removal import pad_selections
 from trtscatter.rules import violations
 from trtscatter.rules.catalogue import all_rules
-from trtscatter.rules.indices.out_of_range import is_seen_outside_sites
 from trtscatter.rules.rule import Context, Problem, Rule
 from trtscatter.verify.experiments import CpuExperiments
 from trtscatter.verify.observing import Watched, watch
@@ -65,7 +64,7 @@ def _indices_stage(
     if not request.samples:
         return Stage(name="indices", status="skipped", reason="no inputs were given (--load-inputs)")
     is_bad = any(seen.bad for found in context.observations.values() for seen in found)
-    if is_bad or any(is_seen_outside_sites(problem) for _, problem in problems):
+    if is_bad or any(problem.is_bad_input for _, problem in problems):
         return Stage(name="indices", status="failed", reason="an index is out of range")
     reasons = [f"the model does not run on {failure.sample}" for failure in watched.failures[:1]]
     if missed := [context.analysis.sites[position].label for position in sorted(watched.missed)]:

@@ -8,7 +8,7 @@ import re
 import onnx_ir as ir
 
 from trtscatter.ir.nodes import (
-    FX_CALL,
+    MEAN_INCLUDES_SELF,
     OWN_MARK,
     attribute,
     is_from_dynamo,
@@ -25,18 +25,14 @@ _HELPER_NAME = re.compile(r"val_\d+")
 
 
 def recall_means(copy: WorkingCopy) -> PassResult:
-    """Record the call on each such node as the exporter did, since later passes rename its tensors."""
+    """Record the mean on each such node, since later passes rename its tensors."""
     if not copy.holds_any({"ScatterElements"}):
         return PassResult()
     means = list(filter(_is_named_like_a_mean, nodes_of(copy.model, "ScatterElements")))
     for node in means:
         fill = producer_of(operand(node, 0), "ScatterElements")
         is_filled = fill is not None and _HELPER_NAME.fullmatch(fill.outputs[0].name or "") is not None
-        keywords = "include_self: False" if is_filled else ""
-        node.metadata_props[FX_CALL] = (
-            f"%{node.outputs[0].name} = call_function[target=torch.ops.aten.scatter_reduce.two]"
-            f"(args = (..., mean), kwargs = {{{keywords}}})"
-        )
+        node.metadata_props[MEAN_INCLUDES_SELF] = str(not is_filled)
     return PassResult(preserved=Preserved.TYPES if means else Preserved.GRAPH)
 
 

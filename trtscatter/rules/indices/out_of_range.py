@@ -16,7 +16,6 @@ from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Repair, Rule
 
 _MAX_NAMED = 3
-_GOES_ON = "TensorRT goes on here without an error. PyTorch raises."
 
 
 def named_inputs(names: Sequence[str] | frozenset[str]) -> str:
@@ -54,14 +53,9 @@ def _seen_outside_sites(context: Context) -> Iterator[Problem]:
                 message = f"index {bad[0]} is outside [{lowest}, {size}) on an axis of {label(each.node)}"
                 details = (
                     f"{bad.size} of {values.size} indices are out of range with {name}",
-                    _GOES_ON,
+                    "TensorRT goes on here without an error. PyTorch raises.",
                 )
-                yield Problem("error", message, details, node=each.node)
-
-
-def is_seen_outside_sites(problem: Problem) -> bool:
-    """Return whether the problem is a bad index in a given set that no site's observations show."""
-    return _GOES_ON in problem.details
+                yield Problem("error", message, details, node=each.node, is_bad_input=True)
 
 
 def _size_in(arrays: Mapping[ir.Value, np.ndarray], size: dims.Dim) -> int | None:
