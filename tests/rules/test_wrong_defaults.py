@@ -91,6 +91,11 @@ def test_an_index_that_is_bad_at_the_min_shapes_is_checked():
     assert np.isnan(run_onnxruntime(report.fixed_model, feeds | {"x": np.float32([5, 6])})[0])
 
 
+TEN = "ten = Constant<value=int64[1]{10}>()"
+HALF_OF_N = """share = Constant<value=float{0.5}>()  size = Cast<to=1>(n)  part = Mul(size, share)
+    whole = Ceil(part)  k = Cast<to=7>(whole)"""
+
+
 @pytest.mark.parametrize("target", ["rtx", "8.6", "10.7"])
 @pytest.mark.parametrize(
     ("k", "least", "is_reported"),
@@ -101,6 +106,15 @@ def test_an_index_that_is_bad_at_the_min_shapes_is_checked():
         ("k = Shape(y)", 5, True),
         ("k = Shape(y)", 6, False),
         ("own = Shape(x)  other = Shape(y)  k = Min(own, other)", 1, False),
+        # Each K here has no formula. Those that follow the axis fit it, though their bounds do not.
+        (f"n = Shape(x)  {HALF_OF_N}", 1, False),
+        (f"n = Shape(y)  {HALF_OF_N}", 2, True),
+        (f"n = Shape(y)  {HALF_OF_N}", 3, False),
+        (f"n = Shape(x)  {TEN}  both = Concat<axis=0>(n, ten)  k = ReduceMin(both)", 1, False),
+        (f"n = Shape(x)  {TEN}  k = Mod(n, ten)", 1, False),
+        (f"n = Shape(x)  {TEN}  many = Greater(n, ten)  k = Where(many, n, ten)", 9, True),
+        (f"n = Shape(x)  {TEN}  least = Squeeze(ten)  k = Clip(n, least)", 9, True),
+        ("good = Cast<to=9>(x)  ones = Cast<to=7>(good)  k = ReduceSum(ones)", 1, False),
     ],
 )
 def test_a_k_larger_than_its_axis_anywhere_in_the_profile_is_an_error(k, least, is_reported, target):
@@ -108,6 +122,46 @@ def test_a_k_larger_than_its_axis_anywhere_in_the_profile_is_an_error(k, least, 
     shapes = {"min_shapes": {"x": [least], "y": [1]}, "max_shapes": {"x": [50], "y": [6]}}
     report = trtscatter.check(model, target=target, build=False, **shapes)
     assert findings(report, "TS122") == [("error", False)] * is_reported
+
+
+def heatmap_peaks(k):
+    """Rank the cells of a residual block's map, which has a quarter as many as the image has pixels."""
+    return parse(
+        f"""g (float[1,1,h,w] image) => (float[c] out) {{
+        kernel = Constant<value=float[1,1,3,3]{{1, 2, 3, 4, 5, 6, 7, 8, 9}}>()
+        small = Conv<strides=[2,2], pads=[1,1,1,1]>(image, kernel)
+        near = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(small)  heat = Add(small, near)
+        flat = Constant<value=int64[1]{{-1}}>()  cells = Reshape(heat, flat)
+        {k}  out, order = TopK(cells, k) }}""",
+        17,
+    )
+
+
+@pytest.mark.parametrize(("side", "is_reported"), [(6, True), (7, False)])
+def test_a_k_is_held_against_an_axis_behind_a_convolution(side, is_reported):
+    shapes = {"min_shapes": {"image": [1, 1, side, side]}, "max_shapes": {"image": [1, 1, 64, 64]}}
+    report = trtscatter.check(heatmap_peaks(TEN.replace("ten", "k")), target="10.7", build=False, **shapes)
+    assert findings(report, "TS122") == [("error", False)] * is_reported
+
+
+@pytest.mark.parametrize(("side", "is_long"), [(122, False), (123, True)])
+def test_a_sort_behind_a_convolution_is_replaced_if_it_outgrows_top_k(side, is_long):
+    shapes = {"opt_shapes": {"image": [1, 1, 8, 8]}, "max_shapes": {"image": [1, 1, side, side]}}
+    model = heatmap_peaks("k = Shape(cells)")
+    report = trtscatter.fix(model, target="rtx", **shapes)
+    assert report.ok and findings(report, "TS112") == [("error", True)] * is_long
+    feeds = {"image": np.random.default_rng(0).random((1, 1, side, side), np.float32)}
+    np.testing.assert_array_equal(run_onnxruntime(report.fixed_model, feeds), run_onnxruntime(model, feeds))
+
+
+def test_a_mask_of_a_length_of_its_own_may_select_no_row_past_the_last():
+    model = parse(
+        "g (float[n] x, bool[m] mask) => (float[1] out) { rows = Compress(x, mask)  out = ReduceSum(rows) }"
+    )
+    report, x = trtscatter.fix(model, target="rtx"), np.float32([1, 2])
+    assert report.ok
+    assert run_onnxruntime(report.fixed_model, {"x": x, "mask": np.array([False, True, False])})[0] == 2
+    assert np.isnan(run_onnxruntime(report.fixed_model, {"x": x, "mask": np.array([False, True, True])})[0])
 
 
 def test_a_maximum_that_may_meet_a_nan_is_not_left_to_nvidias_plugin():

@@ -32,7 +32,8 @@ class Analysis:
     def copy(self) -> "Analysis":
         """Clone the model for the caller to edit, and carry the analysis over without inferring it again."""
         model = self.model.clone()
-        facts = CopiedFacts(self.facts, dict(zip(all_values(self.model), all_values(model), strict=True)))
+        copies = dict(zip(all_values(self.model), all_values(model), strict=True))
+        facts = CopiedFacts(self.facts, model, copies)
         return Analysis(model, self.profile, facts, find_sites(model, facts))
 
     @cached_property

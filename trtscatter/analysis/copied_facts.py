@@ -15,8 +15,9 @@ from trtscatter.ir.dims import Expr, Symbol
 class CopiedFacts(Facts):
     """The facts of a clone. Symbols refer to tensors, so each fact is remapped when it is first read."""
 
-    def __init__(self, source: Facts, copies: Mapping[ir.Value, ir.Value]) -> None:
+    def __init__(self, source: Facts, model: ir.Model, copies: Mapping[ir.Value, ir.Value]) -> None:
         self.profile, self.precision = source.profile, source.precision
+        self._model, self._at_corners = model, {}
         self._source, self._copies = source, copies
         self._originals = {copy: value for value, copy in copies.items()}
         self._facts = {}

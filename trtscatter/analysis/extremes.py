@@ -6,6 +6,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import onnx_ir as ir
 
@@ -18,6 +19,7 @@ from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
 from trtscatter.ir.nodes import operator, shape_operands
 from trtscatter.ir.operators import SELECTORS
+from trtscatter.profiles.signature import PROFILE_CORNERS
 
 # What stands for a long axis, where no profile says how long it gets.
 LARGE_SIZE = 1 << 16
@@ -29,6 +31,32 @@ def largest_attained(size: Dim, facts: Facts) -> int | None:
     """Return the largest value that `size` is known to take, or None if nothing bounds what it depends on."""
     at_corners = [count for (count,) in dims.corners(size).values()]
     return max([*at_corners, *_values(size, facts, 0)], default=None)
+
+
+def at_corners(facts: Facts, *sizes: Dim) -> dict[str, tuple[int, ...]]:
+    """Evaluate the sizes as `dims.corners` does, also those that have no formula, as behind a convolution.
+
+    Those cost one more analysis at each end of the profile.
+    """
+    found = dims.corners(*sizes)
+    if facts.profile.shapes and not im.is_made_of_input_sizes(*sizes):
+        for corner in (PROFILE_CORNERS["min"], PROFILE_CORNERS["max"]):
+            values = [dims.evaluated(size, partial(_static_value, facts.at(corner))) for size in sizes]
+            if len(known := [value for value in values if value is not None]) == len(sizes):
+                found[corner] = tuple(known)
+    return found
+
+
+def _static_value(facts: Facts, symbol: Symbol) -> int | None:
+    kind, value, position = symbol.recipe
+    if kind in dims.DERIVED:
+        return None
+    fact = facts[value]
+    held = (fact.shape or ()) if kind == "dim" else () if fact.elements is None else fact.elements.flat
+    if position >= len(held):
+        return None
+    low, high = dims.bounds(held[position])
+    return low if low == high else None
 
 
 def excessive_volume(shape: Shape | None, facts: Facts, limit: int | None) -> int | None:

@@ -54,9 +54,14 @@ class Facts:
         profile: Profile,
         samples: Mapping[str, Shapes] | None = None,
         formats: Precision | None = None,
+        corner: str | None = None,
     ) -> None:
-        """Analyse the model. `samples` names more sets of input shapes, at which sizes are also evaluated."""
+        """Analyse the model. `samples` names more sets of input shapes, at which sizes are also evaluated.
+
+        With a `corner`, the facts hold only for the inputs' shapes at that corner.
+        """
         self.profile, self.precision = profile, formats or Precision()
+        self._model, self._at_corners = model, dict[str, Facts]()
         self._facts: dict[ir.Value, Fact] = {}
         self._small_constants: dict[Hashable, Fact] = {}
         # The fact of each computation seen so far, with the operands' facts, whose ids are in its key.
@@ -69,7 +74,8 @@ class Facts:
         self._depth = 0
         known, self._named = input_shapes(model, profile, samples or {})
         for name, value in fed_inputs(model).items():
-            fact = self._outline(value, value.dtype, known[name])
+            shape = known[name] if corner is None else _fixed_at(corner, known[name])
+            fact = self._outline(value, value.dtype, shape)
             if fact.is_integer and name in profile.value_ranges:
                 low, high = profile.value_ranges[name]
                 least, most = type_limits(value.dtype or ir.DataType.INT64)
@@ -85,6 +91,12 @@ class Facts:
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
         return self._facts.get(value) or Fact()  # type: ignore[arg-type]
+
+    def at(self, corner: str) -> "Facts":
+        """Analyse the model again with the static input shapes of one of the profile's corners."""
+        if corner not in self._at_corners:
+            self._at_corners[corner] = Facts(self._model, self.profile, None, self.precision, corner)
+        return self._at_corners[corner]
 
     def add(self, nodes: Sequence[ir.Node]) -> None:
         """Infer the facts of new nodes, in order. They must leave every known tensor as it is."""
@@ -362,6 +374,10 @@ class Facts:
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, next(self._counter))
+
+
+def _fixed_at(corner: str, shape: dims.Shape | None) -> PartialShape | None:
+    return shape and [size if (known := dims.at_corner(size, corner)) is None else known for size in shape]
 
 
 def _is_followed(fact: Fact) -> bool:

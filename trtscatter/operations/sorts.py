@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.extremes import is_read_from_values, is_selected_count, largest_attained
+from trtscatter.analysis.extremes import at_corners, is_read_from_values, is_selected_count, largest_attained
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
@@ -29,6 +29,7 @@ from trtscatter.ir.dims import Dim, with_size
 from trtscatter.ir.nodes import (
     attribute,
     behind,
+    fed_inputs,
     is_own,
     is_read,
     is_used,
@@ -254,17 +255,17 @@ def _is_stored(value: ir.Value) -> bool:
 
 def _excess(ranking: Ranking, facts: Facts, limit: int) -> str | None:
     """Say how far K can exceed `limit`, or return None if it is not known to. No K exceeds its axis."""
+    if dims.at_most(ranking.k, limit) or (ranking.length is not None and dims.at_most(ranking.length, limit)):
+        return None
+    for corner, (count,) in at_corners(facts, ranking.k).items():
+        if count > limit:
+            return f"is {count}" + (corner and f" at {corner}")
     most = largest_attained(ranking.k, facts)
     length = None if ranking.length is None else largest_attained(ranking.length, facts)
     if most is None and ranking.k == ranking.length and is_read_from_values(ranking.k, facts):
-        return (
-            None if dims.at_most(ranking.k, limit) else "is a length that is read from values, with no bound"
-        )
+        return "is a length that is read from values, with no bound"
     if most is None or (most := most if length is None else min(most, length)) <= limit:
         return None
-    for corner, (count,) in dims.corners(ranking.k).items():
-        if count > limit:
-            return f"is {count}" + (corner and f" at {corner}")
     is_selected = any(map(is_selected_count, im.roots(ranking.k)))
     when = "if the mask selects all rows" if is_selected else "within the profile and the value ranges"
     return f"reaches {most} {when}"
@@ -330,24 +331,50 @@ def _shaped(b: Builder, value: ir.Value, sizes: list[Dim | ir.Value]) -> ir.Valu
     return b.op("Reshape", value, b.op("Concat", *parts, axis=0), allowzero=1)
 
 
-def _shortfall(node: ir.Node, facts: Facts) -> str | None:
+def _shortfall(node: ir.Node, analysis: Analysis) -> str | None:
     """Say where in the profile a TopK's K exceeds its axis, or return None if it is not known to."""
-    ranking = Ranking.of(node, facts)
+    ranking = Ranking.of(node, analysis.facts)
     k, length = ranking.k, ranking.length
     if length is None or not is_read(node) or dims.at_most(k, length):
         return None
     # How many rows a mask selects depends on the data, and not on the profile.
     if any(map(is_selected_count, im.roots(k, length))):
         return None
-    for corner, (wanted, available) in dims.corners(k, length).items():
+    for corner, (wanted, available) in at_corners(analysis.facts, k, length).items():
         if wanted > available:
             return f"{label(node)} asks for the best {wanted} of {available} values" + (
                 corner and f" at {corner}"
             )
-    if (excess := largest_attained(k - length, facts) or 0) > 0:
+    if (excess := _excess_between_corners(node, k, length, analysis)) > 0:
         limits = "within the profile and the value ranges"
         return f"{label(node)} asks for up to {excess} more values than its axis has, {limits}"
     return None
+
+
+def _excess_between_corners(node: ir.Node, k: Dim, length: Dim, analysis: Analysis) -> int:
+    """Return how far K is known to exceed its axis where one input is large and another small.
+
+    The bounds of a computed K are no evidence if it follows the axis, as `(n * 0.5).ceil()` does.
+    """
+    facts, profile = analysis.facts, analysis.profile
+    if all(symbol.recipe[1].producer() is None for symbol in im.roots(k, length)):
+        return largest_attained(k - length, facts) or 0
+    if len(node.inputs) < 2 or _sizes_behind(operand(node, 0), analysis) & _sizes_behind(
+        operand(node, 1), analysis
+    ):
+        return 0
+    wanted, available = ([size for (size,) in at_corners(facts, each).values()] for each in (k, length))
+    read = analysis.value_origins[operand(node, 1)]
+    if read and read <= {*profile.value_ranges, *profile.shape_values}:
+        wanted.append(largest_attained(k, facts) or 0)
+    return max(wanted) - min(available) if wanted and available else 0
+
+
+def _sizes_behind(value: ir.Value, analysis: Analysis) -> set[Dim]:
+    """Return the dynamic sizes of the inputs that a tensor is computed from."""
+    inputs = fed_inputs(analysis.model)
+    shapes = (analysis.facts[inputs[name]].shape or () for name in analysis.origins[value])
+    return {size for shape in shapes for size in shape if not isinstance(size, int)}
 
 
 def _may_not_run(node: ir.Node, analysis: Analysis) -> bool:
@@ -358,7 +385,7 @@ def _may_not_run(node: ir.Node, analysis: Analysis) -> bool:
 
 def _match_short(analysis: Analysis, _: Settings) -> Matches:
     nodes = [node for node in nodes_of(analysis.model, TOP_K) if _may_not_run(node, analysis)]
-    return {node: None for node in nodes if _shortfall(node, analysis.facts)}
+    return {node: None for node in nodes if _shortfall(node, analysis)}
 
 
 def _emit_checked(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -414,7 +441,7 @@ def _check_refused(node: ir.Node, context: Context) -> Problem | None:
 
 @each_node
 def _check_short(node: ir.Node, context: Context) -> Problem | None:
-    if operator(node) != TOP_K or (shortfall := _shortfall(node, context.analysis.facts)) is None:
+    if operator(node) != TOP_K or (shortfall := _shortfall(node, context.analysis)) is None:
         return None
     effect = "PyTorch and onnxruntime stop there. TensorRT may build the engine all the same."
     if _may_not_run(node, context.analysis):

@@ -13,7 +13,8 @@ from trtscatter.analysis.doubles import find_double_casts
 from trtscatter.analysis.empty_reductions import has_computed_size, raises_on_nothing
 from trtscatter.analysis.lengths import Lengths
 from trtscatter.analysis.overflow import find_overflows
-from trtscatter.emit.builder import Builder
+from trtscatter.emit.builder import INT64, Builder
+from trtscatter.ir import dims
 from trtscatter.ir.editing import placeholder
 from trtscatter.ir.marks import flag_of
 from trtscatter.ir.nodes import OWN_MARK, attribute, label, nodes_of, operand, optional_operand
@@ -75,7 +76,8 @@ def refuse_long_lengths(analysis: Analysis, checked: Collection[str]) -> None:
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
     """Map each node at which onnxruntime is laxer than PyTorch to the function that adds its check.
 
-    onnxruntime takes the maximum of no rows, and concatenates an empty selection with a tensor of any shape.
+    onnxruntime takes the maximum of no rows, concatenates an empty selection with a tensor of any shape, and
+    ignores a mask's elements past the last row.
     """
     model, facts = analysis.model, analysis.facts
     found: dict[ir.Node, _Requirement] = dict.fromkeys(repeats_in(analysis), require_counts)
@@ -86,7 +88,22 @@ def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:
             found[node] = _require_rows
         elif node.op_type == "Concat" and (facts[node.outputs[0]].rank or 0) > 1:
             found[node] = _require_equal_sizes
+    for node in nodes_of(model, "Compress"):
+        data, mask = (facts[value].shape for value in node.inputs)
+        if data and mask and not dims.at_most(mask[0], _compressed_rows(node, data)):
+            found[node] = _require_selected_rows
     return found
+
+
+def _compressed_rows(node: ir.Node, shape: dims.Shape) -> dims.Dim:
+    axis: int | None = attribute(node, "axis")
+    return dims.product(shape) if axis is None else shape[axis % len(shape)]
+
+
+def _require_selected_rows(b: Builder, node: ir.Node) -> None:
+    data, mask = (b.facts[value].sizes for value in node.inputs)
+    is_row = b.op("Less", b.arange(mask[0], INT64), _compressed_rows(node, data))
+    b.check(b.op("Or", is_row, b.op("Not", operand(node, 1))), f"{label(node)} selects no row past the last")
 
 
 def _require_rows(b: Builder, node: ir.Node) -> None:
