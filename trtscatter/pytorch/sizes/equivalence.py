@@ -39,6 +39,8 @@ _ON_NAMED_AXES = {
     "amin",
     "argmax",
 }
+# The operand that each of these broadcasts. `x[i] = v` drops the leading axes of `v` that have length 1.
+_BROADCAST_OPERAND = {"index_put": 2, "copy": 1, "expand": 0}
 _LONGEST_PERIOD = 1024
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -189,6 +191,9 @@ class _ProgramNumbering(Numbering):
             shape = self._shape(args[0])
             is_inner = accumulate((size != 1 or at == len(shape) for at, size in enumerate(shape, 1)), max)
             return self._on_axes(args[0], list(is_inner)), *self._operand(args[1:])
+        if (at := _BROADCAST_OPERAND.get(name)) is not None:
+            is_inner = accumulate((size != 1 for size in self._shape(args[at])), max)
+            return self._on_axes(args[at], list(is_inner)), self._operand([*args[:at], *args[at + 1 :]])
         return self._operand(args)
 
     def _on_axes(self, x: Any, is_kept: list[bool]) -> Any:
