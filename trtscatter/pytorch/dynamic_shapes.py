@@ -174,6 +174,22 @@ def limits(ranges: Ranges, example: Example, profile: Mapping[str, ShapeRange]) 
     return found
 
 
+def shared_by_name(limits: Mapping[str, ShapeRange], specs: Mapping[str, Any]) -> dict[str, ShapeRange]:
+    """Give axes of one name the same limits: the file ties them, though the trace may not."""
+    named = [
+        (dim, name, axis)
+        for name in limits
+        for axis, dim in _by_axis(specs.get(name)).items()
+        if isinstance(dim, str)
+    ]
+    axes, shared = {name: list(limit.axes) for name, limit in limits.items()}, dict[str, SizeRange]()
+    for dim, name, axis in named:
+        shared[dim] = shared.get(dim, axes[name][axis]).narrowed(axes[name][axis])
+    for dim, name, axis in named:
+        axes[name][axis] = shared[dim]
+    return {name: ShapeRange.of(sizes) for name, sizes in axes.items()}
+
+
 def _finding(name: str, axis: int, traced: SizeRange, given: ShapeRange | None) -> Finding:
     sizes = f"from {traced.min} to {traced.max}" if traced.is_limited else f"of at least {traced.min}"
     message = f"the export holds only for sizes {sizes} on axis {axis} of input {name!r}"

@@ -94,9 +94,7 @@ class TraceAssumptions:
         size_limits.record(model, dynamic_shapes.limits(self._ranges, self.tracing.example, profile))
         refuse_remembered_sizes(self.tracing.module, self.tracing.example, self._trace.stored, space)
 
-        specs = dynamic_shapes.by_input(
-            self.tracing.module, self.tracing.example, self.tracing.options["dynamic_shapes"]
-        )
+        specs = self._specs()
         self._report_lost_axes(specs)
         asked = self._limits(dynamic_shapes.stated_ranges(specs, self._ranges))
         branches = replace(space, limits=asked, may_be_empty=self._may_be_empty())
@@ -163,7 +161,12 @@ class TraceAssumptions:
         ints = {
             n: s for n, s in profile.items() if isinstance(inputs.get(n), torch.SymInt) and len(s.min) == 1
         }
-        return {**dynamic_shapes.limits(ranges, self.tracing.example, profile), **ints}
+        limits = dynamic_shapes.limits(ranges, self.tracing.example, profile)
+        return {**dynamic_shapes.shared_by_name(limits, self._specs()), **ints}
+
+    def _specs(self) -> dict[str, Any]:
+        tracing = self.tracing
+        return dynamic_shapes.by_input(tracing.module, tracing.example, tracing.options["dynamic_shapes"])
 
     def _stated_least_sizes(self) -> dict[Any, int]:
         """Return the profile's stated minimum for each size, and 0 for one that is 0 in the example."""
