@@ -191,3 +191,66 @@ def test_a_counter_in_a_librarys_dict_is_refused_and_its_registry_is_kept(path, 
     with pytest.raises(trtscatter.ExportError, match=r"TS609.*CALLS"):
         trtscatter.export(library.Counting().eval(), torch.randn(3), path)
     assert (library.CALLS, list(library.REGISTRY)) == ({"count": 0}, ["layer"])
+
+
+def assigned(x, at, values):
+    x = x.clone()
+    x[at] = values
+    return x
+
+
+def assigned_to_a_column(x, at, values):
+    x = x.clone()
+    x[at, 1] = values[:, 0]
+    return x
+
+
+def selecting(count, rows=3):
+    return {"x": torch.randn(6, 2), "at": torch.arange(6) >= 6 - count, "values": torch.randn(rows, 2)}
+
+
+@pytest.mark.parametrize(
+    ("forward", "right"),
+    [
+        (assigned, [3]),
+        (assigned_to_a_column, [3]),
+        (lambda x, at, values: x.masked_scatter(at[:, None], values), [0, 2, 3]),
+        (lambda x, at, values: assigned(x, at, values) if at.any() else x, [0, 3]),
+    ],
+    ids=["assignment", "column", "masked_scatter", "skipped if empty"],
+)
+def test_a_write_through_a_mask_is_marked_unless_its_values_fit(forward, right, path):
+    module = module_of(forward)
+    travel(module, selecting(3), list(map(selecting, right)), path)
+    for inputs in map(selecting, {0, 2, 3, 4} - set(right)):
+        with pytest.raises((RuntimeError, IndexError)):
+            module(**inputs)
+        assert is_flagged(path, **inputs)
+
+
+def test_a_dynamic_number_of_values_may_be_one_for_all_places(path):
+    fresh = [selecting(*counts) for counts in [(4, 4), (4, 1), (0, 1)]]
+    travel(module_of(assigned), selecting(3), fresh, path, dynamic_axes={"values": [0]})
+    assert is_flagged(path, **selecting(4, 2)) and is_flagged(path, **selecting(2, 4))
+
+
+def test_a_cache_takes_one_row_at_a_time(path):
+    def draw(count):
+        return {"x": torch.randn(6, 2), "at": torch.randperm(6)[:count], "values": torch.randn(count, 2)}
+
+    axes = {"at": [0], "values": [0]}
+    report = travel(module_of(assigned), draw(3), [draw(1), draw(6)], path, dynamic_axes=axes)
+    assert "TS611" not in [each.code for each in report.findings]
+
+
+def test_too_few_values_for_a_mask_are_counted_on_request(path):
+    trtscatter.export(module_of(assigned), selecting(3), path, target="rtx", report_bad_indices=True)
+    assert outputs_of(path, **selecting(5))[-1].tolist() == [2]
+
+
+def test_the_profile_of_one_input_holds_for_each_axis_of_the_same_name(path):
+    def draw(count):
+        return {"x": torch.randn(count), "y": torch.randn(count)}
+
+    module, axes = module_of(lambda x, y: x[x > 0].sum() + y[y > 0].sum()), {"x": {0: "n"}, "y": {0: "n"}}
+    travel(module, draw(6), [draw(1), draw(9)], path, dynamic_axes=axes, max_shapes={"x": [9]})

@@ -29,6 +29,8 @@ from trtscatter.pytorch.state.stateful import StatefulModule
 from trtscatter.pytorch.tidying import tidy
 from trtscatter.pytorch.tracing import Tracing, onnx_program
 from trtscatter.pytorch.translations import translation_table
+from trtscatter.pytorch.translations.checks import discard_checks
+from trtscatter.pytorch.translations.masked import MASK_IS_NOT_EMPTY
 from trtscatter.pytorch.values.paths import TracedPath
 
 _LOGGERS = ("torch.onnx", "torch.export", "torch.fx", "torch._subclasses", "onnxscript", "onnx_ir")
@@ -65,6 +67,8 @@ def to_onnx(
         _rename(model.graph.inputs, inputs, example.names)
         _rename(model.graph.outputs, outputs, output_names)
         NameFixPass()(model)
+        if assumptions.path is not None and assumptions.path.skips:
+            discard_checks(model, [MASK_IS_NOT_EMPTY])
         mark_nodes(model)
         return model, assumptions.settle(model), assumptions.path
 

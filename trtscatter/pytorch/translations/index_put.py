@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscript import opset18 as op
 
 from trtscatter.pytorch.translations import tensors as t
-from trtscatter.pytorch.translations.masked import ordinals, spread_rows
+from trtscatter.pytorch.translations.masked import check_all_rows_are_used, ordinals, spread_rows
 from trtscatter.pytorch.translations.tensors import BOOL, INT32, INT64, Size, Tensor
 
 
@@ -167,9 +167,10 @@ def _at_full_length(put: _Put, flat_mask: Tensor) -> Tensor:
     axis, shape = put.selection_rank - 1, put.values_shape
     if t.is_one(count := shape[axis]):
         return put.values
+    check_all_rows_are_used(flat_mask, count)
     numbers = ordinals(flat_mask)
     if not isinstance(count, int):  # It may yet be 1, which serves every place.
         numbers = op.Where(op.Equal(count, t.ints([1])), op.Min(numbers, t.scalar(1, INT32)), numbers)
     order = [axis, *range(axis), *range(axis + 1, len(shape))]
-    rows = spread_rows(t.transpose(put.values, order), [shape[at] for at in order[1:]], numbers, put.dtype)
+    rows = spread_rows(t.transpose(put.values, order), [shape[at] for at in order], numbers, put.dtype)
     return t.transpose(rows, [order.index(at) for at in range(len(order))])

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnxscript import opset18 as op
 
+from trtscatter.ir import checks
 from trtscatter.pytorch.translations import tensors as t
-from trtscatter.pytorch.translations.tensors import INT32, Size, Tensor
+from trtscatter.pytorch.translations.checks import translate_check
+from trtscatter.pytorch.translations.tensors import INT32, INT64, Size, Tensor
+
+# A check of its own, since it does not hold of a module that skips the assignment for an empty mask.
+MASK_IS_NOT_EMPTY = "the mask selects some place for the values"
+_CHECK = f"{checks.DOMAIN}::{checks.OP_TYPE}"
 
 
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -26,7 +32,7 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     available = t.product(t.sizes(source))
     count = available // width if isinstance(available, int) else op.Div(available, t.ints([width]))
     rows = t.reshape(t.head(t.reshape(source, [available]), 0, t.product([count, width])), [count, width])
-    spread = spread_rows(rows, [width], ordinals(t.reshape(selected, [places])), self.dtype)
+    spread = spread_rows(rows, [count, width], ordinals(t.reshape(selected, [places])), self.dtype)
     return t.narrowed(op.Where(selected, t.reshape(spread, shape), self), dtype)
 
 
@@ -44,9 +50,22 @@ def ordinals(flat_mask: Tensor) -> Tensor:
     return op.Mul(op.CumSum(flags, t.scalar(0, INT32)), flags)
 
 
-def spread_rows(rows: Tensor, row_shape: Sequence[Size], numbers: Tensor, dtype: ir.DataType) -> Tensor:
-    """Gather the row for each ordinal, and zeros for 0. Too few rows show as an index out of range."""
-    return op.Gather(op.Concat(t.full([1, *row_shape], 0, dtype), rows, axis=0), numbers, axis=0)
+def spread_rows(rows: Tensor, shape: Sequence[Size], numbers: Tensor, dtype: ir.DataType) -> Tensor:
+    """Gather the row for each ordinal, and zeros for 0. Too few rows count as an index out of range."""
+    has_row = op.LessOrEqual(numbers, op.Cast(t.scalar(shape[0], INT64), to=INT32))
+    message = "there is a value for each place that the mask selects"
+    numbers = t.own(_CHECK, has_row, numbers, t.scalar(0, INT32), message=message, kind="index")
+    return op.Gather(op.Concat(t.full([1, *shape[1:]], 0, dtype), rows, axis=0), numbers, axis=0)
+
+
+def check_all_rows_are_used(flat_mask: Tensor, count: Size) -> None:
+    """Check that an assignment has no rows to spare, unless it has only one, which PyTorch broadcasts."""
+    selected = op.Cast(op.ReduceSum(op.Cast(flat_mask, to=INT32), keepdims=0), to=INT64)
+    rows, one = t.scalar(count, INT64), t.scalar(1, INT64)
+    is_single, is_empty = op.LessOrEqual(rows, one), op.Less(selected, one)
+    is_used = op.Or(op.LessOrEqual(rows, selected), op.Or(is_single, is_empty))
+    translate_check(is_used, "the mask selects a place for each value")
+    translate_check(op.Or(is_single, op.Not(is_empty)), MASK_IS_NOT_EMPTY)
 
 
 def _broadcast_size(a: Tensor, b: Tensor, from_end: int) -> Size:
