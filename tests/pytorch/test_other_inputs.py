@@ -254,3 +254,8 @@ def test_the_profile_of_one_input_holds_for_each_axis_of_the_same_name(path):
 
     module, axes = module_of(lambda x, y: x[x > 0].sum() + y[y > 0].sum()), {"x": {0: "n"}, "y": {0: "n"}}
     travel(module, draw(6), [draw(1), draw(9)], path, dynamic_axes=axes, max_shapes={"x": [9]})
+
+
+def test_a_squeeze_of_a_longer_static_axis_does_nothing(path):
+    module = module_of(lambda x: x.t().squeeze(0).t()[:, None].squeeze((1, 2)) * 2)
+    travel(module, {"x": torch.randn(4, 3)}, [{"x": torch.randn(7, 3)}], path, **rows(2, 9))

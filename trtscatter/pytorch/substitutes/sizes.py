@@ -46,7 +46,7 @@ def _squeeze(input: Any, *axes: Any, dim: Any = None, tests_every_axis: bool) ->
     named = given[0] if given and isinstance(given[0], list | tuple) else given
     tested = (named if given else range(input.dim() * tests_every_axis)) if input.dim() else ()
     sizes = [input.shape[axis] for axis in tested]
-    if all(isinstance(size, int) for size in sizes) or free_unbacked_symbols(sizes):
+    if all(isinstance(n, int) and (n == 1 or not given) for n in sizes) or free_unbacked_symbols(sizes):
         return NotImplemented
     dropped = {axis % input.dim() for axis in tested if input.shape[axis] == 1}
     return input.view([size for axis, size in enumerate(input.shape) if axis not in dropped])

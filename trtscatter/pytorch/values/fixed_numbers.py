@@ -108,7 +108,7 @@ class _Writer:
         holds = number if constant is True else call_before(anchor, operator.eq, number, constant, like=True)
         if isinstance(cause, str):
             check = add_check(anchor, holds, f"a size that depends on the values is {constant}")
-            check.meta["stack_trace"] = number.stack_trace or anchor.stack_trace
+            check.meta["stack_trace"] = number.stack_trace or anchor.stack_trace or ""
         else:
             add_decision_check(anchor, holds, cause)
 
