@@ -31,6 +31,7 @@ def _computed(x, number):
         F.hardtanh(x, -number, number),
         torch.sub(x, 2 * x, alpha=number),
         torch.addcmul(x, x, x, value=number),
+        torch.arange(3),
         torch.arange(0, 3 * number, number, dtype=x.dtype),
     )
 

@@ -48,8 +48,9 @@ class _WideRecorder(_building.OpRecorder):
     """Records a number in the type that it is cast to, or else as float64."""
 
     def eval(self, schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if args and isinstance(args[0], float) and (len(args) == 1 or schema.name == "CastLike"):
-            dtype = args[1].dtype if schema.name == "CastLike" else kwargs.get("to")
+        is_like_tensor = schema.name == "CastLike" and isinstance(args[1], ir.Value)
+        if (len(args) == 1 or is_like_tensor) and isinstance(args[0], float):
+            dtype = args[1].dtype if is_like_tensor else kwargs.get("to")
             args = (t.scalar(args[0], ir.DataType(dtype or ir.DataType.DOUBLE)), *args[1:])
         return super().eval(schema, args, kwargs)
 
