@@ -123,3 +123,33 @@ def test_the_positions_of_a_long_sort_need_no_second_repair(shortest):
     )
     assert sort_passes(model) > 1
     assert trtscatter.fix(model, target="rtx", verify=False).rewrites == []
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("count = ReduceSum<keepdims=0>(counts)", 7),
+        ("count = Gather(counts, one)", 4),
+        (
+            "top = ReduceMax(counts)  low = Less(counts, top)  kept = Where(low, bins, zero) "
+            "count = ReduceSum<keepdims=0>(kept)",
+            2,
+        ),
+    ],
+)
+def test_padded_axes_build_beside_a_size_from_int32_values(steps, expected):
+    names = ("bins", "x", "counts")
+    model = fixed(
+        f"""g (int64[E] bins, float[E] x, int32[E] counts) => (float[3] a, float[3] b, int64[?] range)
+        <float[3] zeros = {{0, 0, 0}}, int64[1] bin = {{1}}, float[1] extra = {{5}},
+         int64 zero = {{0}}, int64 one = {{1}}> {{
+        a = ScatterElements<reduction="add">(zeros, bins, x)
+        longer = Concat<axis=0>(bins, bin)  values = Concat<axis=0>(x, extra)
+        b = ScatterElements<reduction="add">(zeros, longer, values)
+        {steps}  wide = Cast<to=7>(count)  range = Range(zero, wide, one) }}""",
+        max_shapes=dict.fromkeys(names, (600,)),
+    )
+    assert rtx_refusal(model, dict.fromkeys(names, ((2,), (300,), (600,)))) is None
+    inputs = {"bins": np.int64([2, 2]), "x": np.float32([1, 2]), "counts": np.int32([3, 4])}
+    found = [output.tolist() for output in run_onnxruntime(model, inputs)]
+    assert found == [[0, 0, 3], [0, 5, 3], list(range(expected))]

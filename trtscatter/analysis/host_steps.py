@@ -1,5 +1,7 @@
 """The steps before a size, which TensorRT-RTX moves to the host as far back as the host can compute them."""
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from trtscatter.analysis.fact import INDEX_TYPES
@@ -17,6 +19,7 @@ ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) 
 ON_DEVICE = RANKINGS | {"ArgMax", "ArgMin", "CumSum", "ScatterElements", "ScatterND"}
 # The most elements of a tensor that the parser follows one by one.
 _MOST_FOLLOWED = 64
+_SUMMED = (ir.DataType.INT64, ir.DataType.FLOAT)
 
 
 def static_volume(value: ir.Value, facts: Facts) -> int | None:
@@ -24,6 +27,11 @@ def static_volume(value: ir.Value, facts: Facts) -> int | None:
     shape = facts[value].shape
     is_computed = facts[value].tensor is None and shape is not None and dims.is_static(shape)
     return dims.largest(dims.product(shape or ())) if is_computed else None
+
+
+def _is_short(value: ir.Value, facts: Facts) -> bool:
+    """Return whether a computed tensor is small enough for the host to hold."""
+    return 0 < (static_volume(value, facts) or 0) <= _MOST_FOLLOWED
 
 
 def after_short_parts(nodes: list[ir.Node], facts: Facts) -> set[ir.Value]:
@@ -37,10 +45,41 @@ def after_short_parts(nodes: list[ir.Node], facts: Facts) -> set[ir.Value]:
     return set(reachable([each for each in following if static_volume(each, facts) is None], _next_steps))
 
 
+def awkward_read_backs(before_sizes: Collection[ir.Value], facts: Facts) -> set[ir.Node]:
+    """Return the last nodes that read data for a size, where they give int32 or follow another read-back."""
+    read_back = {value: node for value in before_sizes if (node := _read_from(value, facts)) is not None}
+    following = set(reachable([step for value in read_back for step in _next_steps(value)], _next_steps))
+    for value in following.intersection(before_sizes):
+        if (total := producer_of(value, "ReduceMax", "ReduceMin", "ReduceSum")) and _is_short(value, facts):
+            read_back[value] = total
+
+    def short_steps(value: ir.Value) -> list[ir.Value]:
+        return [step for step in _next_steps(value) if _is_short(step, facts) and step not in read_back]
+
+    return {
+        node
+        for value, node in read_back.items()
+        if facts[value].dtype == ir.DataType.INT32 or (value in following and facts[value].dtype in _SUMMED)
+        if len(node.outputs) == 1 and any(map(_is_size, reachable([value], short_steps)))
+    }
+
+
 def gives_a_size(value: ir.Value) -> bool:
     """Return whether a shape is computed from the tensor by steps that the host can take."""
-    following = reachable([value], _next_steps)
-    return any(each in shape_operands(user) for each in following for user in each.consumers())
+    return any(map(_is_size, reachable([value], _next_steps)))
+
+
+def _is_size(value: ir.Value) -> bool:
+    return any(value in shape_operands(user) for user in value.consumers())
+
+
+def _read_from(value: ir.Value, facts: Facts) -> ir.Node | None:
+    """Return the producer of a short tensor if only the GPU can run it, as on a dynamic operand."""
+    node = value.producer()
+    if node is None or not _is_short(value, facts):
+        return None
+    is_dynamic = any(not dims.is_static(facts[each].shape or ()) for each in node.inputs)
+    return node if operator(node) in ON_DEVICE or (is_dynamic and operator(node) in ON_HOST) else None
 
 
 def _next_steps(value: ir.Value) -> list[ir.Value]:
@@ -56,4 +95,4 @@ def _is_short_part(node: ir.Node, part: ir.Value, facts: Facts) -> bool:
     is_long = (
         producer_of(whole, *ON_DEVICE) is not None and (static_volume(whole, facts) or 0) > _MOST_FOLLOWED
     )
-    return is_long and 0 < (static_volume(part, facts) or 0) <= _MOST_FOLLOWED
+    return is_long and _is_short(part, facts)

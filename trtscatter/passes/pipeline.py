@@ -11,6 +11,7 @@ from trtscatter.passes import (
     interface,
     lowering,
     opset,
+    read_back_sizes,
     restating,
     varying_ranks,
 )
@@ -90,6 +91,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         lower_checks,
         functions.inline_unreadable,
         flat_choices.flatten_choices,
+        read_back_sizes.read_back_once,
         restating.restate,
         Moment.LAST,
         broadcasts.match_ranks,
