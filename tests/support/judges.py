@@ -3,10 +3,18 @@
 import functools
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+
+# The operators that may lose a NaN, with the number of operands that hold data.
+_LOSE_NANS = {
+    **dict.fromkeys(("Celu", "Clip", "HardSigmoid", "Relu", "Sign", "MaxPool", "GlobalMaxPool", "TopK"), 1),
+    **dict.fromkeys(("ArgMax", "ArgMin", "ReduceMax", "ReduceMin"), 1),
+    **dict.fromkeys(("Max", "Min"), 2),
+}
 
 
 def run_onnxruntime(model, inputs):
@@ -22,11 +30,34 @@ def run_strictly(model, inputs):
     """Does the worst with what TensorRT leaves undefined.
 
     The first of several writes wins, a negative scatter index is lost, and a scatter index past the end
-    raises. No scatter may have a reduction.
+    raises. No scatter may have a reduction. A maximum, a ranking or an activation takes a NaN for zero.
     """
-    evaluator = ReferenceEvaluator(model, new_ops=[ScatterElements, ScatterND, GatherElements, GatherND])
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    _hide_nans(model.graph)
+    evaluator = ReferenceEvaluator(
+        model, new_ops=[ScatterElements, ScatterND, GatherElements, GatherND, ZeroForNan]
+    )
     with np.errstate(all="ignore"):
         return evaluator.run(None, dict(inputs))
+
+
+def _hide_nans(graph):
+    nodes = []
+    for node in graph.node:
+        for body in (each.g for each in node.attribute if each.HasField("g")):
+            _hide_nans(body)
+        for at, name in enumerate(node.input[: _LOSE_NANS.get(node.op_type, 0)]):
+            node.input[at] = f"{node.output[0]}/number{at}"
+            nodes.append(onnx.helper.make_node("ZeroForNan", [name], [node.input[at]]))
+        nodes.append(node)
+    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+class ZeroForNan(OpRun):
+    def _run(self, x):
+        return (np.where(x != x, np.zeros_like(x), x),)
 
 
 def _points(index, axis):

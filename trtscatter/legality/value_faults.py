@@ -100,20 +100,15 @@ def casts_nan(use: Use) -> bool:
 def drops_nan(use: Use) -> bool:
     """Return whether this Clip, Max or Min may lose a NaN on its way to such a cast."""
     facts, result = use.analysis.facts, use.node.outputs[0]
-    if is_own(use.node) or not _may_be_nan(result, facts):
+    if is_own(use.node) or not float_bounds.may_be_nan(facts[result]):
         return False
 
     def following(value: ir.Value) -> Iterator[ir.Value]:
-        return (each for each in _carried(value) if _may_be_nan(each, facts))
+        return (each for each in _carried(value) if float_bounds.may_be_nan(facts[each]))
 
     readers = (node for value in reachable([result], following) for node in value.consumers())
     is_cast = any(_decides(node, use) for node in readers if operator(node) in _CASTS)
     return is_cast and any(map(use.varies, range(len(use.node.inputs))))
-
-
-def _may_be_nan(value: ir.Value, facts: Facts) -> bool:
-    fact = facts[value]
-    return fact.dtype is not None and fact.dtype.is_floating_point() and float_bounds.of(fact).may_be_nan
 
 
 def _carried(value: ir.Value) -> Iterator[ir.Value]:
@@ -129,7 +124,11 @@ def _decides(cast: ir.Node, use: Use) -> bool:
     An index that is used as it is fails in PyTorch. A repaired model checks it, and so compares it.
     """
     facts, result = use.analysis.facts, cast.outputs[0]
-    if is_own(cast) or facts[result].dtype not in INDEX_TYPES or not _may_be_nan(operand(cast, 0), facts):
+    if (
+        is_own(cast)
+        or facts[result].dtype not in INDEX_TYPES
+        or not float_bounds.may_be_nan(facts[operand(cast, 0)])
+    ):
         return False
     # TensorRT computes shapes on the host.
     if result in use.analysis.shape_tensors:

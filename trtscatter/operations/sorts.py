@@ -13,13 +13,14 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.analysis.analysis import Analysis
+from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.extremes import at_corners, is_read_from_values, is_selected_count, largest_attained
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
 from trtscatter.analysis.transfer import OUTLINES, PROPERTIES, Outline, Properties
-from trtscatter.emit.builder import INT64, Builder
+from trtscatter.emit.builder import FLOAT, INT64, Builder
 from trtscatter.emit.cpu_corrections import CORRECTIONS, Correction
 from trtscatter.emit.element_types import type_obstacle, widen, widened, work_type
 from trtscatter.emit.own_operations import EXPANSIONS, Expansion
@@ -30,6 +31,7 @@ from trtscatter.ir.nodes import (
     attribute,
     behind,
     fed_inputs,
+    follows_pytorch,
     is_own,
     is_read,
     is_used,
@@ -49,6 +51,7 @@ from trtscatter.passes.padding.step import PADDING, Step
 from trtscatter.passes.replacement import Matches, Moment, Replacement
 from trtscatter.passes.restating import Restatement
 from trtscatter.primitives.blocks import lengthened
+from trtscatter.primitives.nan_keys import NanKeys, top_k_with_nans
 from trtscatter.primitives.sort_keys import argsort
 from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_node, replaceable
 from trtscatter.target import Target
@@ -216,13 +219,8 @@ def _ascending_keys(s: Step, source: Padded, axis: int) -> ir.Value:
 
     A NaN sorts after infinity, which leaves no value for the padding, so both become large finite floats.
     """
-    b, value = s.b, widened(s.b, source.value)
     # An engine has no float64, and its constants are clamped to float32.
-    nan = np.finfo(np.float32).max
-    infinity = np.nextafter(nan, 0, dtype=np.float32)
-    numbers = b.op("Min", value, float(np.nextafter(infinity, 0, dtype=np.float32)))
-    keys = b.op("Where", b.op("Equal", value, np.inf), float(infinity), numbers)
-    keys = b.op("Where", b.op("IsNaN", value), float(nan), keys)
+    keys = NanKeys.ending_at(float(np.finfo(np.float32).max), FLOAT).encode(s.b, widened(s.b, source.value))
     return s.cleared(Padded(keys, source.shape), np.inf, [axis])
 
 
@@ -298,9 +296,12 @@ def _as_sorted(b: Builder, node: ir.Node) -> list[ir.Value]:
 def _expand(b: Builder, node: ir.Node) -> list[ir.Value]:
     ranking = Ranking.of(node, b.facts)
     # Only the exporter's Sort can suit the target's TopK, or be beyond repair, which TS112 has reported.
-    if _obstacle(ranking, b.target) or not (is_own(node) or _refusal(ranking, b.facts, b.target)):
+    if _obstacle(ranking, b.target):
         return _copy_as(TOP_K, b, node)
-    return _sorted(b, node)
+    if is_own(node) or _refusal(ranking, b.facts, b.target):
+        return _sorted(b, node)
+    may_be_nan = float_bounds.may_be_nan(ranking.data)
+    return top_k_with_nans(b, node, operand(node, 0)) if may_be_nan else _copy_as(TOP_K, b, node)
 
 
 def _sorted(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -394,6 +395,8 @@ def _emit_checked(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape, axis = ranking.data.sizes, ranking.axis % len(ranking.data.sizes)
     b.check(b.op("LessOrEqual", b.scalar(ranking.k), shape[axis]), f"{label(node)} has at least K values")
     longer = lengthened(b, data, shape, axis, dims.maximum(shape[axis], ranking.k), 0)
+    if follows_pytorch(node) and float_bounds.may_be_nan(ranking.data):
+        return top_k_with_nans(b, node, longer)
     return list(b.node(TOP_K, [longer, operand(node, 1)], dict(node.attributes), [b.dtype(data), INT64]))
 
 

@@ -58,6 +58,8 @@ class Replacement:
     widens: bool = False
     # Whether to run only if a rule asked for a node's replacement: else a new analysis is seldom worth it.
     waits_for_rules: bool = False
+    # Whether to leave a model alone that needs no other repair. That is known from AFTER_LOWERING on.
+    waits_for_repairs: bool = False
     # Whether the report names each node. One that only completes the translation of `export` does not.
     is_listed: bool = True
 
@@ -65,7 +67,9 @@ class Replacement:
         return id(self)
 
     def __call__(self, copy: WorkingCopy) -> PassResult:
-        if self.waits_for_rules and not copy.has_asked_nodes:
+        if (self.waits_for_rules and not copy.has_asked_nodes) or (
+            self.waits_for_repairs and not copy.is_repaired
+        ):
             return PassResult()
         if self.operators and not self.reads_only_types and not copy.holds_any(self.operators):
             return PassResult()

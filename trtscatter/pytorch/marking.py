@@ -9,27 +9,29 @@ import onnx_ir as ir
 
 from trtscatter.analysis.sites import FORMS
 from trtscatter.ir.nodes import FOLLOWS_PYTORCH, FX_CALL, nodes_in, nodes_of, operand
-from trtscatter.operations.extremes import OPEN_ON_NAN
+from trtscatter.operations.extremes import EXTREME, LAYER, OPEN_ON_NAN
 from trtscatter.pytorch.index_checks import REFUSE_NEGATIVES
 
 _CALLED = re.compile(r"target=torch\.ops\.aten\._*(\w+?)_*\.")
-# Activations, such as `relu` and `hardtanh`, are left out: TensorRT fuses them into the layer before.
+# The operators that say what becomes of a NaN, each with its mark.
 _DEFINED_ON_NAN = {
-    *("amax", "amin", "argmax", "argmin", "max", "min", "linalg_vector_norm"),
-    *("clamp", "clamp_max", "clamp_min", "maximum", "minimum", "sgn", "sign"),
+    **dict.fromkeys(
+        ("amax", "amin", "argmax", "argmin", "max", "min", "linalg_vector_norm", "sort", "topk"), EXTREME
+    ),
+    **dict.fromkeys(("clamp", "clamp_max", "clamp_min", "maximum", "minimum", "sgn", "sign"), EXTREME),
+    **dict.fromkeys(("celu", "hardsigmoid", "hardtanh", "relu", "relu6"), LAYER),
+    **{f"max_pool{rank}d{form}": LAYER for rank in (1, 2, 3) for form in ("", "_with_indices")},
 }
 
 
 def mark_nodes(model: ir.Model) -> None:
     # A constant index may be the translation's own, as for the last size of a shape.
-    strict = [
-        node
-        for node in nodes_of(model, *FORMS)
-        if _called(node) in REFUSE_NEGATIVES and operand(node, 1).const_value is None
-    ]
-    extremes = [node for node in nodes_of(model, *OPEN_ON_NAN) if _called(node) in _DEFINED_ON_NAN]
-    for node in (*strict, *extremes):
-        node.metadata_props[FOLLOWS_PYTORCH] = "1"
+    for node in nodes_of(model, *FORMS):
+        if _called(node) in REFUSE_NEGATIVES and operand(node, 1).const_value is None:
+            node.metadata_props[FOLLOWS_PYTORCH] = "index"
+    for node in nodes_of(model, *OPEN_ON_NAN):
+        if (mark := _DEFINED_ON_NAN.get(_called(node))) is not None:
+            node.metadata_props[FOLLOWS_PYTORCH] = mark
 
 
 def unmark_nodes(model: ir.Model) -> None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from trtscatter.analysis.domains import interval_math as im
 from trtscatter.analysis.fact import Fact, FloatInterval, Inputs
-from trtscatter.ir.nodes import attribute, operator, optional_operand, producer_of
+from trtscatter.ir.nodes import attribute, operand, operator, optional_operand, producer_of
 from trtscatter.ir.operators import GATHERS, Trait, having
 from trtscatter.ir.tables import ByOperator
 
@@ -23,6 +23,10 @@ _ANY = FloatInterval(-math.inf, math.inf, True)
 
 def of(fact: Fact) -> FloatInterval:
     return fact.float_interval or _ANY
+
+
+def may_be_nan(fact: Fact) -> bool:
+    return fact.dtype is not None and fact.dtype.is_floating_point() and of(fact).may_be_nan
 
 
 def of_constant(array: np.ndarray, dtype: ir.DataType) -> FloatInterval | None:
@@ -123,11 +127,12 @@ def _clip(node: ir.Node, operands: list[FloatInterval]) -> FloatInterval:
 
 
 def _where(node: ir.Node, operands: list[FloatInterval]) -> FloatInterval:
-    condition, otherwise = node.inputs[0], operands[2]
-    test = None if condition is None else producer_of(condition, "IsNaN")
-    if test is not None and test.inputs[0] is node.inputs[2]:
+    condition, (_, chosen, otherwise) = operand(node, 0), operands
+    if (test := producer_of(condition, "IsNaN")) is not None and node.inputs[2] in test.inputs:
         otherwise = otherwise._replace(may_be_nan=False)
-    return _join(operands[1], otherwise)
+    if (test := producer_of(condition, "Greater", "Less")) is not None and node.inputs[1] in test.inputs:
+        chosen = chosen._replace(may_be_nan=False)
+    return _join(chosen, otherwise)
 
 
 def _rising(function: Callable[[float], float]) -> Callable[[ir.Node, list[FloatInterval]], FloatInterval]:
