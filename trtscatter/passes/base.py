@@ -65,6 +65,8 @@ class WorkingCopy:
     asked_sites: Mapping[Site, bool] = field(default_factory=dict)
     # From the rules: whether any node that is not a site is to be replaced.
     has_asked_nodes: bool = False
+    # From the rules: the Div nodes that may stand for either rounding, where nothing has shown which.
+    open_quotients: Sequence[ir.Node] = ()
     # Whether only --val-range or --sorted-inputs spares the model a repair, and so has to be checked.
     relies_on_statements: bool = False
     results: dict[Pass, PassResult] = field(default_factory=dict)

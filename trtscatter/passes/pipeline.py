@@ -73,6 +73,7 @@ PIPELINE: dict[Phase, tuple[Pass | Moment, ...]] = {
         Moment.FIRST,
         # Before the other rewrites, whose own nodes may overflow harmlessly.
         adding.check_narrowing,
+        adding.check_quotients,
         flat_indices.confine_flat_indices,
         early_returns.open_early_returns,
         Moment.BEFORE_PADDING,

@@ -47,13 +47,16 @@ class Experiments(Protocol):
     def generated(self) -> Sequence[str]:
         """A few small sets within the profile and --val-range."""
 
+    def padded(self, inputs: Collection[str]) -> Sequence[str]:
+        """Return a generated set, if there is any, in which some integers of these inputs are -1."""
+
     def tensors(
         self, wanted: Iterable[ir.Value], sets: Sequence[str]
     ) -> dict[str, Mapping[ir.Value, np.ndarray]]:
         """Compute these tensors, for each set on which the model gets that far. A subgraph's are left out."""
 
-    def changed_by(self, node: ir.Node, emit: Emitter, sets: Sequence[str]) -> list[str]:
-        """Return the sets on which replacing the node by what `emit` builds changes an output."""
+    def changed_by(self, node: ir.Node, emit: Emitter, sets: Sequence[str]) -> dict[str, bool]:
+        """Return whether an output changes if `emit` replaces the node, for each set on which both run."""
 
 
 @dataclass(frozen=True)

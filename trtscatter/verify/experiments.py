@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +38,18 @@ class CpuExperiments:
         self._samples |= samples
         return list(samples)
 
+    def padded(self, inputs: Collection[str]) -> Sequence[str]:
+        if not self.generated:
+            return []
+        plain = self._samples[self.generated[0]]
+        arrays = {name: x.copy() for name, x in plain.arrays.items()}
+        for name in inputs:
+            if arrays[name].dtype.kind == "i":
+                arrays[name].flat[::3] = -1
+        name = f"{plain.name}, padded in {', '.join(sorted(inputs))}"
+        self._samples[name] = replace(plain, name=name, arrays=arrays)
+        return [name]
+
     def tensors(
         self, wanted: Iterable[ir.Value], sets: Sequence[str]
     ) -> dict[str, Mapping[ir.Value, np.ndarray]]:
@@ -52,7 +65,7 @@ class CpuExperiments:
                 found[sample.name] = {value: arrays[name] for value, name in names.items()}
         return dict(found)
 
-    def changed_by(self, node: ir.Node, emit: Emitter, sets: Sequence[str]) -> list[str]:
+    def changed_by(self, node: ir.Node, emit: Emitter, sets: Sequence[str]) -> dict[str, bool]:
         def only_that(b: Builder, each: ir.Node) -> Sequence[ir.Value]:
             is_it = bool(each.outputs) and each.outputs[0].name == node.outputs[0].name
             return emit(b, each) if is_it else []
@@ -60,13 +73,12 @@ class CpuExperiments:
         try:
             runners = self._reference.run, cpu_runner(rewritten_copy(self._reference.model, only_that))
         except RunError:
-            return []
-        found = []
+            return {}
+        found = {}
         for name in sets:
             with suppress(RunError):
                 before, after = (run(self._samples[name].arrays) for run in runners)
-                if not all(_are_equal(before[output], after[output]) for output in before):
-                    found.append(name)
+                found[name] = not all(_are_equal(before[output], after[output]) for output in before)
         return found
 
     def _generate(self) -> Iterator[Sample]:

@@ -22,6 +22,7 @@ from trtscatter.ir.operators import SELECTORS
 from trtscatter.operations.repeats import repeats_in, require_counts, total_of
 from trtscatter.passes.checks import narrowing
 from trtscatter.passes.checks.indices import check_axis_index
+from trtscatter.passes.exporter.floor_division import check_rounding, checked_quotients
 from trtscatter.passes.padding.lengths import check_capacity, is_checked
 
 _Requirement = Callable[[Builder, ir.Node], None]
@@ -71,6 +72,13 @@ def refuse_long_lengths(analysis: Analysis, checked: Collection[str]) -> None:
             b.before(node)
             fits = b.op("LessOrEqual", total_of(b, repeat), lengths.size_of(capacity))
             b.check(fits, f"the length of {label(node)} fits its capacity")
+
+
+def refuse_negative_quotients(analysis: Analysis, checked: Collection[str]) -> None:
+    """Add the checks, among those whose messages are in `checked`, that a quotient's rounding is moot."""
+    b = Builder(analysis.model, analysis.facts)
+    for node in checked_quotients(analysis, checked):
+        check_rounding(b, node)
 
 
 def _forgiving_nodes(analysis: Analysis) -> dict[ir.Node, _Requirement]:

@@ -15,7 +15,7 @@ from trtscatter.runtime.cpu import Arrays, RunError, Runner, cpu_runner
 from trtscatter.verify.compare.padded_outputs import OutputPadding
 from trtscatter.verify.cutting import downstream
 from trtscatter.verify.inputs.sizes import Point
-from trtscatter.verify.invalid_inputs import refuse_long_lengths, refuse_overflows
+from trtscatter.verify.invalid_inputs import refuse_long_lengths, refuse_negative_quotients, refuse_overflows
 from trtscatter.verify.reference import differs_from_reference, make_reference
 from trtscatter.verify.slicing import Fusion, fusions, in_slices
 
@@ -27,7 +27,7 @@ class Judge:
     as_written: bool
     # How to trim this model's padded outputs to the original's.
     padding: OutputPadding = field(default_factory=OutputPadding)
-    # The messages of the other side's checks that a result fits in 32 bits. This side refuses what fails one.
+    # The messages of the other side's checks that narrow what it takes. This side refuses what fails one.
     narrowed: frozenset[str] = frozenset()
     _sliced: dict[tuple[Fusion, ...], ir.Model] = field(default_factory=dict, init=False, compare=False)
 
@@ -44,6 +44,7 @@ class Judge:
         if self.narrowed:
             refuse_overflows(analysis, self.narrowed)
             refuse_long_lengths(analysis, self.narrowed)
+            refuse_negative_quotients(analysis, self.narrowed)
         return make_reference(analysis, as_written=self.as_written)
 
     @cached_property

@@ -72,15 +72,30 @@ def cells(cell_of):
     return lambda x, mask, index: torch.zeros(40).scatter_add(0, cell_of(x[:, 0], index) + 20, x[:, 1])
 
 
+def _filtered(x, mask, index):
+    is_inside = (x[:, 0] >= 0) & (x[:, 0] < 4)
+    return torch.zeros(8).scatter_add(0, (x[:, 0] // 0.5).long()[is_inside], x[:, 1][is_inside])
+
+
 # Each function, and whether its file differs from it on negative data.
 DIVISIONS = {
     "floats": (cells(lambda p, i: (p // 0.5).long()), True),
     "shifted floats": (cells(lambda p, i: (p // 0.5 + 2).clamp(max=9).long()), True),
     "integers": (cells(lambda p, i: i // 2), True),
     "cast": (cells(lambda p, i: (p / 0.5).long()), False),
-    "fraction": (lambda x, mask, index: x / 0.5 - (x / 0.5).long(), False),
+    "snapped": (
+        lambda x, mask, index: torch.zeros(5).scatter_add(0, index.abs(), x[:, 0] // 0.5 * 0.5),
+        True,
+    ),
+    "clamped": (cells(lambda p, i: (p // 0.5).long().clamp(0, 9)), False),
+    "selected": (
+        lambda x, mask, index: cells(lambda p, i: (p // 0.5).long())(x[x[:, 0] >= 0], mask, index),
+        False,
+    ),
+    "filtered": (_filtered, False),
     "from the least": (cells(lambda p, i: ((p - p.min()) // 0.5).long()), False),
     "masked": (cells(lambda p, i: torch.where(i >= 0, i // 2, 0)), False),
+    "padded": (lambda x, mask, i: torch.zeros(3).scatter_add(0, (i // 2)[i >= 0], x[:, 0][i >= 0]), False),
     "exact": (cells(lambda p, i: i * 2 // 2), False),
 }
 
@@ -99,6 +114,26 @@ def test_a_division_of_data_is_refused_only_where_its_rounding_shows(name):
     assert (
         not verdict() + verdict(val_range={"": [0, 4]}) + verdict(inputs=feeds(model, (x.abs(), mask, index)))
     )
+
+
+@pytest.mark.parametrize("name", DIVISIONS)
+def test_with_no_inputs_given_a_negative_quotient_is_right_or_marks_the_outputs(name):
+    (function, is_wrong), (x, mask, index) = DIVISIONS[name], sample()
+    model = export(function, "torchscript", False)
+    fixed = fixed_rightly(model, function, [(x.abs(), mask, index)]).fixed_model
+    (result,) = run_onnxruntime(fixed, feeds(fixed, (x, mask, index - 3)))
+    expected = np.full_like(result, np.nan) if is_wrong else function(x, mask, index - 3)
+    np.testing.assert_allclose(result, expected, atol=1e-5)
+    assert (
+        trtscatter.validate(model, fixed=fixed, target="rtx", build=False).stage("fixed").status == "passed"
+    )
+
+
+def test_a_truncation_that_is_meant_is_not_checked():
+    function = cells(lambda p, i: torch.div(p, 0.5, rounding_mode="trunc").long())
+    fixed_rightly(model := export(function, "torchscript", False), function, [sample()], ignore="TS317")
+    fixed = trtscatter.fix(model, select="TS2", verify=False).fixed_model
+    assert np.isnan(run_onnxruntime(fixed, feeds(fixed, sample()))[0]).all()
 
 
 def test_saved_outputs_tell_a_truncation_from_a_floor():

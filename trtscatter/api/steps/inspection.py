@@ -23,6 +23,7 @@ from trtscatter.verify.request import Request
 @dataclass(frozen=True)
 class Inspection:
     analysis: Analysis
+    context: Context
     problems: list[tuple[Rule, Problem]]
     # What the judge adds to the rules. Whether `fix` has repaired these is decided on the fixed graph.
     violations: list[tuple[Rule, Problem]]
@@ -55,7 +56,9 @@ def apply_rules(request: Request, copy: WorkingCopy) -> Inspection:
     context = Context(copy, observations, watched.failures, inputs, request.double_loss, experiments)
     problems = [(rule, problem) for rule in all_rules() for problem in rule.check(context)]
     judged = list(violations.foreseen(copy, problems))
-    return Inspection(analysis, problems, judged, _indices_stage(request, context, watched, problems))
+    return Inspection(
+        analysis, context, problems, judged, _indices_stage(request, context, watched, problems)
+    )
 
 
 def _indices_stage(

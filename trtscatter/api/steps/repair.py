@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtscatter import bad_indices, progress
 from trtscatter.api.steps.inspection import Inspection, apply_rules
 from trtscatter.api.steps.last_verdict import with_last_verdict
-from trtscatter.api.steps.selection import record_rules
+from trtscatter.api.steps.selection import is_ignored, record_rules
 from trtscatter.findings import Finding, Report
 from trtscatter.ir.checks import check_nodes
 from trtscatter.ir.fingerprint import record_fingerprint
@@ -26,7 +26,7 @@ from trtscatter.rules.engines import slow_build
 from trtscatter.rules.indices import assumed_distinct, engine_checks, failed_run, uncounted_site
 from trtscatter.rules.refusals import selected_rows
 from trtscatter.rules.rule import Repair
-from trtscatter.rules.wrong_values import nvidia_plugin_use
+from trtscatter.rules.wrong_values import nvidia_plugin_use, size_arithmetic
 from trtscatter.runtime.cpu import RunError
 from trtscatter.target import Target
 from trtscatter.verify.judge import Judge
@@ -44,6 +44,8 @@ def repair(request: Request, report: Report) -> ir.Model:
     first = _inspect(request, copy, first)
     findings = list(_findings(first, target))
     foreseen = [rule.finding(problem) for rule, problem in first.violations]
+    if is_being_repaired(copy) and not is_ignored(size_arithmetic.RULE, request.settings):
+        copy.open_quotients = size_arithmetic.open_quotients(first.context)
 
     run_phase(Phase.LEGALISE, copy)
     if (last := _inspect(request, copy, first)) is not first:

@@ -1,4 +1,7 @@
-"""The options `select` and `ignore`: they decide what is reported, not what is fixed, built or compared."""
+"""The options `select` and `ignore`: they decide what is reported, not what is fixed, built or compared.
+
+The exception is `ignore` of TS317. It says how a quotient is meant to round, so the engine need not check it.
+"""
 
 import functools
 import gc
@@ -9,6 +12,7 @@ from typing import Any, ParamSpec
 from trtscatter.findings import Finding, Report, Stage
 from trtscatter.options import Settings
 from trtscatter.rules.catalogue import all_rules, rules_named
+from trtscatter.rules.rule import Rule
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -23,6 +27,10 @@ def record_rules(report: Report, findings: Sequence[Finding], settings: Settings
     reason = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     report.findings += shown
     report.stages.append(Stage(name="rules", status="failed" if errors else "passed", reason=reason))
+
+
+def is_ignored(rule: Rule, settings: Settings) -> bool:
+    return rule in rules_named(settings.ignore or ())
 
 
 @contextmanager

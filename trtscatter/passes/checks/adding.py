@@ -12,6 +12,7 @@ from trtscatter.ir.nodes import operator
 from trtscatter.ir.operators import Trait, having
 from trtscatter.passes.base import PassResult, Preserved, WorkingCopy
 from trtscatter.passes.checks import indices, inputs, narrowing, records
+from trtscatter.passes.exporter.floor_division import check_rounding, rounding_assumption
 from trtscatter.passes.scatter.rewrite import sites_to_lower
 
 
@@ -41,6 +42,18 @@ def check_narrowing(copy: WorkingCopy) -> PassResult:
     b = Builder(copy.model, copy.analysis.facts, copy.settings)
     is_added = narrowing.add_checks(b, copy.analysis, found, whole, lambda a: not a.message.endswith(done))
     return PassResult(preserved=Preserved.TYPES if is_added else Preserved.GRAPH)
+
+
+def check_quotients(copy: WorkingCopy) -> PassResult:
+    """Add a check of each quotient that is right only while it does not matter how it is rounded."""
+    is_new = _newness(copy)
+    if not (nodes := [node for node in copy.open_quotients if is_new(rounding_assumption(node))]):
+        return PassResult()
+    b = Builder(copy.model, copy.analysis.facts, copy.settings)
+    for node in nodes:
+        check_rounding(b, node)
+    b.finish()
+    return PassResult(preserved=Preserved.TYPES)
 
 
 def check_index_operands(copy: WorkingCopy) -> PassResult:

@@ -5,7 +5,7 @@ nodes of `torch.div(rounding_mode="trunc")`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -18,20 +18,29 @@ from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import INT64, Builder
 from trtscatter.ir import dims
-from trtscatter.ir.dataflow import Dataflow, reachable
+from trtscatter.ir.checks import Assumption
+from trtscatter.ir.dataflow import Dataflow
 from trtscatter.ir.dims import Dim
-from trtscatter.ir.nodes import FX_CALL, attribute, is_from_dynamo, is_own, operand, operator, producer_of
-from trtscatter.ir.operators import Trait, having
+from trtscatter.ir.nodes import (
+    FX_CALL,
+    attribute,
+    is_from_dynamo,
+    is_own,
+    label,
+    operand,
+    operator,
+    producer_of,
+)
 from trtscatter.options import Settings
 from trtscatter.passes.base import PassResult, WorkingCopy, rewritten
 
 _FLOOR_NAME = re.compile(r"node_floordiv(_\d+)?")
-# The steps between a quotient and its cast to an index, such as a shift and a clamp.
-_KEEPS_WHOLE = having(Trait.MOVES | Trait.GATHER) | {"Add", "Clip", "Concat", "Max", "Min", "Sub"}
 # A repaired quotient may be negative where the truncated one was not, and be divided again.
 _MOST_ROUNDS = 16
 # The `meta` key that marks a repaired node whose quotient is known to be negative for some shapes.
 IS_WRONG = "truncates_below_zero"
+# How the message of a check on such a Div ends.
+ROUNDS_ALIKE = "is no negative fraction, which TorchScript's `//` rounds unlike PyTorch's"
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,27 @@ def any_floor(b: Builder, node: ir.Node) -> ir.Value:
     return b.op("Where", b.op("Less", rest, 0), b.op("Sub", quotient, 1), quotient)
 
 
+def rounding_assumption(node: ir.Node) -> Assumption:
+    return Assumption.about(node, f"the quotient of {label(node)} {ROUNDS_ALIKE}")
+
+
+def checked_quotients(analysis: Analysis, checked: Collection[str]) -> list[ir.Node]:
+    """Return the Divs whose check has its message among those of a fixed model."""
+    return [
+        node for node in analysis.nodes_of("Div") if checked and rounding_assumption(node).message in checked
+    ]
+
+
+def check_rounding(b: Builder, node: ir.Node) -> None:
+    """Emit a check that rounding the Div's quotient down gives the same as rounding it toward zero."""
+    b.before(node)
+    quotient = b.op("Div", operand(node, 0), operand(node, 1))
+    is_lowered = b.op("Less", any_floor(b, node), quotient)
+    if b.dtype(quotient).is_floating_point():
+        is_lowered = b.op("And", is_lowered, b.op("Less", quotient, 0))
+    b.check(b.op("Not", is_lowered), rounding_assumption(node))
+
+
 def _is_recorded_floor(node: ir.Node) -> bool:
     """Return whether the Div is all that the dynamo exporter wrote for a `//` of Python's numbers."""
     if (call := node.metadata_props.get(FX_CALL)) is None:
@@ -123,27 +153,15 @@ def _traced_result(node: ir.Node) -> ir.Node | None:
 
 
 def _may_floor_floats(node: ir.Node, analysis: Analysis) -> bool:
-    """Return whether this may be `(a // b).long()` of floats, of which one may be negative.
+    """Return whether this may be `a // b` of float data, of which one may be negative.
 
-    `(a / b).long()` gets the same two casts when it meets a float, but nobody then casts it back once more.
+    `(a / b).long()` gets the same two casts if its only use is as a float.
     """
     facts, result = analysis.facts, _traced_result(node)
     if analysis.model.producer_name != "pytorch" or result is None or facts[result.outputs[0]].is_integer:
         return False
-    if all(float_bounds.of(facts[value]).low >= 0 for value in node.inputs):
-        return False
-
-    def is_whole(value: ir.Value | None) -> bool:
-        constant = facts[value].constant()
-        return constant is not None and bool((constant % 1 == 0).all())
-
-    def following(step: ir.Node) -> Iterator[ir.Node]:
-        is_scaling = operator(step) == "Mul" and any(map(is_whole, step.inputs))
-        if step is result or is_scaling or operator(step) in _KEEPS_WHOLE:
-            yield from step.successors()
-
-    steps = reachable([result], following)
-    return any(operator(step) == "Cast" and facts[step.outputs[0]].is_integer for step in steps)
+    may_be_negative = any(float_bounds.of(facts[value]).low < 0 for value in node.inputs)
+    return may_be_negative and bool(analysis.value_origins[node.outputs[0]])
 
 
 def _only_cast_after(node: ir.Node) -> ir.Node | None:

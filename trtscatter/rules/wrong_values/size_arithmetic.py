@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -6,7 +6,7 @@ import onnx_ir as ir
 from trtscatter.analysis.rounded_sizes import find_rounded_sizes
 from trtscatter.ir.nodes import label, operand, operands
 from trtscatter.passes.exporter.floor_division import IS_WRONG, any_floor, find_truncations, restore_floors
-from trtscatter.rules.rule import RUN_FIX, Context, Problem, Repair, Rule
+from trtscatter.rules.rule import RUN_FIX, Context, Experiments, Problem, Repair, Rule
 
 _EITHER = (
     'if it is `//`, use `trtscatter export` or `torch.div(rounding_mode="floor")`; if it is meant to '
@@ -47,22 +47,52 @@ def _seen_in_runs(nodes: Sequence[ir.Node], context: Context) -> Iterator[Proble
         return
     ranges, origins = context.analysis.profile.value_ranges, context.analysis.value_origins
     stated = [node for node in nodes if (names := origins[node.outputs[0]]) and names <= ranges.keys()]
-    seen = experiments.tensors((v for node in nodes for v in operands(node)), experiments.given)
-    if stated:
-        seen |= experiments.tensors((v for node in stated for v in operands(node)), experiments.generated)
+    given = _negative_sets(nodes, experiments, experiments.given)
+    generated = _negative_sets(stated, experiments, experiments.generated) if stated else {}
     for node in nodes:
-        dividend, divisor = operand(node, 0), operand(node, 1)
-        negative = [
-            name
-            for name, arrays in seen.items()
-            if (node in stated or name in experiments.given) and {dividend, divisor} <= arrays.keys()
-            if (np.sign(arrays[dividend]) * np.sign(arrays[divisor]) < 0).any()
-        ]
-        changed = negative and experiments.changed_by(node, lambda b, div: [any_floor(b, div)], negative)
+        changes = _changes(node, experiments, given[node] + generated.get(node, []))
+        changed = [name for name, is_changed in changes.items() if is_changed]
         # Saved outputs tell which rounding was meant, in the `expected` stage.
         if changed and not any(name in experiments.with_outputs for name in changed):
             where = "" if changed[0] in experiments.given else ", which lies within --val-range,"
             yield _ambiguous(node, f"With {changed[0]}{where} the two give different outputs.")
+
+
+def open_quotients(context: Context) -> list[ir.Node]:
+    """Return the Divs of data for which the engine has to check that both roundings agree.
+
+    Negative quotients are left to be where the user's own inputs have them, since the rule has judged those,
+    and where runs show that the model masks or clamps them.
+    """
+    nodes, experiments = context.copy.matched(find_truncations).of_data, context.experiments
+    if experiments is None or not nodes:
+        return []
+    given = _negative_sets(nodes, experiments, experiments.given)
+    if not (nodes := [node for node in nodes if not given[node]]):
+        return []
+    inputs = {name for node in nodes for name in context.analysis.value_origins[node.outputs[0]]}
+    generated = _negative_sets(nodes, experiments, [*experiments.generated, *experiments.padded(inputs)])
+    outcomes = {node: set(_changes(node, experiments, sets).values()) for node, sets in generated.items()}
+    return [node for node, is_changed in outcomes.items() if is_changed != {False}]
+
+
+def _negative_sets(
+    nodes: Sequence[ir.Node], experiments: Experiments, sets: Sequence[str]
+) -> dict[ir.Node, list[str]]:
+    """Return for each Div the sets on which its quotient is a negative fraction somewhere."""
+    seen = experiments.tensors((value for node in nodes for value in operands(node)), sets)
+
+    def is_negative(node: ir.Node, arrays: Mapping[ir.Value, np.ndarray]) -> bool:
+        dividend, divisor = (arrays.get(operand(node, at), np.ones(())) for at in (0, 1))
+        with np.errstate(all="ignore"):
+            is_whole = (dividend / divisor % 1 if dividend.dtype.kind == "f" else dividend % divisor) == 0
+            return bool(((np.sign(dividend) * np.sign(divisor) < 0) & ~is_whole).any())
+
+    return {node: [name for name, arrays in seen.items() if is_negative(node, arrays)] for node in nodes}
+
+
+def _changes(node: ir.Node, experiments: Experiments, sets: Sequence[str]) -> dict[str, bool]:
+    return experiments.changed_by(node, lambda b, div: [any_floor(b, div)], sets) if sets else {}
 
 
 RULE = Rule(
@@ -72,7 +102,9 @@ RULE = Rule(
     PyTorch's exporters write `//` as a division that rounds toward zero, so `-(-n // k)` no longer rounds
     up. `trtscatter fix` repairs it where the file shows that `//` was meant. It is an error where a quotient
     is known to be negative and the file does not tell, or where the rounding changes an output on
-    --load-inputs or on inputs within --val-range; --load-outputs then settles it. The dynamo exporter also
+    --load-inputs or on inputs within --val-range; --load-outputs then settles it. Otherwise a
+    repaired model checks that no such quotient is negative, unless it masks or clamps those that are;
+    --ignore TS317 says that truncation is meant, and leaves that check out. The dynamo exporter also
     computes a size such as `math.ceil(0.6 * n)` in float32. That is an error if it changes the result for
     a size in the profile, or up to 65,536 without one.
     """,

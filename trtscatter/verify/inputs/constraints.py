@@ -5,7 +5,7 @@ A constraint is a guess at what is valid, never a proof: the reference has the l
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,16 +65,24 @@ class Constraint:
 _Steps = Iterator[tuple[ir.Value | None, Constraint]]
 
 
-def constraints(analysis: Analysis, point: Point) -> dict[str, list[Constraint]]:
+def constraints(
+    analysis: Analysis, point: Point, never_negative: Collection[ir.Value] = ()
+) -> dict[str, list[Constraint]]:
     """Propagate each index's valid range back to the inputs, and return the constraints by input name.
 
-    An input that feeds no index is absent.
+    An input is absent if it feeds no index, and none of the tensors that are to be `never_negative`.
     """
     propagator = _Propagator(analysis.facts, point)
     seen: dict[ir.Value, list[Constraint]] = {}
-    pending = list(_roots(analysis, point))[::-1]
+    # These get a range of their own only if no index has given them one by then.
+    small = Constraint(0, _OPEN_SIZE - 1, _OPEN_SIZE, is_direct=False)
+    pending = [*_roots(analysis, point), *((value, small) for value in never_negative)][::-1]
     while pending:
         value, constraint = pending.pop()
+        if value in never_negative:
+            if constraint is small and value in seen:
+                continue
+            constraint = constraint.moved(max(constraint.low, 0), max(constraint.high, 0))
         if value is None or analysis.facts[value].tensor is not None:
             continue
         if analysis.facts[value].dtype == ir.DataType.BOOL:

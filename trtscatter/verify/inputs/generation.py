@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,6 +50,8 @@ class Generator:
     profile: Profile
     seed: int
     largest_integer: int = 2**63 - 1
+    # The tensors on whose negative values the reference raises.
+    never_negative: Collection[ir.Value] = ()
 
     def completed(self, point: Point) -> Point:
         """Return the point with values chosen for the inputs that hold sizes."""
@@ -67,7 +69,7 @@ class Generator:
         return replace(point, values=values)
 
     def roles(self, point: Point) -> list[Role]:
-        found, offsets = constraints(self.analysis, point), self._offsets(point)
+        found, offsets = constraints(self.analysis, point, self.never_negative), self._offsets(point)
         return [
             Role(
                 name=name,

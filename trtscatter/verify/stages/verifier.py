@@ -10,6 +10,7 @@ from trtscatter.analysis.analysis import Analysis
 from trtscatter.findings import Report, Stage, Status
 from trtscatter.passes.checks import records
 from trtscatter.passes.checks.narrowing import FITS, IS_SMALL
+from trtscatter.passes.exporter.floor_division import ROUNDS_ALIKE, checked_quotients
 from trtscatter.passes.padding.lengths import FITS_CAPACITY
 from trtscatter.profiles.profile import Profile
 from trtscatter.rules.rule import Problem, Rule
@@ -55,7 +56,9 @@ class Verifier:
     @cached_property
     def reference(self) -> Judge:
         narrowed = frozenset(
-            each for each in records.messages(self.model) if each.endswith((FITS, IS_SMALL, FITS_CAPACITY))
+            each
+            for each in records.messages(self.model)
+            if each.endswith((FITS, IS_SMALL, FITS_CAPACITY, ROUNDS_ALIKE))
         )
         return Judge(lambda: self.request.analyse(self.request.source.model), False, narrowed=narrowed)
 
@@ -77,7 +80,9 @@ class Verifier:
         if not settings.generate or (self.request.samples and not self.thorough and not in_reserve):
             return None
         largest = 2 ** (63 if settings.target.has_int64 else 31) - 1
-        return Generator(self.reference.analysis, profile or self.request.profile, settings.seed, largest)
+        analysis = self.reference.analysis
+        quotients = [node.outputs[0] for node in checked_quotients(analysis, self.reference.narrowed)]
+        return Generator(analysis, profile or self.request.profile, settings.seed, largest, quotients)
 
     def trials(self, profile: Profile | None = None, also_run: Analysis | None = None) -> Trials:
         return Trials(self.reference, self.request.samples, self.generator(profile), self.thorough, also_run)
