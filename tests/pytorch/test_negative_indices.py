@@ -29,6 +29,7 @@ REFUSING = {
     "embedding": lambda x, i: functional.embedding(i, x),
     "embedding_bag": lambda x, i: functional.embedding_bag(i[None], x),
     "one_hot": lambda x, i: functional.one_hot(i, 4).float(),
+    "max_unpool": lambda x, i: functional.max_unpool1d(x, i.expand(4, 3), 2),
     "from selected rows": lambda x, i: x[x[:, 0] > 2].index_select(0, i),
     "by a selected index": lambda x, i: x.index_add(0, i[i != 1], x[:3][i != 1]),
 }
@@ -63,6 +64,14 @@ def test_a_negative_index_that_pytorch_refuses_marks_the_outputs(exported, name)
     with pytest.raises((IndexError, RuntimeError)):
         module(ROWS, _index(name))
     assert is_flagged(path, x=ROWS, index=_index(name))
+
+
+def test_an_unpooling_index_does_not_reach_the_next_plane(tmp_path):
+    module, x = module_of(lambda x, index: functional.max_unpool2d(x, index, 2)), ROWS[:2, None, :2]
+    trtscatter.export(module, (x, torch.tensor([[[0, 7]], [[1, 2]]])), path := tmp_path / "model.onnx")
+    with pytest.raises(RuntimeError):
+        module(x, spilling := torch.tensor([[[0, 8]], [[1, 2]]]))
+    assert is_flagged(path, x=x, index=spilling)
 
 
 def test_a_negative_index_that_pytorch_takes_counts_from_the_end(exported):

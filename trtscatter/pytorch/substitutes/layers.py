@@ -1,5 +1,7 @@
-"""Layers for which PyTorch's exporter writes invalid ONNX, or none."""
+"""Layers for which PyTorch's exporter writes invalid or too lenient ONNX, or none."""
 
+import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,8 +44,21 @@ def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: A
     return result.unflatten(0, batch) if batch else result[(0,) * (4 - rank)]
 
 
+def _max_unpool(function: Any, rank: int, input: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make an index that leaves its plane a bad one for the exporter's scatter, which spans all planes.
+
+    It stays out of range when the plane's offset is added, and when it is counted from the end.
+    """
+    shape = function(input, indices, *args, **kwargs).shape
+    is_valid = (indices >= 0) & (indices < math.prod(shape[-rank:]))
+    return function(input, torch.where(is_valid, indices, -2 * math.prod(shape)), *args, **kwargs)
+
+
 TABLE: dict[Any, Any] = {
     torch.conv3d: _conv3d,
     torch.cdist: _cdist,
+    F.max_unpool1d: partial(_max_unpool, F.max_unpool1d, 1),
+    F.max_unpool2d: partial(_max_unpool, F.max_unpool2d, 2),
+    F.max_unpool3d: partial(_max_unpool, F.max_unpool3d, 3),
     F.scaled_dot_product_attention: _attention,
 }
