@@ -129,6 +129,18 @@ def test_with_no_inputs_given_a_negative_quotient_is_right_or_marks_the_outputs(
     )
 
 
+def test_a_size_behind_a_pooling_is_refused_with_a_profile_and_checked_without():
+    def function(x, mask, index):
+        rows = torch.nn.functional.avg_pool1d(x.t()[None], 2).shape[2]
+        return torch.zeros(5).scatter_add(0, index, x[:, 0]) + (rows - 20) // 3
+
+    model = export(function, "torchscript", True)
+    shapes = {"min_shapes": {"x": [4, 4], "index": [4]}, "max_shapes": {"x": [64, 4], "index": [64]}}
+    assert found(trtscatter.check(model, build=False, **shapes)) == [("error", False)]
+    fixed = fixed_rightly(model, function, [sample(51)], bounded=False).fixed_model
+    assert np.isnan(run_onnxruntime(fixed, feeds(fixed, sample(13)))[0]).all()
+
+
 def test_a_truncation_that_is_meant_is_not_checked():
     function = cells(lambda p, i: torch.div(p, 0.5, rounding_mode="trunc").long())
     fixed_rightly(model := export(function, "torchscript", False), function, [sample()], ignore="TS317")

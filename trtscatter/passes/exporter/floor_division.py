@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import attained_values, float_bounds
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.extremes import LARGE_SIZE
+from trtscatter.analysis.extremes import LARGE_SIZE, at_corners
 from trtscatter.analysis.fact import INDEX_TYPES
 from trtscatter.analysis.facts import Facts
 from trtscatter.emit.builder import INT64, Builder
@@ -49,8 +49,9 @@ class Truncations:
     floors: list[ir.Node] = field(default_factory=list)
     # Those whose quotient is negative for some shapes, and that may stand for either rounding.
     ambiguous: list[ir.Node] = field(default_factory=list)
-    # Those that may stand for either, and whose quotient only the values of the inputs can make negative.
-    of_data: list[ir.Node] = field(default_factory=list)
+    # Those that may stand for either, and whose sign is left to the inputs: to their values, or with no
+    # profile to their sizes.
+    undecided: list[ir.Node] = field(default_factory=list)
 
 
 def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
@@ -61,7 +62,7 @@ def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
             continue
         if any(fact.dtype not in INDEX_TYPES for fact in operands):
             if _may_floor_floats(node, analysis):
-                found.of_data.append(node)
+                found.undecided.append(node)
             continue
         if all(_is_never_negative(im.of(fact).low) for fact in operands):
             continue
@@ -72,8 +73,8 @@ def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
                 found.floors.append(node)
             elif _goes_below_zero(node, facts):
                 found.ambiguous.append(node)
-            elif analysis.value_origins[node.outputs[0]]:
-                found.of_data.append(node)
+            elif analysis.value_origins[node.outputs[0]] or not facts.profile.shapes:
+                found.undecided.append(node)
     return found
 
 
@@ -197,12 +198,12 @@ def _goes_below_zero(node: ir.Node, facts: Facts) -> bool:
     """Return whether the operands are known to have opposite signs at some shapes."""
     dividend, divisor = (facts[value] for value in node.inputs)
     pairs = ((a, b) for a in attained_values.of(dividend) for b in attained_values.of(divisor))
-    return any(a * b < 0 for pair in pairs for a, b in _usual_values(*pair))
+    return any(a * b < 0 for pair in pairs for a, b in _usual_values(*pair, facts))
 
 
-def _usual_values(a: Dim, b: Dim) -> Iterator[tuple[int, ...]]:
+def _usual_values(a: Dim, b: Dim, facts: Facts) -> Iterator[tuple[int, ...]]:
     """Yield the two values at the profile's and the given shapes, and with their one size large."""
-    yield from dims.corners(a, b).values()
+    yield from at_corners(facts, a, b).values()
     if im.is_made_of_input_sizes(a, b) and len(set(im.roots(a, b))) == 1:
         large = [dims.evaluated(each, _large) for each in (a, b)]
         if large[0] is not None and large[1] is not None:

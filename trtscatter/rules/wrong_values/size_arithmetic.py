@@ -25,7 +25,7 @@ def _check(context: Context) -> Iterator[Problem]:
             yield Problem("warning", message, (detail,), Repair.DONE, RUN_FIX, node)
     for node in context.copy.matched(find_truncations).ambiguous:
         yield _ambiguous(node)
-    yield from _seen_in_runs(context.copy.matched(find_truncations).of_data, context)
+    yield from _seen_in_runs(context.copy.matched(find_truncations).undecided, context)
     for found in find_rounded_sizes(context.analysis):
         where = " and ".join(f"{size} is {value}" for size, value in found.sizes.items())
         yield Problem(
@@ -59,12 +59,12 @@ def _seen_in_runs(nodes: Sequence[ir.Node], context: Context) -> Iterator[Proble
 
 
 def open_quotients(context: Context) -> list[ir.Node]:
-    """Return the Divs of data for which the engine has to check that both roundings agree.
+    """Return the Divs for which the engine has to check that both roundings agree.
 
     Negative quotients are left to be where the user's own inputs have them, since the rule has judged those,
     and where runs show that the model masks or clamps them.
     """
-    nodes, experiments = context.copy.matched(find_truncations).of_data, context.experiments
+    nodes, experiments = context.copy.matched(find_truncations).undecided, context.experiments
     if experiments is None or not nodes:
         return []
     given = _negative_sets(nodes, experiments, experiments.given)
