@@ -1,7 +1,5 @@
 """float64 inside a module, which TensorRT computes in float32."""
 
-import contextlib
-
 import pytest
 import torch
 
@@ -88,14 +86,3 @@ def test_the_given_inputs_decide_for_a_file(tmp_path):
         assert [f.code for f in report.findings if f.severity == "error"] == ["TS306"]
         assert report.exit_code == 1
     assert not engine.exists()
-
-
-@pytest.mark.parametrize(("positions", "is_harmed"), [(32_768, False), (1 << 20, True)])
-def test_a_long_rotary_table_passes_until_its_sines_are_off(tmp_path, positions, is_harmed):
-    def forward(x, places):
-        angles = places.double()[:, None] / 500_000 ** (torch.arange(0, 128, 2, dtype=torch.float64) / 128)
-        return (x.double() * angles.cos()).float() + x.flip(1) * angles.sin().float()
-
-    example = NOISE.view(-1, 64), torch.arange(positions - 1024, positions)
-    with pytest.raises(trtscatter.ExportError, match="TS306") if is_harmed else contextlib.nullcontext():
-        assert trtscatter.export(module_of(forward), example, tmp_path / "model.onnx").ok

@@ -13,17 +13,8 @@ import onnx_ir as ir
 
 from trtscatter.analysis.doubles import DOUBLE, DoubleLoss
 from trtscatter.analysis.facts import Facts
-from trtscatter.ir.dataflow import origins
 from trtscatter.ir.editing import inline_functions
-from trtscatter.ir.nodes import (
-    all_values,
-    attribute,
-    every_node,
-    made_values,
-    nodes_in,
-    operator,
-    with_inner_nodes,
-)
+from trtscatter.ir.nodes import all_values, attribute, every_node, nodes_in, operator, with_inner_nodes
 from trtscatter.ir.operators import Trait, having
 from trtscatter.profiles.profile import Profile
 from trtscatter.runtime.cpu import Arrays, RunError, cpu_runner
@@ -37,11 +28,8 @@ FLOAT = ir.DataType.FLOAT
 _LARGEST = float(np.finfo(np.float32).max)
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "stash_type", "to")
 # The error that an output may have, as a share of its size plus its tensor's scale. TF32 products are about
-# as coarse.
+# as coarse, and so is a rotary table of 16,384 positions in float32.
 _HARMLESS = 1.5e-3
-# The error that a table of sines may have: one step of bfloat16, in which language models hold theirs. A
-# rotary table of 32,768 positions has about half of it in float32.
-_HARMLESS_IN_TABLE = 2**-8
 # Ties explain this share of the integers or booleans that are decided in float64.
 _TIES = 0.05
 # A tensor that is all below this has cancelled to rounding errors, and so has no scale of its own.
@@ -97,47 +85,12 @@ def _loss(judge: Judge, sample: Sample, tolerance: Tolerance) -> DoubleLoss | No
     allowed = _scaled(_HARMLESS, expected, tolerance)
     if not compare(actual, expected, allowed).differences:
         return None
-    if _store_close_tables(model, sample.arrays):
-        actual = _run_narrowed(model, sample.arrays, expected)
     if (source := _first_changed(model, sample.arrays)) is None:
         return None
     sensitivity = Twin(model, Arithmetic()).on(sample.arrays, lambda: outputs)
     for found in compare(actual, expected, allowed, sensitivity).differences:
         return DoubleLoss(sample.name, f"output {found.output!r} {found.description}", source.producer())
     return None
-
-
-def _store_close_tables(model: ir.Model, inputs: Arrays) -> bool:
-    """Make a constant of each table of sines that float32 hardly changes, and return whether there is one.
-
-    A table is computed from positions and no float input, so its error does not grow with the data.
-    """
-    facts, sources = Facts(model, Profile()), origins(model)
-    floats = {name for name, x in inputs.items() if rounding_of(x.dtype.name)}
-    tables = {
-        node.outputs[0].name: node
-        for node in model.graph
-        if operator(node) in ("Cos", "Sin") and facts[node.outputs[0]].dtype == DOUBLE
-        if floats.isdisjoint(sources[node.outputs[0]])
-    }
-    if not tables:
-        return False
-    probe = model.clone()
-    probe.graph.outputs[:] = [value for value in made_values(probe) if value.name in tables]
-    for value in probe.graph.outputs:
-        value.type = ir.TensorType(DOUBLE)
-    expected = cpu_runner(probe)(inputs)
-    actual = _run_narrowed(probe, inputs, expected)
-    close = [
-        name
-        for name, wide in expected.items()
-        if wide.shape == actual[name].shape and np.allclose(actual[name], wide, 0, _HARMLESS_IN_TABLE)
-    ]
-    for name in close:
-        node = tables[name]
-        node.op_type, node.attributes["value"] = "Constant", ir.AttrTensor("value", ir.tensor(expected[name]))
-        node.resize_inputs(0)
-    return bool(close)
 
 
 def _first_changed(model: ir.Model, inputs: Arrays) -> ir.Value | None:
