@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -60,6 +61,16 @@ def test_only_a_nan_in_a_selected_row_counts(tmp_path, target):
         broken = x.clone()
         broken[row, 0] = math.nan
         assert_equals_eager(path, module, {"x": broken, "mask": mask})
+
+
+def test_a_nan_in_float64_outlives_the_engines_narrowing_of_constants(tmp_path):
+    x, most = torch.tensor([[1, 2], [math.nan, 3]], dtype=torch.float64), np.finfo(np.float32).max
+    trtscatter.export(module_of(lambda x: x.amax(1)), x.nan_to_num(), path := tmp_path / "m.onnx")
+    model = onnx.load(path)
+    for tensor in (node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"):
+        if tensor.data_type == onnx.TensorProto.DOUBLE:
+            tensor.raw_data = np.clip(onnx.numpy_helper.to_array(tensor), -most, most).tobytes()
+    np.testing.assert_array_equal(run_onnxruntime(model, {"x": x.numpy()})[0], x.amax(1))
 
 
 def _operators(path):

@@ -112,7 +112,8 @@ def _reduced(b: Builder, node: ir.Node) -> ir.Value:
         return copied(b, node, operands)[0]
     (best,) = copied(b, node, operands, [b.dtype(data)])
     result = best
-    for key, value in zip(keys, (math.nan, keys.nan, keys.infinity), strict=True):
+    # The NaN comes last: an engine has no float64, so there its three keys are one.
+    for key, value in ((keys.last, keys.infinity), (keys.infinity, keys.nan), (keys.nan, math.nan)):
         result = b.op("Where", b.op("Equal", best, key), value, result)
     return b.cast(result, b.dtype(operand(node, 0)))
 
