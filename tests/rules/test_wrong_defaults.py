@@ -144,6 +144,19 @@ def test_a_k_is_held_against_an_axis_behind_a_convolution(side, is_reported):
     assert findings(report, "TS122") == [("error", False)] * is_reported
 
 
+def test_a_k_is_checked_where_only_a_min_shape_that_nobody_gave_is_too_short():
+    model = heatmap_peaks(TEN.replace("ten", "k"))
+    limited = trtscatter.fix(model, target="rtx", max_shapes={"image": [1, 1, 16, 16]}).fixed_model
+    report = trtscatter.fix(limited, target="rtx")
+    assert report.ok and findings(report, "TS122") == [("warning", True)]
+    fixed, image = report.fixed_model, np.random.default_rng(0).random((1, 1, 8, 8), np.float32)
+    feeds = {"image": image}
+    np.testing.assert_array_equal(run_onnxruntime(fixed, feeds), run_onnxruntime(model, feeds))
+    assert np.isnan(run_onnxruntime(fixed, {"image": image[..., :2, :2]})[0]).all()
+    assert trtscatter.fix(fixed, target="rtx").rewrites == []
+    assert trtscatter.check(fixed, target="rtx").stage("build").status == "passed"
+
+
 @pytest.mark.parametrize(("side", "is_long"), [(122, False), (123, True)])
 def test_a_sort_behind_a_convolution_is_replaced_if_it_outgrows_top_k(side, is_long):
     shapes = {"opt_shapes": {"image": [1, 1, 8, 8]}, "max_shapes": {"image": [1, 1, side, side]}}

@@ -53,6 +53,7 @@ from trtscatter.passes.restating import Restatement
 from trtscatter.primitives.blocks import lengthened
 from trtscatter.primitives.nan_keys import NanKeys, top_k_with_nans
 from trtscatter.primitives.sort_keys import argsort
+from trtscatter.profiles.signature import PROFILE_CORNERS
 from trtscatter.rules.rule import Context, Problem, Repair, Rule, each_node, replaceable
 from trtscatter.target import Target
 
@@ -379,14 +380,23 @@ def _sizes_behind(value: ir.Value, analysis: Analysis) -> set[Dim]:
 
 
 def _may_not_run(node: ir.Node, analysis: Analysis) -> bool:
-    """Return whether the node is in a branch or a loop, which may run only at the shapes that suit it."""
-    ranking = Ranking.of(node, analysis.facts)
-    return node.graph is not analysis.model.graph and not dims.is_static([ranking.k, ranking.length or 0])
+    """Return whether a TopK with too large a K may run only at the shapes that suit it.
+
+    That holds in a branch or a loop, and where only a min shape that nobody gave is too short.
+    """
+    ranking, shapes = Ranking.of(node, analysis.facts), analysis.profile.shapes
+    sizes = ranking.k, ranking.length or 0
+    if node.graph is not analysis.model.graph:
+        return not dims.is_static(sizes)
+    if all(shapes[name].is_min_given for name in shapes.keys() & analysis.origins[operand(node, 0)]):
+        return False
+    short = [corner for corner, (k, length) in at_corners(analysis.facts, *sizes).items() if k > length]
+    return short == [PROFILE_CORNERS["min"]]
 
 
 def _match_short(analysis: Analysis, _: Settings) -> Matches:
-    nodes = [node for node in nodes_of(analysis.model, TOP_K) if _may_not_run(node, analysis)]
-    return {node: None for node in nodes if _shortfall(node, analysis)}
+    nodes = [node for node in nodes_of(analysis.model, TOP_K) if _shortfall(node, analysis)]
+    return {node: None for node in nodes if _may_not_run(node, analysis)}
 
 
 def _emit_checked(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -477,7 +487,8 @@ SHORT = Rule(
     explanation="""
     TopK cannot give more values than its axis has. The builder checks that only at the profile's opt
     shapes, so an engine can build and then fail, or give unspecified values, at the others. This holds
-    for every target. A branch or a loop may not run at those shapes, so there the engine checks K.
+    for every target. A branch or a loop may not run at those shapes, so there the engine checks K. It also
+    does for a file that was written without min shapes, if only its least shapes are too short.
     """,
     help="raise --trt-min-shapes until the axis holds K values, or use `min(k, x.shape[dim])` in the model",
     check=_check_short,
