@@ -141,6 +141,34 @@ def test_a_size_behind_a_pooling_is_refused_with_a_profile_and_checked_without()
     assert np.isnan(run_onnxruntime(fixed, feeds(fixed, sample(13)))[0]).all()
 
 
+@pytest.mark.parametrize(
+    "quotient",
+    [
+        lambda x, index: (x[:, 2] - x[:, 0]) // 0.5,
+        lambda x, index: ((x[:, 2:] - x[:, :2]) // 0.5).sum(1),
+        lambda x, index: (x[:, 2] - x[:, 0]) // x[:, 3],
+        lambda x, index: ((x[:, 2].long() - index) // 2).float(),
+        lambda x, index: (x[:, 0] - x[0, 0]) // 0.5,
+    ],
+    ids=["columns", "corners", "by data", "integers", "times"],
+)
+def test_inputs_are_generated_for_a_quotient_of_a_difference(quotient):
+    def function(x, mask, index):
+        return torch.zeros(5).scatter_add(0, index, quotient(x, index))
+
+    x, mask, index = sample()
+    boxes = x.abs().sort(0)[0] + torch.tensor([0, 0, 9, 9])
+    fixed_rightly(export(function, "torchscript", False), function, [(boxes, mask, index)])
+
+
+def test_a_quotient_of_a_number_of_selected_rows_is_checked_with_a_profile_too():
+    def function(x, mask, index):
+        return torch.zeros(5).scatter_add(0, index, x[:, 0]) + (x[mask].shape[0] - 1) // 2
+
+    fixed = fixed_rightly(export(function, "torchscript", True), function, [sample()], True).fixed_model
+    assert np.isnan(run_onnxruntime(fixed, feeds(fixed, sample(density=0)))[0]).all()
+
+
 def test_a_truncation_that_is_meant_is_not_checked():
     function = cells(lambda p, i: torch.div(p, 0.5, rounding_mode="trunc").long())
     fixed_rightly(model := export(function, "torchscript", False), function, [sample()], ignore="TS317")

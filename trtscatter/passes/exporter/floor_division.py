@@ -4,6 +4,7 @@ The dynamo exporter does so for sizes, and records the call. TorchScript does so
 nodes of `torch.div(rounding_mode="trunc")`.
 """
 
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -49,8 +50,8 @@ class Truncations:
     floors: list[ir.Node] = field(default_factory=list)
     # Those whose quotient is negative for some shapes, and that may stand for either rounding.
     ambiguous: list[ir.Node] = field(default_factory=list)
-    # Those that may stand for either, and whose sign is left to the inputs: to their values, or with no
-    # profile to their sizes.
+    # Those that may stand for either, and whose sign is left to the inputs: to their values, or to sizes that
+    # the profile does not give, such as a number of selected rows.
     undecided: list[ir.Node] = field(default_factory=list)
 
 
@@ -73,7 +74,7 @@ def find_truncations(analysis: Analysis, _: Settings) -> Truncations:
                 found.floors.append(node)
             elif _goes_below_zero(node, facts):
                 found.ambiguous.append(node)
-            elif analysis.value_origins[node.outputs[0]] or not facts.profile.shapes:
+            elif analysis.value_origins[node.outputs[0]] or not _is_settled_by_profile(node, facts):
                 found.undecided.append(node)
     return found
 
@@ -194,11 +195,19 @@ def _at_least_one(symbol: dims.Symbol) -> Dim:
     return symbol.dim + 1 if is_input_size and is_open else symbol.dim
 
 
+def _operand_pairs(node: ir.Node, facts: Facts) -> list[tuple[Dim, ...]]:
+    return list(itertools.product(*(attained_values.of(facts[value]) for value in node.inputs)))
+
+
 def _goes_below_zero(node: ir.Node, facts: Facts) -> bool:
     """Return whether the operands are known to have opposite signs at some shapes."""
-    dividend, divisor = (facts[value] for value in node.inputs)
-    pairs = ((a, b) for a in attained_values.of(dividend) for b in attained_values.of(divisor))
-    return any(a * b < 0 for pair in pairs for a, b in _usual_values(*pair, facts))
+    return any(a * b < 0 for x, y in _operand_pairs(node, facts) for a, b in _usual_values(x, y, facts))
+
+
+def _is_settled_by_profile(node: ir.Node, facts: Facts) -> bool:
+    """Return whether the operands are known at the profile's ends, where their signs have been judged."""
+    pairs = _operand_pairs(node, facts)
+    return bool(facts.profile.shapes and pairs) and all(at_corners(facts, *pair) for pair in pairs)
 
 
 def _usual_values(a: Dim, b: Dim, facts: Facts) -> Iterator[tuple[int, ...]]:

@@ -36,6 +36,7 @@ _OPEN_SIZE = 8
 # Limit the constraints on one tensor, since arithmetic can reach it with ever new ones.
 _MAX_PER_VALUE = 32
 _MAX_MARKERS = 16
+_MAX_COORDINATES = 4
 _MOVES = having(Trait.MOVES | Trait.GATHER | Trait.CAST) | {"Pad"}
 
 
@@ -57,6 +58,8 @@ class Constraint:
     is_guarded: bool = False
     # Whether values below the range, and above it, are safe to try. torchvision reads past its buffers.
     may_leave: tuple[bool, bool] = (True, True)
+    # Whether a quotient follows that must not be negative. Two variables that meet then each get a range.
+    decides_sign: bool = False
 
     def moved(self, low: float, high: float) -> "Constraint":
         return replace(self, low=min(low, high), high=max(low, high), is_direct=False)
@@ -83,6 +86,7 @@ def constraints(
             if constraint is small and value in seen:
                 continue
             constraint = constraint.moved(max(constraint.low, 0), max(constraint.high, 0))
+            constraint = replace(constraint, decides_sign=True)
         if value is None or analysis.facts[value].tensor is not None:
             continue
         if analysis.facts[value].dtype == ir.DataType.BOOL:
@@ -213,7 +217,13 @@ class _Propagator:
             yield optional_operand(node, 0), constraint
 
     def _move(self, node: ir.Node, constraint: Constraint) -> _Steps:
-        yield node.inputs[0], replace(constraint, column=self._column(node, constraint))
+        width = (self.facts[node.outputs[0]].shape or (0,))[-1]
+        is_split = constraint.decides_sign and not constraint.column and node.op_type == "Slice"
+        if is_split and isinstance(width, int) and 1 < width <= _MAX_COORDINATES:  # As `boxes[:, 2:]`.
+            for position in range(width):
+                yield from self._move(node, replace(constraint, column=(-1, position)))
+        else:
+            yield node.inputs[0], replace(constraint, column=self._column(node, constraint))
 
     def _column(self, node: ir.Node, constraint: Constraint) -> tuple[int, int] | None:
         before, after = self.facts[node.inputs[0]].shape, self.facts[node.outputs[0]].shape
@@ -277,6 +287,11 @@ class _Propagator:
             share = min(stride - 1, constraint.high) if stride > 1 else constraint.high // 2
             yield minor, constraint.moved(0, share)
             yield major, constraint.moved(constraint.low, constraint.high - share)
+        elif constraint.decides_sign:
+            # The gap keeps one input that gives both operands from being left with the value that they share.
+            share = (constraint.high - constraint.low) / 2
+            yield a, constraint.moved(constraint.low + share, constraint.high)
+            yield b, constraint.moved(0, share / 2)
 
     def _stride(self, value: ir.Value | None) -> float:
         while value is not None and (node := producer_of(value, "Add", *_MOVES)) is not None:
@@ -295,6 +310,9 @@ class _Propagator:
                 remainder = factor - 1 if self.facts[value].is_integer else 0
                 yield value, constraint.moved(constraint.low * factor, constraint.high * factor + remainder)
             return
+        if constraint.decides_sign and node.op_type == "Div":
+            yield node.inputs[0], constraint
+            yield node.inputs[1], constraint.moved(1, 2)
 
     def _guard(self, node: ir.Node, constraint: Constraint) -> _Steps:
         if node.op_type == "Clip":

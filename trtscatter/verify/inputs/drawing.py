@@ -216,10 +216,13 @@ def _columns(
     spans = [_span(role, constraints, pattern) for constraints in columns]
     drawn = draw_bins(pattern.spread, [cells for _, _, cells in spans], shape, random)
     # Floats stay clear of a cell's edges, where a GPU may round the other way.
-    return [
+    values = [
         low + (bins + random.uniform(0.1, 0.9, shape)) * (high - low) / cells if role.is_float else low + bins
         for bins, (low, high, cells) in zip(drawn, spans, strict=True)
     ]
+    if pattern.spread == "sorted" and shape:  # Inside each cell too, for a model that subtracts times.
+        return [np.sort(each, int(np.argmax(shape))) for each in values]
+    return values
 
 
 def _span(role: Role, constraints: Sequence[Constraint], pattern: Pattern) -> tuple[float, float, int]:
