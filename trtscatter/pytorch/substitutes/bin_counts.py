@@ -79,7 +79,14 @@ def _histc(input: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
         return input.new_zeros([bins])
     values = values if values.is_floating_point() else values.float()
     low, high = _range_of(values) if min == max else (values.new_full([], end) for end in (min, max))
-    places = ((values - low) * values.new_full([], bins) / (high - low)).float()
+
+    def rounded(x: Any) -> Any:
+        """Round by a cast, since a runtime may keep the results of half-precision steps in float32."""
+        return x.to(values.dtype).to(wide)
+
+    wide = torch.promote_types(values.dtype, torch.float32)
+    offsets, width = (rounded(end.to(wide) - low.to(wide)) for end in (values, high))
+    places = rounded(rounded(offsets * values.new_full([], bins).to(wide)) / width).float()
     # A range of one huge value stays empty when it is widened.
     places = torch.where(low == high, bins // 2, places)
     # NaN and the values outside the range go to a spare bin.

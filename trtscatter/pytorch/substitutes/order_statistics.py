@@ -191,6 +191,8 @@ def _isin(
         return wanted != known if invert else wanted == known
     dtype = torch.result_type(wanted, known)
     wanted = widened(wanted.to(dtype) if torch.is_tensor(wanted) else known.new_full([], wanted, dtype=dtype))
+    if isinstance(known.numel(), int) and not known.numel():
+        return torch.full_like(wanted, invert, dtype=torch.bool)
     rows = SortedRows(known.to(dtype), None)
     ascending = rows.ascending()
     rank = searchsorted(ascending, wanted.reshape([wanted.numel()]))
