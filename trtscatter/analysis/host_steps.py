@@ -9,7 +9,7 @@ from trtscatter.analysis.facts import Facts
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.nodes import operand, operator, producer_of, shape_operands
-from trtscatter.ir.operators import GATHERS, RANKINGS, Trait, having
+from trtscatter.ir.operators import RANKINGS, Trait, having
 
 # Where the builder was seen to compute each operator that feeds a size. Nothing is claimed of the others.
 ON_HOST = having(Trait.ELEMENTWISE | Trait.VIEW | Trait.GATHER | Trait.REDUCES) - {"PRelu"} | {
@@ -37,7 +37,7 @@ def _is_short(value: ir.Value, facts: Facts) -> bool:
 def after_short_parts(nodes: list[ir.Node], facts: Facts) -> set[ir.Value]:
     """Return the tensors that follow, through a dynamic one, from a short part of a long result on the GPU.
 
-    `nodes` are the candidates for taking that part. Where such a tensor gives a size, the builder takes the
+    `nodes` are the gathers, slices and splits. Where such a tensor gives a size, the builder takes the
     part on the host, and cannot read back the whole.
     """
     parts = [value for node in nodes for value in node.outputs if _is_short_part(node, value, facts)]
@@ -89,7 +89,7 @@ def _next_steps(value: ir.Value) -> list[ir.Value]:
 
 
 def _is_short_part(node: ir.Node, part: ir.Value, facts: Facts) -> bool:
-    if operator(node) not in (*GATHERS, "Slice", "Split") or facts[part].dtype not in INDEX_TYPES:
+    if facts[part].dtype not in INDEX_TYPES:
         return False
     whole = operand(node, 0)
     is_long = (

@@ -20,11 +20,11 @@ def read_back_once(copy: WorkingCopy) -> PassResult:
     nodes = awkward_read_backs(analysis.shape_tensors, analysis.facts)
     if not (ordered := [node for node in analysis.nodes if node in nodes]):
         return PassResult()
-    Builder(copy.model, analysis.facts, copy.settings).rewrite(ordered, _kept_on_device)
+    Builder(copy.model, analysis.facts, copy.settings).rewrite(ordered, kept_on_device)
     return PassResult(changed=ordered, preserved=Preserved.TYPES)
 
 
-def _kept_on_device(b: Builder, node: ir.Node) -> list[ir.Value]:
+def kept_on_device(b: Builder, node: ir.Node) -> list[ir.Value]:
     """The host has no CumSum, so one along an axis of length 1 keeps the steps before it on the GPU."""
     (result,), shape = copied(b, node, node.inputs), b.facts[node.outputs[0]].sizes
     wide = b.cast(result, INT64) if b.dtype(result) == INT32 else result

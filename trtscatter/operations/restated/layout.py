@@ -4,12 +4,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trtscatter.emit.builder import BOOL, INT32, INT64, Builder
-from trtscatter.emit.respelling import copied, set_attributes, set_operand
+from trtscatter.emit.respelling import set_attributes, set_operand
 from trtscatter.ir.dims import Dim
 from trtscatter.ir.nodes import operand
 from trtscatter.legality.conditions import FAR_END, far_ends
 from trtscatter.legality.judge import Violation
 from trtscatter.legality.use import Use
+from trtscatter.passes.read_back_sizes import kept_on_device
 from trtscatter.passes.restating import restates
 
 # Beyond any rank, and within the 32 bits that TensorRT 8 keeps of a constant.
@@ -24,10 +25,7 @@ def slice_of_shape(b: Builder, use: Use) -> list[ir.Value]:
 
 @restates("read back", summary="its result alone read back from the GPU")
 def computed_on_device(b: Builder, use: Use) -> list[ir.Value]:
-    """The host has no CumSum, so one over a single element keeps all the steps before it on the GPU."""
-    (result,) = copied(b, use.node, use.node.inputs)
-    summed = b.op("CumSum", b.flatten(result), b.constant(0))
-    return [b.op("Reshape", summed, b.sizes(use.result.sizes))]
+    return kept_on_device(b, use.node)
 
 
 @restates("far end", summary="an end that does not overflow")

@@ -65,7 +65,7 @@ def open_quotients(context: Context) -> list[ir.Node]:
     and where runs show that the model masks or clamps them.
     """
     nodes, experiments = context.copy.matched(find_truncations).undecided, context.experiments
-    if experiments is None or not nodes:
+    if experiments is None or not nodes or context.settings.unchecked:
         return []
     given = _negative_sets(nodes, experiments, experiments.given)
     if not (nodes := [node for node in nodes if not given[node]]):
