@@ -92,6 +92,8 @@ def test_an_index_that_is_bad_at_the_min_shapes_is_checked():
 
 
 TEN = "ten = Constant<value=int64[1]{10}>()"
+THRICE_THE_REST = """n = Shape(x)  four = Constant<value=int64[1]{4}>()  rest = Mod(n, four)
+    twice = Add(rest, rest)  k = Add(twice, rest)"""
 HALF_OF_N = """share = Constant<value=float{0.5}>()  size = Cast<to=1>(n)  part = Mul(size, share)
     whole = Ceil(part)  k = Cast<to=7>(whole)"""
 
@@ -112,6 +114,9 @@ HALF_OF_N = """share = Constant<value=float{0.5}>()  size = Cast<to=1>(n)  part 
         (f"n = Shape(y)  {HALF_OF_N}", 3, False),
         (f"n = Shape(x)  {TEN}  both = Concat<axis=0>(n, ten)  k = ReduceMin(both)", 1, False),
         (f"n = Shape(x)  {TEN}  k = Mod(n, ten)", 1, False),
+        # These fit at both ends of the profile. The first asks for 9 of 7.
+        (THRICE_THE_REST, 4, True),
+        (THRICE_THE_REST, 8, False),
         (f"n = Shape(x)  {TEN}  many = Greater(n, ten)  k = Where(many, n, ten)", 9, True),
         (f"n = Shape(x)  {TEN}  least = Squeeze(ten)  k = Clip(n, least)", 9, True),
         ("good = Cast<to=9>(x)  ones = Cast<to=7>(good)  k = ReduceSum(ones)", 1, False),

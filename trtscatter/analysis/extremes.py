@@ -3,21 +3,23 @@
 `dims.bounds` is a proof, and may be too wide. This is evidence: the size at one choice of shapes and masks.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import onnx_ir as ir
 
+from trtscatter.analysis.domains import folding
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.fact import Inputs
+from trtscatter.analysis.fact import MAX_ELEMENTS, Inputs
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.transfer import MOST_ROWS
 from trtscatter.ir import dims
 from trtscatter.ir.dataflow import reachable
 from trtscatter.ir.dims import Dim, Shape, Symbol
-from trtscatter.ir.nodes import operator, shape_operands
+from trtscatter.ir.nodes import operands, operator, shape_operands
 from trtscatter.ir.operators import SELECTORS
 from trtscatter.profiles.signature import PROFILE_CORNERS
 
@@ -25,6 +27,7 @@ from trtscatter.profiles.signature import PROFILE_CORNERS
 LARGE_SIZE = 1 << 16
 _MAX_CHOICES = 1 << 12
 _MAX_DEPTH = 16
+_MOST_SIZES_TRIED = 1 << 10
 
 
 def largest_attained(size: Dim, facts: Facts) -> int | None:
@@ -41,7 +44,9 @@ def at_corners(facts: Facts, *sizes: Dim) -> dict[str, tuple[int, ...]]:
     found = dims.corners(*sizes)
     if facts.profile.shapes and not im.is_made_of_input_sizes(*sizes):
         for corner in (PROFILE_CORNERS["min"], PROFILE_CORNERS["max"]):
-            values = [dims.evaluated(size, partial(_static_value, facts.at(corner))) for size in sizes]
+            values = [
+                dims.evaluated(size, functools.partial(_static_value, facts.at(corner))) for size in sizes
+            ]
             if len(known := [value for value in values if value is not None]) == len(sizes):
                 found[corner] = tuple(known)
     return found
@@ -57,6 +62,47 @@ def _static_value(facts: Facts, symbol: Symbol) -> int | None:
         return None
     low, high = dims.bounds(held[position])
     return low if low == high else None
+
+
+def at_smallest_sizes(value: ir.Value, size: Dim, facts: Facts) -> Iterator[tuple[int, int]]:
+    """Yield a computed number beside `size`, while the input sizes in that rise from the profile's least.
+
+    It stops at once where the number cannot be computed from those sizes.
+    """
+    roots = set(im.roots(size))
+    if not im.is_made_of_input_sizes(size) or not all(symbol.corners for symbol in roots):
+        return
+    ends = {symbol: (min(symbol.corners.values()), max(symbol.corners.values())) for symbol in roots}
+    longest = max((high - low for low, high in ends.values()), default=0)
+    for step in range(min(longest + 1, _MOST_SIZES_TRIED)):
+        sizes = {symbol: min(low + step, high) for symbol, (low, high) in ends.items()}
+        number, there = _folded(value, sizes, facts), dims.evaluated(size, sizes.get)
+        if number is None or number.size != 1 or there is None:
+            return
+        yield int(number.item()), there
+
+
+def _folded(value: ir.Value, sizes: Mapping[Symbol, int], facts: Facts) -> np.ndarray | None:
+    """Compute a small tensor for these input sizes, or return None if it depends on more."""
+
+    @functools.cache
+    def array_of(each: ir.Value, depth: int) -> np.ndarray | None:
+        fact, node = facts[each], each.producer()
+        if fact.dtype is None or not fact.holds_at_most(MAX_ELEMENTS) or depth > _MAX_DEPTH:
+            return None
+        if fact.tensor is not None:
+            return fact.constant()
+        if fact.elements is not None:
+            numbers = [dims.evaluated(element, sizes.get) for element in fact.elements.flat]
+            if None not in numbers:
+                return np.array(numbers).astype(fact.dtype.numpy()).reshape(fact.elements.shape)
+        if node is None or operator(node) not in folding.FOLDABLE or None in node.inputs:
+            return None
+        arrays = [array_of(operand, depth + 1) for operand in operands(node)]
+        is_known = all(array is not None for array in arrays)
+        return folding.fold(node.op_type, folding.plain_attributes(node), arrays) if is_known else None
+
+    return array_of(value, 0)
 
 
 def excessive_volume(shape: Shape | None, facts: Facts, limit: int | None) -> int | None:

@@ -6,6 +6,7 @@ Sort has TopK's operands, but takes any K, type and axis. Equal values keep thei
 largest, as in PyTorch.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,13 @@ import onnx_ir as ir
 from trtscatter.analysis.analysis import Analysis
 from trtscatter.analysis.domains import float_bounds
 from trtscatter.analysis.domains import interval_math as im
-from trtscatter.analysis.extremes import at_corners, is_read_from_values, is_selected_count, largest_attained
+from trtscatter.analysis.extremes import (
+    at_corners,
+    at_smallest_sizes,
+    is_read_from_values,
+    is_selected_count,
+    largest_attained,
+)
 from trtscatter.analysis.fact import Along, Fact, Inputs, Interval, type_name
 from trtscatter.analysis.facts import Facts
 from trtscatter.analysis.site_search import identity_of
@@ -354,19 +361,22 @@ def _shortfall(node: ir.Node, analysis: Analysis) -> str | None:
 
 
 def _excess_between_corners(node: ir.Node, k: Dim, length: Dim, analysis: Analysis) -> int:
-    """Return how far K is known to exceed its axis where one input is large and another small.
+    """Return how far K is known to exceed its axis at shapes other than the profile's ends.
 
-    The bounds of a computed K are no evidence if it follows the axis, as `(n * 0.5).ceil()` does.
+    The bounds of a computed K are no evidence if it follows the axis, as `(n * 0.5).ceil()` does, so that
+    one is computed at each of the shortest lengths.
     """
     facts, profile = analysis.facts, analysis.profile
     if all(symbol.recipe[1].producer() is None for symbol in im.roots(k, length)):
         return largest_attained(k - length, facts) or 0
-    if len(node.inputs) < 2 or _sizes_behind(operand(node, 0), analysis) & _sizes_behind(
-        operand(node, 1), analysis
-    ):
+    if (given := optional_operand(node, 1)) is None:
         return 0
+    if _sizes_behind(operand(node, 0), analysis) & _sizes_behind(given, analysis):
+        tried = at_smallest_sizes(given, length, facts)
+        short = itertools.takewhile(lambda pair: pair[1] < dims.largest(k), tried)
+        return max((asked - held for asked, held in short), default=0)
     wanted, available = ([size for (size,) in at_corners(facts, each).values()] for each in (k, length))
-    read = analysis.value_origins[operand(node, 1)]
+    read = analysis.value_origins[given]
     if read and read <= {*profile.value_ranges, *profile.shape_values}:
         wanted.append(largest_attained(k, facts) or 0)
     return max(wanted) - min(available) if wanted and available else 0
